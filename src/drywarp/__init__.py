@@ -1,0 +1,1 @@
+"""A GPU profiler that needs no GPU."""

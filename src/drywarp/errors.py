@@ -1,0 +1,50 @@
+"""The exceptions that drywarp raises on purpose. Each message says what to do next."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+
+
+class Error(Exception):
+    """Bad or unsupported input, or a kernel that went wrong."""
+
+
+class Unsupported(Error):
+    """The input is valid, but needs something that drywarp does not model."""
+
+
+class KernelFault(Error):
+    """The kernel did something that a GPU would trap on, or it cannot finish.
+
+    `kind` is `out-of-bounds`, `misaligned`, `deadlock`, `endless-loop`, `barrier-overflow`,
+    `trap` or `instruction-limit`. `output` is what the kernel printed before the fault.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        kind: str = "trap",
+        file: str | None = None,
+        line: int | None = None,
+        block: tuple[int, int, int] | None = None,
+        thread: tuple[int, int, int] | None = None,
+        output: str = "",
+    ) -> None:
+        super().__init__(message)
+        self.kind = kind
+        self.file = file
+        self.line = line
+        self.block = block
+        self.thread = thread
+        self.output = output
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the known names nearest to a wrong one."""
+    names = sorted(set(known))
+    nearest = difflib.get_close_matches(name, names, n=4, cutoff=0.5)
+    if nearest:
+        return f"Did you mean {', '.join(nearest)}?"
+    more = f" and {len(names) - 24} more" if len(names) > 24 else ""
+    return f"Choose from {', '.join(names[:24])}{more}." if names else ""

@@ -1,0 +1,1 @@
+"""Instruction sets: each is parsed, decoded and lifted to the shared `Instruction`."""

@@ -1,0 +1,99 @@
+"""The form that every instruction set is decoded and lifted to."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from drywarp.load.code_object import CodeObject, Location
+
+
+class Register(NamedTuple):
+    """32 bits in each lane of a warp.
+
+    `file` is the instruction set's name for a register file, or "temp". A uniform register holds
+    the same value in every lane. A predicate holds 0 or all ones.
+    """
+
+    file: str
+    number: int
+
+
+class Immediate(NamedTuple):
+    bits: int
+
+
+class Constant(NamedTuple):
+    """A word of a constant bank, known when the kernel is launched."""
+
+    bank: int
+    offset: int
+
+
+class AddressOf(NamedTuple):
+    """Word 0 or 1 of a symbol's address, known when the kernel is launched."""
+
+    symbol: str
+    addend: int
+    word: int
+
+
+Value = Register | Immediate | Constant | AddressOf
+
+
+class MicroOp(NamedTuple):
+    """An operation of the engine on whole warps. `native/` defines each name and its `mode`."""
+
+    name: str
+    results: tuple[Register, ...]
+    sources: tuple[Value, ...]
+    mode: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Waits:
+    """The compiler's scheduling decisions for one instruction."""
+
+    stall: int = 1  # cycles until this warp's next issue
+    yields: bool = False
+    write_scoreboard: int | None = None
+    read_scoreboard: int | None = None
+    wait_mask: int = 0
+    wait_until: tuple[int, int] | None = None  # the next one waits for scoreboard <= count
+
+
+Flow = Literal["next", "branch", "indirect", "exit", "barrier", "reconverge", "fence", "sleep"]
+Access = Literal["load", "store", "atomic", "reduction"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Instruction:
+    offset: int
+    text: str
+    opcode: str
+    location: Location | None  # the innermost line in a file of the user's, if there is one
+    locations: tuple[Location, ...]  # the inline chain, innermost first
+
+    # Decoding gives what it costs.
+    timing_class: str
+    waits: Waits
+    flow: Flow = "next"
+    access: Access | None = None
+    access_bytes: int = 0  # a thread
+    bank_reads: tuple[tuple[int, int, bool], ...] = ()  # operand slot, register, kept for reuse
+    constant: Constant | None = None  # an operand that comes through the constant cache
+    spill: bool = False
+
+    # Lifting adds what it computes, or why that is not modelled.
+    guard: Register | None = None
+    guard_negated: bool = False
+    uniform: bool = False  # it writes every lane, however many are active
+    ops: tuple[MicroOp, ...] = ()
+    refusal: str | None = None
+    assumption: str | None = None  # stated in the report if the instruction executes
+
+
+@dataclass(frozen=True)
+class Program:
+    code: CodeObject
+    instructions: tuple[Instruction, ...]

@@ -1,0 +1,109 @@
+"""One kernel's machine code with all that a driver would need to launch it."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from msgspec import Struct
+
+
+class DataType(Struct, frozen=True):
+    """A C++ type, with typedefs and qualifiers resolved.
+
+    `dtype` is the NumPy (or ml_dtypes) name of a scalar; `__half` and its kin, enums and `bool`
+    are scalars. `element` is what a pointer points to (None for `void` or a recursive type) or
+    what an array holds `count` of. A union is a struct whose fields overlap.
+    """
+
+    kind: Literal["scalar", "pointer", "struct", "array", "opaque"]
+    name: str
+    size: int
+    dtype: str | None = None
+    element: DataType | None = None
+    count: int = 0
+    fields: tuple[Field, ...] = ()
+    const: bool = False
+
+
+class Field(Struct, frozen=True):
+    name: str
+    offset: int
+    type: DataType
+
+
+class Parameter(Struct, frozen=True):
+    """A kernel parameter, `offset` bytes after the first. A binary may give no name or type."""
+
+    offset: int
+    size: int
+    name: str | None = None
+    type: DataType | None = None
+
+
+class Variable(Struct, frozen=True):
+    """A `__device__` variable (`bank` is None), or a `__constant__` one at `offset` in its bank."""
+
+    symbol: str
+    name: str
+    size: int
+    initial: bytes = b""  # of a `__device__` variable; zeros follow, up to `size`
+    bank: int | None = None
+    offset: int = 0
+    type: DataType | None = None
+
+
+class Relocation(Struct, frozen=True):
+    """`size` bytes of data that hold the address of `symbol`, plus `addend`.
+
+    They lie at `offset` in a constant bank (`place` is its number) or in a `__device__` variable
+    (`place` is its symbol). `symbol` is a variable's, a label, or a function of the driver's,
+    such as `vprintf`.
+    """
+
+    place: int | str
+    offset: int
+    size: int
+    symbol: str
+    addend: int = 0
+
+
+class Location(Struct, frozen=True):
+    file: str
+    line: int
+
+
+class ListedInstruction(Struct, frozen=True, array_like=True):
+    """One line of the disassembly."""
+
+    offset: int  # bytes from the kernel's first instruction
+    text: str  # as printed, with its guard, without the semicolon
+    encoding: bytes
+    locations: tuple[Location, ...] = ()  # the inline chain, innermost first
+
+
+class CodeObject(Struct, frozen=True, kw_only=True):
+    """A kernel. Functions that it can reach in other sections follow it in `listing`."""
+
+    name: str  # as in the source, with namespace and template arguments
+    symbol: str
+    arch: str  # what the code was built for: "sm_90a"
+    compiler: str  # "NVRTC 13.5", or what a binary says of its maker
+    listing: tuple[ListedInstruction, ...]
+    labels: dict[str, int]  # every label and function symbol, to its offset
+    parameters: tuple[Parameter, ...]
+    parameter_base: int  # where the first parameter lies in constant bank 0
+    registers: int
+    static_shared: int  # bytes, without the part that the driver reserves
+    stack: int | None  # bytes a thread, callees included; None if recursion leaves it open
+    barriers: int
+    max_threads: int | None = None  # from `__launch_bounds__`
+    required_block: tuple[int, int, int] | None = None
+    required_cluster: tuple[int, int, int] | None = None
+    constant_banks: dict[int, bytes] = {}  # initial contents, for banks other than 0
+    variables: tuple[Variable, ...] = ()
+    relocations: tuple[Relocation, ...] = ()
+    indirect_targets: dict[int, tuple[int, ...]] = {}  # a jump's offset to where it can go
+    spill_offsets: frozenset[int] = frozenset()  # instructions that the compiler marks as spills
+    user_files: tuple[str, ...] = ()  # files in `listing` that are not the toolkit's or system's
+    sources: dict[str, str] = {}  # the text of the user's files, where it can be had
+    notes: tuple[str, ...] = ()  # what was assumed in loading, for the report

@@ -1,0 +1,165 @@
+"""What a machine is. Times are in core cycles unless a name says otherwise."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from msgspec import Struct
+
+Grade = Literal["official", "engineer", "measured", "fitted", "assumed"]
+Scope = Literal["scheduler", "sm"]
+
+
+class Record(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A table of a machine file."""
+
+
+class Figure(Record, frozen=True, kw_only=True):
+    """One value of a machine file, and how it is known."""
+
+    value: object
+    grade: Grade
+    source: str
+
+
+class Unit(Record, frozen=True, kw_only=True):
+    """A pipeline or a dispatch port. A warp takes it for ceil(warp lanes / `lanes`) cycles."""
+
+    lanes: int
+    scope: Scope = "scheduler"
+    stall: str = "math_pipe_throttle"  # the reason of a warp that finds it busy
+
+
+class Queue(Record, frozen=True, kw_only=True):
+    """A scheduler's first-in, first-out queue in front of decoupled units."""
+
+    depth: int
+    stall: str  # the reason of a warp that finds it full
+
+
+class TimingClass(Record, frozen=True, kw_only=True):
+    """What a kind of instruction costs.
+
+    It takes every entry of `units`; an entry "a|b" is whichever of the two is free. Without a
+    `queue`, the units must be free at issue. With one, the instruction waits there for them.
+    """
+
+    latency: int  # from the start on its units to a usable result, with caches hit
+    units: tuple[str, ...] = ()
+    interval: int | None = None  # cycles on each unit, where that does not follow from its lanes
+    port: str | None = None  # a unit that must be free at issue, even with a queue
+    port_cycles: int = 1
+    queue: str | None = None
+    read_latency: int = 0  # from the start until its source registers may be overwritten
+    stall: str = "short_scoreboard"  # the reason of a warp that waits on its scoreboard
+
+
+class Issue(Record, frozen=True, kw_only=True):
+    """An SM's front end."""
+
+    lanes: int
+    schedulers: int
+    policy: Literal["least-recent", "oldest", "youngest"]  # once the last warp is not eligible
+    scoreboards: int
+    register_banks: int
+    register_read_window: int  # cycles within which an instruction's reads must fit
+    branch_resolve: int  # after a taken branch: `branch_resolving`
+    branch_fetch: int  # and then `no_instruction`
+    barrier_latency: int  # from the last arrival to the release
+    barrier_takeover: int  # stall cycles of a barrier or reconvergence that count as `wait`
+
+
+class FrontCache(Record, frozen=True, kw_only=True):
+    """One level of the instruction or constant caches. The costs of missed levels add up."""
+
+    bytes: int
+    line_bytes: int
+    scope: Scope
+    miss_cycles: int
+    stream_cycles: int  # the cost instead, where prefetch covers a miss on the following line
+
+
+class Limits(Record, frozen=True, kw_only=True):
+    """What an SM holds, and the granules in which it hands that out."""
+
+    warps: int
+    blocks: int
+    threads_per_block: int
+    block_dims: tuple[int, int, int]
+    grid_dims: tuple[int, int, int]
+    registers: int
+    registers_per_thread: int
+    register_granule: int  # registers a warp
+    barriers: int | None = None  # None where they never limit
+    shared_bytes: int
+    shared_bytes_per_block: int
+    shared_granule: int
+    shared_reserved: int  # the driver's bytes in each block
+    carveouts: tuple[int, ...]  # bytes
+
+
+class L1(Record, frozen=True, kw_only=True):
+    """The data cache and shared memory of an SM. Hit latencies are in the timing classes."""
+
+    bytes: int  # with shared memory
+    line_bytes: int
+    sector_bytes: int
+    bytes_per_cycle: int  # of the data stage, shared by both
+    tags_per_cycle: float  # lines of a global or local request looked up in a cycle
+    banks: int
+    bank_bytes: int
+    pending_sectors: int  # misses and writes in flight
+    l2_bytes_per_cycle: int  # the SM's link to L2, for reads
+    l2_write_bytes_per_cycle: int
+
+
+class L2(Record, frozen=True, kw_only=True):
+    bytes: int
+    ways: int
+    latency: int  # of a load that misses L1 and hits here, from issue
+    slices: int
+    read_sector_cycles: float  # of one slice
+    write_request_cycles: float  # of one slice, for each line written
+    write_sector_cycles: float
+    atomic_cycles: float  # between atomic operations on one address
+    dirty_share: float  # of the capacity that written data may fill before write-back starts
+
+
+class Dram(Record, frozen=True, kw_only=True):
+    bytes: int
+    bytes_per_second: float  # peak
+    latency_ns: float  # beyond an L2 hit
+    read_efficiency: float  # share of the peak that a stream of reads reaches
+    write_efficiency: float
+
+
+class Dispatch(Record, frozen=True, kw_only=True):
+    launch_cycles: int  # the part of a launch's length that no block accounts for
+    block_interval: float  # between block starts, over the whole GPU
+    block_turnover: int  # from a block's end to its successor's start
+
+
+class Machine(Record, frozen=True, kw_only=True):
+    """A GPU."""
+
+    name: str  # "h100"
+    title: str  # "NVIDIA H100 SXM5"
+    arch: str  # "sm_90"
+    gpcs: int
+    tpcs: int
+    sms: int
+    clock_mhz: float  # boost
+    base_clock_mhz: float
+    tensor_memory_bytes: int = 0  # an SM
+    issue: Issue
+    limits: Limits
+    units: dict[str, Unit]
+    queues: dict[str, Queue]
+    classes: dict[str, TimingClass]
+    instruction_caches: tuple[FrontCache, ...]
+    constant_caches: tuple[FrontCache, ...]
+    l1: L1
+    l2: L2
+    dram: Dram
+    dispatch: Dispatch
+    figures: dict[str, Figure] = {}  # by dotted path: "l2.bytes"
