@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from drywarp.load.code_object import CodeObject, Location
+from drywarp.loader.code_object import CodeObject, Location
 
 
 class Register(NamedTuple):

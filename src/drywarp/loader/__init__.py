@@ -1,0 +1,1 @@
+"""Bytes in, code object out."""
