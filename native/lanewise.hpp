@@ -1,0 +1,91 @@
+// Turns a function of one lane into a micro-op.
+//
+//     table["add"] = lanewise([](u32 a, u32 b) { return a + b; });
+//
+// A parameter of four bytes takes one source and one of eight takes two, the low word first. A
+// `Mode` takes none. The result fills one slot for each four bytes. The function also runs on
+// whatever inactive lanes hold, so it must be defined for every input.
+#pragma once
+
+#include <array>
+#include <type_traits>
+#include <utility>
+
+#include "micro_op.hpp"
+
+namespace drywarp {
+
+struct Mode {
+    u32 bits;
+};
+
+namespace detail {
+
+template <class T>
+constexpr int kWords = std::is_same_v<T, Mode> ? 0 : sizeof(T) / 4;
+
+template <class T>
+inline T argument(const u32* const* sources, int lane, u32 mode) {
+    if constexpr (kWords<T> == 0)
+        return Mode{mode};
+    else if constexpr (kWords<T> == 1)
+        return std::bit_cast<T>(sources[0][lane]);
+    else
+        return std::bit_cast<T>(u64(sources[1][lane]) << 32 | sources[0][lane]);
+}
+
+template <class F, class Call>
+struct Lanewise;
+
+template <class F, class R, class... A>
+struct Lanewise<F, R (F::*)(A...) const> {
+    static constexpr int kResults = kWords<R>, kSources = (kWords<A> + ... + 0);
+    static constexpr auto kFirstSource = [] {
+        std::array<int, sizeof...(A)> first{};
+        int index = 0, next = 0;
+        ((first[index++] = next, next += kWords<A>), ...);
+        return first;
+    }();
+
+    template <std::size_t... I>
+    static R call(const u32* const* sources, int lane, u32 mode, std::index_sequence<I...>) {
+        return F{}(argument<A>(sources + kFirstSource[I], lane, mode)...);
+    }
+
+    [[gnu::flatten]] static void run(const MicroOp& op, const Frame& frame) {
+        int first = 0;
+        do {
+            const u32* sources[kSources + 1];
+            for (int s = 0; s < kSources; ++s) sources[s] = frame[op.sources[s]] + first;
+            alignas(32) u32 out[kResults][kChunk];
+            const u32 mode = op.mode;
+            for (int lane = 0; lane < kChunk; ++lane) {
+                const R result = call(sources, lane, mode, std::index_sequence_for<A...>{});
+                if constexpr (kResults == 1) {
+                    out[0][lane] = std::bit_cast<u32>(result);
+                } else if constexpr (std::is_arithmetic_v<R>) {
+                    out[0][lane] = u32(std::bit_cast<u64>(result));
+                    out[1][lane] = u32(std::bit_cast<u64>(result) >> 32);
+                } else {
+                    for (int r = 0; r < kResults; ++r) out[r][lane] = result[r];
+                }
+            }
+            for (int r = 0; r < kResults; ++r)
+                store_chunk(frame[op.results[r]] + first, out[r], u32(frame.written >> first));
+        } while ((first += kChunk) < frame.lanes);
+    }
+};
+
+}  // namespace detail
+
+// Several results of one lane.
+template <int N>
+using Words = std::array<u32, N>;
+
+template <class F>
+Operation lanewise(F) {
+    using L = detail::Lanewise<F, decltype(&F::operator())>;
+    return {L::run, L::kResults, L::kSources};
+}
+
+}  // namespace drywarp

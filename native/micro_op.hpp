@@ -1,0 +1,94 @@
+// Micro-ops: operations on whole warps, and the table that names them.
+#pragma once
+
+#include <bit>
+#include <cstdint>
+#include <cstring>
+#include <map>
+#include <string>
+
+namespace drywarp {
+
+using u8 = std::uint8_t;
+using u16 = std::uint16_t;
+using u32 = std::uint32_t;
+using u64 = std::uint64_t;
+using i32 = std::int32_t;
+using i64 = std::int64_t;
+
+using Mask = u64;  // one bit a lane
+constexpr int kMaxLanes = 64;
+constexpr int kChunk = 32;  // lanes that the vector loops take at once
+
+// A value lives in a slot: one word for each lane. A slot's name is its byte offset in its file,
+// with the file in the two low bits.
+enum File : u32 { kWarpFile, kPoolFile, kTemporaryFile, kFiles };
+using Slot = u32;
+
+struct Execution;
+
+// Where one instruction of one warp finds its values.
+struct Frame {
+    char* files[kFiles];  // each less its own number, so that a slot's name is the offset
+    Mask active;          // the lanes that take part
+    Mask written;         // the lanes that get results: all of them for a uniform instruction
+    int lanes;
+    Execution* execution;  // for operations with effects
+
+    u32* operator[](Slot slot) const { return reinterpret_cast<u32*>(files[slot & 3] + slot); }
+};
+
+struct MicroOp;
+using Handler = void (*)(const MicroOp&, const Frame&);
+
+// A result may share its slot with a source, so a handler reads before it writes.
+struct MicroOp {
+    static constexpr int kMaxResults = 8, kMaxSources = 14;
+    Handler handler;
+    u32 mode;
+    u8 result_count, source_count;
+    Slot results[kMaxResults];  // the unused ones name a spare slot, so no handler can stray
+    Slot sources[kMaxSources];
+};
+
+struct Operation {
+    static constexpr int kAny = -1;
+    Handler handler;
+    int results, sources;
+};
+
+using Operations = std::map<std::string, Operation>;
+const Operations& operations();
+
+template <class F>
+inline void for_each_lane(Mask mask, F&& f) {
+    for (; mask; mask &= mask - 1) f(std::countr_zero(mask));
+}
+
+// Copies the lanes of one chunk that `mask` names.
+inline void store_chunk(u32* __restrict to, const u32* __restrict from, u32 mask) {
+    if (mask == ~0u) {
+        std::memcpy(to, from, kChunk * sizeof(u32));
+        return;
+    }
+    for (u32 lane = 0; lane < kChunk; ++lane) {
+        const u32 keep = (mask >> lane & 1) - 1;
+        to[lane] = (to[lane] & keep) | (from[lane] & ~keep);
+    }
+}
+
+inline void store_lanes(const Frame& frame, Slot slot, const u32* values) {
+    for (int first = 0; first < frame.lanes; first += kChunk)
+        store_chunk(frame[slot] + first, values + first, u32(frame.written >> first));
+}
+
+inline void store_broadcast(const Frame& frame, Slot slot, u32 value) {
+    u32 values[kMaxLanes];
+    for (u32& lane : values) lane = value;
+    store_lanes(frame, slot, values);
+}
+
+// The lanes in which a predicate holds.
+Mask true_lanes(const u32* predicate, int lanes);
+
+}  // namespace drywarp

@@ -1,0 +1,95 @@
+"""Builds the micro-ops of one instruction."""
+
+from __future__ import annotations
+
+from drywarp.isa.instruction import Immediate, MicroOp, Register, Value
+
+Source = Value | int
+ALL_ONES = 0xFFFFFFFF
+
+
+def as_value(source: Source) -> Value:
+    return Immediate(source & ALL_ONES) if isinstance(source, int) else source
+
+
+class Builder:
+    """Every operation writes fresh temporaries, and all `assign`s happen together at the end.
+
+    So a lifter need not care whether a destination is also a source.
+    """
+
+    def __init__(self) -> None:
+        self._ops: list[tuple[MicroOp, bool]] = []  # with whether it has an effect
+        self._assignments: dict[Register, Value] = {}
+        self._temporaries = 0
+
+    def op(self, name: str, *sources: Source, mode: int = 0) -> Register:
+        """An operation with one result."""
+        return self.ops(name, *sources, results=1, mode=mode)[0]
+
+    def ops(self, name: str, *sources: Source, results: int, mode: int = 0) -> tuple[Register, ...]:
+        """An operation with several results. A 64-bit value is two words, the low one first."""
+        return self._add(name, sources, results, mode, effect=False)
+
+    def effect(
+        self, name: str, *sources: Source, results: int = 0, mode: int = 0
+    ) -> tuple[Register, ...]:
+        """An operation that is kept even if nothing uses its results."""
+        return self._add(name, sources, results, mode, effect=True)
+
+    def assign(self, register: Register, source: Source) -> None:
+        self._assignments[register] = as_value(source)
+
+    def finish(self) -> tuple[MicroOp, ...]:
+        ops = self._live_ops()
+        moves = dict(self._assignments)
+        for register, value in self._assignments.items():
+            if self._can_write_directly(ops, moves, register, value):
+                ops = [_renamed(op, value, register) for op in ops]
+                del moves[register]
+        for register, value in moves.items():
+            if isinstance(value, Register) and value in moves and value != register:
+                moves[register] = saved = self._temporary()
+                ops.append(MicroOp("move", (saved,), (value,)))
+        return (*ops, *(MicroOp("move", (to,), (value,)) for to, value in moves.items()))
+
+    def _add(
+        self, name: str, sources: tuple[Source, ...], results: int, mode: int, effect: bool
+    ) -> tuple[Register, ...]:
+        temporaries = tuple(self._temporary() for _ in range(results))
+        self._ops.append((MicroOp(name, temporaries, tuple(map(as_value, sources)), mode), effect))
+        return temporaries
+
+    def _temporary(self) -> Register:
+        self._temporaries += 1
+        return Register("temp", self._temporaries - 1)
+
+    def _live_ops(self) -> list[MicroOp]:
+        used: set[Value] = set(self._assignments.values())
+        live = []
+        for op, effect in reversed(self._ops):
+            if effect or used.intersection(op.results):
+                used.update(op.sources)
+                live.append(op)
+        return live[::-1]
+
+    @staticmethod
+    def _can_write_directly(
+        ops: list[MicroOp], moves: dict[Register, Value], register: Register, value: Value
+    ) -> bool:
+        """Whether the operation that makes `value` may put it straight into `register`."""
+        moved = list(moves.values())
+        if register in moved or moved.count(value) > 1:
+            return False
+        makers = [i for i, op in enumerate(ops) if value in op.results]
+        is_temporary = isinstance(value, Register) and value.file == "temp"
+        return is_temporary and not any(register in op.sources for op in ops[makers[0] + 1 :])
+
+
+def _renamed(op: MicroOp, old: Value, new: Register) -> MicroOp:
+    return MicroOp(
+        op.name,
+        tuple(new if result == old else result for result in op.results),
+        tuple(new if source == old else source for source in op.sources),
+        op.mode,
+    )
