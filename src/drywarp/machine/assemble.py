@@ -1,0 +1,148 @@
+"""Building a machine from its figures, and checking that they agree with one another."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from drywarp.errors import Error, suggest
+from drywarp.machine.fields import CACHE_TABLES, FIELDS
+from drywarp.machine.schema import Figure, Machine
+
+ARCHITECTURES = ("sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120")
+SASS_LANES = 32
+SASS_SCOREBOARDS = 6
+SASS_CLASSES = (
+    *("alu", "fp32", "imad", "imad_wide", "fp16", "fp16_mma", "fp64", "xu", "convert64"),
+    *("uniform", "uniform_constant", "to_uniform", "special", "branch", "indirect_branch"),
+    *("barrier", "membar", "shared", "shuffle", "global", "constant", "texture", "tensor", "none"),
+)
+MAX_UNITS = 32
+MAX_QUEUES = 8
+MAX_CACHE_LEVELS = 4
+MAX_UNITS_OF_CLASS = 4
+MAX_ALTERNATIVES = 2  # in an entry "a|b"
+# Figures that have a default in the schema.
+OPTIONAL = {
+    "tensor_memory_bytes",
+    "limits.barriers",
+    "units.*.scope",
+    "units.*.stall",
+    *(key for key in FIELDS if key.startswith("classes.") and key != "classes.*.latency"),
+}
+
+
+def assemble(name: str, title: str, figures: dict[str, Figure]) -> Machine:
+    tree: dict[str, Any] = {table: {} for table in ("units", "queues", "classes", *CACHE_TABLES)}
+    for path, figure in figures.items():
+        *tables, key = path.split(".")
+        branch = tree
+        for table in tables:
+            branch = branch.setdefault(table, {})
+        branch[key] = figure.value
+    _check_complete(tree, figures)
+    for table in CACHE_TABLES:
+        levels = [str(level) for level in range(len(tree[table]))]
+        if set(levels) != tree[table].keys() or not 1 <= len(levels) <= MAX_CACHE_LEVELS:
+            raise Error(f"{table} has 1 to {MAX_CACHE_LEVELS} levels, numbered from 0.")
+        tree[table] = [tree[table][level] for level in levels]
+    machine = msgspec.convert({**tree, "name": name, "title": title}, Machine)
+    for problems in (_instruction_set, _pipelines, _limits, _caches):
+        for problem in problems(machine):
+            raise Error(problem)
+    return msgspec.structs.replace(machine, figures=figures)
+
+
+def _check_complete(tree: dict[str, Any], figures: dict[str, Figure]) -> None:
+    for name in tree["classes"]:
+        if name not in SASS_CLASSES:
+            raise Error(f"There is no timing class {name!r}. {suggest(name, SASS_CLASSES)}")
+    missing = []
+    for pattern in FIELDS:
+        table = pattern.partition(".")[0]
+        names = SASS_CLASSES if table == "classes" else tree[table] if "*" in pattern else [""]
+        if pattern not in OPTIONAL:
+            missing += [
+                path for name in names if (path := pattern.replace("*", name)) not in figures
+            ]
+    if missing:
+        more = f" and {len(missing) - 12} more" if len(missing) > 12 else ""
+        raise Error(
+            f"It lacks {', '.join(missing[:12])}{more}. State these, or inherit from a GPU."
+        )
+
+
+def _instruction_set(machine: Machine) -> Iterator[str]:
+    if machine.arch not in ARCHITECTURES:
+        yield f"arch must be one of {', '.join(ARCHITECTURES)}, not {machine.arch!r:.40}."
+    if machine.issue.lanes != SASS_LANES:
+        yield f"issue.lanes must be {SASS_LANES}: {machine.arch} code is compiled for that."
+    if machine.issue.scoreboards < SASS_SCOREBOARDS:
+        yield f"issue.scoreboards must be at least the {SASS_SCOREBOARDS} that the code names."
+
+
+def _pipelines(machine: Machine) -> Iterator[str]:
+    if len(machine.units) > MAX_UNITS or len(machine.queues) > MAX_QUEUES:
+        yield f"A machine has at most {MAX_UNITS} units and {MAX_QUEUES} queues."
+    used: dict[str, set[str]] = {"unit": set(), "queue": set()}
+    known = {"unit": machine.units.keys(), "queue": machine.queues.keys()}
+    for name, timing in machine.classes.items():
+        entries = [entry.split("|") for entry in timing.units]
+        if len(entries) > MAX_UNITS_OF_CLASS or any(len(it) > MAX_ALTERNATIVES for it in entries):
+            yield (
+                f"classes.{name}.units holds at most {MAX_UNITS_OF_CLASS} entries, "
+                f"each a choice of at most {MAX_ALTERNATIVES} units."
+            )
+        named = [("units", "unit", unit) for entry in entries for unit in entry]
+        named += [("port", "unit", timing.port)] if timing.port is not None else []
+        named += [("queue", "queue", timing.queue)] if timing.queue is not None else []
+        for field, kind, target in named:
+            used[kind].add(target)
+            if target not in known[kind]:
+                hint = suggest(target, known[kind])
+                yield f"classes.{name}.{field} names the unknown {kind} {target!r:.40}. {hint}"
+    # Otherwise a misspelt name would make a new unit, and change nothing.
+    for kind, names in known.items():
+        for name in sorted(names - used[kind]):
+            yield f"No class uses {kind}s.{name}. Use it or drop it. {suggest(name, used[kind])}"
+
+
+def _limits(machine: Machine) -> Iterator[str]:
+    limits, issue = machine.limits, machine.issue
+    for name, total in (("warps", limits.warps), ("registers", limits.registers)):
+        if total % issue.schedulers:
+            yield f"limits.{name} ({total}) must be a multiple of issue.schedulers."
+    if limits.warps > 64 * issue.schedulers:
+        yield "limits.warps must be at most 64 for each of issue.schedulers."
+    steps = list(limits.carveouts)
+    if steps != sorted(set(steps)) or steps[-1:] != [limits.shared_bytes]:
+        yield f"limits.carveouts must rise, and end at limits.shared_bytes ({limits.shared_bytes})."
+    if limits.shared_bytes_per_block + limits.shared_reserved > limits.shared_bytes:
+        yield (
+            "limits.shared_bytes_per_block and limits.shared_reserved together must fit in "
+            f"limits.shared_bytes ({limits.shared_bytes})."
+        )
+
+
+def _caches(machine: Machine) -> Iterator[str]:
+    l1, l2 = machine.l1, machine.l2
+    if l1.bytes < machine.limits.shared_bytes + 1024:
+        yield (
+            f"l1.bytes ({l1.bytes}) includes shared memory, so it must exceed "
+            f"limits.shared_bytes ({machine.limits.shared_bytes}) by 1 KiB or more."
+        )
+    if not 1 <= l1.line_bytes // l1.sector_bytes <= 8:
+        yield "l1.line_bytes must hold 1 to 8 sectors of l1.sector_bytes."
+    if l2.bytes < l2.ways * l1.line_bytes:
+        yield "l2.bytes must hold at least one line for each of l2.ways."
+    if l2.latency < machine.classes["global"].latency:
+        yield (
+            f"l2.latency ({l2.latency}) includes the way through L1, so it must be at least "
+            f"classes.global.latency ({machine.classes['global'].latency})."
+        )
+    for table in CACHE_TABLES:
+        for level, cache in enumerate(getattr(machine, table)):
+            if cache.bytes % cache.line_bytes:
+                yield f"{table}.{level}.bytes must be a multiple of its line_bytes."

@@ -1,0 +1,198 @@
+"""Every figure that a machine may state: its meaning, its unit and the values it may take.
+
+The engine trusts a machine, so each number is bounded here. `*` stands for the name of a unit,
+queue or class, or the number of a cache level.
+"""
+
+from __future__ import annotations
+
+import re
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+
+from drywarp.errors import Error, suggest
+from drywarp.machine.schema import Scope
+
+KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+Policy = Literal["least-recent", "oldest", "youngest"]
+Stall = Literal[
+    "barrier",
+    "branch_resolving",
+    "dispatch_stall",
+    "lg_throttle",
+    "long_scoreboard",
+    "math_pipe_throttle",
+    "membar",
+    "mio_throttle",
+    "misc",
+    "short_scoreboard",
+    "tex_throttle",
+    "wait",
+]
+Triple = tuple[int, int, int]
+
+
+class Field(NamedTuple):
+    label: str
+    kind: Any
+    low: float = 0
+    high: float = 0
+    unit: str = ""
+    power_of_two: bool = False
+
+
+def _count(label: str, high: int, low: int = 1, power_of_two: bool = False) -> Field:
+    return Field(label, int, low, high, "", power_of_two)
+
+
+def _size(label: str, low: int, high: int, power_of_two: bool = False) -> Field:
+    return Field(label, int, low, high, "B", power_of_two)
+
+
+def _cycles(label: str, low: int = 0, high: int = 10_000) -> Field:
+    return Field(label, int, low, high, "cycles")
+
+
+def _interval(label: str, low: float = 0.001) -> Field:
+    return Field(label, float, low, 1000, "cycles")
+
+
+def _front_cache(name: str) -> dict[str, Field]:
+    return {
+        f"{name}.*.bytes": _size("size", 16, 16 * MIB),
+        f"{name}.*.line_bytes": _size("line", 16, 4 * KIB, power_of_two=True),
+        f"{name}.*.scope": Field("one for each", Scope),
+        f"{name}.*.miss_cycles": _cycles("a miss adds"),
+        f"{name}.*.stream_cycles": _cycles("a prefetched miss adds"),
+    }
+
+
+FIELDS: dict[str, Field] = {
+    "arch": Field("instruction set", str),
+    "gpcs": _count("GPCs", 256),
+    "tpcs": _count("TPCs", 1024),
+    "sms": _count("SMs", 1024),
+    "clock_mhz": Field("boost clock", float, 10, 20_000, "MHz"),
+    "base_clock_mhz": Field("base clock", float, 10, 20_000, "MHz"),
+    "dispatch.launch_cycles": _cycles("launch overhead", high=1_000_000),
+    "dispatch.block_interval": _interval("between block starts", low=0),
+    "dispatch.block_turnover": _cycles("from a block to its successor"),
+    "limits.warps": _count("resident warps", 256),
+    "limits.blocks": _count("resident blocks", 256),
+    "limits.threads_per_block": _count("threads a block", 2048),
+    "limits.block_dims": Field("largest block", Triple, 1, 2048),
+    "limits.grid_dims": Field("largest grid", Triple, 1, 2**31 - 1),
+    "limits.registers": _count("32-bit registers", 1 << 22, low=256),
+    "limits.registers_per_thread": _count("registers a thread", 255),
+    "limits.register_granule": _count("register granule of a warp", 4096, power_of_two=True),
+    "limits.barriers": _count("barriers", 4096),
+    "limits.shared_bytes": _size("shared memory", KIB, 8 * MIB),
+    "limits.shared_bytes_per_block": _size("shared memory a block", KIB, 8 * MIB),
+    "limits.shared_granule": _size("shared granule", 4, 4 * KIB, power_of_two=True),
+    "limits.shared_reserved": _size("driver's bytes in a block", 0, 64 * KIB),
+    "limits.carveouts": Field("carve-outs", tuple[int, ...], 0, 8 * MIB, "B"),
+    "tensor_memory_bytes": _size("tensor memory", 0, 16 * MIB),
+    "issue.lanes": _count("threads a warp", 64, power_of_two=True),
+    "issue.schedulers": _count("schedulers", 8),
+    "issue.policy": Field("next warp", Policy),
+    "issue.scoreboards": _count("scoreboards a warp", 8),
+    "issue.register_banks": _count("register banks", 4, power_of_two=True),
+    "issue.register_read_window": _cycles("register read window", 1, 16),
+    "issue.branch_resolve": _cycles("a taken branch resolves in"),
+    "issue.branch_fetch": _cycles("its target is fetched in"),
+    "issue.barrier_latency": _cycles("barrier release"),
+    "issue.barrier_takeover": _cycles("barrier stall charged as wait"),
+    "units.*.lanes": _count("lanes", 64),
+    "units.*.scope": Field("one for each", Scope),
+    "units.*.stall": Field("stall when busy", Stall),
+    "queues.*.depth": _count("depth", 256),
+    "queues.*.stall": Field("stall when full", Stall),
+    "classes.*.latency": _cycles("latency"),
+    "classes.*.units": Field("units", tuple[str, ...]),
+    "classes.*.interval": _cycles("interval", 1, 1000),
+    "classes.*.port": Field("port", str),
+    "classes.*.port_cycles": _cycles("holds its port", 1, 1000),
+    "classes.*.queue": Field("queue", str),
+    "classes.*.read_latency": _cycles("sources read after"),
+    "classes.*.stall": Field("stall of a consumer", Stall),
+    **_front_cache("instruction_caches"),
+    **_front_cache("constant_caches"),
+    "l1.bytes": _size("size, with shared memory", KIB, 16 * MIB),
+    "l1.line_bytes": _size("line", 32, 256, power_of_two=True),
+    "l1.sector_bytes": _size("sector", 16, 256, power_of_two=True),
+    "l1.bytes_per_cycle": Field("bandwidth", int, 4, 4096, "B/cycle", power_of_two=True),
+    "l1.tags_per_cycle": Field("lines looked up", float, 0.01, 64, "a cycle"),
+    "l1.banks": _count("shared banks", 64, power_of_two=True),
+    "l1.bank_bytes": _size("bank width", 4, 16, power_of_two=True),
+    "l1.pending_sectors": _count("sectors in flight", 65_536, low=64),
+    "l1.l2_bytes_per_cycle": Field("reads from L2", int, 1, 4096, "B/cycle"),
+    "l1.l2_write_bytes_per_cycle": Field("writes to L2", int, 1, 4096, "B/cycle"),
+    "l2.bytes": _size("size", 4 * KIB, 2 * GIB),
+    "l2.latency": _cycles("hit latency", low=1),
+    "l2.ways": _count("ways", 64),
+    "l2.slices": _count("slices", 1024),
+    "l2.read_sector_cycles": _interval("a slice reads a sector in"),
+    "l2.write_request_cycles": _interval("a slice takes a write in", low=0),
+    "l2.write_sector_cycles": _interval("plus, for each sector"),
+    "l2.atomic_cycles": _interval("between atomics on an address"),
+    "l2.dirty_share": Field("dirty data before write-back", float, 0, 1, "share"),
+    "dram.bytes": _size("size", MIB, 16_384 * GIB),
+    "dram.latency_ns": Field("latency beyond L2", float, 0, 10_000, "ns"),
+    "dram.bytes_per_second": Field("peak bandwidth", float, 1e8, 1e16, "B/s"),
+    "dram.read_efficiency": Field("reached by reads", float, 0.01, 1, "share"),
+    "dram.write_efficiency": Field("reached by writes", float, 0.01, 1, "share"),
+}
+
+CACHE_TABLES = ("instruction_caches", "constant_caches")
+_NAMED = re.compile(rf"^(units|queues|classes|{'|'.join(CACHE_TABLES)})\.\w+\.")
+_SIZE = re.compile(r"\s*(\d{1,15}(?:\.\d{1,15})?)\s*([KMG]?)(?:iB)?\s*", re.IGNORECASE)
+_MULTIPLES = {"": 1, "K": KIB, "M": MIB, "G": GIB}
+
+
+def pattern_of(path: str) -> str:
+    """The key of `FIELDS` that covers a dotted path."""
+    return _NAMED.sub(r"\1.*.", path)
+
+
+def checked(path: str, value: object) -> object:
+    """A value in the type of the figure at `path`, if it is one that the figure may take."""
+    field = FIELDS.get(pattern_of(path))
+    if field is None:
+        raise Error(f"There is no figure {path!r}. {suggest(path, FIELDS)}")
+    try:
+        plain = _in_bytes(value) if field.unit == "B" else value
+        result = msgspec.convert(plain, field.kind, strict=False)
+    except msgspec.ValidationError:
+        raise _refusal(path, value, field) from None
+    if field.high:
+        for number in result if isinstance(result, tuple) else (result,):
+            outside = not field.low <= number <= field.high
+            if outside or (field.power_of_two and number & (number - 1)):
+                raise _refusal(path, value, field)
+    return result
+
+
+def _in_bytes(value: object) -> object:
+    if isinstance(value, list | tuple):
+        return [_in_bytes(item) for item in value]
+    if isinstance(value, str) and (size := _SIZE.fullmatch(value)):
+        return float(size[1]) * _MULTIPLES[size[2].upper()]
+    return value
+
+
+def _refusal(path: str, value: object, field: Field) -> Error:
+    choices = getattr(field.kind, "__args__", ())
+    if field.high:
+        nouns = {int: "a whole number", float: "a number", Triple: "three whole numbers"}
+        noun = "a power of two" if field.power_of_two else nouns.get(field.kind, "a list of sizes")
+        wanted = f"{noun} from {field.low:,.15g} to {field.high:,.15g}"
+        if field.unit == "B":
+            wanted += ' (bytes, or text such as "64 KiB" or "50 MiB")'
+    elif field.kind is str:
+        wanted = "a name in quotes"
+    elif isinstance(choices[0], str):
+        wanted = f"one of {', '.join(choices)}"
+    else:
+        wanted = "a list of names"
+    return Error(f"{path} must be {wanted}, not {value!r:.80}.")

@@ -1,0 +1,137 @@
+"""How many blocks of a launch an SM holds at once, and what stops it holding more."""
+
+from __future__ import annotations
+
+import operator
+from dataclasses import dataclass
+from typing import Any
+
+from drywarp.errors import Error
+from drywarp.machine.schema import Machine
+
+
+@dataclass(frozen=True)
+class Occupancy:
+    """What is resident in one SM. `blocks` and `warps` are 0 where the launch cannot run."""
+
+    blocks: int
+    warps: int
+    limiters: tuple[str, ...]  # the resources that allow no more than `blocks`
+    limits: dict[str, int]  # blocks that each resource allows; one that is not used is absent
+    max_warps: int
+    carveout: int  # bytes of L1 configured as shared memory
+    reason: str | None  # why the launch cannot run
+
+
+def occupancy(
+    machine: Machine,
+    *,
+    threads: int,
+    registers: int,
+    shared: int = 0,
+    barriers: int = 1,
+    carveout: int | None = None,
+) -> Occupancy:
+    """The occupancy of blocks of `threads` threads, each with `registers` registers.
+
+    `shared` is a block's static and dynamic bytes without the driver's reserve; the opt-in to
+    more than 48 KiB is taken as given. `carveout` is a preference in bytes or, up to 100, in
+    percent. Like the driver, this raises it to a step of the hardware that holds one block.
+    """
+    threads = _whole("threads", threads, least=1)
+    registers = _whole("registers", registers)
+    shared = _whole("shared", shared)
+    barriers = _whole("barriers", barriers)
+    rules = machine.limits
+    warps = -(-threads // machine.issue.lanes)
+    block_bytes = _round_up(shared + rules.shared_reserved, rules.shared_granule)
+    available = _step(machine, max(_preference(machine, carveout), block_bytes))
+
+    limits: dict[str, int] = {}
+    if registers:
+        limits["registers"] = _warps_by_registers(machine, registers) // warps
+    if block_bytes:
+        limits["shared"] = available // block_bytes if shared <= rules.shared_bytes_per_block else 0
+    limits["warps"] = rules.warps // warps if threads <= rules.threads_per_block else 0
+    limits["blocks"] = rules.blocks
+    if barriers and rules.barriers is not None:
+        limits["barriers"] = rules.barriers // barriers
+
+    blocks = min(limits.values())
+    limiters = tuple(name for name, limit in limits.items() if limit == blocks)
+    return Occupancy(
+        blocks=blocks,
+        warps=blocks * warps,
+        limiters=limiters,
+        limits=limits,
+        max_warps=rules.warps,
+        carveout=_step(machine, blocks * block_bytes) if carveout is None else available,
+        reason=None if blocks else _reason(machine, limiters, threads, registers, shared, barriers),
+    )
+
+
+def _whole(name: str, value: Any, least: int = 0) -> int:
+    if not hasattr(value, "__index__") or operator.index(value) < least:
+        raise Error(f"{name} must be a whole number, {least} or more, not {value!r:.40}.")
+    return operator.index(value)
+
+
+def _round_up(value: int, granule: int) -> int:
+    return -(-value // granule) * granule
+
+
+def _preference(machine: Machine, carveout: int | None) -> int:
+    most = machine.limits.shared_bytes
+    if carveout is None:
+        return most
+    wanted = _whole("carveout", carveout)
+    if wanted > most:
+        raise Error(f"carveout is {wanted:,} bytes, but {machine.name} allows at most {most:,}.")
+    return most * wanted // 100 if wanted <= 100 else wanted
+
+
+def _step(machine: Machine, needed: int) -> int:
+    """The smallest carve-out that holds `needed` bytes, or else the largest."""
+    steps = machine.limits.carveouts
+    return next((step for step in steps if step >= needed), steps[-1])
+
+
+def _warps_by_registers(machine: Machine, registers: int) -> int:
+    """A warp's registers all lie in its scheduler's part of the file, so remainders are lost."""
+    rules, issue = machine.limits, machine.issue
+    if registers > rules.registers_per_thread:
+        return 0
+    warp_registers = _round_up(registers * issue.lanes, rules.register_granule)
+    return rules.registers // issue.schedulers // warp_registers * issue.schedulers
+
+
+def _reason(
+    machine: Machine,
+    limiters: tuple[str, ...],
+    threads: int,
+    registers: int,
+    shared: int,
+    barriers: int,
+) -> str:
+    rules, gpu, lanes = machine.limits, machine.name, machine.issue.lanes
+    if "warps" in limiters:
+        most = min(rules.threads_per_block, rules.warps * lanes)
+        return f"A block has {threads:,} threads, but {gpu} allows at most {most:,}."
+    if "shared" in limiters:
+        return (
+            f"A block needs {shared:,} bytes of shared memory, but {gpu} allows at most "
+            f"{rules.shared_bytes_per_block:,}."
+        )
+    if "barriers" in limiters:
+        return f"A block uses {barriers:,} barriers, but an SM of {gpu} has {rules.barriers}."
+    if registers > rules.registers_per_thread:
+        return (
+            f"A thread uses {registers:,} registers, but {gpu} allows at most "
+            f"{rules.registers_per_thread}."
+        )
+    return (
+        f"{threads:,} threads with {registers} registers each do not fit in the "
+        f"{rules.registers:,} registers of an SM of {gpu}. Use at most "
+        f"{_warps_by_registers(machine, registers) * lanes:,} threads a block, or fewer registers "
+        "(__launch_bounds__)."
+    )

@@ -1,0 +1,108 @@
+"""Reading one machine file into the figures that it states."""
+
+from __future__ import annotations
+
+import tomllib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, get_args
+
+from drywarp.errors import Error
+from drywarp.machine.fields import checked
+from drywarp.machine.schema import Figure, Grade
+
+FORMAT = 1
+MAX_FILE_BYTES = 256 << 10
+MAX_KEY_DEPTH = 3  # "classes.alu.latency"
+
+
+@dataclass(frozen=True)
+class Statement:
+    """A figure, and the GPUs or architectures that its evidence is about (none: any heir)."""
+
+    figure: Figure
+    known_for: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """One machine file, before inheritance."""
+
+    title: str | None
+    inherit: str | None
+    drop: tuple[str, ...]
+    statements: dict[str, Statement]
+
+
+def read_sheet(path: Path) -> Sheet:
+    try:
+        with path.open("rb") as stream:
+            data = stream.read(MAX_FILE_BYTES + 1)
+        if len(data) > MAX_FILE_BYTES:
+            raise Error(f"A machine file holds at most {MAX_FILE_BYTES >> 10} KiB.")
+        return _sheet(tomllib.loads(data.decode("utf-8-sig")), path.name)
+    except OSError as error:
+        raise Error(f"Cannot read the machine file {path}: {error.strerror}.") from None
+    except RecursionError:
+        raise Error(f"{path}: Values are nested too deeply for a machine file.") from None
+    except ValueError as error:
+        raise Error(f"{path} is not a machine file, which is TOML in UTF-8: {error}") from None
+    except Error as error:
+        raise Error(f"{path}: {error}") from None
+
+
+def statements_of(
+    table: Mapping[str, object], grade: Grade, source: str, known_for: tuple[str, ...] = ()
+) -> dict[str, Statement]:
+    """The checked values of nested tables or dotted keys, by dotted path."""
+    return {
+        path: Statement(Figure(value=checked(path, value), grade=grade, source=source), known_for)
+        for path, value in _leaves(table, ())
+    }
+
+
+def _sheet(table: dict[str, Any], file_name: str) -> Sheet:
+    version = table.pop("format", None)
+    if version is None:
+        raise Error(f"A machine file begins with `format = {FORMAT}`.")
+    if version != FORMAT:
+        raise Error(f"This drywarp reads machine files of format {FORMAT}, not {version!r:.20}.")
+    title, inherit, drop = _text(table, "title"), _text(table, "inherit"), _names(table, "drop")
+    groups = table.pop("figures", [])
+    if not isinstance(groups, list) or not all(isinstance(group, dict) for group in groups):
+        raise Error("Begin each group of graded figures with `[[figures]]`.")
+    statements = statements_of(table, "assumed", f"Stated in {file_name}")
+    for group in groups:
+        grade, source = group.pop("grade", None), _text(group, "source")
+        if grade not in get_args(Grade) or not source:
+            grades = ", ".join(get_args(Grade))
+            raise Error(f"Each [[figures]] needs a `source`, and a `grade` out of {grades}.")
+        graded = statements_of(group, grade, " ".join(source.split()), _names(group, "known_for"))
+        if twice := graded.keys() & statements.keys():
+            raise Error(f"{min(twice)} is stated twice. Keep one.")
+        statements |= graded
+    return Sheet(title, inherit, drop, statements)
+
+
+def _text(table: dict[str, Any], key: str) -> str | None:
+    value = table.pop(key, None)
+    if value is None or isinstance(value, str):
+        return value
+    raise Error(f"`{key}` must be text in quotes.")
+
+
+def _names(table: dict[str, Any], key: str) -> tuple[str, ...]:
+    value = table.pop(key, [])
+    if isinstance(value, list) and all(isinstance(name, str) for name in value):
+        return tuple(value)
+    raise Error(f"`{key}` must be a list of names in quotes.")
+
+
+def _leaves(table: Mapping[Any, object], prefix: tuple[str, ...]) -> Iterator[tuple[str, object]]:
+    for key, value in table.items():
+        path = (*prefix, str(key).lower())
+        if isinstance(value, Mapping) and len(path) < MAX_KEY_DEPTH:
+            yield from _leaves(value, path)
+        else:
+            yield ".".join(path), value
