@@ -1,0 +1,82 @@
+"""The options that several commands share."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+DEFAULT_GPU = "h100"
+
+Source = Annotated[
+    Path, Argument(metavar="FILE", help="A .cu or .ptx file, cubin, fatbin, program or library.")
+]
+Words = Annotated[
+    list[str] | None,
+    Argument(
+        metavar="[ARGUMENT]...",
+        help="The kernel's arguments, such as n=1000 x=rand:n y=zeros:m,n w=@w.npy step.dt=0.1.",
+    ),
+]
+Gpu = Annotated[
+    str,
+    Option("--gpu", metavar="NAME", help="A name from `drywarp machines`, or a machine file."),
+]
+KernelName = Annotated[
+    str | None,
+    Option("--kernel", metavar="NAME", help="The kernel, if the file has several: 'gemm<128>'."),
+]
+Defines = Annotated[
+    list[str] | None, Option("-D", metavar="NAME[=VALUE]", help="Define a macro. Repeatable.")
+]
+Includes = Annotated[
+    list[Path] | None, Option("-I", metavar="DIR", help="Search here for headers. Repeatable.")
+]
+Flags = Annotated[
+    list[str] | None,
+    Option("--flag", metavar="FLAG", help="A compiler flag: --flag=--use_fast_math. Repeatable."),
+]
+Grid = Annotated[
+    str | None, Option("--grid", metavar="X[,Y[,Z]]", help="Blocks. Here n/256 rounds up.")
+]
+Block = Annotated[str | None, Option("--block", metavar="X[,Y[,Z]]", help="Threads a block.")]
+Shared = Annotated[
+    str | None, Option("--shared", metavar="BYTES", help="Dynamic shared memory a block: 16K.")
+]
+Cluster = Annotated[
+    str | None,
+    Option("--cluster", metavar="X[,Y[,Z]]", help="Blocks a cluster. Only 1 is modelled."),
+]
+Symbols = Annotated[
+    list[str] | None,
+    Option(
+        "--symbol",
+        metavar="NAME=VALUE",
+        help="Set a __constant__ or __device__ variable: well=@w.npy. Repeatable.",
+    ),
+]
+MaxInstructions = Annotated[
+    str | None,
+    Option("--max-instructions", metavar="N", help="Stop after this many warp instructions."),
+]
+AllowOverread = Annotated[
+    bool,
+    Option("--allow-overread", help="Let reads just past an array give zeros and a warning."),
+]
+Json = Annotated[
+    str | None, Option("--json", metavar="PATH", help="Write JSON here; - is standard output.")
+]
+
+
+def parse_defines(defines: Iterable[str] | None) -> dict[str, str]:
+    """`-D` options as a mapping. A name alone is 1, as it is to a compiler."""
+    pairs = (define.partition("=") for define in defines or ())
+    return {name: value if equals else "1" for name, equals, value in pairs}
+
+
+def protect_negatives(words: Iterable[str]) -> list[str]:
+    """Puts a space before each negative number, so that it is not taken for an option."""
+    return [f" {word}" if re.match(r"-(\.?\d|inf\b)", word) else word for word in words]

@@ -1,0 +1,111 @@
+"""What commands write: messages, files and a progress bar."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
+
+from drywarp.errors import Error
+from drywarp.files import replacing
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+STDOUT = "-"
+QUIET_SECONDS = 1.0  # work that ends sooner shows no progress bar
+
+
+def plain(text: object) -> str:
+    """`text` with its terminal control characters spelled out."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda c: repr(c[0])[1:-1], str(text))
+
+
+def complain(label: str, message: object) -> None:
+    print(f"{label}: {plain(message)}", file=sys.stderr)
+
+
+def make_console(stderr: bool = False) -> Console:
+    """A console that takes strings as they are, without markup."""
+    from rich.console import Console
+
+    class PipeableConsole(Console):
+        def on_broken_pipe(self) -> None:
+            raise BrokenPipeError  # rich would exit with 1, which means a kernel fault
+
+    return PipeableConsole(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def check_output(target: str | Path | None, inputs: Iterable[str | Path] = ()) -> None:
+    """Refuses, before any long work, a file that cannot be written or that is an input."""
+    if target is None or target == STDOUT or _is_stream(Path(target)):
+        return
+    path = Path(os.path.realpath(target))
+    if path.is_dir():
+        raise Error(f"Cannot write {target}: it is a directory. Name a file.")
+    if not path.parent.is_dir():
+        raise Error(f"Cannot write {target}: there is no directory {path.parent}.")
+    if not os.access(path.parent, os.W_OK) or (path.exists() and not os.access(path, os.W_OK)):
+        raise Error(f"Cannot write {target}: permission denied.")
+    if path.exists() and any(Path(given).exists() and path.samefile(given) for given in inputs):
+        raise Error(f"{target} is an input of this command. Write to another file.")
+
+
+@contextmanager
+def writing(target: str | Path) -> Iterator[BinaryIO]:
+    """Replaces a file once the block ends well. A pipe or a device is written, not replaced."""
+    path = Path(target)
+    try:
+        with path.open("wb") if _is_stream(path) else replacing(path.resolve()) as stream:
+            yield stream
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise Error(f"Cannot write {target}: {error.strerror}.") from None
+
+
+def write_json(target: str, text: str) -> None:
+    """Writes `text` where `--json` says."""
+    if target == STDOUT:
+        print(text.rstrip("\n"))
+    else:
+        with writing(target) as stream:
+            stream.write(text.rstrip("\n").encode() + b"\n")
+
+
+def _is_stream(path: Path) -> bool:
+    return path.is_char_device() or path.is_fifo()
+
+
+@contextmanager
+def progress_bar(doing: str) -> Iterator[Callable[[str, float], None] | None]:
+    """A callback that moves a bar on standard error, or None if that is no terminal."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+    bar = Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeElapsedColumn(),
+        console=make_console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+    )
+    task = bar.add_task(plain(doing), total=None)
+    delay = threading.Timer(QUIET_SECONDS, bar.start)
+    delay.start()
+    try:
+        yield lambda step, done: bar.update(task, description=plain(step), completed=done, total=1)
+    finally:
+        delay.cancel()
+        delay.join()
+        if bar.live.is_started:
+            bar.stop()
