@@ -1,1 +1,39 @@
-"""Bytes in, code object out."""
+"""Bytes in, code object out. This is the only package that runs vendor tools."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from drywarp.loader.code_object import CodeObject
+
+__all__ = ["CodeObject", "load_code"]
+
+
+def load_code(
+    source: Path,
+    arch: str,
+    name: str | None = None,
+    defines: Mapping[str, object] | None = None,
+    include: Sequence[str | Path] = (),
+    flags: Sequence[str] = (),
+) -> CodeObject:
+    """The kernel `name` of `source`, as a GPU of architecture `arch` ("sm_90") would run it.
+
+    `source` is CUDA C++, PTX, a cubin, a fatbin, or a program, object or library that holds one.
+    """
+    from drywarp.loader import cache
+    from drywarp.loader.options import parse_options
+    from drywarp.loader.request import Request
+
+    request = Request.checked(Path(source), arch, name, parse_options(defines, include, flags))
+    key = cache.key(request)
+    if code := cache.fetch(key):
+        return code
+
+    from drywarp.loader.build import build
+
+    code, inputs = build(request)
+    if cache.key(request) == key:  # an editor may have saved the file meanwhile
+        cache.store(key, code, inputs)
+    return code

@@ -1,0 +1,23 @@
+"""Building a code object that the cache does not hold."""
+
+from __future__ import annotations
+
+from drywarp.errors import Error
+from drywarp.loader.cache import Inputs
+from drywarp.loader.code_object import CodeObject
+from drywarp.loader.request import Request
+from drywarp.loader.tools import ToolFailure, workshop
+
+
+def build(request: Request) -> tuple[CodeObject, Inputs]:
+    try:
+        with workshop() as shop:
+            if request.kind == "cuda":
+                from drywarp.loader.from_source import load_source
+
+                return load_source(shop, request)
+            from drywarp.loader.from_binary import load_binary
+
+            return load_binary(shop, request)
+    except (ToolFailure, OSError) as error:
+        raise Error(f"Cannot load {request.path.name}: {error}") from None

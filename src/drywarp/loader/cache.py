@@ -1,0 +1,86 @@
+"""Code objects on disk, keyed by everything that went into them."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from drywarp.files import replacing
+from drywarp.loader import toolkit
+from drywarp.loader.code_object import CodeObject
+from drywarp.loader.request import Request
+
+FORMAT = 1
+MAX_BYTES = 512 << 20
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
+
+Inputs = dict[Path, bytes | None]
+"""Other files that a result depends on, to their digests. None stands for a file that is absent."""
+
+
+class _Entry(msgspec.Struct):
+    inputs: dict[bytes, bytes | None]
+    code: CodeObject
+
+
+def digest(path: Path) -> bytes | None:
+    with suppress(OSError, ValueError):
+        if path.is_file():
+            with path.open("rb") as stream:
+                return hashlib.file_digest(stream, "sha256").digest()
+    return None
+
+
+def folder() -> Path:
+    if named := os.environ.get("DRYWARP_CACHE_DIR"):
+        return Path(named, f"code-{FORMAT}")
+    import platformdirs
+
+    return platformdirs.user_cache_path("drywarp") / f"code-{FORMAT}"
+
+
+def key(request: Request) -> str:
+    # This package's own source counts as a tool, so no release reads another's entries.
+    loader = [digest(module) for module in sorted(Path(__file__).parent.glob("*.py"))]
+    tools = (loader, toolkit.fingerprint(), os.environ.get("NVCC_CCBIN"))
+    return hashlib.sha256(ascii((request, digest(request.path), tools)).encode()).hexdigest()
+
+
+def fetch(key: str) -> CodeObject | None:
+    """The stored code object, unless it is missing, damaged or out of date."""
+    try:
+        stored = (folder() / key).read_bytes()
+    except OSError:
+        return None
+    checksum, body = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
+    if hashlib.sha256(body).digest() != checksum:
+        return None
+    entry = msgspec.msgpack.decode(body, type=_Entry)
+    if any(digest(Path(os.fsdecode(path))) != known for path, known in entry.inputs.items()):
+        return None
+    return entry.code
+
+
+def store(key: str, code: CodeObject, inputs: Inputs) -> None:
+    """Keep a code object if the cache can be written. If not, the next load builds it again."""
+    entry = _Entry({os.fsencode(path): known for path, known in inputs.items()}, code)
+    body = msgspec.msgpack.encode(entry)
+    with suppress(OSError):
+        folder().mkdir(parents=True, exist_ok=True)
+        with replacing(folder() / key) as stream:
+            stream.write(hashlib.sha256(body).digest() + body)
+        _drop_oldest()
+
+
+def _drop_oldest() -> None:
+    entries = [(path.stat(), path) for path in folder().iterdir()]
+    excess = sum(status.st_size for status, _ in entries) - MAX_BYTES
+    for status, path in sorted(entries, key=lambda entry: entry[0].st_mtime_ns):
+        if excess <= 0:
+            break
+        path.unlink()
+        excess -= status.st_size

@@ -1,0 +1,106 @@
+"""nvdisasm's text, as a listing in which a kernel and the functions it calls share one space.
+
+Instruction text stays as printed, less its annotations. These symbolic forms occur in it:
+
+    `(name)                       a label or function in `labels`, or else the driver's function
+    32@lo(name), 32@hi(name)      half of the address of a variable, a function or the driver's
+    32@lo((name + 0x10))          the same, with an addend
+    32@lo((function + .L@srel))   half of the address of the label `.L`: `labels[".L"]` is the sum
+
+Shared and constant addresses are always numbers, because relocatable code is linked first.
+Numeric code offsets (jump tables, BRX, the return address of CALL.REL) count from the start of
+their own section, which is `labels[".text." + function]`.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from drywarp.errors import Unsupported
+from drywarp.loader.code_object import ListedInstruction, Location
+from drywarp.loader.cubin import Cubin, Damaged, Section
+from drywarp.loader.tools import Job, Workshop
+
+INSTRUCTION_BYTES = 16
+MAX_INSTRUCTIONS = 1 << 20
+
+_LINE = re.compile(
+    r"^(?:[ \t]+/\*(?P<offset>[0-9a-f]{4,})\*/[ \t]+(?P<text>[^;\n]*);"
+    r'|\t//## File "(?P<file>.*?)", line (?P<line>\d+)(?P<inlined> inlined at)?'
+    r"|\t\.section\t(?P<section>[^,\n]+)"
+    r"|(?P<label>\S+):$)",
+    re.MULTILINE,
+)
+
+
+class Listing(NamedTuple):
+    instructions: list[ListedInstruction]
+    labels: dict[str, int]
+    spills: frozenset[int]
+
+
+def start(shop: Workshop, cubin: Cubin, sections: Sequence[Section]) -> Job:
+    if sum(section.size for section in sections) > MAX_INSTRUCTIONS * INSTRUCTION_BYTES:
+        raise Unsupported(f"The kernel is over the limit of {MAX_INSTRUCTIONS:,} instructions.")
+    numbers = {section.number for section in sections}
+    functions = {
+        symbol.section: str(symbol.number)
+        for symbol in cubin.symbols
+        if symbol.kind == "STT_FUNC" and symbol.section in numbers and symbol.value == 0
+    }
+    return shop.start("nvdisasm", "-c", "-gi", "-fun", ",".join(functions.values()), cubin.path)
+
+
+def parse(text: str, sections: Sequence[Section]) -> Listing:
+    """The code of `sections`, one after another in that order."""
+    places: dict[str, tuple[int, Section]] = {}
+    end = 0
+    for section in sections:
+        places[section.name] = end, section
+        end += section.size
+
+    instructions: list[ListedInstruction] = []
+    labels: dict[str, int] = {}
+    spills: set[int] = set()
+    place: tuple[int, Section] | None = None
+    position = 0
+    chain: tuple[Location, ...] = ()
+    chain_continues = False
+    for match in _LINE.finditer(text):
+        if match["section"]:
+            place = places.get(match["section"])
+            position, chain = place[0] if place else 0, ()
+        elif place is None:
+            continue
+        elif match["label"]:
+            labels[match["label"]] = position
+            if match["label"].startswith("$"):  # a subroutine may have no lines of its own
+                chain = ()
+        elif match["file"] is not None:
+            location = Location(printable_path(match["file"]), int(match["line"]))
+            chain = (*chain, location) if chain_continues else (location,)
+            chain_continues = bool(match["inlined"])
+        else:
+            offset = int(match["offset"], 16)
+            position = place[0] + offset
+            operation, _, annotation = match["text"].partition('(*"')
+            if "SpillRefill" in annotation:
+                spills.add(position)
+            encoding = place[1].data[offset : offset + INSTRUCTION_BYTES]
+            instructions.append(
+                ListedInstruction(position, " ".join(operation.split()), encoding, chain)
+            )
+            position += INSTRUCTION_BYTES
+            chain_continues = False
+
+    instructions.sort(key=lambda instruction: instruction.offset)
+    if [each.offset for each in instructions] != list(range(0, end, INSTRUCTION_BYTES)):
+        raise Damaged("not all of its code can be disassembled")
+    return Listing(instructions, labels, frozenset(spills))
+
+
+def printable_path(path: str) -> str:
+    return os.fsencode(os.path.normpath(path)).decode(errors="replace")

@@ -1,0 +1,74 @@
+"""The user's headers that a source file can include, found without a preprocessor.
+
+NVRTC does not say what it read. This scan ignores conditions, so it errs towards too many files.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from drywarp.errors import Error
+from drywarp.loader import toolkit
+from drywarp.loader.cache import Inputs
+from drywarp.loader.request import MAX_BYTES, Request
+
+MAX_HEADERS = 20_000
+
+_STRING_OR_COMMENT = re.compile(rb'("(?:[^"\\\n]|\\.)*")|//[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
+_INCLUDE = re.compile(rb'#[ \t]*include[ \t]*(?:"([^"\n]+)"|<([^>\n]+)>|)')
+# Host code, which NVRTC refuses, and tests whose outcome differs between it and nvcc.
+_NVCC_ONLY = re.compile(
+    rb"<<<|\bmain\s*\(|__has_include|__(NVCC|CUDACC_RTC|GNUC|linux|unix|x86_64|aarch64)(__)?\b"
+)
+
+
+class Scan(NamedTuple):
+    inputs: Inputs  # with the places where a header would be found first if it appeared
+    needs_nvcc: bool
+
+
+def scan(request: Request) -> Scan:
+    folders = [Path(folder) for folder in request.options.include]
+    library = toolkit.include_folders()
+    inputs: Inputs = {}
+    texts: list[tuple[Path, bytes]] = []
+
+    def visit(header: str, places: list[Path]) -> bool:
+        for place in places:
+            path = (place / header).parent.resolve() / Path(header).name
+            if path not in inputs:
+                text = _read(path)
+                inputs[path] = None if text is None else hashlib.sha256(text).digest()
+                texts.extend([(path, text)] if text else [])
+            if inputs[path]:
+                return True
+        return any((folder / header).is_file() for folder in library)
+
+    visit(request.path.name, [request.path.parent])
+    needs_nvcc = not all([visit(header, folders) for header in request.options.pre_include])
+    while texts:
+        if len(inputs) > MAX_HEADERS * (len(folders) + 1):
+            raise Error(f"{request.path.name} includes more than {MAX_HEADERS:,} headers.")
+        path, text = texts.pop()
+        text = re.sub(rb"\\\r?\n|\0", b"", text)
+        text = _STRING_OR_COMMENT.sub(lambda match: match[1] or b" ", text)
+        needs_nvcc |= bool(_NVCC_ONLY.search(text))
+        for quoted, angled in _INCLUDE.findall(text):
+            # One that is not found is the host's. One that a macro names cannot be followed.
+            places = [path.parent, *folders] if quoted else folders
+            header = os.fsdecode(quoted or angled)
+            needs_nvcc |= not (header and len(header) < 256 and visit(header, places))
+    return Scan(inputs, needs_nvcc)
+
+
+def _read(path: Path) -> bytes | None:
+    try:
+        if path.is_file() and path.stat().st_size > MAX_BYTES["cuda"]:
+            raise Error(f"{path} is over the limit of {MAX_BYTES['cuda'] >> 20} MiB for source.")
+        return path.read_bytes() if path.is_file() else None
+    except OSError:
+        return None  # the compiler says why, if it does include the file

@@ -1,0 +1,116 @@
+"""One kernel of a linked cubin, as a code object."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from drywarp.loader import disassembly, toolkit
+from drywarp.loader.attributes import UNBOUNDED, Attribute, Attributes
+from drywarp.loader.code_object import CodeObject, Parameter
+from drywarp.loader.cubin import Cubin, Section, Symbol
+from drywarp.loader.dwarf import Declarations, read_declarations
+from drywarp.loader.module_data import read_data
+from drywarp.loader.names import name_of
+from drywarp.loader.request import MAX_BYTES
+from drywarp.loader.tools import Workshop
+
+_RESERVED_SHARED_BYTES = 1024  # from sm_90 on, a kernel's shared section starts with the driver's
+
+
+def read_kernel(
+    shop: Workshop, cubin: Cubin, symbol: str, compiler: str, debug: Callable[[], Cubin | None]
+) -> CodeObject:
+    """`debug` gives a cubin with the DWARF of the same source. It runs beside the disassembler."""
+    data = read_data(cubin, symbol)
+    sections = _reachable_code(cubin, [cubin.kernels[symbol], *data.functions])
+    disassembler = disassembly.start(shop, cubin, sections)
+
+    attributes = Attributes(cubin, symbol)
+    declared = Declarations(None, {})
+    if debug_cubin := debug():
+        named = {each.name for each in data.variables if not each.name.startswith(("$", "__"))}
+        declared = read_declarations(debug_cubin, symbol, named)
+
+    listing = disassembly.parse(disassembler.output(), sections)
+    files = {place.file: None for each in listing.instructions for place in each.locations}
+    user_files = [file for file in files if not toolkit.is_library_header(file)]
+    stack = attributes.number(Attribute.MIN_STACK_SIZE, 0)
+    bounds = attributes.triple(Attribute.MAX_THREADS)
+    return CodeObject(
+        name=name_of(symbol).name,
+        symbol=symbol,
+        arch=str(cubin.target),
+        compiler=f"{compiler} {cubin.release}" if cubin.release else compiler,
+        listing=tuple(listing.instructions),
+        labels=listing.labels,
+        parameters=_described(attributes.parameters, declared),
+        parameter_base=attributes.parameter_base or len(cubin.contents(f".nv.constant0.{symbol}")),
+        # Older cubins keep these two in the header of the code's section.
+        registers=attributes.number(Attribute.REGCOUNT, sections[0].info >> 24),
+        barriers=attributes.number(Attribute.NUM_BARRIERS, sections[0].flags >> 20 & 0x1F),
+        static_shared=_static_shared(cubin, symbol),
+        stack=None if stack == UNBOUNDED else stack,
+        max_threads=math.prod(bounds) if bounds else None,
+        required_block=attributes.triple(Attribute.REQNTID),
+        required_cluster=attributes.triple(Attribute.CTA_PER_CLUSTER),
+        constant_banks=data.banks,
+        variables=tuple(
+            replace(each, type=declared.variables.get(each.name)) for each in data.variables
+        ),
+        relocations=tuple(data.relocations),
+        indirect_targets=_indirect_targets(cubin, sections),
+        spill_offsets=listing.spills,
+        user_files=tuple(user_files),
+        sources={file: text for file in user_files if (text := source_text(Path(file)))},
+    )
+
+
+def source_text(path: Path) -> str | None:
+    try:
+        if path.is_file() and path.stat().st_size <= MAX_BYTES["cuda"]:
+            return path.read_text(encoding="utf-8-sig", errors="replace")
+    except OSError:
+        pass  # a binary names files of the machine that built it
+    return None
+
+
+def _reachable_code(cubin: Cubin, roots: list[Symbol]) -> list[Section]:
+    """The sections of these functions and of all that they refer to, the first function's first."""
+    sections: dict[int, Section] = {}
+    for symbol in roots:  # which grows
+        if symbol.section is not None and symbol.section not in sections:
+            section = sections[symbol.section] = cubin.numbered[symbol.section]
+            referred = (entry.symbol for entry in cubin.relocations(section))
+            roots += (each for each in referred if each.kind == "STT_FUNC" and not each.is_kernel)
+    return list(sections.values())
+
+
+def _indirect_targets(cubin: Cubin, sections: list[Section]) -> dict[int, tuple[int, ...]]:
+    targets = {}
+    base = 0
+    for section in sections:
+        attributes = Attributes(cubin, section.name.removeprefix(".text."))
+        for jump, offsets in attributes.indirect_targets():
+            targets[base + jump] = tuple(base + offset for offset in offsets)
+        base += section.size
+    return targets
+
+
+def _static_shared(cubin: Cubin, symbol: str) -> int:
+    section = cubin.sections.get(f".nv.shared.{symbol}")
+    reserved = _RESERVED_SHARED_BYTES if cubin.target.sm >= 90 else 0
+    return max(section.size - reserved, 0) if section else 0
+
+
+def _described(slots: list[Parameter], declared: Declarations) -> tuple[Parameter, ...]:
+    """The parameters with names and types, if the declarations agree with the code's layout."""
+    if declared.parameters is None or len(declared.parameters) != len(slots):
+        return tuple(slots)
+    return tuple(
+        replace(slot, name=name, type=kind if kind and kind.size == slot.size else None)
+        for slot, (name, kind) in zip(slots, declared.parameters, strict=True)
+    )

@@ -1,0 +1,110 @@
+"""Symbols, the names that they have in the source, and which kernel a user means."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from drywarp.errors import Error, suggest
+
+_LISTED = 24
+
+
+class Name(NamedTuple):
+    symbol: str
+    name: str  # with namespace and template arguments
+    parameters: str  # "(float*, int)", or nothing for a variable or an extern "C" function
+
+    @property
+    def signature(self) -> str:
+        return self.name + self.parameters
+
+
+@functools.cache
+def _runtime() -> ctypes.CDLL:
+    return ctypes.CDLL("libstdc++.so.6")
+
+
+def demangle(symbol: str) -> str:
+    # With separate compilation, nvcc puts this before the symbols of static functions and data.
+    if prefix := re.match(r"__nv_static_(\d+)_", symbol):
+        symbol = symbol[prefix.end() + int(prefix[1]) + 1 :]
+    if not symbol.startswith("_Z"):
+        return symbol
+    function = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p, *[ctypes.c_void_p] * 3)
+    address = function(("__cxa_demangle", _runtime()))(symbol.encode(), None, None, None)
+    if not address:
+        return symbol
+    text = ctypes.string_at(address).decode(errors="replace")
+    _runtime().free(ctypes.c_void_p(address))
+    return re.sub(r"\(anonymous namespace\)::|_INTERNAL_\w+::", "", text)
+
+
+def split_parameters(text: str) -> tuple[str, str]:
+    """A signature's name and parameters: `f<(Mode)1>(int)` gives `f<(Mode)1>` and `(int)`."""
+    depth = 0
+    for index in reversed(range(len(text) if text.endswith(")") else 0)):
+        depth += {")": 1, "(": -1}.get(text[index], 0)
+        if depth == 0:
+            return text[:index].rstrip(), text[index:]
+    return text, ""
+
+
+def name_of(symbol: str) -> Name:
+    return Name(symbol, *split_parameters(demangle(symbol).removeprefix("void ")))
+
+
+def _canonical(text: str) -> str:
+    """A spelling without the spaces, casts and suffixes that a demangler adds to arguments."""
+    text = re.sub(r"\([\w: ]+\)(?=-?\d)", "", text)
+    text = re.sub(r"\b(\d+)[uUlL]+\b", r"\1", text)
+    text = re.sub(r"\bconst\s+((?:unsigned\s+)?[\w:]+)\s*(?=[*&])", r"\1 const", text)
+    return re.sub(r"\s+", "", text).removeprefix("::")
+
+
+def matching(symbols: Iterable[str], wanted: str | None) -> list[Name]:
+    """The kernels that a name fits best. It may leave out namespaces and template arguments."""
+    kernels = sorted(map(name_of, set(symbols)), key=lambda kernel: kernel.signature)
+    if wanted is None:
+        return kernels
+    if exact := [kernel for kernel in kernels if kernel.symbol == wanted]:
+        return exact
+    text = re.escape(_canonical(wanted))
+    spellings = [(_canonical(kernel.name), _canonical(kernel.signature)) for kernel in kernels]
+    for pattern in (text, rf"{text}<.*>", rf"(\w+::)+{text}", rf"(\w+::)+{text}<.*>"):
+        fits = [any(re.fullmatch(pattern, form) for form in forms) for forms in spellings]
+        if any(fits):
+            return list(itertools.compress(kernels, fits))
+    return []
+
+
+def choose(symbols: Iterable[str], wanted: str | None, file: str, advice: str = "") -> Name:
+    """The one kernel that `wanted` names. `advice` ends the message if there is none."""
+    symbols = list(symbols)
+    found = matching(symbols, wanted)
+    if len(found) == 1:
+        return found[0]
+    if found:
+        choices = _shortest(found)
+        more = f"\n  and {len(found) - _LISTED} more" if len(found) > _LISTED else ""
+        which = f"kernels named {wanted}" if wanted else "kernels"
+        listed = "".join(f"\n  {choice}" for choice in choices[:_LISTED])
+        raise Error(f"{file} has {len(found)} {which}. Choose one with --kernel:{listed}{more}")
+    if not symbols:
+        raise Error(f"{file} has no kernel (a __global__ function). {advice}".strip())
+    nearest = suggest(wanted or "", _shortest(matching(symbols, None)))
+    raise Error(f"{file} has no kernel named {wanted!r}. {nearest} {advice}".strip())
+
+
+def _shortest(kernels: list[Name]) -> list[str]:
+    """For each kernel, the simplest spelling that tells it from the others."""
+    uses = Counter(text for kernel in kernels for text in {kernel.name, kernel.signature})
+    return [
+        next((text for text in (kernel.name, kernel.signature) if uses[text] == 1), kernel.symbol)
+        for kernel in kernels
+    ]

@@ -1,0 +1,103 @@
+"""What the user asked to load, checked before any tool runs."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import re
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from drywarp.errors import Error, Unsupported
+from drywarp.loader.options import Options
+
+Kind = Literal["cuda", "ptx", "cubin", "container"]
+
+MAX_BYTES: dict[Kind, int] = {
+    "cuda": 64 << 20,
+    "ptx": 256 << 20,
+    "cubin": 1 << 30,
+    "container": 4 << 30,
+}
+OLDEST_SM = 75
+
+_ELF = b"\x7fELF"
+_FATBIN = b"\x50\xed\x55\xba"
+_ARCHIVE = b"!<arch>\n"
+_EM_CUDA = (190).to_bytes(2, "little")
+_EM_AMDGPU = (224).to_bytes(2, "little")
+_BINARY_SUFFIXES = {".cubin", ".fatbin", ".o", ".so", ".a"}
+_OTHER_LANGUAGES = {".hip": "HIP", ".py": "Python", ".cl": "OpenCL", ".s": "assembly"}
+
+
+class Target(NamedTuple):
+    """An architecture: "sm_90a" is (90, "a")."""
+
+    sm: int
+    variant: str = ""
+
+    @classmethod
+    def parse(cls, text: str) -> Target:
+        if not (match := re.fullmatch(r"sm_(\d{2,3})([af]?)", text)):
+            raise Unsupported(f"Code cannot be loaded for {text!r}. Choose an NVIDIA GPU.")
+        return cls(int(match[1]), match[2])
+
+    def __str__(self) -> str:
+        return f"sm_{self.sm}{self.variant}"
+
+
+class Request(NamedTuple):
+    path: Path  # absolute
+    kind: Kind
+    sm: int
+    name: str | None
+    options: Options
+
+    @classmethod
+    def checked(cls, source: Path, arch: str, name: str | None, options: Options) -> Request:
+        sm = Target.parse(arch).sm
+        if sm < OLDEST_SM:
+            raise Unsupported(
+                f"CUDA 13 has no compiler or disassembler for {arch}. Choose a T4 or a later GPU."
+            )
+        try:
+            kind = _kind(source)
+            size = source.stat().st_size
+        except OSError as error:
+            raise Error(f"Cannot read {source}: {error.strerror}.") from None
+        if size > MAX_BYTES[kind]:
+            raise Error(f"{source} is over the limit of {MAX_BYTES[kind] >> 20} MiB for its kind.")
+        # Links stay as they are, since a compiler looks for headers beside the link.
+        return cls(source.absolute(), kind, sm, (name or "").strip() or None, options)
+
+    @property
+    def target(self) -> Target:
+        """What to compile for: the variant with all of this GPU's features."""
+        return Target(self.sm, "a" if self.sm >= 90 else "")
+
+
+def _kind(source: Path) -> Kind:
+    if "\0" in os.fspath(source) or (source.exists() and not source.is_file()):
+        raise Error(f"{source} is not a file. Name a .cu file, PTX or a CUDA binary.")
+    with source.open("rb") as stream:
+        head = stream.read(4096)
+    suffix = source.suffix.lower()
+    if not head:
+        raise Error(f"{source} is empty.")
+    if head.startswith(_ELF) and head[18:20] == _EM_AMDGPU:
+        raise Unsupported(f"{source} is an AMD code object, which drywarp cannot load.")
+    if head.startswith(_ELF) and head[18:20] == _EM_CUDA:
+        return "cubin"
+    if head.startswith((_ELF, _FATBIN, _ARCHIVE)):
+        return "container"
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise Error(f"{source} is in UTF-16, which the compiler cannot read. Save it as UTF-8.")
+    if suffix == ".ptx" or re.search(rb"^\.version\s+\d", head, re.MULTILINE):
+        return "ptx"
+    if b"\0" in head or suffix in _BINARY_SUFFIXES:
+        raise Error(
+            f"{source} is damaged, or is not a cubin, a fatbin or a Linux program or library."
+        )
+    if language := _OTHER_LANGUAGES.get(suffix):
+        raise Unsupported(f"{source} is {language}. Name a .cu file, PTX or a CUDA binary.")
+    return "cuda"

@@ -1,0 +1,110 @@
+"""Running a vendor tool in the background, within limits of time, memory and output."""
+
+from __future__ import annotations
+
+import os
+import re
+import resource
+import signal
+import subprocess
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from drywarp.errors import Error
+from drywarp.loader import toolkit
+
+TIME_LIMIT_SECONDS = 600
+MEMORY_LIMIT_BYTES = 16 << 30
+FILE_LIMIT_BYTES = 1 << 30
+MESSAGE_LINES = 40
+
+# Any other variable (CPATH, NVCC_APPEND_FLAGS, ...) could change a result behind the cache's back.
+_INHERITED = ("PATH", "HOME", "LD_LIBRARY_PATH")
+
+
+class ToolFailure(Exception):
+    """A tool ended with an error. The caller knows what that means for the user."""
+
+    def __init__(self, log: str) -> None:
+        lines = [line[:400] for line in log.strip().splitlines()]
+        if len(lines) > MESSAGE_LINES:
+            lines[MESSAGE_LINES:] = [f"({len(lines) - MESSAGE_LINES} more lines)"]
+        # The log quotes the user's source, which must not drive their terminal.
+        super().__init__(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", "\n".join(lines)))
+
+
+class Job:
+    """A tool that is running."""
+
+    def __init__(self, title: str, command: Sequence[str | Path], folder: Path) -> None:
+        self._title = title
+        environment = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+        # A pipe would stall the tool while its caller does other work.
+        with tempfile.NamedTemporaryFile(dir=folder, suffix=".out", delete=False) as output:
+            self._output = Path(output.name)
+            try:
+                self._process = subprocess.Popen(
+                    command,
+                    cwd=folder,
+                    env=environment | {"TMPDIR": ".", "LC_ALL": "C"},
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=subprocess.PIPE,
+                    process_group=0,  # nvcc has children, which must stop with it
+                )
+            except OSError as error:
+                raise Error(f"Cannot run {command[0]}: {error.strerror}.") from None
+        for limit, most in (
+            (resource.RLIMIT_AS, MEMORY_LIMIT_BYTES),
+            (resource.RLIMIT_FSIZE, FILE_LIMIT_BYTES),
+            (resource.RLIMIT_CORE, 0),
+        ):
+            with suppress(OSError, ValueError):  # it has ended, or is under a lower limit
+                resource.prlimit(self._process.pid, limit, (most, most))
+
+    def output(self) -> str:
+        """Wait for the tool, and give what it printed."""
+        try:
+            _, log = self._process.communicate(timeout=TIME_LIMIT_SECONDS)
+        except subprocess.TimeoutExpired:
+            raise Error(
+                f"{self._title} did not finish in {TIME_LIMIT_SECONDS} s. "
+                "Put the kernel in a smaller file."
+            ) from None
+        printed = os.fsdecode(self._output.read_bytes())
+        if status := self._process.returncode:
+            message = log.decode(errors="replace") or printed
+            raise ToolFailure(message or f"{self._title} ended with status {status}")
+        return printed
+
+    def stop(self) -> None:
+        if self._process.returncode is None:
+            os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.communicate()
+
+
+class Workshop:
+    """A temporary folder and the tools that run in it. None outlives it."""
+
+    def __init__(self, folder: Path, cleanup: ExitStack) -> None:
+        self.folder = folder
+        self._cleanup = cleanup
+
+    def spawn(self, title: str, command: Sequence[str | Path]) -> Job:
+        job = Job(title, command, self.folder)
+        self._cleanup.callback(job.stop)
+        return job
+
+    def start(self, tool: str, *arguments: str | Path) -> Job:
+        return self.spawn(tool, [toolkit.find(f"bin/{tool}"), *arguments])
+
+    def run(self, tool: str, *arguments: str | Path) -> str:
+        return self.start(tool, *arguments).output()
+
+
+@contextmanager
+def workshop() -> Iterator[Workshop]:
+    with tempfile.TemporaryDirectory(prefix="drywarp-") as folder, ExitStack() as cleanup:
+        yield Workshop(Path(folder), cleanup)
