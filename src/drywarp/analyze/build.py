@@ -1,0 +1,122 @@
+"""Putting a report together."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Literal
+
+import numpy as np
+
+from drywarp.analyze import findings, metrics
+from drywarp.analyze.evidence import Evidence, ratio
+from drywarp.analyze.summary import summarize
+from drywarp.errors import Error
+from drywarp.isa.instruction import Instruction, Program
+from drywarp.machine.schema import Machine
+from drywarp.report import InstructionReport, Method, Report, SourceLine
+from drywarp.simulate.counts import Counts, PerInstruction
+from drywarp.simulate.launch import Launch, Options
+
+_FINDINGS_WITH_GAINS = {"none": 0, "top": 3, "all": None}
+_MAX_LINE_LENGTH = 400  # characters kept of a source line; generated code has very long ones
+
+
+def build_report(
+    program: Program,
+    machine: Machine,
+    launch: Launch,
+    options: Options,
+    counts: Counts,
+    what_if: Literal["none", "top", "all"],
+) -> Report:
+    if what_if not in _FINDINGS_WITH_GAINS:
+        raise Error(f"what_if is {what_if!r}. Choose from {', '.join(_FINDINGS_WITH_GAINS)}.")
+    evidence = Evidence(program, machine, launch, options, counts)
+    values, provenance = metrics.gather(evidence)
+    instructions = _instructions(evidence)
+    stalls = {name: ratio(evidence.stalled(name), evidence.warp_cycles) for name in evidence.stalls}
+    return Report(
+        cycles=evidence.cycles,
+        seconds=evidence.seconds,
+        error_range=None,
+        summary=summarize(evidence),
+        stalls=dict(sorted(stalls.items(), key=lambda item: (-item[1], item[0]))),
+        findings=findings.find(evidence, _FINDINGS_WITH_GAINS[what_if]),
+        warnings=list(counts.outcome.warnings),
+        output=counts.outcome.output,
+        method=_method(evidence, with_gains=what_if != "none"),
+        metrics=values,
+        provenance=provenance,
+        instructions=instructions,
+        sources=_sources(instructions, program.code.sources),
+    )
+
+
+def _method(evidence: Evidence, with_gains: bool) -> Method:
+    counted, timed = metrics.provenance(evidence)
+    gains = "Gains are estimated from counters, unit use and stall cycles, not simulated again."
+    return Method(
+        compiler=evidence.code.compiler,
+        arch=evidence.code.arch,
+        machine=evidence.machine.name,
+        clock_mhz=float(evidence.counts.clock_mhz),
+        cache=evidence.options.cache,
+        counters=counted,
+        timing=timed,
+        sampling=evidence.counts.sampling,
+        gains=gains if with_gains else None,
+        assumptions=list(dict.fromkeys(evidence.code.notes + evidence.counts.assumptions)),
+    )
+
+
+def _instructions(evidence: Evidence) -> list[InstructionReport]:
+    length = len(evidence.instructions)
+    stalls, caused = _rows(evidence.stalls, length), _rows(evidence.causes, length)
+    counters = _rows(evidence.counters, length)
+    return [
+        InstructionReport(
+            offset=instruction.offset,
+            text=instruction.text,
+            file=instruction.location.file if instruction.location else None,
+            line=instruction.location.line if instruction.location else None,
+            inlined_at=_callers(instruction),
+            executed=counters[index].pop("executed", 0),
+            stalls=stalls[index],
+            caused=caused[index],
+            counters=counters[index],
+        )
+        for index, instruction in enumerate(evidence.instructions)
+    ]
+
+
+def _rows(columns: Mapping[str, PerInstruction], length: int) -> list[dict[str, int]]:
+    """Each instruction's entries that are not zero."""
+    rows: list[dict[str, int]] = [{} for _ in range(length)]
+    for name, values in columns.items():
+        for index in np.flatnonzero(values).tolist():
+            rows[index][name] = int(values[index])
+    return rows
+
+
+def _callers(instruction: Instruction) -> list[SourceLine]:
+    chain = instruction.locations
+    if instruction.location not in chain:
+        return []
+    callers = chain[chain.index(instruction.location) + 1 :]
+    return [SourceLine(file=caller.file, line=caller.line) for caller in callers]
+
+
+def _sources(
+    instructions: list[InstructionReport], texts: Mapping[str, str]
+) -> dict[str, dict[int, str]]:
+    """The source lines that instructions name, and no others."""
+    wanted = {(i.file, i.line) for i in instructions if i.file is not None and i.line is not None}
+    wanted |= {(caller.file, caller.line) for i in instructions for caller in i.inlined_at}
+    # Not `splitlines`, which also breaks at form feeds and others where a compiler does not.
+    lines = {file: text.split("\n") for file, text in texts.items()}
+    sources: dict[str, dict[int, str]] = {}
+    for file, number in sorted(wanted):
+        if 0 < number <= len(lines.get(file, ())):
+            text = lines[file][number - 1].rstrip()
+            sources.setdefault(file, {})[number] = text[:_MAX_LINE_LENGTH]
+    return sources

@@ -1,0 +1,157 @@
+"""A simulation's counts beside the kernel and machine that they belong to."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from drywarp.isa.instruction import Instruction, Program
+from drywarp.loader.code_object import Location
+from drywarp.machine.occupancy import Occupancy, occupancy
+from drywarp.machine.schema import Machine
+from drywarp.simulate.counts import Counts, PerInstruction
+from drywarp.simulate.launch import Launch, Options
+
+Selection = NDArray[np.bool_]  # some of the program's instructions
+
+MEMORY = ("l1", "l2", "dram")
+SHARED_BY_SMS = ("l2", "dram", "dispatch")  # resources of which the GPU has one
+
+
+def ratio(part: float, whole: float) -> float:
+    return float(part / whole) if whole else 0.0
+
+
+def share(part: float, whole: float) -> float:
+    """A ratio that sampling and rounding cannot push outside 0 to 1."""
+    return min(1.0, max(0.0, ratio(part, whole)))
+
+
+def _whole(arrays: dict[str, PerInstruction]) -> dict[str, PerInstruction]:
+    """Extrapolated counts are rounded once, here, so that totals equal the sums of their parts."""
+    return {name: np.rint(values) for name, values in arrays.items()}
+
+
+class Evidence:
+    def __init__(
+        self, program: Program, machine: Machine, launch: Launch, options: Options, counts: Counts
+    ) -> None:
+        self.code = program.code
+        self.instructions = program.instructions
+        self.machine = machine
+        self.launch = launch
+        self.options = options
+        self.counts = counts
+        self.counters = _whole(counts.counters)
+        self.stalls = _whole(counts.stalls)
+        self.causes = _whole(counts.causes)
+
+        self.cycles = max(1, round(counts.cycles))
+        self.seconds = self.cycles / (counts.clock_mhz * 1e6)
+        self.working_cycles = max(1, self.cycles - machine.dispatch.launch_cycles)
+        self.scheduler_cycles = counts.active_cycles * machine.issue.schedulers
+        self.warp_cycles = float(sum(cycles.sum() for cycles in self.stalls.values()))
+        self.shared_bytes = self.code.static_shared + launch.shared
+        self.occupancy = self.occupancy_with()
+        self.waves = ratio(launch.blocks, counts.blocks_per_sm * machine.sms)
+        self.launch_share = 1 - self.working_cycles / self.cycles
+        self.idle_sm_share = 1 - share(counts.active_cycles, self.working_cycles * machine.sms)
+
+    def occupancy_with(
+        self, threads: int | None = None, registers: int | None = None, shared: int | None = None
+    ) -> Occupancy:
+        """The launch's occupancy, with some of its needs changed."""
+        return occupancy(
+            self.machine,
+            threads=self.launch.threads_per_block if threads is None else threads,
+            registers=self.code.registers if registers is None else registers,
+            shared=self.shared_bytes if shared is None else shared,
+            barriers=self.code.barriers,
+            carveout=self.options.carveout,
+        )
+
+    def select(self, test: Callable[[Instruction], bool]) -> Selection:
+        return np.array([test(instruction) for instruction in self.instructions], dtype=bool)
+
+    @cached_property
+    def accesses(self) -> dict[str, Selection]:
+        """The instructions that make each kind of access, in any memory space."""
+        kinds = np.array([instruction.access or "" for instruction in self.instructions])
+        return {kind: kinds == kind for kind in ("load", "store", "atomic", "reduction")}
+
+    def total(self, counter: str, where: Selection | None = None) -> int:
+        values = self.counters[counter]
+        return int((values if where is None else values[where]).sum())
+
+    def caused(self, *reasons: str) -> PerInstruction:
+        """The warp cycles for which each instruction kept warps waiting for these reasons."""
+        found = (self.causes[reason] for reason in reasons if reason in self.causes)
+        return sum(found, start=np.zeros(len(self.instructions)))
+
+    def stalled(self, *reasons: str) -> int:
+        return int(sum(self.stalls[reason].sum() for reason in reasons if reason in self.stalls))
+
+    def by_line(self, where: Selection) -> Iterable[Selection]:
+        """These instructions, grouped by source line. Those that have none form one group."""
+        groups: dict[Location | None, list[int]] = {}
+        for index in np.flatnonzero(where).tolist():
+            groups.setdefault(self.instructions[index].location, []).append(index)
+        for indices in groups.values():
+            group = np.zeros_like(where)
+            group[indices] = True
+            yield group
+
+    @cached_property
+    def busy(self) -> dict[str, float]:
+        """`Counts.busy`, with the schedulers' issue slots and the dispatcher of blocks."""
+        return self.counts.busy | {
+            "issue": self.total("executed"),
+            "dispatch": self.launch.blocks * self.machine.dispatch.block_interval,
+        }
+
+    @cached_property
+    def unit_cycles(self) -> dict[str, PerInstruction]:
+        """Each unit's busy cycles, shared out among the instructions that take it."""
+        names = np.array([instruction.timing_class for instruction in self.instructions])
+        weights = {unit: np.zeros(len(names)) for unit in self.machine.units}
+        for name, timing in self.machine.classes.items():
+            executed = self.counters["executed"] * (names == name)
+            for choice in timing.units:
+                units = choice.split("|")
+                for unit in units:
+                    natural = self.machine.issue.lanes / self.machine.units[unit].lanes
+                    weights[unit] += executed * (timing.interval or natural) / len(units)
+            if timing.port is not None:
+                weights[timing.port] += executed * timing.port_cycles
+        return {"issue": self.counters["executed"]} | {
+            unit: weight * ratio(self.busy.get(unit, 0), weight.sum())
+            for unit, weight in weights.items()
+        }
+
+    def copies(self, resource: str) -> int:
+        """How many of a resource the GPU has."""
+        if resource in SHARED_BY_SMS:
+            return 1
+        unit = self.machine.units.get(resource)
+        each_scheduler = resource == "issue" or (unit is not None and unit.scope == "scheduler")
+        return self.machine.sms * (self.machine.issue.schedulers if each_scheduler else 1)
+
+    def use_elapsed(self, resource: str) -> float:
+        """A resource's share of its peak over the whole launch."""
+        return share(self.busy.get(resource, 0), self.copies(resource) * self.cycles)
+
+    def use_active(self, resource: str, relief: float = 0.0) -> float:
+        """Its share of its peak while it had work to do, were `relief` busy cycles taken away."""
+        cycles: float = self.working_cycles
+        if resource not in SHARED_BY_SMS:
+            cycles = self.counts.active_cycles / self.machine.sms
+        return share(self.busy.get(resource, 0) - relief, self.copies(resource) * cycles)
+
+    @cached_property
+    def utilization(self) -> dict[str, float]:
+        """`use_elapsed` of every resource, largest first."""
+        names = sorted(self.busy, key=lambda name: (-self.use_elapsed(name), name))
+        return {name: self.use_elapsed(name) for name in names}

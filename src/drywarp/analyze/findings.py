@@ -1,0 +1,77 @@
+"""Which losses a report names, in what order, and at which line."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+
+from drywarp.analyze import compute_losses, launch_losses, memory_losses, symptoms
+from drywarp.analyze.evidence import Evidence
+from drywarp.analyze.loss import NOISE, Loss
+from drywarp.analyze.summary import bound
+from drywarp.loader.code_object import Location
+from drywarp.report import Finding
+
+_MAX_OFFSETS = 16  # instructions that a finding names
+
+
+def find(evidence: Evidence, with_gains: int | None) -> list[Finding]:
+    """The findings, largest first. The first `with_gains` of them (None: all) state their gain."""
+    losses = sorted(_losses(evidence), key=lambda loss: -loss.gain)
+    return [
+        _finding(evidence, loss, with_gains is None or rank < with_gains)
+        for rank, loss in enumerate(losses)
+    ]
+
+
+def _losses(evidence: Evidence) -> list[Loss]:
+    verdict = bound(evidence)
+    # A small launch is often a trial of a large one, in which its defects would cost more.
+    small = verdict == "launch" or (evidence.waves < 1 and verdict not in evidence.utilization)
+    defects = [
+        loss
+        for loss in (*memory_losses.find(evidence), *compute_losses.find(evidence))
+        if loss.gain >= NOISE or (small and loss.glaring)
+    ]
+    if verdict == "launch":  # which the summary says; advice on hiding latency would be idle
+        return defects or [launch_losses.overhead(evidence)]
+
+    explained = np.zeros(len(evidence.instructions), dtype=bool)
+    for defect in defects:
+        if defect.blame is not None:
+            explained |= defect.blame > 0
+    others = [*launch_losses.find(evidence)]
+    # Waits are in part the effect of the causes above, and count for the time that those leave.
+    left = 1 - max((loss.gain for loss in defects + others), default=0)
+    others += [
+        replace(loss, gain=loss.gain * left) for loss in symptoms.latencies(evidence, explained)
+    ]
+    others += [
+        loss
+        for loss in symptoms.peak(evidence)
+        if not any(defect.relief.get(verdict, 0) >= loss.relief[verdict] for defect in defects)
+    ]
+    return defects + [loss for loss in others if loss.gain >= NOISE]
+
+
+def _finding(evidence: Evidence, loss: Loss, with_gain: bool) -> Finding:
+    location, offsets = None, []
+    if loss.blame is not None:
+        blamed = np.argsort(-loss.blame, kind="stable")[: np.count_nonzero(loss.blame)].tolist()
+        lines: Counter[Location] = Counter()
+        for index in blamed:
+            if (line := evidence.instructions[index].location) is not None:
+                lines[line] += round(loss.blame[index])
+        location = max(lines, key=lines.__getitem__, default=None)
+        at_line = [evidence.instructions[index] for index in blamed]
+        offsets = [i.offset for i in at_line if i.location == location][:_MAX_OFFSETS]
+    return Finding(
+        kind=loss.kind,
+        file=location.file if location else None,
+        line=location.line if location else None,
+        message=loss.message,
+        gain=loss.gain if with_gain else None,
+        offsets=offsets,
+    )

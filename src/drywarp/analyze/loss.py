@@ -1,0 +1,73 @@
+"""A loss of time, and the estimate of what removing it would gain."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from drywarp.analyze.evidence import Evidence, Selection, ratio
+from drywarp.simulate.counts import PerInstruction
+from drywarp.text import plural
+
+NOISE = 0.02  # a smaller gain is not worth a change
+REACHABLE = 0.9  # of a resource's peak; hiding latency takes a kernel no further
+
+
+@dataclass(frozen=True)
+class Loss:
+    kind: str
+    message: str
+    gain: float
+    blame: PerInstruction | None = None  # each instruction's part in it, in any unit
+    relief: Mapping[str, float] = field(default_factory=dict)  # busy cycles that a fix takes away
+    glaring: bool = False  # bad enough to name in a launch that is too small to suffer from it
+
+
+def gain(
+    evidence: Evidence, warp_cycles: float, relief: Mapping[str, float] | None = None
+) -> float:
+    """The share of the launch's time that goes with these warp cycles and resources' busy cycles.
+
+    Warps that wait less finish sooner, until the busiest resource that is left holds them up.
+    A change that unloads the busiest resource gains at least that much, whoever did the waiting.
+    """
+    relief = relief or {}
+    before = max(evidence.use_active(name) for name in evidence.busy)
+    after = max(evidence.use_active(name, relief.get(name, 0)) for name in evidence.busy)
+    waiting = min(ratio(warp_cycles, evidence.warp_cycles), 1 - after / REACHABLE)
+    return max(before - after, waiting) * (1 - evidence.launch_share)
+
+
+def queueing(evidence: Evidence, where: Selection, latency: float) -> float:
+    """The warp cycles lost to these memory instructions, beyond an unloaded `latency` for each."""
+    results = evidence.caused("long_scoreboard", "short_scoreboard", "drain")
+    late = np.maximum(results - latency * evidence.counters["executed"], 0)
+    return float((late + evidence.caused("lg_throttle", "mio_throttle"))[where].sum())
+
+
+def unit_relief(evidence: Evidence, removed: PerInstruction | Selection) -> dict[str, float]:
+    """The busy cycles that go with this share of each instruction's executions."""
+    return {unit: float(cycles @ removed) for unit, cycles in evidence.unit_cycles.items()}
+
+
+def line_by_line(
+    evidence: Evidence, where: Selection, assess: Callable[[Selection], Loss]
+) -> Iterator[Loss]:
+    """A loss for each source line that matters alone, and one for the other lines together."""
+    rest = np.zeros_like(where)
+    for line in evidence.by_line(where):
+        loss = assess(line)
+        if loss.gain >= NOISE or loss.glaring:
+            yield loss
+        else:
+            rest |= line
+    if rest.any():
+        yield assess(rest)
+
+
+def others(evidence: Evidence, where: Selection) -> str:
+    """A remark for a message whose figures cover more lines than the one that it is shown at."""
+    lines = {evidence.instructions[index].location for index in np.flatnonzero(where).tolist()}
+    return f" (with {plural(len(lines) - 1, 'other line')})" if len(lines) > 1 else ""

@@ -1,0 +1,207 @@
+"""Losses in how a kernel reaches memory: coalescing, banks, local memory and atomics."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from drywarp.analyze.evidence import Evidence, Selection, ratio, share
+from drywarp.analyze.loss import Loss, gain, line_by_line, others, queueing, unit_relief
+from drywarp.simulate.counts import PerInstruction
+from drywarp.text import amount, percent, size
+
+_L2_TRAFFIC = ("l2_reads", "l2_writes")
+_DRAM_TRAFFIC = ("dram_reads", "dram_writes")
+
+
+def find(evidence: Evidence) -> Iterator[Loss]:
+    counters, accesses = evidence.counters, evidence.accesses
+    atomic = accesses["atomic"] | accesses["reduction"]
+    scattered = counters["global_sectors"] > counters["global_ideal_sectors"]
+    conflicting = counters["shared_wavefronts"] > counters["shared_ideal_wavefronts"]
+    for kind in ("load", "store"):
+        peers = scattered & accesses[kind]
+        yield from line_by_line(evidence, peers, partial(_uncoalesced, evidence, kind, peers))
+    yield from line_by_line(evidence, conflicting & ~atomic, partial(_bank_conflict, evidence))
+    yield from line_by_line(evidence, conflicting & atomic, partial(_shared_atomics, evidence))
+    global_atomic = atomic & (counters["global_requests"] > 0)
+    yield from line_by_line(evidence, global_atomic, partial(_global_atomics, evidence))
+
+    local = counters["local_requests"] > 0
+    spill = evidence.select(lambda instruction: instruction.spill)
+    if (local & spill).any():
+        yield _spill(evidence, local & spill)
+    if (local & ~spill).any():
+        yield _local_memory(evidence, local & ~spill)
+
+
+def _uncoalesced(evidence: Evidence, kind: str, peers: Selection, where: Selection) -> Loss:
+    total, counters, l1 = evidence.total, evidence.counters, evidence.machine.l1
+    requests, sectors = total("global_requests", where), total("global_sectors", where)
+    ideal = total("global_ideal_sectors", where)
+    ideal_lines = max(requests, ideal * l1.sector_bytes / l1.line_bytes)
+    relief = {"l1": max(0, total("global_lines", where) - ideal_lines) / l1.tags_per_cycle}
+    for level, names in (("l2", _L2_TRAFFIC), ("dram", _DRAM_TRAFFIC)):
+        traffic = _traffic(evidence, names)
+        # The first of several accesses to a structure fetches what the others then use.
+        beyond_ideal = traffic - counters["global_ideal_sectors"]
+        wasted = min(beyond_ideal[where].sum(), beyond_ideal[peers].sum())
+        relief[level] = evidence.busy[level] * share(wasted, traffic.sum())
+    waiting = queueing(evidence, where, _dram_latency(evidence)) * (1 - ideal / sectors)
+
+    if sectors <= ideal + requests:
+        advice = f"Start each warp's data on a {l1.sector_bytes}-byte boundary, or pad the rows."
+    else:
+        advice = (
+            "Let neighbouring threads touch neighbouring addresses: swap the indices, use one "
+            "array a field, or stage through shared memory."
+        )
+    return Loss(
+        "uncoalesced",
+        f"A global {kind}{others(evidence, where)} touches {sectors / requests:.3g} sectors a "
+        f"request where {ideal / requests:.3g} would do. {advice}",
+        gain(evidence, waiting, relief),
+        (counters["global_sectors"] - counters["global_ideal_sectors"]) * where,
+        relief,
+        _glaring(sectors, ideal, total("global_sectors")),
+    )
+
+
+def _bank_conflict(evidence: Evidence, where: Selection) -> Loss:
+    kinds = " or ".join(kind for kind in ("load", "store") if evidence.accesses[kind][where].any())
+    ways = ratio(
+        evidence.total("shared_wavefronts", where), evidence.total("shared_ideal_wavefronts", where)
+    )
+    return _shared_replays(
+        evidence,
+        where,
+        "bank-conflict",
+        f"A shared {kinds or 'access'}{others(evidence, where)} has a {ways:.3g}-way bank conflict",
+        "Pad each row, or XOR the column with the row, so that lanes fall in different banks.",
+    )
+
+
+def _shared_atomics(evidence: Evidence, where: Selection) -> Loss:
+    return _shared_replays(
+        evidence,
+        where,
+        "atomics",
+        f"The lanes of a shared atomic{others(evidence, where)} collide",
+        "Combine equal addresses within the warp first, or spread them over several copies.",
+    )
+
+
+def _shared_replays(
+    evidence: Evidence, where: Selection, kind: str, subject: str, advice: str
+) -> Loss:
+    total, counters = evidence.total, evidence.counters
+    requests, wavefronts = total("shared_requests", where), total("shared_wavefronts", where)
+    ideal = total("shared_ideal_wavefronts", where)
+    relief = {"l1": float(wavefronts - ideal)}
+    waiting = queueing(evidence, where, _class_latency(evidence, where)) * (1 - ideal / wavefronts)
+    return Loss(
+        kind,
+        f"{subject}: {ratio(wavefronts, requests):.3g} wavefronts a request where "
+        f"{ratio(ideal, requests):.3g} would do. {advice}",
+        gain(evidence, waiting, relief),
+        (counters["shared_wavefronts"] - counters["shared_ideal_wavefronts"]) * where,
+        relief,
+        _glaring(wavefronts, ideal, total("shared_wavefronts")),
+    )
+
+
+def _global_atomics(evidence: Evidence, where: Selection) -> Loss:
+    total, l2 = evidence.total, evidence.machine.l2
+    updates, sectors = total("threads_true", where), total("global_sectors", where)
+    # What the other traffic does not explain of L2's time is the atomics' own.
+    stores = evidence.accesses["store"]
+    plain = (
+        total("l2_reads") * l2.read_sector_cycles
+        + total("l2_writes", stores) * l2.write_sector_cycles
+        + total("global_lines", stores) * l2.write_request_cycles
+    ) / l2.slices
+    atomic = evidence.accesses["atomic"] | evidence.accesses["reduction"]
+    part = share(updates, total("threads_true", atomic & (evidence.counters["l2_writes"] > 0)))
+    relief = {"l2": max(0, evidence.busy["l2"] - plain) * part}
+    waiting = queueing(evidence, where, _dram_latency(evidence))
+    return Loss(
+        "atomics",
+        f"{amount(updates)} global atomic updates{others(evidence, where)}, "
+        f"{ratio(updates, sectors):.3g} to a sector, queue in L2, where those of one address take "
+        "turns. Combine them within the warp or in shared memory first.",
+        gain(evidence, waiting, relief),
+        evidence.counters["threads_true"] * where,
+        relief,
+    )
+
+
+def _spill(evidence: Evidence, where: Selection) -> Loss:
+    return _local_traffic(
+        evidence,
+        where,
+        "spill",
+        f"Spills from {evidence.code.registers} registers a thread",
+        "Allow more registers (__launch_bounds__, -maxrregcount), or keep fewer values live.",
+    )
+
+
+def _local_memory(evidence: Evidence, where: Selection) -> Loss:
+    return _local_traffic(
+        evidence,
+        where,
+        "local-memory",
+        "Arrays or call frames in local memory",
+        "Index small arrays with constants (#pragma unroll) so that they stay in registers, or "
+        "move them to shared memory.",
+    )
+
+
+def _local_traffic(
+    evidence: Evidence, where: Selection, kind: str, subject: str, advice: str
+) -> Loss:
+    total, counters, l1 = evidence.total, evidence.counters, evidence.machine.l1
+    sectors = total("local_sectors", where)
+    relief = unit_relief(evidence, where)
+    relief["l1"] = evidence.busy["l1"] * share(
+        sectors, sectors + total("global_sectors") + total("shared_wavefronts") * _row(evidence)
+    )
+    for level, names in (("l2", _L2_TRAFFIC), ("dram", _DRAM_TRAFFIC)):
+        traffic = _traffic(evidence, names)
+        relief[level] = evidence.busy[level] * share(traffic[where].sum(), traffic.sum())
+    waiting = evidence.caused(*evidence.causes) * where
+    return Loss(
+        kind,
+        f"{subject}{others(evidence, where)} take "
+        f"{percent(ratio(total('executed', where), total('executed')))} of the instructions and "
+        f"move {size(sectors * l1.sector_bytes)}. {advice}",
+        gain(evidence, waiting.sum(), relief),
+        waiting + counters["local_sectors"] * where,
+        relief,
+        total("executed", where) >= 0.05 * total("executed"),
+    )
+
+
+def _row(evidence: Evidence) -> float:
+    """The sectors that pass through L1 in the time of one wavefront."""
+    return evidence.machine.l1.bytes_per_cycle / evidence.machine.l1.sector_bytes
+
+
+def _glaring(taken: int, ideal: int, kernel_total: int) -> bool:
+    """Twice the ideal, and a good part of all that the kernel does in that memory."""
+    return taken >= 2 * ideal and taken - ideal >= kernel_total / 4
+
+
+def _traffic(evidence: Evidence, names: tuple[str, str]) -> PerInstruction:
+    return evidence.counters[names[0]] + evidence.counters[names[1]]
+
+
+def _dram_latency(evidence: Evidence) -> float:
+    machine = evidence.machine
+    return machine.l2.latency + machine.dram.latency_ns * evidence.counts.clock_mhz / 1000
+
+
+def _class_latency(evidence: Evidence, where: Selection) -> int:
+    first = evidence.instructions[int(np.argmax(where))]
+    return evidence.machine.classes[first.timing_class].latency

@@ -1,0 +1,50 @@
+"""The headline figures, and the verdict on what bounds a launch."""
+
+from __future__ import annotations
+
+from drywarp.analyze import metrics
+from drywarp.analyze.evidence import Evidence, ratio
+from drywarp.report import Summary
+
+BUSY = 0.6  # of its peak, from which a resource is named as the bound; Nsight's rule has the same
+SHORT_LAUNCH = 1 / 3  # of the time in fixed overhead, from which that is named
+
+
+def bound(evidence: Evidence) -> str:
+    busiest, use = next(iter(evidence.utilization.items()))
+    if use >= BUSY:
+        return busiest
+    if evidence.launch_share >= SHORT_LAUNCH:
+        return "launch"
+    return "parallelism" if evidence.idle_sm_share >= 0.4 else "latency"
+
+
+def summarize(evidence: Evidence) -> Summary:
+    occupancy, total = evidence.occupancy, evidence.total
+    eligible = evidence.stalled("selected", "not_selected")
+    return Summary(
+        kernel=evidence.code.name,
+        gpu=evidence.machine.title,
+        grid=list(evidence.launch.grid),
+        block=list(evidence.launch.block),
+        registers=evidence.code.registers,
+        shared_bytes=evidence.shared_bytes,
+        bound=bound(evidence),
+        launch_share=evidence.launch_share,
+        utilization=evidence.utilization,
+        compute_throughput=metrics.compute_throughput(evidence),
+        memory_throughput=metrics.memory_throughput(evidence),
+        dram_bytes=(total("dram_reads") + total("dram_writes")) * evidence.machine.l1.sector_bytes,
+        l1_hit_rate=metrics.l1_hit_rate(evidence),
+        l2_hit_rate=metrics.l2_hit_rate(evidence),
+        occupancy=occupancy.warps / occupancy.max_warps,
+        achieved_occupancy=metrics.achieved_occupancy(evidence),
+        occupancy_limiters=sorted(occupancy.limiters),
+        resident_blocks=occupancy.blocks,
+        waves=evidence.waves,
+        resident_warps=ratio(evidence.warp_cycles, evidence.scheduler_cycles),
+        eligible_warps=ratio(eligible, evidence.scheduler_cycles),
+        issued_warps=evidence.use_active("issue"),
+        warp_instructions=total("executed"),
+        active_lanes=ratio(total("threads"), total("executed")),
+    )

@@ -1,0 +1,1 @@
+"""Reports and other results, shown to people."""

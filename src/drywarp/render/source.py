@@ -1,0 +1,102 @@
+"""A report's source lines and machine code, with their stalls and counters."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from rich.console import Console
+from rich.text import Text
+
+from drywarp.report import InstructionReport, Report
+from drywarp.text import amount, percent, place, printable
+
+_HOT = 0.05  # of all warp cycles, from which a row stands out
+_NOT_WAITS = ("selected", "not_selected")
+_COLUMNS = "{:>6} {:>8} {:>6} {:>6}  {:<18} "
+_LEGEND = (
+    "executed: warp instructions. waited: share of all warp cycles spent at it, as Nsight Compute "
+    "charges them. caused: share spent waiting for it, with the main reason."
+)
+
+
+def print_source(report: Report, console: Console) -> None:
+    """A table of the source lines, then the machine code in order under the lines it comes from."""
+    total = sum(sum(instruction.stalls.values()) for instruction in report.instructions)
+    console.print(Text(_LEGEND, "dim"))
+    rows = [*_source_rows(report, total), *_machine_rows(report, total)]
+    # Rows are never wrapped or cut, so that columns hold and a pager can scroll sideways.
+    console.print(Text("\n").join(rows), soft_wrap=True)
+
+
+def _source_rows(report: Report, total: int) -> Iterator[Text]:
+    files: dict[str, dict[int, list[InstructionReport]]] = {}
+    for instruction in report.instructions:
+        if instruction.file is not None and instruction.line is not None:
+            lines = files.setdefault(instruction.file, {})
+            lines.setdefault(instruction.line, []).append(instruction)
+    if not files:
+        yield Text(
+            "\nThe kernel has no line information. Build it with -lineinfo to see its source."
+        )
+    for file, lines in files.items():
+        yield _heading("line", file)
+        for line, instructions in sorted(lines.items()):
+            text = report.sources.get(file, {}).get(line, "")
+            yield from _rows(str(line), text, instructions, total)
+
+
+def _machine_rows(report: Report, total: int) -> Iterator[Text]:
+    yield _heading("offset", f"{report.summary['kernel']} for {report.method['arch']}")
+    previous = None
+    for instruction in report.instructions:
+        file, line = instruction.file, instruction.line
+        if file is not None and line is not None and (file, line) != previous:
+            text = report.sources.get(file, {}).get(line, "").strip()
+            yield Text(printable(f"{place(file, line)}  {text}".rstrip()), "cyan")
+        previous = file, line
+        yield from _rows(f"{instruction.offset:04x}", instruction.text, [instruction], total)
+
+
+def _heading(first: str, title: str) -> Text:
+    columns = _COLUMNS.format(first, "executed", "waited", "caused", "reason")
+    return Text(f"\n{columns}{printable(title)}", "bold")
+
+
+def _rows(
+    label: str, code: str, instructions: Sequence[InstructionReport], total: int
+) -> Iterator[Text]:
+    """A row for these instructions together, and one more for their counters if any stand out."""
+    executed = sum(instruction.executed for instruction in instructions)
+    waited = sum(sum(instruction.stalls.values()) for instruction in instructions) / max(total, 1)
+    causes: Counter[str] = Counter()
+    counters: Counter[str] = Counter()
+    for instruction in instructions:
+        causes.update(instruction.caused)
+        counters.update(instruction.counters)
+    caused = causes.total() / max(total, 1)
+    reasons = (reason for reason, _ in causes.most_common() if reason not in _NOT_WAITS)
+    columns = _COLUMNS.format(
+        label, amount(executed), _share(waited), _share(caused), next(reasons, "")
+    )
+    style = "bold yellow" if max(waited, caused) >= _HOT else "" if executed else "dim"
+    yield Text(printable(columns + printable(code)).rstrip(), style)
+    if remarks := "; ".join(_remarks(counters, executed)):
+        yield Text(f"{'':>32}{remarks}", "magenta")
+
+
+def _share(share: float) -> str:
+    return f"{share:.1%}" if share >= 0.0005 else ""
+
+
+def _remarks(counters: Counter[str], executed: int) -> Iterator[str]:
+    for space, unit in (("global", "sectors"), ("local", "sectors"), ("shared", "wavefronts")):
+        if requests := counters[f"{space}_requests"]:
+            taken, ideal = counters[f"{space}_{unit}"], counters[f"{space}_ideal_{unit}"]
+            excess = f" (ideal {ideal / requests:.3g})" if 0 < ideal < taken else ""
+            yield f"{space} {unit} a request {taken / requests:.3g}{excess}"
+    if loaded := counters["l1_hits"] + counters["l2_reads"]:
+        yield f"L1 hits {percent(counters['l1_hits'] / loaded)}"
+    if counters["divergent"] and executed:
+        yield f"splits {amount(counters['divergent'])} warps"
+        yield f"{counters['threads'] / executed:.3g} lanes"

@@ -1,0 +1,250 @@
+"""A report on one screen."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from rich.console import Console, RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from drywarp.report import Finding, InstructionReport, Report, Summary
+from drywarp.text import (
+    amount,
+    duration,
+    percent,
+    place,
+    plural,
+    printable,
+    resource_title,
+    size,
+)
+
+_MAX_WIDTH = 110
+_LOSSES = 3
+_STALLS = 5
+_WARNINGS = 5
+_BAR = 10  # characters
+_NOT_WAITS = ("selected", "not_selected")
+_SHORT_NAMES = {"dram": "DRAM", "l2": "L2", "l1": "L1, shared"}
+
+
+def print_report(report: Report, console: Console) -> None:
+    width = min(console.width, _MAX_WIDTH)
+    parts = [
+        *_headline(report),
+        Text(),
+        _charts(report, console.options.ascii_only),
+        Text(),
+        _labelled(_figures(report.summary)),
+        Text(),
+        *_losses(report),
+        Text(),
+        _labelled(_notes(report)),
+    ]
+    for part in parts:
+        for line in console.render_lines(part, console.options.update_width(width), pad=False):
+            text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
+            text.rstrip()  # tables pad their cells, which a file or a pipe has no use for
+            console.print(text, soft_wrap=True)
+
+
+def _plain(text: str, style: str = "") -> Text:
+    return Text(printable(text), style, overflow="fold")
+
+
+def _one_line(text: str, style: str = "") -> Text:
+    return Text(printable(text), style, no_wrap=True, overflow="ellipsis")
+
+
+def _headline(report: Report) -> Iterator[Text]:
+    summary, method = report.summary, report.method
+    shared = f"{summary['shared_bytes']:,} B shared" if summary["shared_bytes"] else "no shared"
+    yield _plain(summary["kernel"], "bold") + _plain(f" on {summary['gpu']}", "not bold")
+    yield _plain(
+        f"grid {_dimensions(summary['grid'])}, block {_dimensions(summary['block'])}, "
+        f"{summary['registers']} registers, {shared} memory, {method['cache']} caches",
+        "dim",
+    )
+    yield Text()
+    yield Text.assemble(
+        _plain(duration(report.seconds), "bold cyan"),
+        f" ({report.cycles:,} cycles at {method['clock_mhz']:,.0f} MHz), bound by ",
+        _plain(_bound(summary), "bold"),
+    )
+    if report.error_range is None:
+        yield _plain("A prediction: the model has not been compared with this GPU's hardware.")
+    else:
+        least, most = map(duration, report.error_range)
+        yield _plain(f"A prediction: the evidence supports {least} to {most}.")
+
+
+def _dimensions(sizes: list[int]) -> str:
+    while len(sizes) > 1 and sizes[-1] == 1:
+        sizes = sizes[:-1]
+    return "x".join(map(str, sizes))
+
+
+def _bound(summary: Summary) -> str:
+    bound = summary["bound"]
+    if bound in summary["utilization"]:
+        return f"{resource_title(bound)} ({percent(summary['utilization'][bound])} of peak)"
+    return {
+        "launch": f"launch overhead ({percent(summary['launch_share'])} of the time)",
+        "parallelism": "too little parallel work: SMs stand idle",
+        "latency": "latency: no unit is near its peak",
+    }.get(bound, bound)
+
+
+def _charts(report: Report, ascii_only: bool) -> Table:
+    """Speed of light beside the stall shares."""
+    use = report.summary["utilization"]
+    pipes = [name for name in use if name not in (*_SHORT_NAMES, "issue", "dispatch")]
+    pipe = [name for name in pipes if not name.endswith("_port")][:1]
+    resources = [
+        (_SHORT_NAMES.get(name, f"{name} pipe" if name in pipe else name), use[name])
+        for name in ("issue", *pipe, "l1", "l2", "dram")
+        if name in use
+    ]
+    stalls = [(name, share) for name, share in report.stalls.items() if share >= 0.005]
+    stalls.sort(key=lambda stall: -stall[1])
+    both = Table.grid(padding=(0, 5))
+    both.add_row(
+        Text.assemble(
+            ("Speed of light", "bold"),
+            f"  SM {percent(report.summary['compute_throughput'])},"
+            f" memory {percent(report.summary['memory_throughput'])}",
+        ),
+        Text("Warp cycles", "bold"),
+    )
+    both.add_row(
+        _bars(resources, "cyan", ascii_only), _bars(stalls[:_STALLS], "yellow", ascii_only)
+    )
+    return both
+
+
+def _bars(rows: Iterable[tuple[str, float]], colour: str, ascii_only: bool) -> Table:
+    full, empty = "#." if ascii_only else "█·"
+    table = Table.grid(padding=(0, 1))
+    table.add_column()
+    table.add_column(justify="right", min_width=4)
+    for name, share in rows:
+        filled = round(share * _BAR)
+        bar = Text.assemble((full * filled, colour), (empty * (_BAR - filled), "dim"))
+        table.add_row(_one_line(f"  {name}"), percent(share), bar)
+    return table
+
+
+def _labelled(rows: Iterable[tuple[Text, str]]) -> Table:
+    table = Table.grid(padding=(0, 1))
+    table.add_column(min_width=10, no_wrap=True)
+    for label, text in rows:
+        table.add_row(label, _plain(text))
+    return table
+
+
+def _figures(summary: Summary) -> Iterator[tuple[Text, str]]:
+    limit = f" (limit: {', '.join(summary['occupancy_limiters'])})"
+    yield (
+        Text("Occupancy", "bold"),
+        f"{percent(summary['occupancy'])} possible{limit}, "
+        f"{percent(summary['achieved_occupancy'])} achieved; "
+        f"{plural(summary['resident_blocks'], 'block')} an SM, {summary['waves']:,.2f} waves",
+    )
+    yield (
+        Text("Scheduler", "bold"),
+        f"{summary['resident_warps']:.1f} warps resident, {summary['eligible_warps']:.2f} "
+        f"eligible, {summary['issued_warps']:.2f} issued a cycle",
+    )
+    work = [
+        f"{amount(summary['warp_instructions'])} warp instructions of "
+        f"{summary['active_lanes']:.3g} lanes",
+        f"DRAM {size(summary['dram_bytes'])}",
+    ]
+    rates = (("L1", summary["l1_hit_rate"]), ("L2", summary["l2_hit_rate"]))
+    if hits := [f"{level} {percent(rate)}" for level, rate in rates if rate is not None]:
+        work.append(f"load hits {', '.join(hits)}")
+    yield Text("Work", "bold"), "; ".join(work)
+
+
+def _losses(report: Report) -> Iterator[RenderableType]:
+    findings = report.findings[:_LOSSES]
+    more = len(report.findings) - len(findings)
+    yield Text.assemble(("Largest losses", "bold"), f"  ({more} more in the JSON)" if more else "")
+    texts = {instruction.offset: instruction.text for instruction in report.instructions}
+    entries = [_finding(report, finding, texts) for finding in findings]
+    entries += _hot_spots(report, findings, _LOSSES - len(entries))
+    for number, (title, code, message) in enumerate(entries, 1):
+        yield Text.assemble(f"{number}. ", title, no_wrap=True, overflow="ellipsis")
+        if code:
+            yield Padding(_one_line(code.strip(), "cyan"), (0, 0, 0, 3))
+        if message:
+            yield Padding(_plain(message), (0, 0, 0, 3))
+
+
+_Entry = tuple[Text, str, str]  # a title, the code that it is about, and a message
+
+
+def _finding(report: Report, finding: Finding, texts: dict[int, str]) -> _Entry:
+    offset = finding.offsets[0] if finding.offsets else None
+    where, code = _locate(report, finding.file, finding.line, offset, texts)
+    gain = "" if finding.gain is None else f": estimated gain {percent(finding.gain)}"
+    title = Text.assemble(_plain(finding.kind, "bold"), _plain(f"{where}{gain}"))
+    return title, code, finding.message
+
+
+def _locate(
+    report: Report, file: str | None, line: int | None, offset: int | None, texts: dict[int, str]
+) -> tuple[str, str]:
+    """Words for a place, and its code: the source line if there is one, else the instruction."""
+    instruction = "" if offset is None else texts.get(offset, "")
+    if file is not None and line is not None:
+        return f" at {place(file, line)}", report.sources.get(file, {}).get(line, instruction)
+    return "" if offset is None else f" at offset {offset:#06x}", instruction
+
+
+def _hot_spots(report: Report, findings: list[Finding], count: int) -> Iterator[_Entry]:
+    """The lines, or instructions without one, that warps wait for most and no finding names."""
+    named = {offset for finding in findings for offset in finding.offsets}
+    total = sum(sum(instruction.caused.values()) for instruction in report.instructions)
+    groups: dict[object, list[InstructionReport]] = {}
+    for instruction in report.instructions:
+        key = (
+            instruction.offset if instruction.line is None else (instruction.file, instruction.line)
+        )
+        groups.setdefault(key, []).append(instruction)
+    spots = [
+        (_waits(group), group)
+        for group in groups.values()
+        if named.isdisjoint(instruction.offset for instruction in group)
+    ]
+    for waits, group in sorted(spots, key=lambda spot: -spot[0].total())[:count]:
+        if waits.total() > 0.02 * total:
+            worst = max(group, key=lambda instruction: _waits([instruction]).total())
+            texts = {worst.offset: worst.text}
+            where, code = _locate(report, worst.file, worst.line, worst.offset, texts)
+            detail = f"{percent(waits.total() / total)} of warp cycles, most of them"
+            reason = waits.most_common(1)[0][0]
+            yield Text.assemble(("waits", "bold"), _plain(f"{where}: {detail} {reason}")), code, ""
+
+
+def _waits(instructions: list[InstructionReport]) -> Counter[str]:
+    waits: Counter[str] = Counter()
+    for instruction in instructions:
+        waits.update({r: n for r, n in instruction.caused.items() if r not in _NOT_WAITS})
+    return waits
+
+
+def _notes(report: Report) -> Iterator[tuple[Text, str]]:
+    method = report.method
+    yield Text("Method", "bold"), f"{method['sampling']} {method['compiler']}, {method['arch']}."
+    for label, style, notes in (
+        ("Assumed", "bold", method["assumptions"]),
+        ("Warning", "bold yellow", report.warnings),
+    ):
+        for note in notes[:_WARNINGS]:
+            yield Text(label, style), note
+        if len(notes) > _WARNINGS:
+            yield Text(), f"{len(notes) - _WARNINGS:,} more are in the JSON."

@@ -1,0 +1,194 @@
+"""The report of one launch. Its attributes are the keys of its JSON; docs/report.md has both.
+
+Within a format, keys are only ever added, each with a default, and a reader skips those that it
+does not know. So any release opens any report of its own format.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from pathlib import Path
+from typing import Annotated, Literal, TypedDict
+
+import msgspec
+from msgspec import Meta, Struct
+
+from drywarp.errors import Error
+from drywarp.files import replacing
+from drywarp.text import duration, percent, place, printable
+
+FORMAT = 1
+MAX_FILE_BYTES = 256 << 20
+
+Provenance = Literal["counted", "modelled", "extrapolated"]
+Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+Amount = Annotated[float, Meta(ge=0, le=1e30)]
+Share = Annotated[float, Meta(ge=0, le=1)]
+
+
+class Summary(TypedDict):
+    """The headline figures, under keys that are the same for every vendor."""
+
+    kernel: str
+    gpu: str
+    grid: list[int]
+    block: list[int]
+    registers: Count  # a thread
+    shared_bytes: Count  # a block, static and dynamic
+    bound: str  # "launch", "parallelism", "latency", or a key of `utilization`
+    launch_share: Share
+    utilization: dict[str, Share]  # of each resource's peak over the launch, largest first
+    compute_throughput: Share
+    memory_throughput: Share
+    dram_bytes: Count
+    l1_hit_rate: Share | None  # of loads; None where there are none
+    l2_hit_rate: Share | None
+    occupancy: Share
+    achieved_occupancy: Share
+    occupancy_limiters: list[str]
+    resident_blocks: Count  # that fit in an SM
+    waves: Amount
+    resident_warps: Amount  # a scheduler, on average, as are the next two
+    eligible_warps: Amount
+    issued_warps: Amount
+    warp_instructions: Count
+    active_lanes: Amount  # of an average instruction
+
+
+class Method(TypedDict):
+    """How the figures came about."""
+
+    compiler: str
+    arch: str
+    machine: str
+    clock_mhz: Amount
+    cache: str
+    counters: Provenance
+    timing: Provenance
+    sampling: str
+    gains: str | None  # how the findings' gains were found; None if they were not asked for
+    assumptions: list[str]
+
+
+class SourceLine(Struct, frozen=True, kw_only=True):
+    file: str
+    line: int
+
+
+class InstructionReport(Struct, frozen=True, kw_only=True):
+    """One machine instruction. Its tables leave out what is zero."""
+
+    offset: Count  # bytes from the kernel's start
+    text: str
+    file: str | None
+    line: int | None
+    inlined_at: list[SourceLine]  # the calls that lead to `line`, innermost first
+    executed: Count  # warp instructions
+    stalls: dict[str, Count]  # reason to warp cycles that were spent waiting to issue it
+    caused: dict[str, Count]  # reason to warp cycles that were spent waiting for it
+    counters: dict[str, Count]
+
+
+class Finding(Struct, frozen=True, kw_only=True):
+    """A loss of time, at the line that causes it. One of the launch's shape has no line."""
+
+    kind: str
+    file: str | None
+    line: int | None
+    message: str
+    gain: Share | None  # of the launch's time that the change would save
+    offsets: list[Count]  # the instructions concerned, the largest part first
+
+
+class Report(Struct, frozen=True, kw_only=True):
+    """What a launch would take on a GPU, and why."""
+
+    format: int = FORMAT
+    cycles: Count
+    seconds: Amount
+    error_range: tuple[Amount, Amount] | None  # the least and most seconds
+    summary: Summary
+    stalls: dict[str, Share]
+    findings: list[Finding]
+    warnings: list[str]
+    output: str  # of device `printf`, in the blocks that were executed
+    method: Method
+    metrics: dict[str, int | float]
+    provenance: dict[str, Provenance]
+    instructions: list[InstructionReport]
+    sources: dict[str, dict[int, str]]  # file to line number to text
+
+    def to_json(self) -> str:
+        return msgspec.json.format(msgspec.json.encode(self), indent=1).decode()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the JSON. An existing file is replaced whole or not at all."""
+        try:
+            target = Path(os.path.realpath(path))
+            if target.exists() and not target.is_file():
+                raise Error(f"Cannot write {path}: it is not a regular file.")
+            with replacing(target) as stream:
+                stream.write(f"{self.to_json()}\n".encode())
+        except (OSError, ValueError) as error:
+            raise Error(f"Cannot write {path}: {_reason(error)}.") from None
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Report:
+        """Read back what `save` or `--json` wrote."""
+        document = _read_json(Path(path))
+        version = document.get("format") if isinstance(document, dict) else None
+        if type(version) is not int or version < 1:
+            raise Error(f"{path} is not a drywarp report. `drywarp profile --json` writes one.")
+        if version > FORMAT:
+            raise Error(
+                f"{path} is a report of format {version}, and this drywarp reads format {FORMAT}. "
+                "Upgrade drywarp to open it."
+            )
+        try:
+            return msgspec.convert(document, cls, str_keys=True)
+        except (msgspec.ValidationError, UnicodeError) as error:
+            raise Error(f"{path} is damaged: {error}. Profile the kernel again.") from None
+
+    def __repr__(self) -> str:
+        kernel, gpu = self.summary["kernel"], self.summary["gpu"]
+        return f"<Report of {kernel!r} on {gpu!r}: {duration(self.seconds)}>"
+
+    def __str__(self) -> str:
+        summary = self.summary
+        stalls = [f"{name} {percent(share)}" for name, share in self.stalls.items() if share > 0.02]
+        lines = [
+            f"{summary['kernel']} on {summary['gpu']}: {duration(self.seconds)} predicted "
+            f"({self.cycles:,} cycles)",
+            f"bound: {summary['bound']}; compute {percent(summary['compute_throughput'])}, "
+            f"memory {percent(summary['memory_throughput'])}, "
+            f"occupancy {percent(summary['occupancy'])}",
+            f"stalls: {', '.join(stalls)}",
+        ]
+        for finding in self.findings:
+            where = "" if finding.line is None else f" at {place(finding.file, finding.line)}"
+            gain = "" if finding.gain is None else f" (gain {percent(finding.gain)})"
+            lines.append(f"{finding.kind}{where}{gain}: {finding.message}")
+        lines += [f"warning: {warning}" for warning in self.warnings]
+        return "\n".join(map(printable, lines))
+
+
+def _read_json(path: Path) -> object:
+    try:
+        with path.open("rb") as stream:
+            data = stream.read(MAX_FILE_BYTES + 1)
+    except (OSError, ValueError) as error:
+        raise Error(f"Cannot read {path}: {_reason(error)}.") from None
+    if len(data) > MAX_FILE_BYTES:
+        raise Error(f"{path} is over {MAX_FILE_BYTES >> 20} MiB, the limit for a report.")
+    try:
+        return json.loads(data)  # unlike msgspec, it reads a BOM and a shell's UTF-16
+    except (ValueError, RecursionError) as error:
+        raise Error(
+            f"{path} is damaged or is not a drywarp report ({error}). "
+            "`drywarp profile --json` writes one."
+        ) from None
+
+
+def _reason(error: Exception) -> str:
+    return getattr(error, "strerror", None) or str(error)

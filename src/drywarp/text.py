@@ -1,0 +1,61 @@
+"""Figures and users' text, as they are shown to people."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import PurePath
+
+
+def printable(text: str) -> str:
+    """One line with no control characters, so that it cannot drive a terminal."""
+    text = text.expandtabs(4)
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def place(file: str | None, line: int | None) -> str:
+    return "" if file is None or line is None else f"{PurePath(file).name}:{line}"
+
+
+def percent(share: float) -> str:
+    return "<1%" if 0 < share < 0.005 else f"{share:.0%}"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def duration(seconds: float) -> str:
+    return _scaled(seconds * 1e9, (" ns", " µs", " ms", " s"))
+
+
+def size(nbytes: float) -> str:
+    return _scaled(nbytes, (" B", " kB", " MB", " GB", " TB"))
+
+
+def amount(count: float) -> str:
+    """A count in at most six characters."""
+    return f"{count:,.0f}" if count < 100_000 else _scaled(count, ("", "k", "M", "G", "T", "P"))
+
+
+def _scaled(value: float, units: Sequence[str]) -> str:
+    """Three significant digits, in the first of the units (each 1,000 times the last) that fits."""
+    for unit in units:
+        if value < 999.5:
+            return f"{value:.3g}{unit}"
+        value /= 1000
+    return f"{value * 1000:,.0f}{units[-1]}"
+
+
+def resource_title(resource: str) -> str:
+    """A key of the summary's `utilization`, in words."""
+    titles = {
+        "dram": "DRAM bandwidth",
+        "l2": "L2 throughput",
+        "l1": "L1 and shared memory throughput",
+        "issue": "instruction issue",
+        "dispatch": "block dispatch",
+    }
+    name = resource.replace("_", " ")
+    return titles.get(resource, f"the {name}" if resource.endswith("_port") else f"the {name} pipe")
