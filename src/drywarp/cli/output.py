@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING, BinaryIO
 
 from drywarp.errors import Error
 from drywarp.files import replacing
+from drywarp.text import printable
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -23,7 +23,7 @@ QUIET_SECONDS = 1.0  # work that ends sooner shows no progress bar
 
 def plain(text: object) -> str:
     """`text` with its terminal control characters spelled out."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda c: repr(c[0])[1:-1], str(text))
+    return "\n".join(map(printable, str(text).splitlines()))
 
 
 def complain(label: str, message: object) -> None:

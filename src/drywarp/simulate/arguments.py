@@ -129,7 +129,7 @@ class _Packer:
                 f"{name} is a view that is not contiguous, and a kernel gets only its address. "
                 "Pass numpy.ascontiguousarray() of it, or the whole array."
             )
-        const = ctype.const if ctype.element is None else ctype.element.const
+        const = ctype.element is not None and ctype.element.const
         if self.writable and not array.flags.writeable and not const:
             raise Error(f"{name} is read-only, but the kernel may write to it. Pass a copy.")
         self.pointers.append(Pointer(name, offset, array))

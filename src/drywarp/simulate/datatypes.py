@@ -84,9 +84,9 @@ def suits(given: DType, element: DataType | None) -> bool:
     wanted = storage_dtype(element)
     if is_raw(wanted) or (wanted.kind in "iu" and wanted.itemsize == 1):
         return True  # `char*` is C's way to point at anything
-    if is_raw(given):
-        return given.itemsize == wanted.itemsize
     members = {dtype for _, dtype in scalars(wanted)}
+    if is_raw(given):  # which is how NumPy loads a saved array of bf16 or fp8
+        return any(given.itemsize == dtype.itemsize for dtype in (wanted, *members))
     if given.names is not None and len(members) > 1:
         return same_layout(given, wanted)
     if given == np.uint8 and len(members) > 1:

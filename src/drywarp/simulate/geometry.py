@@ -90,8 +90,6 @@ def _check_fit(code: CodeObject, machine: Machine, threads: int, dynamic: int) -
         barriers=code.barriers,
     )
     if fit.blocks == 0:
-        raise Error(
-            f"{code.name} cannot launch on {machine.title} with {threads} threads a block, "
-            f"{code.registers} registers a thread and {code.static_shared} static + {dynamic} "
-            f"dynamic bytes of shared memory: {fit.reason}"
-        )
+        both = code.static_shared and dynamic
+        static = f" The kernel declares {code.static_shared:,} shared bytes itself." if both else ""
+        raise Error(f"{code.name} cannot be launched. {fit.reason}{static}")

@@ -1,0 +1,3 @@
+from drywarp.cli import main
+
+main()

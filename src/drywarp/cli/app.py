@@ -1,0 +1,81 @@
+"""The commands, and the one place where an exception becomes a message and an exit status."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+import warnings
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+from drywarp.cli import profile, run
+from drywarp.cli.output import complain
+from drywarp.errors import Error, KernelFault
+
+FAULTED, BAD_INPUT, BROKEN_PIPE = 1, 2, 141
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"drywarp {version('drywarp')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _drywarp(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """A GPU profiler that needs no GPU."""
+
+
+def _guarded(command: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(command)
+    def guarded(*args: Any, **options: Any) -> None:
+        try:
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_: complain("warning", message)
+                command(*args, **options)
+            sys.stdout.flush()
+        except KernelFault as fault:
+            complain("fault", fault)
+            raise typer.Exit(FAULTED) from None
+        except (Error, MemoryError) as error:
+            complain("error", str(error) or "There is not enough memory. Try smaller arrays.")
+            raise typer.Exit(BAD_INPUT) from None
+        except BrokenPipeError:
+            _settle_stdout()
+            raise typer.Exit(BROKEN_PIPE) from None
+        except OSError as error:
+            _settle_stdout()
+            complain("error", error)
+            raise typer.Exit(BAD_INPUT) from None
+
+    return guarded
+
+
+def _settle_stdout() -> None:
+    """Drops output that cannot be written, which Python would try again, noisily, at exit."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+app.command("profile")(_guarded(profile.command))
+app.command("run")(_guarded(run.command))

@@ -1,0 +1,149 @@
+"""From the words of a command to the Python values that `Kernel.run` and `profile` take."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from drywarp.cli import arithmetic, arrays
+from drywarp.cli.missing import check_complete, needed_members
+from drywarp.cli.request import Request, Word
+from drywarp.cli.scope import Scope
+from drywarp.errors import Error
+from drywarp.loader.code_object import CodeObject, DataType
+from drywarp.machine.schema import Machine
+from drywarp.simulate.arguments import find_variable
+from drywarp.simulate.datatypes import is_raw, storage_dtype
+from drywarp.simulate.launch import Unspecified
+
+LEFT_OUT_BYTES = 16 << 30
+
+
+class Binding:
+    """The `args` and `keywords` of a launch, its `arrays` by name, and the `files` it read."""
+
+    def __init__(self, code: CodeObject, machine: Machine, request: Request) -> None:
+        self._scope = Scope(code, request)
+        self._device_bytes = machine.dram.bytes
+        self.arrays: dict[str, NDArray[Any]] = {}
+        self.left_out: list[str] = []
+        self.files: list[Path] = []
+        check_complete(self._scope)
+        self.keywords = self._geometry(request) | {"symbols": self._symbols(code, request)}
+        self.args = [self._argument(name, self._scope.types[name]) for name in self._scope.names]
+
+    def count(self, option: str, text: str) -> int:
+        with _about(f"--{option} {text.strip()}"):
+            return arithmetic.count(text, self._scope.lookup)
+
+    def _geometry(self, request: Request) -> dict[str, Any]:
+        options = request.options
+        keywords: dict[str, Any] = {"block": None}
+        for key in ("grid", "block", "cluster"):
+            if key in options:
+                keywords[key] = tuple(self.count(key, x) for x in arithmetic.split(options[key]))
+        for key in ("shared", "max_instructions"):
+            if key in options:
+                keywords[key] = self.count(key.replace("_", "-"), options[key])
+        if keywords.get("max_instructions", 1) < 1:
+            raise Error("--max-instructions must be 1 or more.")
+        return keywords | {"allow_overread": options.get("allow_overread", False)}
+
+    def _symbols(self, code: CodeObject, request: Request) -> dict[str, object]:
+        chosen = {}
+        for word in request.symbols:
+            name, equals, text = word.text.partition("=")
+            if not equals:
+                raise Error(f"--symbol takes NAME=VALUE, as in well=@w.npy, not {word.text!r}.")
+            if word.strict or any(name == variable.name for variable in code.variables):
+                variable = find_variable(code, name)
+                chosen[variable.symbol] = variable, replace(word, text=text)
+        values = {}
+        for symbol, (variable, word) in chosen.items():
+            ctype = variable.type or DataType("opaque", "", variable.size)
+            with _about(f"--symbol {variable.name}={word.text}"):
+                values[symbol] = self._value(word, ctype, zlib.crc32(variable.name.encode()))
+        return values
+
+    def _argument(self, path: str, ctype: DataType) -> object:
+        if word := self._scope.given.get(path):
+            with _about(f"{path}={word.text}"):
+                value = self._value(word, ctype, self._seed(path))
+            if isinstance(value, np.ndarray) and ctype.kind in ("pointer", "opaque"):
+                self.arrays[path] = value
+            return value
+        if ctype.kind == "pointer":
+            self.left_out.append(path)
+            return Unspecified(LEFT_OUT_BYTES)
+        needed = needed_members(self._scope, path, ctype)
+        if ctype.kind == "array":
+            return [self._argument(inner, member) for inner, member in needed]
+        return {inner[len(path) + 1 :]: self._argument(inner, member) for inner, member in needed}
+
+    def _seed(self, path: str) -> int:
+        """By position, so that a source and its binary get the same data."""
+        names = self._scope.names
+        return names.index(path) if path in names else zlib.crc32(path.encode())
+
+    def _value(self, word: Word, ctype: DataType, seed: int) -> object:
+        text, dtype = arrays.split_type(word.text)
+        if text.startswith("@"):
+            array, path = arrays.load_array(text, word.directory, dtype)
+            self.files.append(path)
+            return array
+        if arrays.is_array(text):
+            if ctype.kind == "scalar":
+                raise Error(f"A {ctype.name} takes a number, not an array.")
+            element = _element_dtype(ctype) if dtype is None else dtype
+            return arrays.make_array(text, element, self._scope.lookup, seed, self._device_bytes)
+        if text.lower() in ("null", "nullptr", "none"):
+            return None
+        if ctype.kind == "pointer":
+            raise Error(f"A {ctype.name} takes an array: rand:n, zeros:m,n, @x.npy, or null.")
+        parts = arithmetic.split(text)
+        if ctype.kind in ("struct", "array") and dtype is None:
+            return self._listed(parts, ctype)
+        numbers = [self._number(part, dtype, ctype) for part in parts]
+        if len(numbers) == 1:
+            return numbers[0]
+        if dtype is None:
+            raise Error("Expected one number, with a point for its decimals.")
+        return np.array(numbers).tobytes()
+
+    def _listed(self, parts: list[str], ctype: DataType) -> list[object]:
+        """`1,2,3` for a struct or an array that is passed by value."""
+        if ctype.element is not None:
+            types = [ctype.element] * ctype.count
+        else:
+            types = [field.type for field in ctype.fields]
+        if len(parts) != len(types):
+            raise Error(f"A {ctype.name} has {len(types)} members, but {len(parts)} are given.")
+        return [self._number(part, None, member) for part, member in zip(parts, types, strict=True)]
+
+    def _number(self, text: str, dtype: np.dtype[Any] | None, ctype: DataType) -> object:
+        if dtype is None and ctype.kind == "scalar":
+            dtype = storage_dtype(ctype)
+        number = self._scope.number(text, dtype)
+        return number if dtype is None else arrays.typed_number("The value", number, dtype)
+
+
+def _element_dtype(ctype: DataType) -> np.dtype[Any] | None:
+    element = ctype.element if ctype.kind in ("pointer", "array") else ctype
+    dtype = None if element is None else storage_dtype(element)
+    return None if dtype is None or is_raw(dtype) else dtype
+
+
+@contextmanager
+def _about(word: str) -> Iterator[None]:
+    """Puts the word at fault before an error's message."""
+    try:
+        yield
+    except Error as error:
+        raise Error(f"{word[:100]}: {error}") from None

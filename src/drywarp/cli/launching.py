@@ -1,0 +1,54 @@
+"""The steps that `profile` and `run` share."""
+
+from __future__ import annotations
+
+import io
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+
+from drywarp.api import Kernel, load
+from drywarp.cli.binding import Binding
+from drywarp.cli.output import check_output, complain, progress_bar
+from drywarp.cli.request import Request
+from drywarp.errors import KernelFault
+from drywarp.simulate.launch import Progress
+
+
+def prepare(request: Request, *outputs: str | Path | None) -> tuple[Kernel, Binding]:
+    """Loads the kernel and makes its arguments, having seen that `outputs` can be written."""
+    for output in outputs:
+        check_output(output, [request.source, request.gpu])
+    with working(f"Loading {request.source.name}"):
+        kernel = load(
+            request.source,
+            request.gpu,
+            name=request.kernel,
+            defines=request.defines,
+            include=request.include,
+            flags=request.flags,
+        )
+        binding = Binding(kernel.code, kernel.machine, request)
+    for output in outputs:
+        check_output(output, [*binding.files, *kernel.code.user_files])
+    return kernel, binding
+
+
+@contextmanager
+def working(doing: str, keep_stdout_clear: bool = False) -> Iterator[Progress | None]:
+    """Shows progress, and holds back what the kernel prints and all warnings until it is gone."""
+    printed = io.StringIO()
+    with warnings.catch_warnings(record=True) as caught:
+        try:
+            with progress_bar(doing) as progress, redirect_stdout(printed):
+                yield progress
+        except KernelFault as fault:
+            printed = io.StringIO(fault.output)
+            raise
+        finally:
+            stream = sys.stderr if keep_stdout_clear else sys.stdout
+            print(printed.getvalue(), end="", file=stream, flush=True)
+            for warning in caught:
+                complain("warning", warning.message)

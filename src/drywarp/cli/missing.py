@@ -1,0 +1,96 @@
+"""What a command still lacks, and a completed one that can be pasted."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator
+
+from drywarp.cli.scope import Scope, is_inside, members
+from drywarp.errors import Error
+from drywarp.loader.code_object import DataType
+from drywarp.simulate.arguments import POINTER_BYTES
+from drywarp.simulate.datatypes import is_float, scalars, signature, storage_dtype
+
+_THREADS = 256
+_ELEMENTS = "1M"  # room for a square of the integers that are suggested
+
+
+def needed_members(scope: Scope, path: str, ctype: DataType) -> list[tuple[str, DataType]]:
+    """The members that make up a value. Of a union's, that is the one given, or the first."""
+    listed = members(path, ctype)
+    if ctype.kind != "struct":
+        return listed
+    by_offset: dict[int, tuple[str, DataType]] = {}
+    for field, member in zip(ctype.fields, listed, strict=True):
+        if field.offset not in by_offset or _is_mentioned(scope, member[0]):
+            by_offset[field.offset] = member
+    return list(by_offset.values())
+
+
+def check_complete(scope: Scope) -> None:
+    code, request = scope.code, scope.request
+    absent = [leaf for name in scope.names for leaf in _absent(scope, name, scope.types[name])]
+    lacking = [path for path, ctype in absent if ctype.kind != "pointer"]
+    options = {}
+    if "grid" not in request.options:
+        options["--grid"] = _grid(scope)
+    if "block" not in request.options and code.required_block is None:
+        options["--block"] = str(min(_THREADS, code.max_threads or _THREADS))
+    if not lacking and not options:
+        return
+    # Sizes for the arrays can be offered only if the scalars are ours too.
+    words = [
+        _placeholder(ctype) if scope.nameless else f"{path}={_placeholder(ctype)}"
+        for path, ctype in absent
+        if ctype.kind != "pointer" or not scope.given or scope.nameless
+    ]
+    words += [word for option in options.items() for word in option]
+    raise Error(
+        f"Missing {', '.join([*lacking, *options])}.\n"
+        f"The kernel is {signature(code)}\n"
+        "Start from this command, and put in your own values:\n\n"
+        f"    {shlex.join(['drywarp', *request.typed, *words])}"
+    )
+
+
+def _is_mentioned(scope: Scope, path: str) -> bool:
+    return any(name == path or is_inside(name, path) for name in scope.given)
+
+
+def _absent(scope: Scope, path: str, ctype: DataType) -> Iterator[tuple[str, DataType]]:
+    if path in scope.given:
+        return
+    of_scalars = ctype.element is not None and ctype.element.kind == "scalar"
+    if ctype.kind == "struct" or (
+        ctype.kind == "array" and (not of_scalars or _is_mentioned(scope, path))
+    ):
+        for member in needed_members(scope, path, ctype):
+            yield from _absent(scope, *member)
+    else:
+        yield path, ctype
+
+
+def _grid(scope: Scope) -> str:
+    """A thread for each element, if the kernel's only wide integer has the name of a size."""
+    sizes = [path for path, ctype in scope.types.items() if _is_size(ctype)]
+    return f"{sizes[0]}/block.x" if sizes in (["n"], ["N"], ["size"], ["count"]) else "1"
+
+
+def _is_size(ctype: DataType) -> bool:
+    return ctype.kind == "scalar" and ctype.size >= 4 and storage_dtype(ctype).kind in "iu"
+
+
+def _placeholder(ctype: DataType) -> str:
+    if ctype.kind == "scalar":
+        if _is_size(ctype):
+            return str(_THREADS)
+        return "1.0" if is_float(storage_dtype(ctype)) else "1"
+    if ctype.kind == "array":
+        return f"ones:{ctype.count}"
+    if ctype.kind == "opaque" and ctype.size != POINTER_BYTES:
+        return f"1:i{8 * ctype.size}" if ctype.size in (1, 2, 4) else f"zeros:{ctype.size}:u8"
+    if ctype.element is None or ctype.element.kind == "opaque":
+        return f"zeros:{_ELEMENTS}:f32"
+    if all(is_float(dtype) for _, dtype in scalars(storage_dtype(ctype.element))):
+        return f"rand:{_ELEMENTS}"
+    return f"{'ones' if ctype.element.const else 'zeros'}:{_ELEMENTS}"  # safe as indices

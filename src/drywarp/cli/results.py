@@ -1,0 +1,50 @@
+"""The arrays after a run: whether they changed, a few lines on each, and a file of them."""
+
+from __future__ import annotations
+
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from drywarp.cli.output import writing
+from drywarp.simulate.datatypes import DType, is_float, is_integer
+
+
+def checksum(array: NDArray[Any]) -> int:
+    """Tells a change without a copy of the array."""
+    return zlib.crc32(array.reshape(-1).view(np.uint8).data)
+
+
+def describe(name: str, array: NDArray[Any]) -> str:
+    """The type, range and first and last values of an array that is not empty."""
+    head = f"{name}: {'struct' if array.dtype.names else array.dtype}{list(array.shape)}"
+    flat = array.reshape(-1)
+    if is_float(array.dtype) or is_integer(array.dtype):
+        with np.errstate(invalid="ignore"):
+            head += f", from {np.fmin.reduce(flat)!s} to {np.fmax.reduce(flat)!s}"
+            if is_float(array.dtype) and (nans := np.count_nonzero(np.isnan(flat))):
+                head += f", {nans:,} NaN"
+    shown = [*flat[:4], "...", *flat[-3:]] if flat.size > 8 else list(flat)
+    return f"{head}\n    {' '.join(map(str, shown))}"
+
+
+def save_arrays(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
+    """Writes what `numpy.savez` would, which cannot take an array called `file`."""
+    with writing(path) as stream, zipfile.ZipFile(stream, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array.view(_storable(array.dtype)))
+
+
+def _storable(dtype: DType) -> DType:
+    """`dtype`, or raw bytes where the file format has no name for it."""
+    try:
+        np.dtype(dtype.descr)
+    except (TypeError, ValueError):
+        return np.dtype(f"V{dtype.itemsize}")
+    return dtype
