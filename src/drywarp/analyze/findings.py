@@ -30,11 +30,14 @@ def _losses(evidence: Evidence) -> list[Loss]:
     verdict = bound(evidence)
     # A small launch is often a trial of a large one, in which its defects would cost more.
     small = verdict == "launch" or (evidence.waves < 1 and verdict not in evidence.utilization)
-    defects = [
-        loss
-        for loss in (*memory_losses.find(evidence), *compute_losses.find(evidence))
-        if loss.gain >= NOISE or (small and loss.glaring)
-    ]
+    defects = []
+    for loss in (*memory_losses.find(evidence), *compute_losses.find(evidence)):
+        if loss.gain >= NOISE:
+            defects.append(loss)
+        elif small and (loss.glaring or loss.gross):
+            defects.append(replace(loss, message=f"{loss.message} A larger launch may feel it."))
+        elif loss.gross:
+            defects.append(replace(loss, message=f"{loss.message} Another limit hides it for now."))
     if verdict == "launch":  # which the summary says; advice on hiding latency would be idle
         return defects or [launch_losses.overhead(evidence)]
 

@@ -23,6 +23,7 @@ class Loss:
     blame: PerInstruction | None = None  # each instruction's part in it, in any unit
     relief: Mapping[str, float] = field(default_factory=dict)  # busy cycles that a fix takes away
     glaring: bool = False  # bad enough to name in a launch that is too small to suffer from it
+    gross: bool = False  # bad enough to name even while another limit hides it
 
 
 def gain(
@@ -59,7 +60,7 @@ def line_by_line(
     rest = np.zeros_like(where)
     for line in evidence.by_line(where):
         loss = assess(line)
-        if loss.gain >= NOISE or loss.glaring:
+        if loss.gain >= NOISE or loss.glaring or loss.gross:
             yield loss
         else:
             rest |= line

@@ -66,6 +66,7 @@ def _uncoalesced(evidence: Evidence, kind: str, peers: Selection, where: Selecti
         (counters["global_sectors"] - counters["global_ideal_sectors"]) * where,
         relief,
         _glaring(sectors, ideal, total("global_sectors")),
+        _gross(evidence, sectors, ideal, relief),
     )
 
 
@@ -109,6 +110,7 @@ def _shared_replays(
         (counters["shared_wavefronts"] - counters["shared_ideal_wavefronts"]) * where,
         relief,
         _glaring(wavefronts, ideal, total("shared_wavefronts")),
+        _gross(evidence, wavefronts, ideal, relief),
     )
 
 
@@ -191,6 +193,11 @@ def _row(evidence: Evidence) -> float:
 def _glaring(taken: int, ideal: int, kernel_total: int) -> bool:
     """Twice the ideal, and a good part of all that the kernel does in that memory."""
     return taken >= 2 * ideal and taken - ideal >= kernel_total / 4
+
+
+def _gross(evidence: Evidence, taken: int, ideal: int, relief: dict[str, float]) -> bool:
+    """Eight times the ideal, and done often enough to take a twentieth of L1's time."""
+    return taken >= 8 * ideal and relief["l1"] >= evidence.counts.active_cycles / 20
 
 
 def _traffic(evidence: Evidence, names: tuple[str, str]) -> PerInstruction:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from rich.console import Console, RenderableType
+from rich.console import Console, Group, RenderableType
 from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
@@ -23,6 +23,7 @@ from drywarp.text import (
 )
 
 _MAX_WIDTH = 110
+_TWO_COLUMNS = 78  # the width from which the charts fit side by side
 _LOSSES = 3
 _STALLS = 5
 _WARNINGS = 5
@@ -36,7 +37,7 @@ def print_report(report: Report, console: Console) -> None:
     parts = [
         *_headline(report),
         Text(),
-        _charts(report, console.options.ascii_only),
+        _charts(report, width, console.options.ascii_only),
         Text(),
         _labelled(_figures(report.summary)),
         Text(),
@@ -98,7 +99,7 @@ def _bound(summary: Summary) -> str:
     }.get(bound, bound)
 
 
-def _charts(report: Report, ascii_only: bool) -> Table:
+def _charts(report: Report, width: int, ascii_only: bool) -> RenderableType:
     """Speed of light beside the stall shares."""
     use = report.summary["utilization"]
     pipes = [name for name in use if name not in (*_SHORT_NAMES, "issue", "dispatch")]
@@ -110,18 +111,18 @@ def _charts(report: Report, ascii_only: bool) -> Table:
     ]
     stalls = [(name, share) for name, share in report.stalls.items() if share >= 0.005]
     stalls.sort(key=lambda stall: -stall[1])
+    peaks = (
+        f"  SM {percent(report.summary['compute_throughput'])},"
+        f" memory {percent(report.summary['memory_throughput'])}"
+    )
+    left = Group(
+        Text.assemble(("Speed of light", "bold"), peaks), _bars(resources, "cyan", ascii_only)
+    )
+    right = Group(Text("Warp cycles", "bold"), _bars(stalls[:_STALLS], "yellow", ascii_only))
+    if width < _TWO_COLUMNS:
+        return Group(left, right)
     both = Table.grid(padding=(0, 5))
-    both.add_row(
-        Text.assemble(
-            ("Speed of light", "bold"),
-            f"  SM {percent(report.summary['compute_throughput'])},"
-            f" memory {percent(report.summary['memory_throughput'])}",
-        ),
-        Text("Warp cycles", "bold"),
-    )
-    both.add_row(
-        _bars(resources, "cyan", ascii_only), _bars(stalls[:_STALLS], "yellow", ascii_only)
-    )
+    both.add_row(left, right)
     return both
 
 
