@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from drywarp.errors import Error
+from drywarp.files import replacing
 from drywarp.loader import toolkit
 from drywarp.loader.request import Request
 from drywarp.loader.tools import Job, ToolFailure, Workshop
@@ -17,7 +18,7 @@ from drywarp.loader.tools import Job, ToolFailure, Workshop
 Compiler = Literal["NVRTC", "nvcc"]
 
 WANTED = "drywarp_wanted_kernel"
-"""A variable that points to the template instance that was asked for. It makes the compiler emit
+"""A variable that points to the template instance that was asked for. It makes nvcc emit
 that instance, and its relocation gives the symbol, however the arguments were spelled."""
 
 _UNIT = "unit.cu"
@@ -44,25 +45,18 @@ _WHEELS_APART = {
 
 
 class Build(NamedTuple):
-    """A compilation that is under way."""
+    """A compilation that is under way. NVRTC's job prints the symbol of the instance."""
 
     job: Job
     output: Path
 
-    def cubin(self) -> Path:
-        self.job.output()
-        return self.output
 
+class Unit(NamedTuple):
+    """What to compile, and with which compiler."""
 
-def write_unit(shop: Workshop, request: Request, instance: str | None) -> None:
-    """Write the file that is compiled, which includes the user's and so leaves it as it is."""
-    path = str(request.path)
-    if re.search(r'["\n\r]', path):
-        raise Error(f"The compiler cannot open {path!r}. Remove quotes and line breaks from it.")
-    text = f'#include "{path}"\n'
-    if instance:
-        text += f'#line 1 "--kernel"\n__device__ void* {WANTED} = (void*)&{instance};\n'
-    (shop.folder / _UNIT).write_bytes(os.fsencode(text))
+    request: Request
+    compiler: Compiler
+    instance: str | None  # of a template, in C++
 
 
 def host_compiler() -> str | None:
@@ -71,45 +65,75 @@ def host_compiler() -> str | None:
     return named or shutil.which("g++") or shutil.which("clang++") or shutil.which("c++")
 
 
-def start(shop: Workshop, request: Request, compiler: Compiler, *, for_types: bool) -> Build:
-    """Start the build that will run, or (`for_types`) a debug build that is read for its DWARF."""
-    options = request.options
-    output = shop.folder / f"{compiler}-{'types' if for_types else 'code'}.cubin"
-    flags = [f"-arch={request.target}", "-w"]
-    if for_types:
-        flags += ["-G", *(flag for flag in options.device if re.match("-std|-use_fast", flag))]
-    else:
-        flags += options.device if "-G" in options.device else ["-lineinfo", *options.device]
-        flags += [f"-Xptxas={flag}" for flag in options.ptxas]
+def start_code(shop: Workshop, unit: Unit) -> Build:
+    """Start the build that will run."""
+    options = unit.request.options
+    flags = options.device if "-G" in options.device else ["-lineinfo", *options.device]
+    return _start(shop, unit, "code", [*flags, *(f"-Xptxas={flag}" for flag in options.ptxas)])
+
+
+def start_types(shop: Workshop, unit: Unit, *, optimized: bool = False) -> Build:
+    """Start a debug build, which is only read for its DWARF."""
+    language = (flag for flag in unit.request.options.device if re.match("-std|-use_fast", flag))
+    return _start(shop, unit, "types", ["-G", *language, *["-dopt=on"] * optimized])
+
+
+def _start(shop: Workshop, unit: Unit, purpose: str, flags: list[str]) -> Build:
+    path = str(unit.request.path)
+    if re.search(r'["\n\r]', path):
+        raise Error(f"The compiler cannot open {path!r}. Remove quotes and line breaks from it.")
+    # The file that is compiled includes the user's, which so stays as and where it is.
+    text = f'#include "{path}"\n'
+    if unit.instance and unit.compiler == "nvcc":
+        text += f'#line 1 "--kernel"\n__device__ void* {WANTED} = (void*)&{unit.instance};\n'
+    with replacing(shop.folder / _UNIT) as stream:  # another build may be reading it
+        stream.write(os.fsencode(text))
+
+    options = unit.request.options
+    output = shop.folder / f"{unit.compiler}-{purpose}.cubin"
+    # The seed, and for nvcc a fixed path, keep the symbols of anonymous namespaces stable.
+    flags = [f"-arch={unit.request.target}", "-w", "-frandom-seed=1", *flags]
     preprocessor = [*options.macros, *(f"-I{folder}" for folder in options.include)]
+    command = _nvrtc_command if unit.compiler == "NVRTC" else _nvcc_command
+    return Build(shop.spawn(unit.compiler, command(unit, output, flags, preprocessor)), output)
 
-    if compiler == "NVRTC":
-        preprocessor += [f"-I{folder}" for folder in toolkit.include_folders()]
-        preprocessor += [f"-include={header}" for header in options.pre_include]
-        script = Path(__file__).with_name("nvrtc_main.py")
-        program = [sys.executable, "-I", "-S", str(script), str(toolkit.find(toolkit.NVRTC))]
-        arguments = [_UNIT, output.name, "--no-cache", *flags, *preprocessor]
-        return Build(shop.spawn(compiler, [*program, *arguments]), output)
 
-    # nvcc splits values at commas and passes them through a shell. The host compiler reads a
-    # response file as it is written.
-    response = output.with_suffix(".rsp")
+def _nvrtc_command(
+    unit: Unit, output: Path, flags: list[str], preprocessor: list[str]
+) -> list[str]:
+    script = Path(__file__).with_name("nvrtc_main.py")
+    return [
+        *(sys.executable, "-I", "-S", str(script), str(toolkit.find(toolkit.NVRTC))),
+        *(_UNIT, str(unit.request.path), unit.instance or "", output.name),
+        *("--no-cache", "-device-int128", *flags, *preprocessor),
+        *(f"-I{folder}" for folder in toolkit.include_folders()),
+        *(f"-include={header}" for header in unit.request.options.pre_include),
+    ]
+
+
+def _nvcc_command(unit: Unit, output: Path, flags: list[str], preprocessor: list[str]) -> list[str]:
+    options = unit.request.options
+    # nvcc splits values at commas and passes them through a shell, so the user's macros and paths
+    # go in files that the host compiler reads.
+    response, first = output.with_suffix(".rsp"), output.with_suffix(".h")
     escaped = (re.sub(r"""([\s'"\\])""", r"\\\1", word) for word in preprocessor)
     response.write_bytes(os.fsencode("\n".join([*escaped, "-w"])))
-    first = output.with_suffix(".h")
     first.write_bytes(os.fsencode("".join(f'#include "{name}"\n' for name in options.pre_include)))
-    flags += [f"-Xcompiler=@{response.name}", "-include", first.name, *options.nvcc]
-    flags += ["-rdc=true"] if options.relocatable else []
-    flags += ["-MD", "-MF", output.with_suffix(".d").name, "-allow-unsupported-compiler"]
-    flags += ["-ccbin", host_compiler() or "g++"]
-    return Build(shop.start("nvcc", "-cubin", *flags, _UNIT, "-o", output.name), output)
+    return [
+        *(str(toolkit.find("bin/nvcc")), "-cubin", _UNIT, "-o", output.name, *flags, *options.nvcc),
+        *(f"-Xcompiler=@{response.name}", "-include", first.name),
+        *("-ccbin", host_compiler() or "g++", "-allow-unsupported-compiler"),
+        *("-MD", "-MF", output.with_suffix(".d").name, f"-Xcicc=--orig_src_path_name,{_UNIT}"),
+        *["-rdc=true"] * options.relocatable,
+    ]
 
 
 def headers_read(build: Build) -> list[Path]:
     """The user's files that nvcc says it read."""
     rule = os.fsdecode(build.output.with_suffix(".d").read_bytes())
     lines = (line.removesuffix("\\").strip().replace("\\ ", " ") for line in rule.splitlines())
-    return [Path(line) for line in lines if line[:1] == "/" and not toolkit.is_library_header(line)]
+    paths = (toolkit.unescape_path(line) for line in lines if line.startswith("/"))
+    return [Path(path) for path in paths if not toolkit.is_library_header(path)]
 
 
 def without_own_lines(failure: ToolFailure) -> str:

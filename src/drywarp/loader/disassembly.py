@@ -14,12 +14,15 @@ their own section, which is `labels[".text." + function]`.
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from drywarp.errors import Unsupported
+from drywarp.loader import toolkit
 from drywarp.loader.code_object import ListedInstruction, Location
 from drywarp.loader.cubin import Cubin, Damaged, Section
 from drywarp.loader.tools import Job, Workshop
@@ -42,7 +45,8 @@ class Listing(NamedTuple):
     spills: frozenset[int]
 
 
-def start(shop: Workshop, cubin: Cubin, sections: Sequence[Section]) -> Job:
+def start(shop: Workshop, cubin: Cubin, sections: Sequence[Section], ptx: Path | None) -> Job:
+    """With `ptx`, the file that the cubin was assembled from, lines are that file's."""
     if sum(section.size for section in sections) > MAX_INSTRUCTIONS * INSTRUCTION_BYTES:
         raise Unsupported(f"The kernel is over the limit of {MAX_INSTRUCTIONS:,} instructions.")
     numbers = {section.number for section in sections}
@@ -51,10 +55,11 @@ def start(shop: Workshop, cubin: Cubin, sections: Sequence[Section]) -> Job:
         for symbol in cubin.symbols
         if symbol.kind == "STT_FUNC" and symbol.section in numbers and symbol.value == 0
     }
-    return shop.start("nvdisasm", "-c", "-gi", "-fun", ",".join(functions.values()), cubin.path)
+    lines = "-gp" if ptx else "-gi"
+    return shop.start("nvdisasm", "-c", lines, "-fun", ",".join(functions.values()), cubin.path)
 
 
-def parse(text: str, sections: Sequence[Section]) -> Listing:
+def parse(text: str, sections: Sequence[Section], ptx: Path | None) -> Listing:
     """The code of `sections`, one after another in that order."""
     places: dict[str, tuple[int, Section]] = {}
     end = 0
@@ -80,7 +85,7 @@ def parse(text: str, sections: Sequence[Section]) -> Listing:
             if match["label"].startswith("$"):  # a subroutine may have no lines of its own
                 chain = ()
         elif match["file"] is not None:
-            location = Location(printable_path(match["file"]), int(match["line"]))
+            location = Location(_file(match["file"], ptx), int(match["line"]))
             chain = (*chain, location) if chain_continues else (location,)
             chain_continues = bool(match["inlined"])
         else:
@@ -102,5 +107,11 @@ def parse(text: str, sections: Sequence[Section]) -> Listing:
     return Listing(instructions, labels, frozenset(spills))
 
 
-def printable_path(path: str) -> str:
-    return os.fsencode(os.path.normpath(path)).decode(errors="replace")
+@functools.cache
+def _file(printed: str, ptx: Path | None) -> str:
+    # ptxas splits folder from name at the last backslash, even one inside an escaped character.
+    rejoined = "\\".join(printed.rsplit("/", 1))
+    readings = [toolkit.unescape_path(reading) for reading in (printed, rejoined)]
+    whole = next((reading for reading in readings if reading.isprintable()), readings[0])
+    path = os.path.normpath(ptx or whole)
+    return os.fsencode(path).decode(errors="replace")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import re
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,12 +15,11 @@ from drywarp.errors import Error
 from drywarp.loader import cache, names
 from drywarp.loader.code_object import CodeObject
 from drywarp.loader.cubin import Cubin, Damaged, reading
+from drywarp.loader.includes import without_comments
 from drywarp.loader.kernel import read_kernel
 from drywarp.loader.linking import linked
 from drywarp.loader.request import Request, Target
 from drywarp.loader.tools import ToolFailure, Workshop
-
-_PTX_COMMENT = re.compile(rb'("[^"\n]*")|//[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
 
 
 class Image(NamedTuple):
@@ -67,42 +67,49 @@ def _load(shop: Workshop, request: Request) -> CodeObject:
             f"{file} has no code that runs on sm_{request.sm}; it holds {', '.join(held)}. "
             f"Choose another GPU, or build it with -arch=sm_{request.sm}."
         )
+    best = _best_images(images)
+    symbol = names.choose(best, request.name, file).symbol
+    image = best[symbol]
+    peers = [each for each in images if each is not image and each.preference == image.preference]
+    if image.cubin:
+        cubin = linked(shop, image.cubin, [peer.cubin for peer in peers if peer.cubin], file)
+    else:
+        cubin = _compile_ptx(shop, request, image, peers)
+    if symbol not in cubin.kernels:
+        raise Error(f"{file} declares the kernel {names.demangle(symbol)}, but does not define it.")
+
+    is_source = request.kind == "ptx" and not re.search(rb"\.loc\s", image.path.read_bytes())
+    maker = "CUDA" if image.cubin else "ptxas"
+    code = read_kernel(
+        shop, cubin, symbol, maker, lambda: cubin, request.path if is_source else None
+    )
+    return replace(code, notes=tuple(_notes(request, image)))
+
+
+def _best_images(images: list[Image]) -> dict[str, Image]:
+    """Each kernel's symbol, to the image that a driver would take it from."""
     best: dict[str, Image] = {}
+    leaders: dict[str, Image] = {}
     for image in sorted(images, key=lambda image: image.preference, reverse=True):
         for symbol in image.kernels:
-            best.setdefault(symbol, image)
-    # The symbol of a static kernel can differ between targets, so go by signature there.
-    leaders = {names.demangle(symbol): image for symbol, image in reversed(best.items())}
-    symbols = [
-        symbol
-        for symbol, image in best.items()
-        if image.preference == leaders[names.demangle(symbol)].preference
-    ]
-    symbol = names.choose(symbols, request.name, file).symbol
-    image = best[symbol]
+            # The symbol of a static kernel can differ between targets, so go by signature.
+            if leaders.setdefault(names.demangle(symbol), image).preference == image.preference:
+                best.setdefault(symbol, image)
+    return best
 
-    notes = []
+
+def _notes(request: Request, image: Image) -> Iterator[str]:
+    file, options = request.path.name, request.options
     if image.cubin is None and request.kind != "ptx":
-        notes.append(
+        yield (
             f"{file} has no machine code for sm_{request.sm}, so its PTX for {image.target} was "
             "compiled. A driver's own compiler may give other code."
         )
     elif image.cubin and image.target.sm != request.sm:
-        notes.append(f"The code was built for {image.target}, which sm_{request.sm} also runs.")
-    options = request.options
-    if options.macros or options.include or (image.cubin and (options.device or options.ptxas)):
-        notes.append(f"Compiler options were not applied, since {file} is compiled already.")
-
-    others = [
-        other.cubin
-        for other in images
-        if other is not image and other.cubin and other.preference == image.preference
-    ]
-    cubin = linked(shop, image.cubin or _assemble(shop, request, image), others, file)
-    if symbol not in cubin.kernels:
-        raise Error(f"{file} declares the kernel {names.demangle(symbol)}, but does not define it.")
-    code = read_kernel(shop, cubin, symbol, "CUDA" if image.cubin else "ptxas", lambda: cubin)
-    return replace(code, notes=tuple(notes))
+        yield f"The code was built for {image.target}, which sm_{request.sm} also runs."
+    applied = [] if image.cubin else _ptxas_flags(request)
+    if options.macros or options.include or {*options.device, *options.ptxas}.difference(applied):
+        yield f"Some compiler options were not applied, since {file} is past that stage."
 
 
 def _images(shop: Workshop, request: Request) -> tuple[list[Image], list[str]]:
@@ -125,8 +132,7 @@ def _read_image(path: Path) -> Image:
         cubin = Cubin(path)
         return Image(path, cubin.target, list(cubin.kernels), cubin)
     text = path.read_bytes().removeprefix(codecs.BOM_UTF8).rstrip(b"\0")
-    # ptxas refuses all but ASCII, even in comments. Line breaks stay, for its messages.
-    text = _PTX_COMMENT.sub(lambda match: match[1] or b" " + b"\n" * match[0].count(b"\n"), text)
+    text = without_comments(text)  # ptxas refuses all but ASCII, even in those
     path.write_bytes(text)
     if not (target := re.search(rb"\.target\s[^\n]*?(?:sm|compute)_(\d{2,3})([af]?)", text)):
         raise Damaged("it has no .target directive")
@@ -164,16 +170,27 @@ def _extract(shop: Workshop, request: Request) -> tuple[list[Image], list[str]]:
     )
 
 
-def _assemble(shop: Workshop, request: Request, image: Image) -> Cubin:
-    output = shop.folder / "assembled.cubin"
-    options = request.options
-    flags = [flag for flag in options.device if flag.startswith(("-maxrregcount", "-fmad"))]
-    flags += ["-c"] if options.relocatable else []
-    is_debug = re.search(rb"\.target\s.*\bdebug\b", image.path.read_bytes())
-    flags += ["-g" if is_debug else "-lineinfo", *options.ptxas]
+def _ptxas_flags(request: Request) -> list[str]:
+    shared = (flag for flag in request.options.device if flag.startswith(("-maxrreg", "-fmad")))
+    return [*shared, *request.options.ptxas]
+
+
+def _compile_ptx(shop: Workshop, request: Request, image: Image, peers: list[Image]) -> Cubin:
+    def assemble(source: Path, *flags: str) -> Cubin:
+        output = source.with_suffix(".ptx.cubin")
+        lines = "-g" if re.search(rb"\.target\s.*\bdebug\b", source.read_bytes()) else "-lineinfo"
+        flags = (f"-arch={request.target}", lines, *flags, *_ptxas_flags(request))
+        shop.run("ptxas", *flags, source.name, "-o", output.name)
+        return Cubin(output)
+
     try:
-        shop.run("ptxas", f"-arch={request.target}", *flags, image.path.name, "-o", output)
+        try:
+            return assemble(image.path)
+        except ToolFailure as failure:
+            if "Unresolved extern" not in str(failure):
+                raise
+        first, *others = (assemble(each.path, "-c") for each in (image, *peers))
     except ToolFailure as failure:
         message = str(failure).replace(image.path.name, request.path.name)
         raise Error(f"{request.path.name} does not compile:\n{message}") from None
-    return Cubin(output)
+    return linked(shop, first, others, request.path.name)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
@@ -10,7 +11,7 @@ from msgspec.structs import replace
 from drywarp.errors import Error
 from drywarp.loader import cache, compilers, includes, names
 from drywarp.loader.code_object import CodeObject
-from drywarp.loader.compilers import Build, Compiler
+from drywarp.loader.compilers import Build, Compiler, Unit
 from drywarp.loader.request import Request
 from drywarp.loader.tools import ToolFailure, Workshop
 
@@ -21,89 +22,121 @@ _TEMPLATE_ADVICE = "A template needs its arguments, as in --kernel 'gemm<128>'."
 
 
 class _Compiled(NamedTuple):
-    compiler: Compiler
+    unit: Unit
     code: Build
-    types: Build
+    types: Build | None  # None if `code` is a debug build itself
     cubin: Cubin
+    symbol: str | None  # of the unit's instance
 
 
 def load_source(shop: Workshop, request: Request) -> tuple[CodeObject, cache.Inputs]:
     scan = includes.scan(request)
-    options = request.options
     order: list[Compiler] = ["NVRTC", "nvcc"]
     if not compilers.host_compiler():
         order = ["NVRTC"]
-    elif scan.needs_nvcc or options.nvcc or options.relocatable:
+    elif scan.needs_nvcc or request.options.nvcc or request.options.relocatable:
         order = ["nvcc"]
+    compiled, advice = _compile_named(shop, request, order)
 
-    instance = _instance(request.name)
-    advice = ""
-    try:
-        compiled = _compile(shop, request, order, instance)
-    except ToolFailure as failure:
-        if not instance:
-            raise compilers.explain(request, failure) from None
-        # The name may be at fault. The file's own instances may match it, or can be offered.
-        advice = f"\nThe compiler says:\n{compilers.without_own_lines(failure)}"
-        try:
-            compiled = _compile(shop, request, order, None)
-        except ToolFailure as plain_failure:
-            raise compilers.explain(request, plain_failure) from None
+    from drywarp.loader.kernel import read_kernel
 
-    from drywarp.loader.cubin import Cubin
-    from drywarp.loader.kernel import read_kernel, source_text
-    from drywarp.loader.module_data import wanted_kernel
+    cubin, compiler = compiled.cubin, compiled.unit.compiler
+    symbol = compiled.symbol
+    if symbol is None or symbol not in cubin.kernels:
+        symbol = names.choose(cubin.kernels, request.name, request.path.name, advice).symbol
+    code = read_kernel(shop, cubin, symbol, compiler, lambda: _debug_cubin(shop, compiled))
 
-    cubin = compiled.cubin
-    if not instance and re.search(r"\btemplate\b", source_text(request.path) or ""):
-        advice = _TEMPLATE_ADVICE
-    symbol = wanted_kernel(cubin)
-    symbol = symbol or names.choose(cubin.kernels, request.name, request.path.name, advice).symbol
-
-    def debug() -> Cubin | None:
-        try:
-            return cubin if compiled.types is compiled.code else Cubin(compiled.types.cubin())
-        except ToolFailure:
-            return None
-
-    code = read_kernel(shop, cubin, symbol, compiled.compiler, debug)
+    notes = []
     if any(parameter.type is None for parameter in code.parameters):
-        note = "A debug build (-G) did not give every parameter's type; pass those by position."
-        code = replace(code, notes=(note,))
-    headers = compilers.headers_read(compiled.code) if compiled.compiler == "nvcc" else []
-    return code, {header: cache.digest(header) for header in headers} | scan.inputs
+        notes.append("A debug build (-G) did not give the type of every parameter.")
+    if compiler == "NVRTC" and request.options.nvcc:
+        notes.append(f"{' '.join(request.options.nvcc)} was not applied: nvcc needs g++ to run.")
+    headers = compilers.headers_read(compiled.code) if compiler == "nvcc" else []
+    inputs = {header: cache.digest(header) for header in headers} | scan.inputs
+    return replace(code, notes=tuple(notes)), inputs
 
 
-def _instance(name: str | None) -> str | None:
-    """The name without parameters, if it is that of a template's instance."""
-    instance, _ = names.split_parameters(name or "")
+def _compile_named(
+    shop: Workshop, request: Request, order: list[Compiler]
+) -> tuple[_Compiled, str]:
+    """The compiled file, and what to tell the user if it lacks the kernel that they named."""
+    advice = _TEMPLATE_ADVICE if re.search(rb"\btemplate\b", request.path.read_bytes()) else ""
+    if instance := _instance(request):
+        try:
+            return _compile(shop, request, order, instance), ""
+        except ToolFailure as failure:
+            # The name may be at fault. The file's own instances may match it, or can be offered.
+            advice = f"\nAsked for it, the compiler says:\n{compilers.without_own_lines(failure)}"
+    try:
+        return _compile(shop, request, order, None), advice
+    except ToolFailure as failure:
+        raise compilers.explain(request, failure) from None
+
+
+def _instance(request: Request) -> str | None:
+    """The C++ expression for the kernel, if its name is that of a template's instance."""
+    instance, _ = names.split_parameters(request.name or "")
     if "<" not in instance:
         return None
     if not re.fullmatch(r"[\w\s:]+<[^;#\n\r\\]*>", instance):
-        raise Error(f"{name!r} is not a kernel's name. {_TEMPLATE_ADVICE}")
-    return instance
+        raise Error(f"{request.name!r} is not a kernel's name. {_TEMPLATE_ADVICE}")
+    template = instance.partition("<")[0].strip()
+    scopes = _namespaces_of(template, includes.without_comments(request.path.read_bytes()))
+    return scopes.pop() + instance if len(scopes) == 1 else instance
+
+
+def _namespaces_of(kernel: str, text: bytes) -> set[str]:
+    """The prefixes ("a::b::") under which the file declares a kernel. A user may omit them."""
+    declaration = rb"__global__[^;{}]{0,500}?\b" + re.escape(kernel.encode()) + rb"\s*\("
+    found = set()
+    scopes: list[str] = []
+    for token in re.finditer(rb"namespace\s+([\w:]+)\s*\{|[{}]|" + declaration, text):
+        if token[0].endswith(b"{"):
+            scopes.append(f"{token[1].decode()}::" if token[1] else "")
+        elif token[0] == b"}":
+            del scopes[-1:]
+        else:
+            found.add("".join(scopes))
+    return found
 
 
 def _compile(
     shop: Workshop, request: Request, order: list[Compiler], instance: str | None
 ) -> _Compiled:
     """Build with the first compiler that can. The last one's failure is the one to show."""
-    compiler, *others = order
-    compilers.write_unit(shop, request, instance)
-    code = types = compilers.start(shop, request, compiler, for_types=False)
-    if "-G" not in request.options.device:
-        types = compilers.start(shop, request, compiler, for_types=True)
+    unit = Unit(request, order[0], instance)
+    code = compilers.start_code(shop, unit)
+    types = None if "-G" in request.options.device else compilers.start_types(shop, unit)
 
     # These take a tenth of a second to import, which passes here while the compilers run.
-    from drywarp.loader import kernel  # noqa: F401
     from drywarp.loader.cubin import Cubin
     from drywarp.loader.linking import linked
+    from drywarp.loader.module_data import wanted_kernel
 
     try:
-        cubin = Cubin(code.cubin())
+        printed = code.job.output()
     except ToolFailure:
-        types.job.stop()
-        if not others:
+        if types:
+            types.job.stop()
+        if not order[1:]:
             raise
-        return _compile(shop, request, others, instance)
-    return _Compiled(compiler, code, types, linked(shop, cubin, [], request.path.name))
+        return _compile(shop, request, order[1:], instance)
+    cubin = Cubin(code.output)
+    symbol = printed if unit.compiler == "NVRTC" else wanted_kernel(cubin)
+    return _Compiled(unit, code, types, linked(shop, cubin, [], request.path.name), symbol)
+
+
+def _debug_cubin(shop: Workshop, compiled: _Compiled) -> Cubin | None:
+    from drywarp.loader.cubin import Cubin
+
+    if compiled.types is None:
+        return compiled.cubin
+    with suppress(ToolFailure):
+        compiled.types.job.output()
+        return Cubin(compiled.types.output)
+    # Some code builds only once its dead branches are gone, with their shared memory, say.
+    with suppress(ToolFailure):
+        types = compilers.start_types(shop, compiled.unit, optimized=True)
+        types.job.output()
+        return Cubin(types.output)
+    return None

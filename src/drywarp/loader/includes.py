@@ -18,7 +18,9 @@ from drywarp.loader.request import MAX_BYTES, Request
 
 MAX_HEADERS = 20_000
 
-_STRING_OR_COMMENT = re.compile(rb'("(?:[^"\\\n]|\\.)*")|//[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
+_STRING_OR_COMMENT = re.compile(
+    rb"""("(?:[^"\\\n]|\\.)*"|'\\?"')|//[^\n]*|/\*.*?(?:\*/|\Z)""", re.DOTALL
+)
 _INCLUDE = re.compile(rb'#[ \t]*include[ \t]*(?:"([^"\n]+)"|<([^>\n]+)>|)')
 # Host code, which NVRTC refuses, and tests whose outcome differs between it and nvcc.
 _NVCC_ONLY = re.compile(
@@ -29,6 +31,13 @@ _NVCC_ONLY = re.compile(
 class Scan(NamedTuple):
     inputs: Inputs  # with the places where a header would be found first if it appeared
     needs_nvcc: bool
+
+
+def without_comments(text: bytes) -> bytes:
+    """C++ or PTX, with each comment as a space and its line breaks."""
+    return _STRING_OR_COMMENT.sub(
+        lambda match: match[1] or b" " + b"\n" * match[0].count(b"\n"), text
+    )
 
 
 def scan(request: Request) -> Scan:
@@ -49,13 +58,14 @@ def scan(request: Request) -> Scan:
         return any((folder / header).is_file() for folder in library)
 
     visit(request.path.name, [request.path.parent])
-    needs_nvcc = not all([visit(header, folders) for header in request.options.pre_include])
+    needs_nvcc = False
+    for header in request.options.pre_include:
+        needs_nvcc |= not visit(header, folders)
     while texts:
         if len(inputs) > MAX_HEADERS * (len(folders) + 1):
             raise Error(f"{request.path.name} includes more than {MAX_HEADERS:,} headers.")
         path, text = texts.pop()
-        text = re.sub(rb"\\\r?\n|\0", b"", text)
-        text = _STRING_OR_COMMENT.sub(lambda match: match[1] or b" ", text)
+        text = without_comments(re.sub(rb"\\\r?\n|\0", b"", text))
         needs_nvcc |= bool(_NVCC_ONLY.search(text))
         for quoted, angled in _INCLUDE.findall(text):
             # One that is not found is the host's. One that a macro names cannot be followed.

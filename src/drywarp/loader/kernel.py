@@ -22,12 +22,20 @@ _RESERVED_SHARED_BYTES = 1024  # from sm_90 on, a kernel's shared section starts
 
 
 def read_kernel(
-    shop: Workshop, cubin: Cubin, symbol: str, compiler: str, debug: Callable[[], Cubin | None]
+    shop: Workshop,
+    cubin: Cubin,
+    symbol: str,
+    compiler: str,
+    debug: Callable[[], Cubin | None],
+    ptx: Path | None = None,
 ) -> CodeObject:
-    """`debug` gives a cubin with the DWARF of the same source. It runs beside the disassembler."""
+    """`debug` gives a cubin with the DWARF of the same source, and runs beside the disassembler.
+
+    `ptx` is the source, if that is PTX with no lines of another language in it.
+    """
     data = read_data(cubin, symbol)
     sections = _reachable_code(cubin, [cubin.kernels[symbol], *data.functions])
-    disassembler = disassembly.start(shop, cubin, sections)
+    disassembler = disassembly.start(shop, cubin, sections, ptx)
 
     attributes = Attributes(cubin, symbol)
     declared = Declarations(None, {})
@@ -35,7 +43,7 @@ def read_kernel(
         named = {each.name for each in data.variables if not each.name.startswith(("$", "__"))}
         declared = read_declarations(debug_cubin, symbol, named)
 
-    listing = disassembly.parse(disassembler.output(), sections)
+    listing = disassembly.parse(disassembler.output(), sections, ptx)
     files = {place.file: None for each in listing.instructions for place in each.locations}
     user_files = [file for file in files if not toolkit.is_library_header(file)]
     stack = attributes.number(Attribute.MIN_STACK_SIZE, 0)
@@ -65,11 +73,11 @@ def read_kernel(
         indirect_targets=_indirect_targets(cubin, sections),
         spill_offsets=listing.spills,
         user_files=tuple(user_files),
-        sources={file: text for file in user_files if (text := source_text(Path(file)))},
+        sources={file: text for file in user_files if (text := _source_text(Path(file)))},
     )
 
 
-def source_text(path: Path) -> str | None:
+def _source_text(path: Path) -> str | None:
     try:
         if path.is_file() and path.stat().st_size <= MAX_BYTES["cuda"]:
             return path.read_text(encoding="utf-8-sig", errors="replace")
@@ -110,7 +118,11 @@ def _described(slots: list[Parameter], declared: Declarations) -> tuple[Paramete
     """The parameters with names and types, if the declarations agree with the code's layout."""
     if declared.parameters is None or len(declared.parameters) != len(slots):
         return tuple(slots)
-    return tuple(
-        replace(slot, name=name, type=kind if kind and kind.size == slot.size else None)
-        for slot, (name, kind) in zip(slots, declared.parameters, strict=True)
-    )
+    names = [name for name, _ in declared.parameters]
+    described = []
+    for index, (slot, (name, kind)) in enumerate(zip(slots, declared.parameters, strict=True)):
+        if name and names.count(name) > 1:  # the members of a parameter pack
+            name = f"{name}{names[:index].count(name)}"
+        fits = kind and kind.size == slot.size
+        described.append(replace(slot, name=name, type=kind if fits else None))
+    return tuple(described)

@@ -96,7 +96,8 @@ def choose(symbols: Iterable[str], wanted: str | None, file: str, advice: str = 
         listed = "".join(f"\n  {choice}" for choice in choices[:_LISTED])
         raise Error(f"{file} has {len(found)} {which}. Choose one with --kernel:{listed}{more}")
     if not symbols:
-        raise Error(f"{file} has no kernel (a __global__ function). {advice}".strip())
+        named = f"named {wanted!r}" if wanted else "(a __global__ function)"
+        raise Error(f"{file} has no kernel {named}. {advice}".strip())
     nearest = suggest(wanted or "", _shortest(matching(symbols, None)))
     raise Error(f"{file} has no kernel named {wanted!r}. {nearest} {advice}".strip())
 

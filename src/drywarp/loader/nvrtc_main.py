@@ -1,15 +1,29 @@
-"""NVRTC as a program: `python nvrtc_main.py LIBRARY SOURCE OUTPUT [OPTION ...]`.
+"""NVRTC as a program: `python nvrtc_main.py LIBRARY UNIT SOURCE INSTANCE OUTPUT [OPTION ...]`.
 
 In a process of its own, a compilation can be timed out, interrupted, and run beside another.
 Only the standard library is imported, since start-up is a large part of a small compilation.
 """
 
+import codecs
 import ctypes
 import os
 import sys
 
 
-def main(library: str, source: str, output: str, *options: str) -> int:
+def _read(path: str) -> bytes:
+    with open(path, "rb") as stream:  # noqa: PTH123 (pathlib is slow to import)
+        return stream.read().removeprefix(codecs.BOM_UTF8)
+
+
+def _strings(*texts: bytes) -> "ctypes.Array[ctypes.c_char_p]":
+    return (ctypes.c_char_p * len(texts))(*texts)
+
+
+def main(library: str, unit: str, source: str, instance: str, output: str, *options: str) -> int:
+    """`unit` includes `source`, which is handed over in memory since NVRTC refuses a BOM.
+
+    If `instance` is not empty, that template instance is compiled and its symbol is printed.
+    """
     nvrtc = ctypes.CDLL(library)
     program = ctypes.c_void_p()
 
@@ -20,13 +34,17 @@ def main(library: str, source: str, output: str, *options: str) -> int:
         getattr(nvrtc, f"nvrtcGet{part}")(program, buffer)
         return buffer.raw
 
-    with open(source, "rb") as stream:  # noqa: PTH123 (pathlib is slow to import)
-        text = stream.read()
-    nvrtc.nvrtcCreateProgram(ctypes.byref(program), text, os.fsencode(source), 0, None, None)
-    arguments = (ctypes.c_char_p * len(options))(*map(os.fsencode, options))
-    if nvrtc.nvrtcCompileProgram(program, len(options), arguments):
+    header = _strings(_read(source)), _strings(os.fsencode(source))
+    nvrtc.nvrtcCreateProgram(ctypes.byref(program), _read(unit), os.fsencode(unit), 1, *header)
+    if instance:
+        nvrtc.nvrtcAddNameExpression(program, os.fsencode(instance))
+    if nvrtc.nvrtcCompileProgram(program, len(options), _strings(*map(os.fsencode, options))):
         sys.stderr.buffer.write(result("ProgramLog").rstrip(b"\0"))
         return 1
+    if instance:
+        symbol = ctypes.c_char_p()
+        nvrtc.nvrtcGetLoweredName(program, os.fsencode(instance), ctypes.byref(symbol))
+        sys.stdout.buffer.write(symbol.value or b"")
     with open(output, "wb") as cubin:  # noqa: PTH123
         cubin.write(result("CUBIN"))
     return 0

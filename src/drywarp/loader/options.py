@@ -50,7 +50,7 @@ _IGNORED_VALUED = {
     *("-Xlinker", "-Xnvlink", "-Xfatbin", "-cudart", "-Werror", "-MF", "-MT", "-keep-dir"),
 }
 _IGNORED = re.compile(
-    r"-(O\w*|[lL].+|t\d+|m(64|arch|tune|avx.*|sse.*|fma)|W.*|w|g\d?|pg|v|c|MM?D|MP|pthread|pedantic"
+    r"-(O[\dsg]|Ofast|[lL].+|t\d+|m(64|arch|tune|avx.*|sse.*|fma)|W.*|w|g\d?|pg|v|c|MM?D|MP|pthread|pedantic"
     r"|f(PI[CE]|pic|openmp|visibility|no-strict-aliasing)|shared|run|keep|save-temps|res-usage"
     r"|cubin|ptx|fatbin|src-in-ptx|forward-unknown-to-host-(compiler|linker))"
 )
@@ -103,7 +103,7 @@ def _words(flags: Sequence[str]) -> Iterator[str]:
 
 
 def _pairs(flags: Sequence[str]) -> Iterator[tuple[str, str]]:
-    """Each flag in its short spelling, with its value or an empty string."""
+    """Each flag, in its short spelling if it is known, with its value or an empty string."""
     words = _words(flags)
     for word in words:
         if re.match(r"-[DUI][^=]", word):
@@ -112,7 +112,9 @@ def _pairs(flags: Sequence[str]) -> Iterator[tuple[str, str]]:
         if not word.startswith("-"):
             raise Error(f"{word!r} is not a compiler flag. Flags start with '-', as in -O3.")
         flag, equals, value = word.partition("=")
-        flag = _ALIASES.get(flag) or "-" + flag.lstrip("-")
+        short = _ALIASES.get(flag) or "-" + flag.lstrip("-")
+        if short in _VALUED | _BOTH_COMPILERS or short == "-dc" or _IGNORED.fullmatch(short):
+            flag = short
         if flag in _VALUED and not equals:
             value = next(words, "")
         if flag in _VALUED and not value:

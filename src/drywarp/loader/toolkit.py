@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -19,6 +20,10 @@ _WHEEL_OF = {
     "bin/nvdisasm": "nvidia-cuda-nvdisasm",
     "bin/cuobjdump": "nvidia-cuda-cuobjdump",
 }
+_LIBRARY_FOLDER = re.compile(
+    r"^/usr/(include|lib/gcc|lib/llvm[^/]*)/|^/(usr/local|opt)/cuda[^/]*/include/"
+    r"|/nvidia/cu\w+/include/|/targets/\w+-linux/include/|/include/c\+\+/"
+)
 
 
 def named_toolkit() -> Path | None:
@@ -37,8 +42,9 @@ def roots() -> list[Path]:
 def find(part: str) -> Path:
     """A file of the toolkit, such as "bin/nvcc"."""
     for root in roots():
-        if (root / part).is_file():
-            return root / part
+        for path in (root / part, root / part.replace("lib/", "lib64/")):
+            if path.is_file():
+                return path
     if home := named_toolkit():
         raise Error(f"{TOOLKIT_VARIABLE} names {home}, which has no {part}. Correct or unset it.")
     raise Error(f"NVIDIA's {Path(part).name} is missing. Run: pip install {_WHEEL_OF[part]}")
@@ -51,11 +57,14 @@ def include_folders() -> list[Path]:
 def is_library_header(path: str) -> bool:
     """Whether a file belongs to a CUDA toolkit or the system, here or where a binary was built."""
     path = os.path.normpath(path)
-    return (
-        path.startswith(("/usr/include/", "/usr/lib/gcc/", "/usr/local/cuda"))
-        or any(part in path for part in ("/nvidia/cu13/", "-linux/include/", "/include/c++/"))
-        or any(path.startswith(f"{folder}/") for folder in include_folders())
-    )
+    home = named_toolkit()
+    return bool(_LIBRARY_FOLDER.search(path) or (home and path.startswith(f"{home}/include/")))
+
+
+def unescape_path(path: str) -> str:
+    """A path as the compiler prints it, with octal escapes for bytes outside ASCII, as it is."""
+    escape = re.compile(rb"\\([0-3][0-7]{2})")
+    return os.fsdecode(escape.sub(lambda match: bytes([int(match[1], 8)]), os.fsencode(path)))
 
 
 def fingerprint() -> list[str]:
