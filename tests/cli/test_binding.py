@@ -101,6 +101,11 @@ def test_the_command_line_wins_and_the_comments_sizes_follow():
     assert bind("saxpy", "n=3", comment="n=9 a=1 x=zeros:n").arrays["x"].shape == (3,)
 
 
+def test_a_stray_word_does_not_replace_a_comments_value():
+    with pytest.raises(Error, match="No parameter is left for '32'"):
+        bind("saxpy", "32", comment="n=9 a=1 x=zeros:n y=zeros:n")
+
+
 @pytest.mark.parametrize(
     "words",
     [
@@ -163,7 +168,9 @@ def test_files(tmp_path, monkeypatch):
         ("saxpy", "n=1.5 a=1", "must be an integer"),
         ("saxpy", "n=4G a=1", "int32 holds"),
         ("saxpy", "n=a a=n", "defined by itself"),
-        ("saxpy", "1 2 null null 5", "room for 4"),
+        ("saxpy", "1 2 null null 5", "No parameter is left for '5'"),
+        ("saxpy", "n = 1 a=1", "no spaces"),
+        ("saxpy", "n=1 a=1 x=rand:1,000", "leading zero"),
         ("saxpy", "a=1", r"(?s)Missing n\..*drywarp run k.cu n=256$"),
         ("gravity", "step.dt=1", r"Did you mean s\.dt"),
         ("gravity", "s.dt=1 s.n=1", r"Missing s\.wells, s\.softening\."),

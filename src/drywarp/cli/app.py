@@ -28,9 +28,12 @@ app = typer.Typer(
 
 def _print_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
+        from importlib.metadata import PackageNotFoundError, version
 
-        print(f"drywarp {version('drywarp')}")
+        try:
+            print(f"drywarp {version('drywarp')}")
+        except PackageNotFoundError:
+            print("drywarp, from a source tree that is not installed")
         raise typer.Exit
 
 

@@ -148,6 +148,8 @@ class _Evaluator:
         if token["hex"]:
             return int(token["hex"], 16)
         digits = token["decimal"].replace("_", "")
+        if re.fullmatch(r"0\d+", digits):  # octal in C, and a sign of `1,000` in a shape
+            raise Error(f"{digits} has a leading zero. Write a thousand as 1000 or 1_000.")
         scale = 1 << 10 * " kmg".index((token["unit"] or " ").lower())
         number = scale * (int(digits) if digits.isdecimal() else float(digits))
         if number == math.inf:

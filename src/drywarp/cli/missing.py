@@ -5,7 +5,7 @@ from __future__ import annotations
 import shlex
 from collections.abc import Iterator
 
-from drywarp.cli.scope import Scope, is_inside, members
+from drywarp.cli.scope import Scope, members
 from drywarp.errors import Error
 from drywarp.loader.code_object import DataType
 from drywarp.simulate.arguments import POINTER_BYTES
@@ -22,7 +22,7 @@ def needed_members(scope: Scope, path: str, ctype: DataType) -> list[tuple[str, 
         return listed
     by_offset: dict[int, tuple[str, DataType]] = {}
     for field, member in zip(ctype.fields, listed, strict=True):
-        if field.offset not in by_offset or _is_mentioned(scope, member[0]):
+        if field.offset not in by_offset or scope.mentions(member[0]):
             by_offset[field.offset] = member
     return list(by_offset.values())
 
@@ -53,16 +53,12 @@ def check_complete(scope: Scope) -> None:
     )
 
 
-def _is_mentioned(scope: Scope, path: str) -> bool:
-    return any(name == path or is_inside(name, path) for name in scope.given)
-
-
 def _absent(scope: Scope, path: str, ctype: DataType) -> Iterator[tuple[str, DataType]]:
     if path in scope.given:
         return
     of_scalars = ctype.element is not None and ctype.element.kind == "scalar"
     if ctype.kind == "struct" or (
-        ctype.kind == "array" and (not of_scalars or _is_mentioned(scope, path))
+        ctype.kind == "array" and (not of_scalars or scope.mentions(path))
     ):
         for member in needed_members(scope, path, ctype):
             yield from _absent(scope, *member)

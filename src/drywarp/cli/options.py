@@ -17,7 +17,7 @@ Source = Annotated[
 Words = Annotated[
     list[str] | None,
     Argument(
-        metavar="[ARGUMENT]...",
+        metavar="ARGUMENT",
         help="The kernel's arguments, such as n=1000 x=rand:n y=zeros:m,n w=@w.npy step.dt=0.1.",
     ),
 ]

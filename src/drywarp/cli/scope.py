@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import compress
 
 from drywarp.cli import arithmetic
 from drywarp.cli.arrays import is_array, split_type
@@ -61,6 +62,10 @@ class Scope:
             self._pending.pop()
         return self._numbers[name]
 
+    def mentions(self, path: str) -> bool:
+        """Whether a value is given for `path`, or for a part of it."""
+        return any(name == path or is_inside(name, path) for name in self.given)
+
     def number(self, text: str, dtype: DType | None) -> arithmetic.Number:
         """The value of a scalar. Unless it is a float, `/` divides whole numbers as in C."""
         real = dtype is not None and is_float(dtype)
@@ -103,10 +108,14 @@ class Scope:
                 bare or (is_new and (sum(new) == len(free) or is_array(word.text)))
                 for bare, is_new, (_, word) in zip(placed, new, pairs, strict=True)
             ]
+        if sum(placed) < len(free):
+            # Only a full list replaces a comment's values: `--grid 32 32` must not set the first.
+            free = [index for index in free if not self.mentions(self.names[index])]
         if sum(placed) > len(free):
+            extra = list(compress(words, placed))[len(free)]
             raise Error(
-                f"{sum(placed)} arguments are given by position, but there is room for "
-                f"{len(free)}. By name, they are NAME=VALUE with no spaces.\n"
+                f"No parameter is left for {extra.text!r}. Arguments are NAME=VALUE, and sizes "
+                "are X,Y, both with no spaces.\n"
                 f"The kernel is {signature(self.code)}"
             )
         for (name, word), takes_place in zip(pairs, placed, strict=True):
@@ -139,6 +148,8 @@ class Scope:
 
 def _split_name(word: Word) -> tuple[str | None, Word]:
     found = _ASSIGNMENT.fullmatch(word.text)
+    if word.text.startswith("=") or (found and not found[2]):
+        raise Error(f"{word.text!r} is not whole. Write NAME=VALUE with no spaces.")
     return (found[1], replace(word, text=found[2])) if found else (None, word)
 
 
