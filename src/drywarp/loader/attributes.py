@@ -12,7 +12,8 @@ from collections.abc import Iterator
 from enum import IntEnum
 
 from drywarp.loader.code_object import Parameter
-from drywarp.loader.cubin import Cubin, Damaged
+from drywarp.loader.cubin import Cubin
+from drywarp.loader.tools import Damaged
 
 _SIZED = 4  # the format of a record that words follow
 UNBOUNDED = 0xFFFFFFFF

@@ -6,7 +6,7 @@ from drywarp.errors import Error
 from drywarp.loader.cache import Inputs
 from drywarp.loader.code_object import CodeObject
 from drywarp.loader.request import Request
-from drywarp.loader.tools import ToolFailure, workshop
+from drywarp.loader.tools import Damaged, ToolFailure, workshop
 
 
 def build(request: Request) -> tuple[CodeObject, Inputs]:
@@ -19,5 +19,5 @@ def build(request: Request) -> tuple[CodeObject, Inputs]:
             from drywarp.loader.from_binary import load_binary
 
             return load_binary(shop, request)
-    except (ToolFailure, OSError) as error:
+    except (Damaged, ToolFailure, OSError) as error:
         raise Error(f"Cannot load {request.path.name}: {error}") from None

@@ -11,20 +11,21 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from elftools.common.exceptions import ELFError
+from elftools.common.exceptions import DWARFError, ELFError
 from elftools.construct import ConstructError
 from elftools.elf.elffile import ELFFile
 from elftools.elf.relocation import RelocationSection
 from elftools.elf.sections import SymbolTableSection
 
 from drywarp.loader.request import Target
+from drywarp.loader.tools import Damaged
 
 _ENTRY = 0x10  # in a symbol's st_other: a kernel
 _NO_CONTENTS = re.compile(r"\.nv\.(global|(shared|local)(\..*)?)|\.nv_debug\.shared")
-
-
-class Damaged(Exception):
-    """A binary contradicts its own format."""
+_PARSING_ERRORS = (
+    *(ELFError, DWARFError, ConstructError, struct.error),
+    *(AssertionError, LookupError, OverflowError, ValueError),
+)
 
 
 @contextmanager
@@ -32,10 +33,8 @@ def reading() -> Iterator[None]:
     """Turn the ways in which parsing bad bytes can fail into `Damaged`."""
     try:
         yield
-    except (ELFError, ConstructError, struct.error, AssertionError, OverflowError) as error:
-        raise Damaged(str(error)) from error
-    except (LookupError, ValueError) as error:
-        raise Damaged("a table refers to something that is not there") from error
+    except _PARSING_ERRORS as error:
+        raise Damaged("its tables cannot be read") from error
 
 
 class Section(NamedTuple):

@@ -24,8 +24,8 @@ from typing import NamedTuple
 from drywarp.errors import Unsupported
 from drywarp.loader import toolkit
 from drywarp.loader.code_object import ListedInstruction, Location
-from drywarp.loader.cubin import Cubin, Damaged, Section
-from drywarp.loader.tools import Job, Workshop
+from drywarp.loader.cubin import Cubin, Section
+from drywarp.loader.tools import Damaged, Job, Workshop
 
 INSTRUCTION_BYTES = 16
 MAX_INSTRUCTIONS = 1 << 20

@@ -14,12 +14,12 @@ from msgspec.structs import replace
 from drywarp.errors import Error
 from drywarp.loader import cache, names
 from drywarp.loader.code_object import CodeObject
-from drywarp.loader.cubin import Cubin, Damaged, reading
+from drywarp.loader.cubin import Cubin, reading
 from drywarp.loader.includes import without_comments
 from drywarp.loader.kernel import read_kernel
 from drywarp.loader.linking import linked
 from drywarp.loader.request import Request, Target
-from drywarp.loader.tools import ToolFailure, Workshop
+from drywarp.loader.tools import Damaged, ToolFailure, Workshop
 
 
 class Image(NamedTuple):

@@ -66,7 +66,7 @@ def _compile_named(
             return _compile(shop, request, order, instance), ""
         except ToolFailure as failure:
             # The name may be at fault. The file's own instances may match it, or can be offered.
-            advice = f"\nAsked for it, the compiler says:\n{compilers.without_own_lines(failure)}"
+            advice = f"Asked for it, the compiler says:\n{compilers.without_own_lines(failure)}"
     try:
         return _compile(shop, request, order, None), advice
     except ToolFailure as failure:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from drywarp.loader import disassembly, toolkit
 from drywarp.loader.attributes import UNBOUNDED, Attribute, Attributes
 from drywarp.loader.code_object import CodeObject, Parameter
-from drywarp.loader.cubin import Cubin, Section, Symbol
+from drywarp.loader.cubin import Cubin, Section, Symbol, reading
 from drywarp.loader.dwarf import Declarations, read_declarations
 from drywarp.loader.module_data import read_data
 from drywarp.loader.names import name_of
@@ -41,7 +41,8 @@ def read_kernel(
     declared = Declarations(None, {})
     if debug_cubin := debug():
         named = {each.name for each in data.variables if not each.name.startswith(("$", "__"))}
-        declared = read_declarations(debug_cubin, symbol, named)
+        with reading():
+            declared = read_declarations(debug_cubin, symbol, named)
 
     listing = disassembly.parse(disassembler.output(), sections, ptx)
     files = {place.file: None for each in listing.instructions for place in each.locations}

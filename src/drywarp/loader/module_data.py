@@ -10,8 +10,9 @@ from typing import NamedTuple
 from drywarp.errors import Unsupported
 from drywarp.loader.code_object import Relocation, Variable
 from drywarp.loader.compilers import WANTED
-from drywarp.loader.cubin import Cubin, Damaged, ElfRelocation, Section, Symbol
+from drywarp.loader.cubin import Cubin, ElfRelocation, Section, Symbol
 from drywarp.loader.names import demangle
+from drywarp.loader.tools import Damaged
 
 _GLOBAL_SECTIONS = (".nv.global", ".nv.global.init")
 _ADDRESS_BYTES = {1: 4, 2: 8, 3: 4, 4: 8}  # R_CUDA_32, R_CUDA_64, R_CUDA_G32, R_CUDA_G64

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from drywarp.errors import Error, suggest
 
 _LISTED = 24
+_LIBRARY = re.compile(r"(cub|thrust|cuda)::")
 
 
 class Name(NamedTuple):
@@ -71,7 +72,9 @@ def matching(symbols: Iterable[str], wanted: str | None) -> list[Name]:
     """The kernels that a name fits best. It may leave out namespaces and template arguments."""
     kernels = sorted(map(name_of, set(symbols)), key=lambda kernel: kernel.signature)
     if wanted is None:
-        return kernels
+        # Including CUB is enough to define kernels, and they are seldom the ones meant.
+        own = [kernel for kernel in kernels if not _LIBRARY.match(kernel.name)]
+        return own or [kernel for kernel in kernels if "::EmptyKernel<" not in kernel.name]
     if exact := [kernel for kernel in kernels if kernel.symbol == wanted]:
         return exact
     text = re.escape(_canonical(wanted))
@@ -95,11 +98,9 @@ def choose(symbols: Iterable[str], wanted: str | None, file: str, advice: str = 
         which = f"kernels named {wanted}" if wanted else "kernels"
         listed = "".join(f"\n  {choice}" for choice in choices[:_LISTED])
         raise Error(f"{file} has {len(found)} {which}. Choose one with --kernel:{listed}{more}")
-    if not symbols:
-        named = f"named {wanted!r}" if wanted else "(a __global__ function)"
-        raise Error(f"{file} has no kernel {named}. {advice}".strip())
+    named = f"named {wanted!r}" if wanted else "(a __global__ function)"
     nearest = suggest(wanted or "", _shortest(matching(symbols, None)))
-    raise Error(f"{file} has no kernel named {wanted!r}. {nearest} {advice}".strip())
+    raise Error(f"{file} has no kernel {named}. {nearest}".strip() + f"\n{advice}".rstrip())
 
 
 def _shortest(kernels: list[Name]) -> list[str]:

@@ -35,6 +35,10 @@ class ToolFailure(Exception):
         super().__init__(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", "\n".join(lines)))
 
 
+class Damaged(Exception):
+    """A binary contradicts its own format."""
+
+
 class Job:
     """A tool that is running."""
 
