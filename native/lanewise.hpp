@@ -17,7 +17,11 @@ namespace drywarp {
 
 struct Mode {
     u32 bits;
+
+    u32 mask(int bit) const { return -(bits >> bit & 1); }  // all ones if that bit is set
 };
+
+inline u32 predicate(bool holds) { return -u32(holds); }
 
 namespace detail {
 

@@ -1,0 +1,192 @@
+"""Conversions between number formats."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from drywarp.isa.instruction import Value
+from drywarp.isa.sass.lifters.formats import (
+    BF16,
+    DOWN,
+    F16,
+    F32,
+    F64,
+    FORMATS,
+    NEAREST,
+    ROUNDINGS,
+    TOWARD_ZERO,
+    UNORDERED,
+    UP,
+    Format,
+    flush,
+    narrow,
+    read_float,
+    rectify,
+    widen,
+)
+from drywarp.isa.sass.lifters.logic import word_at
+from drywarp.isa.sass.lifters.operands import (
+    BYTES,
+    HALVES,
+    S32,
+    ZERO,
+    IntegerType,
+    clamp,
+    extract,
+    integer_types,
+    pack,
+    suffix,
+)
+from drywarp.isa.sass.lifting import Lifting, lifts
+from drywarp.isa.sass.syntax import Operand
+
+_TO_INTEGRAL = {"FLOOR": DOWN, "CEIL": UP, "TRUNC": TOWARD_ZERO}
+_SIGNED, _NAN_TO_ZERO = 4, 8  # bits of a conversion's mode
+_TF32 = Format(32, 8, 10, 1 << 10)
+_PACKED_FORMATS = {
+    "F32": F32,
+    "TF32": _TF32,
+    "F16": F16,
+    "BF16": BF16,
+    "E5M2": Format(8, 5, 2, 1 << 2),
+    "E4M3": Format(8, 4, 3, 1),
+    "E3M2": Format(8, 3, 2, 0),
+    "E2M3": Format(8, 2, 3, 0),
+    "E2M1": Format(4, 2, 1, 0),
+}
+
+
+def _round_to(
+    s: Lifting, source: str, words: Sequence[Value], to: Format, rounding: int, mode: int = 0
+) -> Sequence[Value]:
+    """Converts from what the micro-ops call `source`, rounding once."""
+    name = f"{source}_to_{to.wide_name}"
+    if source == to.wide_name:
+        return words if to == F64 else [narrow(s, words[0], to, rounding)]
+    if to.size >= 32:
+        return s.ops(name, *words, results=to.size // 32, mode=mode | rounding)
+    # Of the two fp32 neighbours, the odd one rounds on as the exact value would.
+    below, above = (s.op(name, *words, mode=mode | direction) for direction in (DOWN, UP))
+    odd = s.op("select", s.op("extract", below, 0, 1, mode=1), below, above)
+    return [narrow(s, odd, to, rounding)]
+
+
+@lifts("F2F", "UF2F")
+def float_to_float(s: Lifting) -> None:
+    to, form = s.choice(FORMATS), s.choice(FORMATS)
+    rounding, ftz = s.choice(ROUNDINGS, NEAREST), s.flag("FTZ")
+    d, a = s.take(2)
+    words = _round_to(s, form.wide_name, read_float(s, a, form, ftz and form == F32), to, rounding)
+    s.write(d, *([flush(s, words[0])] if ftz and to == F32 else words))
+
+
+@lifts("FRND", "UFRND")
+def round_to_integral(s: Lifting) -> None:
+    form, rounding = s.choice(FORMATS, F32), s.choice(_TO_INTEGRAL, NEAREST)
+    d, a = s.take(2)
+    words = read_float(s, a, form, s.flag("FTZ"))
+    whole = s.ops(f"integral_{form.wide_name}", *words, results=len(words), mode=rounding)
+    s.write(d, *_round_to(s, form.wide_name, whole, form, NEAREST))
+
+
+@lifts("I2F", "I2FP", "UI2F", "UI2FP")
+def integer_to_float(s: Lifting) -> None:
+    to, kind = s.choice(FORMATS, F32), s.choice(integer_types(8, 16, 32, 64), S32)
+    d, a = s.take(2)
+    a, position = suffix(a, {8: BYTES, 16: HALVES}.get(kind.size, {}), 0)
+    words = [extract(s, word, position, kind) for word in s.read_words(a, kind.words)]
+    rounding = s.choice(ROUNDINGS, NEAREST)
+    s.write(d, *_round_to(s, f"i{32 * kind.words}", words, to, rounding, _SIGNED * kind.signed))
+
+
+def _to_integers(
+    s: Lifting, sources: Sequence[Operand], form: Format, kind: IntegerType
+) -> list[Value]:
+    rounding, ftz, nan_to_zero = s.choice(_TO_INTEGRAL, NEAREST), s.flag("FTZ"), s.flag("NTZ")
+    mode = rounding | _SIGNED * kind.signed | _NAN_TO_ZERO * nan_to_zero
+    results: list[Value] = []
+    for source in sources:
+        words = read_float(s, source, form, ftz)
+        name = f"{form.wide_name}_to_i{32 * kind.words}"
+        whole = s.ops(name, *words, results=kind.words, mode=mode)
+        clamped = [clamp(s, word, kind, kind.signed) for word in whole]
+        if kind.size < 32 and not (nan_to_zero or kind.signed):  # a NaN gives the top bit alone
+            is_nan = s.op(f"compare_{form.wide_name}", *words, *words, mode=UNORDERED)
+            clamped = [s.op("select", is_nan, 1 << kind.size - 1, *clamped)]
+        results += clamped
+    return results
+
+
+@lifts("F2I", "UF2I")
+def float_to_integer(s: Lifting) -> None:
+    kind, form = s.choice(integer_types(8, 16, 32, 64), S32), s.choice(FORMATS, F32)
+    d, a = s.take(2)
+    s.write(d, *_to_integers(s, [a], form, kind))
+
+
+def _merged_half(s: Lifting, operand: Operand) -> Value:
+    """The half of a packing conversion's last source that goes above the new values."""
+    operand, position = suffix(operand, HALVES, 0)
+    return word_at(s, [s.read(operand)], position)
+
+
+@lifts("F2IP", "UF2IP")
+def floats_to_packed_integers(s: Lifting) -> None:
+    kind, form = s.choice(integer_types(8)), s.choice({"F32": F32})
+    d, a, b, c = s.take(4)
+    parts = _to_integers(s, [b, a], form, kind)
+    if s.flag("RELU"):
+        parts = [s.op("extreme", part, ZERO, ZERO, mode=1) for part in parts]
+    s.write(d, pack(s, parts, kind.size, _merged_half(s, c)))
+
+
+@lifts("I2I", "UI2I")
+def saturate(s: Lifting) -> None:
+    kind = s.choice(integer_types(8, 16))
+    s.flag("S32", "SAT")  # every form has these
+    d, a = s.take(2)
+    s.write(d, clamp(s, s.read(a), kind))
+
+
+@lifts("I2IP", "UI2IP")
+def saturate_and_pack(s: Lifting) -> None:
+    kind = s.choice(integer_types(2, 4, 8, 16))
+    s.flag("S32")
+    if s.choice({"SAT": False, "SATRELU": True}):
+        kind_kept = IntegerType(kind.size - kind.signed, False)
+    else:
+        kind_kept = kind
+    d, a, b, c = s.take(4)
+    c, _ = suffix(c, {str(32 - 2 * kind.size): True}, False)  # the number of its bits that are kept
+    parts = [clamp(s, s.read(source), kind_kept) for source in (b, a)]
+    s.write(d, pack(s, parts, kind.size, _merged_half(s, c)))
+
+
+@lifts("F2FP", "UF2FP")
+def convert_and_pack(s: Lifting) -> None:
+    to, form = s.choice(_PACKED_FORMATS, F16), s.choice(_PACKED_FORMATS, F32)
+    rounding, finite = s.choice(ROUNDINGS, NEAREST), s.flag("SATFINITE")
+    count, merges = s.choice(
+        {
+            "PACK_AB": (2, False),
+            "PACK_AB_MERGE_C": (2, True),
+            "PACK_B": (1, False),
+            "MERGE_C": (1, True),
+            "UNPACK_B": (1, False),
+            "UNPACK_B_MERGE_C": (1, True),
+        }
+    )
+    d, *sources = s.take(1 + count + merges)
+    above = _merged_half(s, sources.pop()) if merges else ZERO
+    if form == F32:
+        values = [read_float(s, source)[0] for source in reversed(sources)]
+    else:
+        source, start = suffix(sources[0], HALVES | BYTES, 0)
+        values = [widen(s, s.read(source), form, start + step) for step in (0, form.size)]
+    if s.flag("RELU"):
+        values = [rectify(s, value) for value in values]
+    parts = [narrow(s, value, to, rounding, finite) for value in values]
+    if to == _TF32:
+        s.write(d, s.op("multiply_add", parts[0], 1 << 13, 0))
+    else:
+        s.write(d, pack(s, parts, to.size, above))

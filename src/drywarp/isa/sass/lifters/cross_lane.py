@@ -1,0 +1,103 @@
+"""Instructions that read other lanes: shuffles, votes, matches and reductions."""
+
+from __future__ import annotations
+
+from drywarp.isa.sass.lifters.operands import (
+    SIGN,
+    TRUE,
+    ZERO,
+    bitwise,
+    compare,
+    is_discarded,
+)
+from drywarp.isa.sass.lifting import Lifting, Refusal, is_predicate, lifts
+
+_LEAST = 2  # a bit of the mode of a reduction to an extreme
+_REDUCTIONS = {
+    "SUM": ("reduce_add", 0),
+    "OR": ("reduce_or", 0),
+    "XOR": ("reduce_xor", 0),
+    "MIN": ("reduce_extreme", _LEAST),
+    "MAX": ("reduce_extreme", 0),
+}
+
+
+@lifts("SHFL")
+def shuffle(s: Lifting) -> None:
+    pattern = s.choice({"IDX": 0, "UP": 1, "DOWN": 2, "BFLY": 3})
+    p, d, *sources = s.take(5)
+    value, within = s.ops("shuffle", *map(s.read, sources), results=2, mode=pattern)
+    s.write(d, value)
+    s.write(p, within)
+
+
+@lifts("VOTE", "VOTEU")
+def vote(s: Lifting) -> None:
+    *destinations, p, a = s.take(3 if len(s.operands) > 2 else 2)
+    votes = s.op("ballot", s.predicate(a))
+    everyone = compare(s, votes, "=", s.op("ballot", TRUE))
+    outcomes = {
+        "ALL": everyone,
+        "ANY": compare(s, votes, "<>", 0),
+        "EQ": s.op("or", everyone, compare(s, votes, "=", 0)),
+    }
+    s.write(p, s.choice(outcomes))
+    for d in destinations:
+        s.write(d, votes)
+
+
+@lifts("MATCH")
+def match(s: Lifting) -> None:
+    needs_all = s.choice({"ANY": False, "ALL": True})
+    *flags, d, a = s.take(3 if needs_all and len(s.operands) > 2 else 2)
+    peers = s.op("match", s.read(a))
+    if s.flag("U64"):
+        peers = s.op("and", peers, s.op("match", s.read(a, 1)))
+    if needs_all:
+        agreed = compare(s, peers, "=", s.op("ballot", TRUE))
+        peers = s.op("and", peers, agreed)
+        for flag in flags:
+            s.write(flag, agreed)
+    s.write(d, peers)
+
+
+@lifts("REDUX", "CREDUX")
+def reduce(s: Lifting) -> None:
+    d, a = s.take(2)
+    if s.flag("F32"):
+        forms = {
+            "MIN": (_LEAST, -1),
+            "MAX": (0, -1),
+            "MINABS": (_LEAST, ~SIGN),
+            "MAXABS": (0, ~SIGN),
+        }
+        mode, kept = s.choice(forms)
+        value = bitwise(s, "and", s.read(a), kept)
+        total = s.op("reduce_extreme_f32", value, mode=mode | s.flag("NAN"))
+        s.write(
+            d, s.op("extreme_f32", total, total, ZERO)
+        )  # a lone lane's NaN becomes the usual one
+        return
+    name, mode = s.choice(_REDUCTIONS, ("reduce_and", 0))
+    s.write(d, s.op(name, s.read(a), mode=mode | s.flag("S32")))
+
+
+@lifts("R2UR")
+def to_uniform(s: Lifting) -> None:
+    s.flag("BROADCAST", "FILL")
+    *flags, d, a = s.take(3 if s.operands and is_predicate(s.operands[0]) else 2)
+    if not all(map(is_discarded, flags)):
+        raise Refusal("a form that sets a predicate")
+    s.write(d, s.op("first_active", s.read(a)))
+
+
+@lifts("ELECT")
+def elect(s: Lifting) -> None:
+    s.flag("IGNOREKILL")  # only graphics kills lanes
+    p, d, a = s.take(3)
+    candidates = s.op("ballot", s.predicate(a))
+    leader = s.op("and", candidates, s.op("multiply_add", candidates, -1, 0))
+    s.write(d, s.op("highest_one", leader))
+    # Writing a uniform register writes every lane, but inactive ones must keep their predicate.
+    active = s.op("is_member", s.op("ballot", TRUE))
+    s.write(p, s.op("select", active, s.op("is_member", leader), s.predicate(p)))
