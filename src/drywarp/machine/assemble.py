@@ -52,7 +52,7 @@ def assemble(name: str, title: str, figures: dict[str, Figure]) -> Machine:
     for problems in (_instruction_set, _pipelines, _limits, _caches):
         for problem in problems(machine):
             raise Error(problem)
-    return msgspec.structs.replace(machine, figures=figures)
+    return machine
 
 
 def _check_complete(tree: dict[str, Any], figures: dict[str, Figure]) -> None:

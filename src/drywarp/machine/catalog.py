@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
+from msgspec import structs
+
 from drywarp.errors import Error, suggest
 from drywarp.machine.assemble import assemble
 from drywarp.machine.schema import Figure, Machine
@@ -52,9 +54,10 @@ def find_machine(name: str | Path, overrides: Mapping[str, object] | None = None
     subjects += [str(statements["arch"].figure.value)] if "arch" in statements else []
     figures = {key: _graded(statement, subjects) for key, statement in statements.items()}
     try:
-        return assemble(path.stem, chain[0][1].title or path.stem, figures)
+        machine = assemble(path.stem, chain[0][1].title or path.stem, figures)
     except Error as error:
         raise Error(f"{name}{' with its overrides' if overrides else ''}: {error}") from None
+    return structs.replace(machine, figures=figures, files=tuple(str(file) for file, _ in chain))
 
 
 @cache

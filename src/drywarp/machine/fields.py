@@ -7,7 +7,7 @@ queue or class, or the number of a cache level.
 from __future__ import annotations
 
 import re
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import msgspec
 
@@ -160,10 +160,12 @@ def checked(path: str, value: object) -> object:
     field = FIELDS.get(pattern_of(path))
     if field is None:
         raise Error(f"There is no figure {path!r}. {suggest(path, FIELDS)}")
+    if hasattr(value, "tolist"):  # a NumPy number or array
+        value = value.tolist()
     try:
         plain = _in_bytes(value) if field.unit == "B" else value
         result = msgspec.convert(plain, field.kind, strict=False)
-    except msgspec.ValidationError:
+    except (msgspec.ValidationError, OverflowError):
         raise _refusal(path, value, field) from None
     if field.high:
         for number in result if isinstance(result, tuple) else (result,):
@@ -182,7 +184,7 @@ def _in_bytes(value: object) -> object:
 
 
 def _refusal(path: str, value: object, field: Field) -> Error:
-    choices = getattr(field.kind, "__args__", ())
+    choices = get_args(field.kind)
     if field.high:
         nouns = {int: "a whole number", float: "a number", Triple: "three whole numbers"}
         noun = "a power of two" if field.power_of_two else nouns.get(field.kind, "a list of sizes")

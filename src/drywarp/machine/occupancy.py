@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from bisect import bisect_left
 from dataclasses import dataclass
 from typing import Any
 
@@ -68,6 +69,27 @@ def occupancy(
         carveout=_step(machine, blocks * block_bytes) if carveout is None else available,
         reason=None if blocks else _reason(machine, limiters, threads, registers, shared, barriers),
     )
+
+
+def cuts_for_another_block(
+    machine: Machine, now: Occupancy, launch: dict[str, Any]
+) -> dict[str, int]:
+    """The most registers and shared bytes with which one more block would be resident.
+
+    `now` is the occupancy of `launch`. The answer is empty if something else limits it too.
+    """
+    if not now.blocks or not set(now.limiters) <= {"registers", "shared"}:
+        return {}
+
+    def most(resource: str) -> int:
+        def too_much(amount: int) -> bool:
+            limits = occupancy(machine, **launch | {resource: amount}).limits
+            return resource in limits and limits[resource] <= now.blocks
+
+        return bisect_left(range(launch[resource]), True, key=too_much) - 1
+
+    cuts = {resource: most(resource) for resource in now.limiters}
+    return cuts if min(cuts.values()) >= 0 else {}
 
 
 def _whole(name: str, value: Any, least: int = 0) -> int:

@@ -163,3 +163,4 @@ class Machine(Record, frozen=True, kw_only=True):
     dram: Dram
     dispatch: Dispatch
     figures: dict[str, Figure] = {}  # by dotted path: "l2.bytes"
+    files: tuple[str, ...] = ()  # that it was read from, its own first

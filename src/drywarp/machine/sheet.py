@@ -56,10 +56,13 @@ def statements_of(
     table: Mapping[str, object], grade: Grade, source: str, known_for: tuple[str, ...] = ()
 ) -> dict[str, Statement]:
     """The checked values of nested tables or dotted keys, by dotted path."""
-    return {
-        path: Statement(Figure(value=checked(path, value), grade=grade, source=source), known_for)
-        for path, value in _leaves(table, ())
-    }
+    statements = {}
+    for path, value in _leaves(table, ()):
+        if path in statements:
+            raise Error(f"{path} is stated twice. Keep one.")
+        figure = Figure(value=checked(path, value), grade=grade, source=source)
+        statements[path] = Statement(figure, known_for)
+    return statements
 
 
 def _sheet(table: dict[str, Any], file_name: str) -> Sheet:

@@ -1,0 +1,151 @@
+"""`drywarp occupancy`"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import asdict, replace
+from json import dumps
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Context, Option
+
+from drywarp.cli import arithmetic, options
+from drywarp.cli.output import STDOUT, check_output, make_console, write_json
+from drywarp.cli.request import Request, make_request
+from drywarp.errors import Error
+
+if TYPE_CHECKING:
+    from drywarp.api import Kernel
+    from drywarp.machine.occupancy import Occupancy
+
+JSON_FORMAT = 1
+_NUMBERS = ("registers", "shared", "barriers", "carveout")
+_EXAMPLE = "drywarp occupancy --gpu h100 --threads 256 --registers 64 --shared 16K"
+
+
+def command(
+    context: Context,
+    source: Annotated[
+        Path | None,
+        Argument(metavar="FILE", help="A kernel's file, which gives its registers and the rest."),
+    ] = None,
+    words: Annotated[
+        list[str] | None,
+        Argument(metavar="NAME=VALUE", help="Scalars that --block or --shared refer to."),
+    ] = None,
+    gpu: options.Gpu = options.DEFAULT_GPU,
+    block: Annotated[
+        str | None, Option("--threads", "--block", metavar="X[,Y[,Z]]", help="Threads a block.")
+    ] = None,
+    registers: Annotated[
+        str | None, Option(metavar="N", help="Registers a thread; with FILE, instead of its own.")
+    ] = None,
+    shared: Annotated[
+        str | None,
+        Option(metavar="BYTES", help="Shared memory a block: 16K. With FILE, the dynamic part."),
+    ] = None,
+    barriers: Annotated[
+        str | None, Option(metavar="N", help="Barriers a block: 1, or what FILE uses.")
+    ] = None,
+    carveout: Annotated[
+        str | None, Option(metavar="BYTES", help="Shared memory an SM: 100K. Up to 100, percent.")
+    ] = None,
+    kernel: options.KernelName = None,
+    defines: options.Defines = None,
+    include: options.Includes = None,
+    flags: options.Flags = None,
+    json: options.Json = None,
+) -> None:
+    """Show how many blocks an SM holds, and what limits them.
+
+    \b
+        drywarp occupancy --gpu h100 --threads 256 --registers 64 --shared 16K
+        drywarp occupancy gemm.cu --block 16,16
+    """
+    from drywarp.machine import find_machine
+    from drywarp.machine.occupancy import cuts_for_another_block, occupancy
+    from drywarp.render.occupancy import print_occupancy
+
+    if source is None:
+        if kernel or defines or include or flags:
+            raise Error("--kernel, -D, -I and --flag need a kernel's file.")
+        if block is None or registers is None:
+            raise Error(f"Name a kernel's file, or give --threads and --registers:\n  {_EXAMPLE}")
+        machine, name = find_machine(gpu), None
+        check_output(json, machine.files)
+        launch = {"shared": 0, "barriers": 1, "threads": math.prod(_block(block))}
+        launch |= _numbers(context.params)
+        result = occupancy(machine, **launch)
+    else:
+        loaded, launch, result = _of_kernel(make_request(context), json)
+        machine, name = loaded.machine, loaded.code.name
+    if json is not None:
+        head = {"format": JSON_FORMAT, "gpu": machine.name, "kernel": name}
+        given = {key: launch[key] for key in ("threads", "registers", "shared", "barriers")}
+        write_json(json, dumps(head | given | asdict(result), indent=2))
+    if json != STDOUT:
+        cuts = cuts_for_another_block(machine, result, launch)
+        print_occupancy(machine, name, launch, result, cuts, make_console())
+
+
+def _of_kernel(request: Request, json: str | None) -> tuple[Kernel, dict[str, int], Occupancy]:
+    from msgspec import structs
+
+    from drywarp.api import load
+    from drywarp.cli.launching import working
+    from drywarp.cli.scope import Scope
+    from drywarp.machine.occupancy import occupancy
+    from drywarp.simulate.geometry import check_geometry
+
+    with working(f"Loading {request.source.name}"):
+        loaded = load(
+            request.source,
+            request.gpu,
+            request.kernel,
+            request.defines,
+            request.include,
+            request.flags,
+        )
+    code, given = loaded.code, request.options
+    check_output(json, [request.source, *code.user_files, *loaded.machine.files])
+    lookup = Scope(code, request).lookup
+    block = _block(given["block"], lookup) if "block" in given else code.required_block
+    if block is None:
+        raise Error(
+            f"Give the threads of a block of {code.name}, as in --block {code.max_threads or 256}."
+        )
+    launch = {"threads": math.prod(block), "registers": code.registers, "barriers": code.barriers}
+    launch |= _numbers(given, lookup)
+    launch["shared"] = launch.get("shared", 0) + code.static_shared
+    result = occupancy(loaded.machine, **launch)
+    if result.blocks:
+        # The block's shape and the kernel's launch bounds can still forbid the launch.
+        as_given = structs.replace(code, registers=launch["registers"], required_cluster=None)
+        try:
+            check_geometry(as_given, loaded.machine, grid=1, block=block, shared=0, cluster=None)
+        except Error as refusal:
+            result = replace(result, blocks=0, warps=0, limiters=(), reason=str(refusal))
+    return loaded, launch, result
+
+
+def _block(text: str, *lookup: arithmetic.Lookup) -> tuple[int, int, int]:
+    extents = [_count("threads", part, *lookup) for part in arithmetic.split(text)]
+    if len(extents) > 3 or 0 in extents:
+        raise Error(f"A block is one to three numbers of 1 or more, not {text.strip()}.")
+    x, y, z = [*extents, 1, 1][:3]
+    return x, y, z
+
+
+def _numbers(given: dict[str, Any], *lookup: arithmetic.Lookup) -> dict[str, int]:
+    return {key: _count(key, given[key], *lookup) for key in _NUMBERS if given.get(key) is not None}
+
+
+def _count(option: str, text: str, *lookup: arithmetic.Lookup) -> int:
+    try:
+        number = arithmetic.count(text, *lookup)
+    except Error as error:
+        raise Error(f"--{option} {text.strip()}: {error}") from None
+    if number < 0:
+        raise Error(f"--{option} cannot be negative, but is {number}.")
+    return number

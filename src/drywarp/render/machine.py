@@ -1,0 +1,151 @@
+"""The list of machines, and one machine's figures with their grades and sources."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, get_args
+
+from rich.console import Console
+from rich.text import Text
+
+from drywarp.machine.fields import FIELDS, pattern_of
+from drywarp.machine.schema import Grade, Machine
+from drywarp.text import printable
+
+# Each heading, and how the paths of its figures begin.
+_SECTIONS = {
+    "GPU": ("arch", "gpcs", "tpcs", "sms", "clock_mhz", "base_clock_mhz", "dispatch."),
+    "SM": ("limits.", "tensor_memory_bytes"),
+    "Schedulers": ("issue.",),
+    "Pipelines and dispatch ports": ("units.",),
+    "Queues of a scheduler": ("queues.",),
+    "Instruction timing": ("classes.",),
+    "Instruction caches": ("instruction_caches.",),
+    "Constant caches": ("constant_caches.",),
+    "L1 cache and shared memory": ("l1.",),
+    "L2 cache": ("l2.",),
+    "DRAM": ("dram.",),
+}
+_GRADES: tuple[Grade, ...] = get_args(Grade)  # the best evidence first
+_GRADE_STYLES = {"official": "green", "engineer": "green", "measured": "cyan", "assumed": "yellow"}
+_LABEL, _VALUE, _EVIDENCE = 34, 18, 15  # column widths
+
+
+class _Row(NamedTuple):
+    label: str
+    value: str
+    grade: Grade
+    source: str
+    path: str = ""
+
+
+def print_machines(machines: Sequence[Machine], console: Console) -> None:
+    rows = [("Name", "GPU", "Arch", "SMs", "MHz", "L2", "DRAM", "Bandwidth")]
+    for machine in machines:
+        name, l2, dram = machine.title.removeprefix("NVIDIA "), machine.l2, machine.dram
+        counts = str(machine.sms), f"{machine.clock_mhz:.0f}"
+        memory = _bytes(l2.bytes), _bytes(dram.bytes), _rate(dram.bytes_per_second)
+        rows.append((machine.name, name, machine.arch, *counts, *memory))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = (f"{c:{a}{w}}" for c, a, w in zip(row, "<<<>>>>>", widths, strict=True))
+        console.print(Text("  ".join(cells), "bold" if row is rows[0] else ""), soft_wrap=True)
+    console.print("\n`drywarp machines NAME` shows each figure with its grade and source.")
+
+
+def print_machine(machine: Machine, console: Console) -> None:
+    lines = [Text(printable(f"{machine.title} ({machine.name})"), "bold")]
+    sources: dict[str, int] = {}
+    derived = _derived(machine)
+    for heading, prefixes in _SECTIONS.items():
+        lines += [Text(), Text(heading, "bold")]
+        for row in (*_stated(machine, prefixes), *derived.get(prefixes[0], ())):
+            number = sources.setdefault(row.source, len(sources) + 1)
+            line = Text.assemble(
+                printable(f"  {row.label:<{_LABEL}} {row.value:>{_VALUE}}  "),
+                (f"{row.grade} [{number}]".ljust(_EVIDENCE), _GRADE_STYLES.get(row.grade, "")),
+                (row.path, "dim"),
+            )
+            line.rstrip()
+            lines.append(line)
+    lines += [Text(), Text("Sources", "bold")]
+    lines += [Text(printable(f"  [{number}] {source}")) for source, number in sources.items()]
+    console.print(Text("\n").join(lines), soft_wrap=True)
+
+
+def _stated(machine: Machine, prefixes: tuple[str, ...]) -> Iterator[_Row]:
+    order = list(FIELDS)
+
+    def position(path: str) -> tuple[str, int]:
+        return _member(path), order.index(pattern_of(path))
+
+    for path in sorted((p for p in machine.figures if p.startswith(prefixes)), key=position):
+        figure, field, member = machine.figures[path], FIELDS[pattern_of(path)], _member(path)
+        member = f"level {member}" if member.isdecimal() else member
+        label = f"{member}: {field.label}" if member else field.label
+        yield _Row(label, _shown(figure.value, field.unit), figure.grade, figure.source, path)
+
+
+def _member(path: str) -> str:
+    """The unit, queue, class or cache level that a figure belongs to, if any."""
+    return path.split(".")[1] if "*" in pattern_of(path) else ""
+
+
+def _derived(machine: Machine) -> dict[str, list[_Row]]:
+    """What readers look for under a heading, but a file states elsewhere or in other terms."""
+
+    def row(label: str, value: str, *paths: str) -> _Row:
+        grade = max((machine.figures[path].grade for path in paths), key=_GRADES.index)
+        return _Row(label, value, grade, f"Follows from {', '.join(paths)}")
+
+    def latency(label: str, name: str) -> _Row:
+        path = f"classes.{name}.latency"
+        figure = machine.figures[path]
+        return _Row(label, _shown(figure.value, "cycles"), figure.grade, figure.source, path)
+
+    l1, l2, hertz = machine.l1, machine.l2, machine.clock_mhz * 1e6
+    l1_rate = _rate(l1.bytes_per_cycle * machine.sms * hertz)
+    l2_rate = _rate(l2.slices * l1.sector_bytes / l2.read_sector_cycles * hertz)
+    to_dram = _shown(round(l2.latency + machine.dram.latency_ns * hertz / 1e9), "cycles")
+    return {
+        "limits.": [row("register file", _bytes(4 * machine.limits.registers), "limits.registers")],
+        "l1.": [
+            latency("hit latency", "global"),
+            latency("shared-memory latency", "shared"),
+            row("bandwidth of all SMs", l1_rate, "l1.bytes_per_cycle", "sms", "clock_mhz"),
+        ],
+        "l2.": [row("read bandwidth", l2_rate, "l2.slices", "l2.read_sector_cycles", "clock_mhz")],
+        "dram.": [row("latency of a load", to_dram, "l2.latency", "dram.latency_ns", "clock_mhz")],
+    }
+
+
+def _shown(value: Any, unit: str) -> str:
+    if isinstance(value, tuple):
+        if unit == "B":
+            return f"{', '.join(f'{item / 1024:g}' for item in value)} KiB"
+        return (" x " if value and isinstance(value[0], int) else " + ").join(map(str, value))
+    if isinstance(value, str):
+        return value
+    match unit:
+        case "B":
+            return _bytes(value)
+        case "B/s":
+            return _rate(value)
+        case "share":
+            return f"{100 * value:g}%"
+        case "cycles" if value == 1:
+            return "1 cycle"
+    return f"{value:,.10g} {unit}".rstrip()
+
+
+def _bytes(count: int) -> str:
+    """Exact, unlike the rounded sizes of a report."""
+    for unit, shift in (("GiB", 30), ("MiB", 20), ("KiB", 10)):
+        if count >> shift and not 2 * count % (1 << shift):
+            return f"{count / (1 << shift):,.10g} {unit}"
+    return f"{count:,} B"
+
+
+def _rate(bytes_per_second: float) -> str:
+    giga = bytes_per_second / 1e9
+    return f"{giga / 1000:.3g} TB/s" if giga >= 999.5 else f"{giga:.3g} GB/s"
