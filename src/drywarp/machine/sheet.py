@@ -77,7 +77,8 @@ def _sheet(table: dict[str, Any], file_name: str) -> Sheet:
         raise Error("Begin each group of graded figures with `[[figures]]`.")
     statements = statements_of(table, "assumed", f"Stated in {file_name}")
     for group in groups:
-        grade, source = group.pop("grade", None), _text(group, "source")
+        grade: Any = (_text(group, "grade") or "").lower()
+        source = _text(group, "source")
         if grade not in get_args(Grade) or not source:
             grades = ", ".join(get_args(Grade))
             raise Error(f"Each [[figures]] needs a `source`, and a `grade` out of {grades}.")
