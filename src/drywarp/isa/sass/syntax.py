@@ -47,7 +47,7 @@ class Statement(NamedTuple):
 
 def parse(text: str) -> Statement:
     """Never fails: what it does not recognise becomes a `name` operand for a lifter to refuse."""
-    rest = _REMARK.sub("", text).strip(" ;")
+    rest = _REMARK.sub("", text).strip(" ;").replace("] [", "][")  # HADD2 has `c[0x0] [0x168]`
     guard = None
     if rest.startswith("@"):
         word, _, rest = rest.partition(" ")

@@ -29,9 +29,11 @@ from drywarp.isa.sass.lifters.operands import (
     BYTES,
     HALVES,
     S32,
+    SIGN,
     ZERO,
     IntegerType,
     clamp,
+    compare,
     extract,
     integer_types,
     pack,
@@ -43,6 +45,8 @@ from drywarp.isa.sass.syntax import Operand
 _TO_INTEGRAL = {"FLOOR": DOWN, "CEIL": UP, "TRUNC": TOWARD_ZERO}
 _SIGNED, _NAN_TO_ZERO = 4, 8  # bits of a conversion's mode
 _TF32 = Format(32, 8, 10, 1 << 10)
+_E8 = Format(8, 8, 0, 1)  # a scale: no sign, and its least code stands for 2^-127 rather than 0
+_LEAST_SCALE = 0x00400000
 _PACKED_FORMATS = {
     "F32": F32,
     "TF32": _TF32,
@@ -53,6 +57,7 @@ _PACKED_FORMATS = {
     "E3M2": Format(8, 3, 2, 0),
     "E2M3": Format(8, 2, 3, 0),
     "E2M1": Format(4, 2, 1, 0),
+    "E8": _E8,
 }
 
 
@@ -162,6 +167,14 @@ def saturate_and_pack(s: Lifting) -> None:
     s.write(d, pack(s, parts, kind.size, _merged_half(s, c)))
 
 
+def _widen_part(s: Lifting, word: Value, form: Format, position: int) -> Value:
+    if form != _E8:
+        return widen(s, word, form, position)
+    exponent = s.op("extract", word, position, 8)
+    power = s.op("extreme", s.op("multiply_add", exponent, 1 << 23, 0), _LEAST_SCALE, ZERO)
+    return s.op("or", power, compare(s, exponent, "=", 255))
+
+
 @lifts("F2FP", "UF2FP")
 def convert_and_pack(s: Lifting) -> None:
     to, form = s.choice(_PACKED_FORMATS, F16), s.choice(_PACKED_FORMATS, F32)
@@ -182,9 +195,11 @@ def convert_and_pack(s: Lifting) -> None:
         values = [read_float(s, source)[0] for source in reversed(sources)]
     else:
         source, start = suffix(sources[0], HALVES | BYTES, 0)
-        values = [widen(s, s.read(source), form, start + step) for step in (0, form.size)]
+        values = [_widen_part(s, s.read(source), form, start + step) for step in (0, form.size)]
     if s.flag("RELU"):
         values = [rectify(s, value) for value in values]
+    if to == _E8:
+        values = [s.op("flush_f32", s.op("and", x, ~SIGN), _LEAST_SCALE + 1) for x in values]
     parts = [narrow(s, value, to, rounding, finite) for value in values]
     if to == _TF32:
         s.write(d, s.op("multiply_add", parts[0], 1 << 13, 0))
