@@ -69,6 +69,7 @@ def test_ptx_is_compiled_when_no_cubin_fits(built):
 @pytest.mark.parametrize(
     ("target", "cubin_runs_on", "ptx_runs_on"),
     [
+        ("sm_70", [], [75, 80, 86, 90, 100, 103, 120]),
         ("sm_80", [80, 86], [80, 86, 90, 100, 103, 120]),
         ("sm_86", [86], [86, 90, 100, 103, 120]),
         ("sm_100a", [100], [100]),
@@ -83,7 +84,7 @@ def test_compatibility(target, cubin_runs_on, ptx_runs_on):
 
 def test_a_debug_cubin_gives_names_but_runs_only_on_its_family(built):
     assert load_code(built / "debug.cubin", "sm_89").parameters[0].name == "out"
-    with pytest.raises(Error, match="no code that runs on sm_90; it holds sm_80"):
+    with pytest.raises(Error, match="no code to load for sm_90; it holds sm_80"):
         load_code(built / "debug.cubin", "sm_90")
 
 

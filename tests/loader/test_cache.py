@@ -95,6 +95,7 @@ def test_a_hit_needs_no_tool_and_no_elf_reader(write):
         ("#include <cuda_fp16.h>\n// #include <iostream>\n/* k<<<1, 1>>>(); */", False),
         ('#include "k.cu"\n#include "../scan/k.cu"', False),
         ('char quote = \'"\'; auto glob = "/*";\n#  include <iostream>', True),
+        ("// old line ends\r__global__ void k() {}\r", True),
         ("#ifdef __NVCC__\n#endif", True),
     ],
 )

@@ -65,6 +65,19 @@ def test_host_code_that_nvrtc_refuses_goes_to_nvcc(write):
     assert stores(code, 9)
 
 
+def test_types_are_found_for_code_that_builds_only_when_optimized(write):
+    source = write(
+        "dead.cu",
+        "__device__ int zero() { return 0; }\n"
+        "__global__ void k(float* out, int n) {\n"
+        "  if (zero()) { __shared__ float s[20000]; s[n] = 1; *out = s[n + 1]; }\n"
+        "}",
+    )
+    with pytest.raises(Error, match="too much shared"):
+        load_code(source, "sm_75", flags=["-G"])
+    assert [each.name for each in load_code(source, "sm_75").parameters] == ["out", "n"]
+
+
 def test_a_toolkit_on_the_path_is_not_used(write, monkeypatch):
     for name in ("nvcc", "ptxas", "nvdisasm", "cicc"):
         impostor = write(f"bin/{name}", "#!/bin/sh\nexit 1\n")

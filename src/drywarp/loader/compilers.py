@@ -72,10 +72,11 @@ def start_code(shop: Workshop, unit: Unit) -> Build:
     return _start(shop, unit, "code", [*flags, *(f"-Xptxas={flag}" for flag in options.ptxas)])
 
 
-def start_types(shop: Workshop, unit: Unit, *, optimized: bool = False) -> Build:
+def start_types(shop: Workshop, unit: Unit) -> Build:
     """Start a debug build, which is only read for its DWARF."""
     language = (flag for flag in unit.request.options.device if re.match("-std|-use_fast", flag))
-    return _start(shop, unit, "types", ["-G", *language, *["-dopt=on"] * optimized])
+    # Left unlinked, it is spared the check of shared memory, which dead branches could fail.
+    return _start(shop, unit, "types", ["-G", "-Xptxas=-c", *language])
 
 
 def _start(shop: Workshop, unit: Unit, purpose: str, flags: list[str]) -> Build:

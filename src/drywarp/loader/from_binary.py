@@ -18,7 +18,7 @@ from drywarp.loader.cubin import Cubin, reading
 from drywarp.loader.includes import without_comments
 from drywarp.loader.kernel import read_kernel
 from drywarp.loader.linking import linked
-from drywarp.loader.request import Request, Target
+from drywarp.loader.request import OLDEST_SM, Request, Target
 from drywarp.loader.tools import Damaged, ToolFailure, Workshop
 
 
@@ -38,7 +38,9 @@ class Image(NamedTuple):
 
 
 def runs_on(target: Target, sm: int, *, is_ptx: bool) -> bool:
-    """CUDA's rules of compatibility."""
+    """CUDA's rules of compatibility, less the machine code that nvdisasm no longer reads."""
+    if not is_ptx and target.sm < OLDEST_SM:
+        return False
     if target.variant == "a":
         return target.sm == sm
     if is_ptx and not target.variant:
@@ -64,7 +66,7 @@ def _load(shop: Workshop, request: Request) -> CodeObject:
     images, held = _images(shop, request)
     if not images:
         raise Error(
-            f"{file} has no code that runs on sm_{request.sm}; it holds {', '.join(held)}. "
+            f"{file} has no code to load for sm_{request.sm}; it holds {', '.join(held)}. "
             f"Choose another GPU, or build it with -arch=sm_{request.sm}."
         )
     best = _best_images(images)
@@ -102,8 +104,8 @@ def _notes(request: Request, image: Image) -> Iterator[str]:
     file, options = request.path.name, request.options
     if image.cubin is None and request.kind != "ptx":
         yield (
-            f"{file} has no machine code for sm_{request.sm}, so its PTX for {image.target} was "
-            "compiled. A driver's own compiler may give other code."
+            f"{file} has no usable machine code for sm_{request.sm}, so its PTX for "
+            f"{image.target} was compiled. A driver's own compiler may give other code."
         )
     elif image.cubin and image.target.sm != request.sm:
         yield f"The code was built for {image.target}, which sm_{request.sm} also runs."
@@ -124,7 +126,9 @@ def _images(shop: Workshop, request: Request) -> tuple[list[Image], list[str]]:
 
 
 def _describe(target: Target, is_ptx: bool) -> str:
-    return f"PTX for {target}" if is_ptx else str(target)
+    if is_ptx:
+        return f"PTX for {target}"
+    return f"{target} (too old to disassemble)" if target.sm < OLDEST_SM else str(target)
 
 
 def _read_image(path: Path) -> Image:
@@ -132,7 +136,9 @@ def _read_image(path: Path) -> Image:
         cubin = Cubin(path)
         return Image(path, cubin.target, list(cubin.kernels), cubin)
     text = path.read_bytes().removeprefix(codecs.BOM_UTF8).rstrip(b"\0")
-    text = without_comments(text)  # ptxas refuses all but ASCII, even in those
+    text = without_comments(
+        b"\n".join(text.splitlines())
+    )  # ptxas refuses all but ASCII, even in those
     path.write_bytes(text)
     if not (target := re.search(rb"\.target\s[^\n]*?(?:sm|compute)_(\d{2,3})([af]?)", text)):
         raise Damaged("it has no .target directive")

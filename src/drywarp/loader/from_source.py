@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
@@ -22,11 +21,11 @@ _TEMPLATE_ADVICE = "A template needs its arguments, as in --kernel 'gemm<128>'."
 
 
 class _Compiled(NamedTuple):
-    unit: Unit
+    compiler: Compiler
     code: Build
     types: Build | None  # None if `code` is a debug build itself
     cubin: Cubin
-    symbol: str | None  # of the unit's instance
+    symbol: str | None  # of the template instance that was asked for
 
 
 def load_source(shop: Workshop, request: Request) -> tuple[CodeObject, cache.Inputs]:
@@ -40,11 +39,11 @@ def load_source(shop: Workshop, request: Request) -> tuple[CodeObject, cache.Inp
 
     from drywarp.loader.kernel import read_kernel
 
-    cubin, compiler = compiled.cubin, compiled.unit.compiler
+    cubin, compiler = compiled.cubin, compiled.compiler
     symbol = compiled.symbol
     if symbol is None or symbol not in cubin.kernels:
         symbol = names.choose(cubin.kernels, request.name, request.path.name, advice).symbol
-    code = read_kernel(shop, cubin, symbol, compiler, lambda: _debug_cubin(shop, compiled))
+    code = read_kernel(shop, cubin, symbol, compiler, lambda: _debug_cubin(compiled))
 
     notes = []
     if any(parameter.type is None for parameter in code.parameters):
@@ -123,20 +122,16 @@ def _compile(
         return _compile(shop, request, order[1:], instance)
     cubin = Cubin(code.output)
     symbol = printed if unit.compiler == "NVRTC" else wanted_kernel(cubin)
-    return _Compiled(unit, code, types, linked(shop, cubin, [], request.path.name), symbol)
+    return _Compiled(unit.compiler, code, types, linked(shop, cubin, [], request.path.name), symbol)
 
 
-def _debug_cubin(shop: Workshop, compiled: _Compiled) -> Cubin | None:
+def _debug_cubin(compiled: _Compiled) -> Cubin | None:
     from drywarp.loader.cubin import Cubin
 
     if compiled.types is None:
         return compiled.cubin
-    with suppress(ToolFailure):
+    try:
         compiled.types.job.output()
-        return Cubin(compiled.types.output)
-    # Some code builds only once its dead branches are gone, with their shared memory, say.
-    with suppress(ToolFailure):
-        types = compilers.start_types(shop, compiled.unit, optimized=True)
-        types.job.output()
-        return Cubin(types.output)
-    return None
+    except ToolFailure:
+        return None
+    return Cubin(compiled.types.output)

@@ -65,6 +65,8 @@ def scan(request: Request) -> Scan:
         if len(inputs) > MAX_HEADERS * (len(folders) + 1):
             raise Error(f"{request.path.name} includes more than {MAX_HEADERS:,} headers.")
         path, text = texts.pop()
+        text, bare_returns = re.subn(rb"\r(?!\n)", b"\n", text)
+        needs_nvcc |= bare_returns > 0  # NVRTC does not end a line there
         text = without_comments(re.sub(rb"\\\r?\n|\0", b"", text))
         needs_nvcc |= bool(_NVCC_ONLY.search(text))
         for quoted, angled in _INCLUDE.findall(text):
