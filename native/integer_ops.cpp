@@ -1,4 +1,5 @@
 // Integer and bitwise micro-ops. Where signedness matters, bit 0 of the mode says "signed".
+// 64-bit values are worked on a word at a time, which vectorises better.
 #include <algorithm>
 
 #include "lanewise.hpp"
@@ -18,8 +19,13 @@ u32 field(u32 a, u32 position, u32 length, u32 sign) {
     return ((a >> (position & 31) & mask) ^ top) - top;
 }
 
+// The word of high:low that starts at a bit from 0 to 31.
+u32 funnel(u32 low, u32 high, u32 start) {
+    return low >> (start & 31) | high << 1 << (~start & 31);
+}
+
 // Bits 8 to 15 of the mode are a limit on the count, and bits 16 to 21 a mask of it.
-u64 shift_count(u32 count, Mode mode) {
+u32 shift_count(u32 count, Mode mode) {
     const u32 wrap = mode.bits >> 16 & 63;
     return std::min(wrap ? count & wrap : count, mode.bits >> 8 & 255);
 }
@@ -41,10 +47,10 @@ void add_sums(Operations& table) {
         const i64 sum = (m.mask(0) ? -i64(a) : a) + (m.mask(1) ? -i64(b) : b);
         return i32(std::clamp<i64>(sum, INT32_MIN, INT32_MAX));
     });
-    table["multiply_add_wide"] = lanewise([](u32 a, u32 b, u64 c, Mode m) {
+    table["multiply_add_wide"] = lanewise([](u32 a, u32 b, u32 c, u32 c_high, Mode m) {
         const u32 excess = ((i32(a) >> 31 & b) + (i32(b) >> 31 & a)) & m.mask(0);
-        const u64 sum = u64(a) * b + c;
-        return Words<2>{u32(sum), u32(sum >> 32) - excess};
+        const u32 low = a * b + c;
+        return Words<2>{low, u32(u64(a) * b >> 32) - excess + c_high + (low < c)};
     });
     // Bytes of `a`, or halves with bit 2 of the mode, times bytes of `b`. Bits 0 and 1: signed.
     table["dot_product"] = lanewise([](u32 a, u32 b, u32 sum, Mode m) {
@@ -76,17 +82,18 @@ void add_bit_ops(Operations& table) {
         const auto pair = [&](int i) { return pick(c, m.mask(i), m.mask(i + 1)); };
         return pick(a, pick(b, pair(0), pair(2)), pick(b, pair(4), pair(6)));
     });
-    // The word of high:low that starts at the bit that the mode names, from 0 to 31.
-    table["funnel"] = lanewise([](u32 low, u32 high, Mode m) {
-        return low >> (m.bits & 31) | high << 1 << (~m.bits & 31);
+    table["funnel"] = lanewise([](u32 low, u32 high, Mode m) { return funnel(low, high, m.bits); });
+    table["shift_left64"] = lanewise([](u32 low, u32 high, u32 count, Mode m) {
+        const u32 n = shift_count(count, m);
+        const u32 lower = low << (n & 31), upper = high << (n & 31) | low >> 1 >> (~n & 31);
+        const u32 near = predicate(n < 32), far = predicate(n >> 5 == 1);
+        return Words<2>{near & lower, (near & upper) | (far & lower)};
     });
-    table["shift_left64"] = lanewise([](u64 a, u32 count, Mode m) {
-        const u64 n = shift_count(count, m);
-        return n < 64 ? a << (n & 63) : 0;
-    });
-    table["shift_right64"] = lanewise([](u64 a, u32 count, Mode m) {
-        const u64 n = shift_count(count, m), fill = -(a >> 63 & m.bits);
-        return (n < 64 ? (a ^ fill) >> (n & 63) : 0) ^ fill;
+    table["shift_right64"] = lanewise([](u32 low, u32 high, u32 count, Mode m) {
+        const u32 n = shift_count(count, m), fill = i32(high) >> 31 & m.mask(0);
+        const u32 lower = funnel(low, high, n) ^ fill, upper = (high ^ fill) >> (n & 31);
+        const u32 near = predicate(n < 32), far = predicate(n >> 5 == 1);
+        return Words<2>{((near & lower) | (far & upper)) ^ fill, (near & upper) ^ fill};
     });
     table["extract"] = lanewise([](u32 a, u32 position, u32 length, Mode m) {
         return field(a, position, length, m.mask(0));
@@ -119,7 +126,9 @@ void add_integer_ops(Operations& table) {
     table["xor"] = lanewise([](u32 a, u32 b) { return a ^ b; });
     table["select"] = lanewise([](u32 p, u32 a, u32 b) { return (p & a) | (~p & b); });
     table["add"] = lanewise([](u32 a, u32 b) { return a + b; });
-    table["add64"] = lanewise([](u64 a, u64 b) { return a + b; });
+    table["add64"] = lanewise([](u32 a, u32 a_high, u32 b, u32 b_high) {
+        return Words<2>{a + b, a_high + b_high + (a + b < a)};
+    });
     table["multiply_add"] = lanewise([](u32 a, u32 b, u32 c) { return a * b + c; });
     add_sums(table);
     add_comparisons(table);

@@ -56,27 +56,44 @@ struct Lanewise<F, R (F::*)(A...) const> {
         return F{}(argument<A>(sources + kFirstSource[I], lane, mode)...);
     }
 
-    [[gnu::flatten]] static void run(const MicroOp& op, const Frame& frame) {
-        int first = 0;
-        do {
-            const u32* sources[kSources + 1];
-            for (int s = 0; s < kSources; ++s) sources[s] = frame[op.sources[s]] + first;
-            alignas(32) u32 out[kResults][kChunk];
-            const u32 mode = op.mode;
-            for (int lane = 0; lane < kChunk; ++lane) {
-                const R result = call(sources, lane, mode, std::index_sequence_for<A...>{});
-                if constexpr (kResults == 1) {
-                    out[0][lane] = std::bit_cast<u32>(result);
-                } else if constexpr (std::is_arithmetic_v<R>) {
-                    out[0][lane] = u32(std::bit_cast<u64>(result));
-                    out[1][lane] = u32(std::bit_cast<u64>(result) >> 32);
-                } else {
-                    for (int r = 0; r < kResults; ++r) out[r][lane] = result[r];
-                }
+    // A result may lie on a source, since a lane reads only itself, and before it writes.
+    static void compute(const MicroOp& op, const Frame& frame, int first, u32* const* results) {
+        const u32* sources[kSources + 1];
+        for (int s = 0; s < kSources; ++s) sources[s] = frame[op.sources[s]] + first;
+        const u32 mode = op.mode;
+#ifndef __clang__
+#pragma GCC ivdep
+#endif
+        for (int lane = 0; lane < kChunk; ++lane) {
+            const R result = call(sources, lane, mode, std::index_sequence_for<A...>{});
+            if constexpr (kResults == 1) {
+                results[0][lane] = std::bit_cast<u32>(result);
+            } else if constexpr (std::is_arithmetic_v<R>) {
+                results[0][lane] = u32(std::bit_cast<u64>(result));
+                results[1][lane] = u32(std::bit_cast<u64>(result) >> 32);
+            } else {
+                for (int r = 0; r < kResults; ++r) results[r][lane] = result[r];
             }
+        }
+    }
+
+    // Wide warps and masked lanes go through a buffer.
+    [[gnu::flatten, gnu::noinline]] static void run_masked(const MicroOp& op, const Frame& frame) {
+        for (int first = 0; first < frame.lanes; first += kChunk) {
+            alignas(32) u32 buffer[kResults][kChunk];
+            u32* results[kResults];
+            for (int r = 0; r < kResults; ++r) results[r] = buffer[r];
+            compute(op, frame, first, results);
             for (int r = 0; r < kResults; ++r)
-                store_chunk(frame[op.results[r]] + first, out[r], u32(frame.written >> first));
-        } while ((first += kChunk) < frame.lanes);
+                store_chunk(frame[op.results[r]] + first, buffer[r], u32(frame.written >> first));
+        }
+    }
+
+    [[gnu::flatten]] static void run(const MicroOp& op, const Frame& frame) {
+        if (frame.lanes != kChunk || u32(frame.written) != ~0u) return run_masked(op, frame);
+        u32* results[kResults];
+        for (int r = 0; r < kResults; ++r) results[r] = frame[op.results[r]];
+        compute(op, frame, 0, results);
     }
 };
 
