@@ -105,7 +105,9 @@ def _compile(
     """Build with the first compiler that can. The last one's failure is the one to show."""
     unit = Unit(request, order[0], instance)
     code = compilers.start_code(shop, unit)
-    types = None if "-G" in request.options.device else compilers.start_types(shop, unit)
+    flags = request.options.device
+    is_debug = "-G" in flags and "-dopt=on" not in flags  # optimizing drops parameters from DWARF
+    types = None if is_debug else compilers.start_types(shop, unit)
 
     # These take a tenth of a second to import, which passes here while the compilers run.
     from drywarp.loader.cubin import Cubin

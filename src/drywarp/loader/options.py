@@ -52,7 +52,7 @@ _IGNORED_VALUED = {
 _IGNORED = re.compile(
     r"-(O[\dsg]|Ofast|[lL].+|t\d+|m(64|arch|tune|avx.*|sse.*|fma)|W.*|w|g\d?|pg|v|c|MM?D|MP|pthread|pedantic"
     r"|f(PI[CE]|pic|openmp|visibility|no-strict-aliasing)|shared|run|keep|save-temps|res-usage"
-    r"|cubin|ptx|fatbin|src-in-ptx|forward-unknown-to-host-(compiler|linker))"
+    r"|dryrun|cubin|ptx|fatbin|src-in-ptx|forward-unknown-to-host-(compiler|linker))"
 )
 _OWN_VALUED = {"-D", "-U", "-I", "-isystem", "-include", "-Xptxas", "-Xcompiler", "-rdc"}
 _VALUED = {
