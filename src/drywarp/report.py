@@ -156,7 +156,8 @@ class Report(Struct, frozen=True, kw_only=True):
 
     def __str__(self) -> str:
         summary = self.summary
-        stalls = [f"{name} {percent(share)}" for name, share in self.stalls.items() if share > 0.02]
+        shares = sorted(self.stalls.items(), key=lambda stall: -stall[1])
+        stalls = [f"{name} {percent(share)}" for name, share in shares if share > 0.02]
         lines = [
             f"{summary['kernel']} on {summary['gpu']}: {duration(self.seconds)} predicted "
             f"({self.cycles:,} cycles)",

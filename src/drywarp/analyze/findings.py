@@ -45,7 +45,9 @@ def _losses(evidence: Evidence) -> list[Loss]:
     for defect in defects:
         if defect.blame is not None:
             explained |= defect.blame > 0
-    others = [*launch_losses.find(evidence)]
+    # SMs that wait for atomics in L2 look like SMs that have no work.
+    atomics = max((defect.gain for defect in defects if defect.kind == "atomics"), default=0)
+    others = [loss for loss in launch_losses.find(evidence) if atomics < loss.gain / 2]
     # Waits are in part the effect of the causes above, and count for the time that those leave.
     left = 1 - max((loss.gain for loss in defects + others), default=0)
     others += [

@@ -7,7 +7,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator
 
 from drywarp.analyze.evidence import Evidence, share
-from drywarp.analyze.loss import REACHABLE, Loss, gain
+from drywarp.analyze.loss import Loss, gain, spreading_gain
 from drywarp.text import duration, percent, plural
 
 _LATENCIES = ("long_scoreboard", "short_scoreboard", "wait", "barrier")
@@ -29,13 +29,6 @@ def find(evidence: Evidence) -> Iterator[Loss]:
         yield from _occupancy(evidence)
 
 
-def _spreading_gain(evidence: Evidence, empty: float) -> float:
-    """The gain from filling this empty share of the GPU, until a resource of all SMs is full."""
-    working = 1 - evidence.launch_share
-    busiest = max(evidence.utilization.values()) / working
-    return max(0.0, min(empty, 1 - busiest / REACHABLE)) * working
-
-
 def _small_grid(evidence: Evidence) -> Loss:
     blocks, sms = evidence.launch.blocks, evidence.machine.sms
     room = evidence.counts.blocks_per_sm * sms
@@ -47,7 +40,7 @@ def _small_grid(evidence: Evidence) -> Loss:
         "small-grid",
         f"{subject}, so the launch fills {percent(evidence.waves)} of one wave. Split the work "
         "over more threads, or run other kernels beside it.",
-        _spreading_gain(evidence, 1 - evidence.waves),
+        spreading_gain(evidence, 1 - evidence.waves),
     )
 
 
@@ -71,7 +64,7 @@ def _tail(evidence: Evidence) -> Loss:
             f"SMs stand idle for {percent(idle)} of the time while the slowest blocks finish. "
             "Even out the blocks' work, split the long ones, or start them first."
         )
-    return Loss("tail", message, _spreading_gain(evidence, max(partial_wave, idle)))
+    return Loss("tail", message, spreading_gain(evidence, max(partial_wave, idle)))
 
 
 def _occupancy(evidence: Evidence) -> Iterator[Loss]:

@@ -41,6 +41,13 @@ def gain(
     return max(before - after, waiting) * (1 - evidence.launch_share)
 
 
+def spreading_gain(evidence: Evidence, idle: float) -> float:
+    """The gain from putting this idle share of the GPU to work, until some resource is full."""
+    working = 1 - evidence.launch_share
+    busiest = max(evidence.utilization.values()) / working
+    return max(0.0, min(idle, 1 - busiest / REACHABLE)) * working
+
+
 def queueing(evidence: Evidence, where: Selection, latency: float) -> float:
     """The warp cycles lost to these memory instructions, beyond an unloaded `latency` for each."""
     results = evidence.caused("long_scoreboard", "short_scoreboard", "drain")

@@ -8,7 +8,15 @@ from functools import partial
 import numpy as np
 
 from drywarp.analyze.evidence import Evidence, Selection, ratio, share
-from drywarp.analyze.loss import Loss, gain, line_by_line, others, queueing, unit_relief
+from drywarp.analyze.loss import (
+    Loss,
+    gain,
+    line_by_line,
+    others,
+    queueing,
+    spreading_gain,
+    unit_relief,
+)
 from drywarp.simulate.counts import PerInstruction
 from drywarp.text import amount, percent, size
 
@@ -115,27 +123,23 @@ def _shared_replays(
 
 
 def _global_atomics(evidence: Evidence, where: Selection) -> Loss:
-    total, l2 = evidence.total, evidence.machine.l2
+    total = evidence.total
     updates, sectors = total("threads_true", where), total("global_sectors", where)
-    # What the other traffic does not explain of L2's time is the atomics' own.
-    stores = evidence.accesses["store"]
-    plain = (
-        total("l2_reads") * l2.read_sector_cycles
-        + total("l2_writes", stores) * l2.write_sector_cycles
-        + total("global_lines", stores) * l2.write_request_cycles
-    ) / l2.slices
-    atomic = evidence.accesses["atomic"] | evidence.accesses["reduction"]
-    part = share(updates, total("threads_true", atomic & (evidence.counters["l2_writes"] > 0)))
-    relief = {"l2": max(0, evidence.busy["l2"] - plain) * part}
-    waiting = queueing(evidence, where, _dram_latency(evidence))
+    # Reductions hold up no warp: the launch waits for them with its SMs idle, or as warps drain.
+    waiting = queueing(evidence, where, _dram_latency(evidence)) + evidence.stalled("drain")
+    idle = evidence.idle_sm_share if evidence.launch.blocks >= evidence.machine.sms else 0
+    seen = idle + (1 - idle) * share(waiting, evidence.warp_cycles)
+    # At worst, each sector that they had to fetch holds just one of their addresses.
+    turns = updates / max(1, total("dram_reads", where))
+    possible = share(turns * evidence.machine.l2.atomic_cycles, evidence.working_cycles)
     return Loss(
         "atomics",
         f"{amount(updates)} global atomic updates{others(evidence, where)}, "
         f"{ratio(updates, sectors):.3g} to a sector, queue in L2, where those of one address take "
-        "turns. Combine them within the warp or in shared memory first.",
-        gain(evidence, waiting, relief),
+        "turns. Combine them within the warp or the block first.",
+        spreading_gain(evidence, min(seen, possible)),
         evidence.counters["threads_true"] * where,
-        relief,
+        glaring=updates >= 16 * sectors and sectors >= total("global_requests") / 8,
     )
 
 
