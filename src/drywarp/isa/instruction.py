@@ -78,15 +78,17 @@ class Instruction:
     timing_class: str
     waits: Waits
     flow: Flow = "next"
+    targets: tuple[int, ...] = ()  # the offsets that it can jump to
+    falls_through: bool = True
     access: Access | None = None
     access_bytes: int = 0  # a thread
     bank_reads: tuple[tuple[int, int, bool], ...] = ()  # operand slot, register, kept for reuse
-    constant: Constant | None = None  # an operand that comes through the constant cache
+    constant: Constant | None = None  # an operand in a constant bank, less any index register
     spill: bool = False
 
     # Lifting adds what it computes, or why that is not modelled.
     guard: Register | None = None
-    guard_negated: bool = False
+    guard_negated: bool = False  # with no guard, it never executes
     uniform: bool = False  # it writes every lane, however many are active
     ops: tuple[MicroOp, ...] = ()
     refusal: str | None = None

@@ -27,6 +27,7 @@ class Lifting(Builder):
         super().__init__()
         self.opcode = statement.opcode
         self.operands = statement.operands
+        self.guard = statement.guard  # a lifter that gives it another meaning sets this to None
         self.modifiers = list(statement.modifiers)  # those not yet consumed
         self.listed = listed
         self.code = code

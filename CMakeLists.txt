@@ -1,0 +1,23 @@
+cmake_minimum_required(VERSION 3.18...3.31)
+project(drywarp LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(nanobind CONFIG REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
+
+function(add_engine name)
+  nanobind_add_module(${name} NB_STATIC NOMINSIZE NB_DOMAIN ${name} ${sources})
+  target_compile_definitions(${name} PRIVATE DRYWARP_MODULE=${name})
+  # Results must be exact to the bit, in every rounding mode.
+  target_compile_options(${name} PRIVATE -Wall -ffp-contract=off -frounding-math -fno-math-errno
+                         -fno-trapping-math -fno-strict-aliasing -fwrapv ${ARGN})
+  install(TARGETS ${name} LIBRARY DESTINATION drywarp/engine)
+endfunction()
+
+add_engine(_portable)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_engine(_avx2 -mavx2 -mfma -mf16c -mbmi -mbmi2 -mpopcnt)
+endif()

@@ -1,0 +1,183 @@
+#include "addressing.hpp"
+
+#include <algorithm>
+
+namespace drywarp {
+namespace {
+
+alignas(32) char zeros[32];  // only ever read
+constexpr u32 kSharedOverreadBytes = 1024;
+
+// A sliced program must not use what it has not computed.
+void note_use(Execution& e, Buffer& buffer, MemoryMode mode) {
+    const AccessKind kind = e.access.kind;
+    buffer.touched = true;
+    if (mode.skips_data()) {
+        buffer.incomplete |= kind != AccessKind::kLoad;
+    } else if (kind != AccessKind::kStore) {
+        buffer.needed = true;
+        buffer.steers |= mode.steers();
+    }
+    if (buffer.incomplete && buffer.needed) throw e.stop("needs-all-values", 0);
+}
+
+char* out_of_bounds(Execution& e, int lane, Space space, u64 address, bool just_past) {
+    Stop stop = e.stop("out-of-bounds", lane, space, address, e.access.bytes);
+    if (!just_past || !e.overread_bytes || e.access.kind != AccessKind::kLoad) throw stop;
+    e.overreads.try_emplace(e.pc, std::move(stop));
+    return zeros;
+}
+
+// The compiler widens aligned shared loads over padding, so reads may go on to a multiple of 16.
+u32 shared_end(const Execution& e) {
+    const u32 end = e.geometry.shared_end;
+    return e.access.kind == AccessKind::kLoad ? (end + 15) & ~15u : end;
+}
+
+char* resolve_lane(Execution& e, MemoryMode mode, int lane, u64 address) {
+    Access& access = e.access;
+    Block& block = *e.warp->block;
+    Space space = mode.space();
+    if (space == Space::kGeneric)
+        space = address >> 32 == kSharedWindow  ? Space::kShared
+                : address >> 32 == kLocalWindow ? Space::kLocal
+                                                : Space::kGlobal;
+    if (space != Space::kGlobal) address = access.offsets[lane] = u32(address);
+    if (address % access.bytes) throw e.stop("misaligned", lane, space, address, access.bytes);
+
+    if (space == Space::kShared) {
+        access.shared |= Mask(1) << lane;
+        if (address >= e.geometry.shared_begin && address + access.bytes <= shared_end(e))
+            return block.shared.data() + address;
+        const bool just_past =
+            address + access.bytes - e.geometry.shared_end <= kSharedOverreadBytes;
+        return out_of_bounds(e, lane, space, address, just_past);
+    }
+    if (space == Space::kLocal) {
+        access.local |= Mask(1) << lane;
+        const u64 size = e.geometry.local_bytes, thread = e.warp->index * e.geometry.lanes + lane;
+        if (address + access.bytes <= size) return block.local->data() + thread * size + address;
+        return out_of_bounds(e, lane, space, address, false);
+    }
+    access.global |= Mask(1) << lane;
+    access.addresses[lane] = address;
+    Buffer* buffer = e.memory.nearest(address);
+    if (!buffer) return out_of_bounds(e, lane, space, address, false);
+    note_use(e, *buffer, mode);
+    const u64 offset = address - buffer->start;
+    if (buffer->holds(address, access.bytes)) {
+        const bool writes = access.kind != AccessKind::kLoad && !mode.skips_data();
+        return writes ? buffer->writable(offset) : buffer->readable(offset);
+    }
+    char* nothing =
+        out_of_bounds(e, lane, space, address, offset < buffer->size + e.overread_bytes);
+    if (offset >= buffer->size) return nothing;
+    // A wide read that starts inside the buffer still gets the bytes that are there.
+    char* partial = e.partial_reads[lane];
+    std::memset(partial, 0, access.bytes);
+    std::memcpy(partial, buffer->readable(offset), buffer->size - offset);
+    return partial;
+}
+
+// Inactive lanes take the first active lane's value, so that loops need not look at the mask.
+template <class T>
+void fill_inactive(T* values, const Frame& frame) {
+    const T filler = values[std::countr_zero(frame.active)];
+    for_each_lane(frame.execution->all_lanes & ~frame.active,
+                  [&](int lane) { values[lane] = filler; });
+}
+
+// The common cases, where all lanes are aligned and inside one piece of memory.
+bool resolve_shared(const Frame& frame, MemoryMode mode, const u32* __restrict low, u32 offset,
+                    char** __restrict pointers) {
+    Execution& e = *frame.execution;
+    u32* __restrict offsets = e.access.offsets;
+    const int lanes = frame.lanes & ~(kChunk - 1);
+    for (int lane = 0; lane < lanes; ++lane) offsets[lane] = low[lane] + offset;
+    fill_inactive(offsets, frame);
+    u32 any = 0, lowest = ~0u, highest = 0;
+    for (int lane = 0; lane < lanes; ++lane) {
+        any |= offsets[lane];
+        lowest = std::min(lowest, offsets[lane]);
+        highest = std::max(highest, offsets[lane]);
+    }
+    if (any & (mode.bytes() - 1) || lowest < e.geometry.shared_begin ||
+        u64(highest) + mode.bytes() > shared_end(e))
+        return false;
+    e.access.shared = frame.active;
+    char* shared = e.warp->block->shared.data();
+    if (!mode.skips_data())
+        for (int lane = 0; lane < lanes; ++lane) pointers[lane] = shared + offsets[lane];
+    return true;
+}
+
+bool resolve_global(const Frame& frame, MemoryMode mode, const u32* __restrict low,
+                    const u32* __restrict high, i64 offset, char** __restrict pointers) {
+    Execution& e = *frame.execution;
+    u64* __restrict addresses = e.access.addresses;
+    const int lanes = frame.lanes & ~(kChunk - 1);
+    for (int lane = 0; lane < lanes; ++lane)
+        addresses[lane] = (u64(high[lane]) << 32 | low[lane]) + offset;
+    fill_inactive(addresses, frame);
+    Buffer* buffer = e.memory.nearest(addresses[0]);
+    if (!buffer || buffer->size < mode.bytes()) return false;
+    const u64 start = buffer->start, last = start + buffer->size - mode.bytes();
+    u64 any = 0, outside = 0;
+    for (int lane = 0; lane < lanes; ++lane) {
+        any |= addresses[lane];
+        outside |= (addresses[lane] - start) | (last - addresses[lane]);
+    }
+    if (any & (mode.bytes() - 1) || outside >> GlobalMemory::kStretchBits) return false;
+    e.access.global = frame.active;
+    note_use(e, *buffer, mode);
+    if (mode.skips_data()) return true;
+    if (e.access.kind == AccessKind::kLoad)
+        for (int lane = 0; lane < lanes; ++lane)
+            pointers[lane] = buffer->readable(addresses[lane] - start);
+    else
+        for (int lane = 0; lane < lanes; ++lane)
+            pointers[lane] = buffer->writable(addresses[lane] - start);
+    return true;
+}
+
+}  // namespace
+
+void resolve(const MicroOp& op, const Frame& frame, AccessKind kind, char** pointers) {
+    Execution& e = *frame.execution;
+    const MemoryMode mode{op.mode};
+    Access& access = e.access;
+    access.kind = kind;
+    access.bytes = mode.bytes();
+    access.coherent = mode.coherent();
+    access.serialised = false;
+    access.global = access.shared = access.local = access.constant = 0;
+
+    const u32 *low = frame[op.sources[0]], *high = frame[op.sources[1]];
+    const i32 offset = i32(*frame[op.sources[2]]);
+    if (mode.space() == Space::kShared) {
+        if (resolve_shared(frame, mode, low, offset, pointers)) return;
+    } else if (mode.space() != Space::kLocal) {
+        if (resolve_global(frame, mode, low, high, offset, pointers)) return;
+    }
+    std::fill_n(pointers, frame.lanes, &zeros[0]);
+    for_each_lane(frame.active, [&](int lane) {
+        pointers[lane] = resolve_lane(e, mode, lane, (u64(high[lane]) << 32 | low[lane]) + offset);
+    });
+}
+
+void note_poll(const Frame& frame, char* const* pointers) {
+    Execution& e = *frame.execution;
+    const Access& access = e.access;
+    const auto address = [&](int lane) {
+        return access.global >> lane & 1 ? access.addresses[lane] : access.offsets[lane];
+    };
+    u64 signature = 0;
+    for_each_lane(frame.active, [&](int lane) {
+        u64 value = 0;
+        std::memcpy(&value, pointers[lane], std::min(access.bytes, 8u));
+        signature += mix(address(lane) + lane, value);
+    });
+    e.polled(signature, address(std::countr_zero(frame.active)), access.global != 0);
+}
+
+}  // namespace drywarp

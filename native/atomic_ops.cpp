@@ -1,0 +1,210 @@
+// Micro-ops that read, change and write memory in one step: atomics and barriers in memory.
+#include <algorithm>
+#include <cmath>
+
+#include "addressing.hpp"
+#include "narrow_float.hpp"
+
+namespace drywarp {
+namespace {
+
+// In the order of `isa/memory_mode.py`.
+enum Change : u32 {
+    kAdd,
+    kMin,
+    kMax,
+    kIncrement,
+    kDecrement,
+    kAnd,
+    kOr,
+    kXor,
+    kExchange,
+    kCompareSwap,
+    kCount,
+    kArrive
+};
+enum Type : u32 { kU32, kI32, kU64, kI64, kF16, kBF16, kF32, kF32Flushed, kF64 };
+
+template <class T>
+T integer_change(u32 change, T old, T operand) {
+    switch (change) {
+        case kMin:
+            return std::min(old, operand);
+        case kMax:
+            return std::max(old, operand);
+        case kIncrement:
+            return old >= operand ? 0 : old + 1;
+        case kDecrement:
+            return old == 0 || old > operand ? operand : old - 1;
+        case kAnd:
+            return old & operand;
+        case kOr:
+            return old | operand;
+        case kXor:
+            return old ^ operand;
+        default:
+            return old + operand;
+    }
+}
+
+u16 narrow_change(u32 change, u16 old, u16 operand, u16 (*add)(u16, u16), float (*widen)(u16)) {
+    if (change == kAdd) return add(old, operand);
+    const float a = widen(old), b = widen(operand);
+    if (std::isnan(a)) return std::isnan(b) ? 0x7FFF : operand;
+    const bool less = b < a || (b == a && operand > old), more = b > a || (b == a && operand < old);
+    return (change == kMin ? less : more) ? operand : old;
+}
+
+float flushed(float x) { return std::fpclassify(x) == FP_SUBNORMAL ? std::copysign(0.0f, x) : x; }
+float canonical(float x) { return std::isnan(x) ? std::bit_cast<float>(0x7FFFFFFFu) : x; }
+
+template <class T, class F>
+void each_element(u32* words, const u32* operands, u32 bytes, F f) {
+    for (u32 at = 0; at + sizeof(T) <= bytes; at += sizeof(T)) {
+        T old, operand;
+        std::memcpy(&old, reinterpret_cast<char*>(words) + at, sizeof(T));
+        std::memcpy(&operand, reinterpret_cast<const char*>(operands) + at, sizeof(T));
+        const T value = f(old, operand);
+        std::memcpy(reinterpret_cast<char*>(words) + at, &value, sizeof(T));
+    }
+}
+
+// A barrier of two words: the first holds minus its count, and the second counts up from there
+// to a carry into its top bit, which is the phase.
+void arrive(u32* words) {
+    constexpr u32 kPhase = 1u << 31;
+    if (++words[1] << 1 == 0) words[1] |= (words[0] | kPhase >> 1) & ~kPhase;
+}
+
+void apply(MemoryMode mode, u32* words, const u32* operands) {
+    const u32 change = mode.operation(), bytes = mode.bytes();
+    if (change == kArrive) return arrive(words);
+    if (change == kExchange || change == kCompareSwap) {
+        if (change == kExchange)
+            std::memcpy(words, operands, bytes);
+        else if (std::memcmp(words, operands, bytes) == 0)
+            std::memcpy(words, operands + (bytes + 3) / 4, bytes);
+        return;
+    }
+    const auto integer = [&](auto old, auto operand) {
+        return integer_change(change, old, operand);
+    };
+    switch (mode.type()) {
+        case kI32:
+            return each_element<i32>(words, operands, bytes, integer);
+        case kU64:
+            return each_element<u64>(words, operands, bytes, integer);
+        case kI64:
+            return each_element<i64>(words, operands, bytes, integer);
+        case kF16:
+            return each_element<u16>(words, operands, bytes, [&](u16 a, u16 b) {
+                return narrow_change(change, a, b, add_f16, widen_f16);
+            });
+        case kBF16:
+            return each_element<u16>(words, operands, bytes, [&](u16 a, u16 b) {
+                return narrow_change(change, a, b, add_bf16, widen_bf16);
+            });
+        case kF32:
+            return each_element<float>(words, operands, bytes,
+                                       [](float a, float b) { return canonical(a + b); });
+        case kF32Flushed:
+            return each_element<float>(words, operands, bytes, [](float a, float b) {
+                return canonical(flushed(flushed(a) + flushed(b)));
+            });
+        case kF64:
+            return each_element<double>(words, operands, bytes, std::plus<double>());
+        default:
+            return each_element<u32>(words, operands, bytes, integer);
+    }
+}
+
+// After the address come the operand's words; for a compare-and-swap, those to compare and then
+// those to store. The results are the old value. With none, it is a reduction.
+void atomic(const MicroOp& op, const Frame& frame) {
+    constexpr int kWords = 8;
+    const MemoryMode mode{op.mode};
+    Execution& e = *frame.execution;
+    char* pointers[kMaxLanes];
+    resolve(op, frame, op.result_count ? AccessKind::kAtomic : AccessKind::kReduction, pointers);
+    e.access.coherent = true;
+    e.access.serialised = mode.operation() != kCount;
+    if (mode.skips_data()) return;
+    if (mode.polls()) note_poll(frame, pointers);
+
+    const u32 bytes = std::min(mode.bytes(), 16u);
+    const int operand_count = std::min(op.source_count - MemoryMode::kAddressSources, kWords);
+    u32 old[kWords / 2][kMaxLanes] = {};
+    for_each_lane(frame.active, [&](int lane) {
+        u32 words[kWords] = {}, operands[2 * kWords] = {};
+        for (int w = 0; w < operand_count; ++w)
+            operands[w] = frame[op.sources[MemoryMode::kAddressSources + w]][lane];
+        std::memcpy(words, pointers[lane], bytes);
+        for (int w = 0; w < kWords / 2; ++w) old[w][lane] = words[w];
+        apply(mode, words, operands);
+        e.memory.write(pointers[lane], words, bytes);
+    });
+    for (int w = 0; w < std::min<int>(op.result_count, kWords / 2); ++w)
+        store_lanes(frame, op.results[w], old[w]);
+}
+
+// A barrier in 64 bits that counts arrivals and bytes. Each count is kept negated, modulo 2^20.
+struct TransactionBarrier {
+    static constexpr i64 kLimit = 1 << 20;
+    static constexpr int kExpectedAt = 1, kBytesAt = 21, kPendingAt = 43, kPhaseAt = 63;
+    i64 expected, bytes, pending;
+    u64 phase;
+
+    explicit TransactionBarrier(u64 bits)
+        : expected(-(bits >> kExpectedAt) & (kLimit - 1)),
+          bytes(i64(bits << (64 - kBytesAt - 21)) >> (64 - 21)),
+          pending(-(bits >> kPendingAt) & (kLimit - 1)),
+          phase(bits >> kPhaseAt) {}
+
+    u64 bits() const {
+        return u64(-expected & (kLimit - 1)) << kExpectedAt |
+               u64(bytes & (2 * kLimit - 1)) << kBytesAt |
+               u64(-pending & (kLimit - 1)) << kPendingAt | phase << kPhaseAt;
+    }
+};
+
+// After the address: the arrivals, the bytes to expect (negative for bytes that have landed), and
+// the arrivals to drop from later phases. The results are the barrier as it was.
+void transaction_arrive(const MicroOp& op, const Frame& frame) {
+    Execution& e = *frame.execution;
+    char* pointers[kMaxLanes];
+    if (MemoryMode{op.mode}.bytes() != 8 || MemoryMode{op.mode}.skips_data())
+        throw e.stop("refused", 0);
+    resolve(op, frame, AccessKind::kAtomic, pointers);
+    u32 old[2][kMaxLanes] = {};
+    for_each_lane(frame.active, [&](int lane) {
+        const auto source = [&](int n) {
+            return i32(frame[op.sources[MemoryMode::kAddressSources + n]][lane]);
+        };
+        u64 bits;
+        std::memcpy(&bits, pointers[lane], 8);
+        old[0][lane] = u32(bits);
+        old[1][lane] = u32(bits >> 32);
+        TransactionBarrier barrier(bits);
+        barrier.pending -= u32(source(0));
+        barrier.bytes += source(1);
+        barrier.expected -= source(2);
+        if (barrier.pending < 0 || std::abs(barrier.bytes) >= TransactionBarrier::kLimit)
+            throw e.stop("barrier-overflow", lane, Space::kShared, e.access.offsets[lane], 8);
+        if (barrier.pending == 0 && barrier.bytes == 0) {
+            barrier.pending = barrier.expected;
+            barrier.phase ^= 1;
+        }
+        bits = barrier.bits();
+        e.memory.write(pointers[lane], &bits, 8);
+    });
+    for (int w = 0; w < 2; ++w) store_lanes(frame, op.results[w], old[w]);
+}
+
+}  // namespace
+
+void add_atomic_ops(Operations& table) {
+    table["atomic"] = {atomic, Operation::kAny, Operation::kAny};
+    table["transaction_arrive"] = {transaction_arrive, 2, MemoryMode::kAddressSources + 3};
+}
+
+}  // namespace drywarp

@@ -1,0 +1,103 @@
+// Tag stores: which lines a cache holds, and from when.
+#pragma once
+
+#include <algorithm>
+
+#include "global_memory.hpp"
+#include "machine.hpp"
+
+namespace drywarp {
+
+// Set-associative with a hashed index; the least recently used line of a set makes room.
+class SectorCache {
+  public:
+    struct Line {
+        u32 tag;           // 0 for none
+        u16 valid, dirty;  // sectors
+        Cycle ready;
+    };
+
+    SectorCache(u64 lines, u32 ways)
+        : ways_(ways),
+          sets_(std::max<u64>(1, lines / ways)),
+          pages_(std::make_unique<ZeroPages>(sets_ * ways * sizeof(Line))) {}
+
+    // The line, empty if it was not there.
+    Line& visit(u64 number) {
+        // Neighbouring lines go to neighbouring sets, so that an array spreads evenly.
+        const u64 turn = number / sets_, hash = mix(turn, 1);
+        const u64 set = (number + (hash >> 40)) % sets_;
+        const u32 tag = u32(hash) | 1;
+        Line* ways = reinterpret_cast<Line*>(pages_->data()) + set * ways_;
+        Line carried = ways[0];
+        for (u32 way = 1; carried.tag != tag && carried.tag && way < ways_; ++way)
+            std::swap(carried, ways[way]);
+        return ways[0] = carried.tag == tag ? carried : Line{tag, 0, 0, 0};
+    }
+
+    // Keeps the contents, but as clean data that has long been there.
+    void settle() {
+        Line* lines = reinterpret_cast<Line*>(pages_->data());
+        for (u64 i = 0; i < sets_ * ways_; ++i)
+            if (lines[i].tag) lines[i].dirty = 0, lines[i].ready = 0;
+    }
+
+  private:
+    u32 ways_;
+    u64 sets_;
+    std::unique_ptr<ZeroPages> pages_;
+};
+
+// The levels of an instruction or constant cache, each direct-mapped.
+class FrontCaches {
+  public:
+    FrontCaches(const std::vector<FrontCacheShape>& shapes, u32 schedulers) {
+        for (const FrontCacheShape& shape : shapes) {
+            const u32 lines = std::max(1u, shape.bytes / shape.line_bytes);
+            levels_.push_back({shape, lines, std::countr_zero(shape.line_bytes),
+                               std::vector<Line>(lines * (shape.per_sm ? 1 : schedulers))});
+        }
+    }
+
+    // When the address is at hand. With `streaming`, a prefetcher has been asking for it.
+    Cycle fetch(u32 address, u32 scheduler, Cycle now, bool streaming, std::size_t depth = 0) {
+        if (depth == levels_.size()) return now;
+        Level& level = levels_[depth];
+        Line& line = level.line(address, scheduler);
+        if (line.number != address >> level.shift) {
+            const u32 cost = streaming ? level.shape.stream_cycles : level.shape.miss_cycles;
+            line = {address >> level.shift,
+                    fetch(address, scheduler, now, streaming, depth + 1) + cost};
+        }
+        return std::max(now, line.ready);
+    }
+
+    // Puts an address into the last level, as a launch does with the first parameters.
+    void preload(u32 address) {
+        if (!levels_.empty())
+            levels_.back().line(address, 0) = {address >> levels_.back().shift, 0};
+    }
+
+    u32 line_of(u32 address) const { return levels_.empty() ? 0 : address >> levels_[0].shift; }
+
+  private:
+    struct Line {
+        u32 number = kNone;
+        Cycle ready = 0;
+    };
+    struct Level {
+        FrontCacheShape shape;
+        u32 lines;
+        int shift;
+        std::vector<Line> store;
+
+        // Constant banks are 64 KiB apart, and must not all start on one line.
+        Line& line(u32 address, u32 scheduler) {
+            const u32 index = ((address >> shift) + (address >> 16) * 11) % lines;
+            return store[(shape.per_sm ? 0 : scheduler * lines) + index];
+        }
+    };
+    std::vector<Level> levels_;
+};
+
+}  // namespace drywarp

@@ -1,0 +1,43 @@
+// What is counted for each instruction.
+#pragma once
+
+#include <utility>
+
+#include "footprint.hpp"
+
+namespace drywarp {
+
+#define DRYWARP_COUNTERS(X)                                                               \
+    X(executed)                                                                           \
+    X(threads) X(threads_true) X(divergent) X(global_requests) X(global_sectors)          \
+        X(global_ideal_sectors) X(global_lines) X(local_requests) X(local_sectors)        \
+            X(shared_requests) X(shared_wavefronts) X(shared_ideal_wavefronts) X(l1_hits) \
+                X(l2_reads) X(l2_writes) X(dram_reads) X(dram_writes) X(l2_late_hits)     \
+                    X(l2_dirtied) X(atomic_lines) X(contended_lines) X(l2_write_requests)
+
+struct Counters {
+#define X(name) u64 name = 0;
+    DRYWARP_COUNTERS(X)
+#undef X
+
+    void add_step(Execution& execution) {
+        executed += 1;
+        threads += std::popcount(execution.active);
+        threads_true += std::popcount(execution.frame.active);
+        divergent += std::exchange(execution.diverged, false);
+    }
+
+    void add_access(const Footprint& f) {
+        global_requests += f.global_sectors != 0;
+        global_sectors += f.global_sectors;
+        global_ideal_sectors += f.ideal_sectors;
+        global_lines += f.global_lines;
+        local_requests += f.local_sectors != 0;
+        local_sectors += f.local_sectors;
+        shared_requests += f.wavefronts != 0;
+        shared_wavefronts += f.wavefronts;
+        shared_ideal_wavefronts += f.ideal_wavefronts;
+    }
+};
+
+}  // namespace drywarp

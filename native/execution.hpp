@@ -1,0 +1,116 @@
+// A launch in progress, and the step that executes one instruction of one warp.
+#pragma once
+
+#include <functional>
+
+#include "stop.hpp"
+#include "warp.hpp"
+
+namespace drywarp {
+
+struct ConstantBank {
+    std::vector<char> data;
+    std::vector<char> known;  // one flag a byte
+};
+
+struct Geometry {
+    std::array<u32, 3> grid, block;
+    int lanes;
+    u32 shared_begin, shared_end;  // the addresses that a block may use
+    u32 local_bytes;               // a thread
+
+    u32 threads() const { return block[0] * block[1] * block[2]; }
+    u32 warps() const { return (threads() + lanes - 1) / lanes; }
+    u64 blocks() const { return u64(grid[0]) * grid[1] * grid[2]; }
+};
+
+// The addresses of the last instruction, for those who count or time them.
+struct Access {
+    AccessKind kind = AccessKind::kNone;
+    u32 bytes;
+    bool coherent;    // it goes past L1
+    bool serialised;  // lanes on one address take turns
+    Mask global, shared, local, constant;
+    alignas(32) u64 addresses[kMaxLanes];  // of global lanes
+    alignas(32) u32 offsets[kMaxLanes];    // of the others
+};
+
+struct HostCall {
+    static constexpr int kWords = 8;
+    Execution* execution;
+    u32 function, pc;
+    u64 block;
+    std::vector<std::pair<u32, std::array<u32, kWords>>> threads;  // each with its arguments
+};
+
+struct Execution {
+    Execution(Program program, const Geometry& geometry, GlobalMemory& memory,
+              std::vector<ConstantBank> banks);
+
+    const Program program;
+    const Geometry geometry;
+    GlobalMemory& memory;
+    const std::vector<ConstantBank> banks;
+    const Mask all_lanes;
+    std::array<std::vector<u32>, 3> thread_ids;
+
+    u64 overread_bytes = 0;         // how far past a buffer a read gives zeros, not a fault
+    std::map<u32, Stop> overreads;  // the first of each instruction
+    std::function<std::vector<u64>(const HostCall&)> call_host;
+
+    u64 clock = 0;
+    double nanoseconds_per_cycle = 1;
+    bool clock_was_read = false;
+
+    // Of the last step.
+    Warp* warp = nullptr;
+    u32 pc = 0;
+    Mask active = 0;
+    Frame frame;
+    Access access;
+    char partial_reads[kMaxLanes][32];
+    bool diverged = false;
+    u64 sleep_cycles = 0;
+    bool ends_turn = false;  // the warp polls, sleeps or reads the clock, so others should run
+    u64 global_polls = 0;    // so far
+
+    void step(Warp& w) {
+        const Instruction& instruction = program.instructions[w.pc];
+        warp = &w;
+        pc = w.pc++;
+        ++w.executed;
+        frame.files[kWarpFile] = w.registers;
+        frame.active = active = w.active;
+        access.kind = AccessKind::kNone;
+        if (instruction.guard != kNone) {
+            const Mask holds = true_lanes(frame[instruction.guard], frame.lanes);
+            frame.active &= instruction.guard_negated ? ~holds : holds;
+            if (!frame.active) return;
+        }
+        frame.written = instruction.uniform ? all_lanes : frame.active;
+        const MicroOp* end = program.ops.data() + instruction.end_op;
+        for (const MicroOp* op = program.ops.data() + instruction.first_op; op != end; ++op)
+            op->handler(*op, frame);
+        if (!w.active) w.reschedule();
+    }
+
+    Block* start_block(u64 index, u32 sm);
+    void end_block(Block* block) { idle_blocks_.push_back(block); }
+
+    // A stop at the current instruction.
+    Stop stop(const char* kind, int lane, Space space = Space::kGeneric, u64 address = 0,
+              u32 bytes = 0) const;
+
+    // Notes what a polling instruction saw.
+    void polled(u64 signature, u64 address, bool global);
+
+    // Up to `bytes` at a generic address, as a thread of the current block sees them.
+    std::string peek(u32 thread, u64 address, u64 bytes);
+
+  private:
+    std::vector<std::unique_ptr<Block>> blocks_;
+    std::vector<Block*> idle_blocks_;
+    ZeroPages pool_, temporaries_;
+};
+
+}  // namespace drywarp

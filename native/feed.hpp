@@ -1,0 +1,38 @@
+// Where the issue loop gets its instructions from.
+#pragma once
+
+#include "counters.hpp"
+
+namespace drywarp {
+
+struct WarpPosition {
+    u32 pc;
+    WarpState state;
+};
+
+// What one issue did.
+struct Issued {
+    WarpPosition next;
+    const Footprint* footprint;  // or null
+    u64 sleep_cycles;
+    u64 released;  // warps of the block that a barrier let go
+};
+
+// A seat is the place of one resident block.
+class Feed {
+  public:
+    virtual ~Feed() = default;
+    virtual std::size_t instructions() const = 0;
+    virtual void start_block(u32 seat, u64 index, u32 sm) = 0;
+    virtual void end_block(u32 seat) = 0;
+    virtual WarpPosition position(u32 seat, u32 warp) const = 0;
+    virtual Issued issue(u32 seat, u32 warp, Cycle now, Counters& counters) = 0;
+
+    // Runs the warps of a block on, untimed, each by about its number of `instructions`.
+    virtual u64 skip(u32 seat, std::vector<u64> instructions) = 0;
+
+    // No warp can issue ever again.
+    [[noreturn]] virtual void give_up() = 0;
+};
+
+}  // namespace drywarp

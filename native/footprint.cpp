@@ -1,0 +1,160 @@
+#include "footprint.hpp"
+
+#include <algorithm>
+
+namespace drywarp {
+namespace {
+
+constexpr u64 kLocalBase = 1ull << 60;  // where the caches see local memory
+
+// Whether each active lane has the address of the lane `distance` away, if that one is active.
+bool paired(const Access& access, int distance) {
+    bool same = true;
+    for_each_lane(access.shared, [&](int lane) {
+        const int other = lane ^ distance;
+        same &= !(access.shared >> other & 1) || access.offsets[lane] == access.offsets[other];
+    });
+    return same;
+}
+
+}  // namespace
+
+Coalescer::Coalescer(const MemoryShape& shape, std::size_t instructions)
+    : shape_(shape),
+      line_shift_(std::countr_zero(shape.line_bytes)),
+      sector_shift_(std::countr_zero(shape.sector_bytes)),
+      patterns_(instructions) {}
+
+const Footprint& Coalescer::measure(const Execution& execution) {
+    const Access& access = execution.access;
+    Footprint& f = footprint_;
+    f.kind = access.kind;
+    f.coherent = access.coherent;
+    f.bytes = std::popcount(access.global | access.local) * access.bytes;
+    f.global_sectors = f.local_sectors = f.ideal_sectors = f.global_lines = 0;
+    f.wavefronts = f.ideal_wavefronts = f.constant_count = f.line_count = 0;
+    if (access.global) add_global(access);
+    if (access.local) add_local(execution);
+    if (access.shared) add_shared(execution);
+    if (access.constant) add_constant(access);
+    return f;
+}
+
+inline Footprint::Line& Coalescer::touch(u64 address) {
+    Footprint& f = footprint_;
+    const u64 number = address >> line_shift_;
+    u32 at = f.line_count;
+    while (at && f.lines[at - 1].number != number) --at;
+    if (!at) {
+        f.lines[f.line_count] = {number, 0, 1};
+        at = ++f.line_count;
+    }
+    f.lines[at - 1].sectors |= 1u << ((address & (shape_.line_bytes - 1)) >> sector_shift_) % 32;
+    return f.lines[at - 1];
+}
+
+u32 Coalescer::count_sectors() const {
+    u32 sectors = 0;
+    for (u32 i = 0; i < footprint_.line_count; ++i)
+        sectors += std::popcount(footprint_.lines[i].sectors);
+    return sectors;
+}
+
+void Coalescer::add_global(const Access& access) {
+    Footprint& f = footprint_;
+    u64 last_sector = ~u64(0);
+    for_each_lane(access.global, [&](int lane) {
+        const u64 address = access.addresses[lane];
+        if (address >> sector_shift_ != last_sector) touch(address);
+        last_sector = address >> sector_shift_;
+    });
+    if (access.serialised) {
+        for (Mask rest = access.global; rest;) {
+            const u64 address = access.addresses[std::countr_zero(rest)];
+            Mask same = 0;
+            for_each_lane(
+                rest, [&](int lane) { same |= Mask(access.addresses[lane] == address) << lane; });
+            Footprint::Line& line = touch(address);
+            line.repeats = std::max<u32>(line.repeats, std::popcount(same));
+            rest &= ~same;
+        }
+    }
+    f.global_lines = f.line_count;
+    f.global_sectors = count_sectors();
+    const u32 bytes = std::popcount(access.global) * access.bytes;
+    f.ideal_sectors =
+        std::min(f.global_sectors, (bytes + shape_.sector_bytes - 1) >> sector_shift_);
+}
+
+// Local memory is interleaved word by word, so that lanes at one offset coalesce.
+void Coalescer::add_local(const Execution& execution) {
+    const Access& access = execution.access;
+    const Geometry& geometry = execution.geometry;
+    const Warp& warp = *execution.warp;
+    const u64 number = u64(warp.block->ordinal) * geometry.warps() + warp.index;
+    const u64 base = kLocalBase + number * geometry.local_bytes * geometry.lanes;
+    for (u32 byte = 0; byte < access.bytes; byte += 4)
+        for_each_lane(access.local, [&](int lane) {
+            touch(base + (u64((access.offsets[lane] + byte) / 4) * geometry.lanes + lane) * 4);
+        });
+    footprint_.local_sectors = count_sectors() - footprint_.global_sectors;
+}
+
+void Coalescer::add_shared(const Execution& execution) {
+    const Access& access = execution.access;
+    const int lanes = execution.geometry.lanes & ~(kChunk - 1);
+    auto& pattern = patterns_[execution.pc];
+    if (!pattern) pattern = std::make_unique<Pattern>();
+
+    const u32 shift = access.offsets[std::countr_zero(access.shared)] & -shape_.bank_bytes;
+    u32 differs = pattern->lanes != access.shared;
+    const u32* __restrict offsets = access.offsets;
+    u32* __restrict remembered = pattern->offsets;
+    for (int lane = 0; lane < lanes; ++lane) {
+        differs |= remembered[lane] ^ (offsets[lane] - shift);
+        remembered[lane] = offsets[lane] - shift;
+    }
+    if (differs) count_wavefronts(access, lanes, *pattern);
+    footprint_.wavefronts = pattern->wavefronts;
+    footprint_.ideal_wavefronts = pattern->ideal;
+}
+
+// A wide access goes in phases of as many lanes as fill the banks once. Each phase takes as many
+// wavefronts as one bank has distinct words to serve.
+void Coalescer::count_wavefronts(const Access& access, int lanes, Pattern& pattern) const {
+    const u32 width = std::max(access.bytes, shape_.bank_bytes);
+    const u32 places = std::clamp<u32>(shape_.banks * shape_.bank_bytes / width, 1, kMaxLanes);
+    const bool halves = access.kind == AccessKind::kLoad && width > shape_.bank_bytes &&
+                        (paired(access, 1) || paired(access, 2));
+    const int phase_lanes = std::min<int>(lanes, halves ? 2 * places : places);
+    const int width_shift = std::countr_zero(width);
+    pattern.lanes = access.shared;
+    pattern.wavefronts = pattern.ideal = 0;
+    for (int first = 0; first < lanes; first += phase_lanes) {
+        const Mask phase = access.shared & ~Mask(0) >> (64 - phase_lanes) << first;
+        if (!phase) continue;
+        u32 items[kMaxLanes][kMaxLanes];
+        u8 depth[kMaxLanes] = {};
+        u8 deepest = 0;
+        for_each_lane(phase, [&](int lane) {
+            const u32 item = access.offsets[lane] >> width_shift, place = item & (places - 1);
+            u32* end = items[place] + depth[place];
+            if (!access.serialised && std::find(items[place], end, item) != end) return;
+            *end = item;
+            deepest = std::max(deepest, ++depth[place]);
+        });
+        pattern.wavefronts += deepest;
+        pattern.ideal += 1;
+    }
+}
+
+void Coalescer::add_constant(const Access& access) {
+    Footprint& f = footprint_;
+    for_each_lane(access.constant, [&](int lane) {
+        u32* end = f.constants + f.constant_count;
+        if (std::find(f.constants, end, access.offsets[lane]) == end)
+            f.constants[f.constant_count++] = access.offsets[lane];
+    });
+}
+
+}  // namespace drywarp

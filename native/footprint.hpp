@@ -1,0 +1,57 @@
+// What a warp's access asks of the memory system: lines and sectors, or passes over the banks.
+#pragma once
+
+#include "execution.hpp"
+#include "machine.hpp"
+
+namespace drywarp {
+
+struct Footprint {
+    static constexpr int kMaxLines = kMaxLanes * MicroOp::kMaxResults;
+    struct Line {
+        u64 number;
+        u32 sectors;  // one bit each
+        u32 repeats;  // the most lanes of an atomic on one address
+    };
+
+    AccessKind kind;
+    bool coherent;
+    u32 bytes;  // of global and local lanes together
+    u32 global_sectors, local_sectors, ideal_sectors, global_lines;
+    u32 wavefronts, ideal_wavefronts;          // of shared lanes
+    u32 constant_count, constants[kMaxLanes];  // distinct addresses
+    u32 line_count;
+    Line lines[kMaxLines];
+};
+
+class Coalescer {
+  public:
+    Coalescer(const MemoryShape& shape, std::size_t instructions);
+    Coalescer(const Coalescer&) = delete;
+
+    // Of the last step, which must have made an access.
+    const Footprint& measure(const Execution& execution);
+
+  private:
+    // An instruction's shared addresses mostly repeat, but for a common shift.
+    struct Pattern {
+        Mask lanes = 0;
+        u32 offsets[kMaxLanes];
+        u32 wavefronts, ideal;
+    };
+
+    Footprint::Line& touch(u64 address);
+    u32 count_sectors() const;
+    void add_global(const Access& access);
+    void add_local(const Execution& execution);
+    void add_shared(const Execution& execution);
+    void add_constant(const Access& access);
+    void count_wavefronts(const Access& access, int lanes, Pattern& pattern) const;
+
+    MemoryShape shape_;
+    int line_shift_, sector_shift_;
+    std::vector<std::unique_ptr<Pattern>> patterns_;
+    Footprint footprint_;
+};
+
+}  // namespace drywarp

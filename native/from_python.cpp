@@ -1,0 +1,244 @@
+#include "from_python.hpp"
+
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <stdexcept>
+
+namespace nb = nanobind;
+
+namespace drywarp {
+namespace {
+
+// Converts to whatever it is assigned to. None becomes kNone.
+struct Field {
+    nb::object value;
+
+    template <class T>
+    operator T() const {
+        if constexpr (std::is_same_v<T, u32>)
+            if (value.is_none()) return kNone;
+        return nb::cast<T>(value);
+    }
+};
+
+struct Record {
+    nb::handle object;
+    Field operator[](const char* name) const { return {object.attr(name)}; }
+
+    template <class F>
+    auto each(const char* name, F read) const {
+        std::vector<decltype(read(*this))> all;
+        for (nb::handle item : nb::object(object.attr(name))) all.push_back(read(Record{item}));
+        return all;
+    }
+};
+
+constexpr u32 kLongestIdleRun = 1024;
+
+void mark_idle_runs(std::vector<Instruction>& instructions) {
+    u32 length = 0;
+    for (auto it = instructions.rbegin(); it != instructions.rend(); ++it) {
+        const bool idle = it->first_op == it->end_op && it->guard == kNone;
+        it->idle_run = u16(length = idle ? length % kLongestIdleRun + 1 : 0);
+    }
+}
+
+}  // namespace
+
+void require(bool condition, const char* what) {
+    if (!condition) throw std::invalid_argument(what);
+}
+
+// A value comes as its number in its file, times four, plus the file.
+Program read_program(nb::handle object, int lanes) {
+    const Record record{object};
+    Program program;
+    program.offsets = nb::cast<std::vector<u32>>(object.attr("offsets"));
+    program.pool = nb::cast<std::vector<u32>>(object.attr("pool"));
+    program.warp_slots = record["warp_slots"];
+    program.temporary_slots = record["temporary_slots"];
+    program.polls_global_memory = record["polls_global_memory"];
+    const u32 sizes[kFiles] = {program.warp_slots, u32(program.pool.size()),
+                               program.temporary_slots};
+    const auto slot = [&](u32 value) -> Slot {
+        require(value % 4 < kFiles && value / 4 < sizes[value % 4], "a slot is out of range");
+        return value / 4 * lanes * u32(sizeof(u32)) + value % 4;
+    };
+    const Slot spare = program.temporary_slots++ * lanes * u32(sizeof(u32)) + kTemporaryFile;
+    const u32 count = u32(program.offsets.size());
+
+    for (nb::handle item : nb::object(object.attr("instructions"))) {
+        const Record in{item};
+        Instruction& instruction = program.instructions.emplace_back();
+        const u32 guard = in["guard"];
+        instruction.guard = guard == kNone ? kNone : slot(guard);
+        instruction.guard_negated = in["guard_negated"];
+        instruction.uniform = in["uniform"];
+        instruction.first_op = u32(program.ops.size());
+        for (nb::handle fields : nb::object(item.attr("ops"))) {
+            const auto name = nb::cast<std::string>(fields[0]);
+            const auto results = nb::cast<std::vector<u32>>(fields[1]),
+                       sources = nb::cast<std::vector<u32>>(fields[2]);
+            const auto found = operations().find(name);
+            const auto fits = [](std::size_t given, int wanted, std::size_t most) {
+                return given <= most && (wanted == Operation::kAny || given == std::size_t(wanted));
+            };
+            if (found == operations().end() ||
+                !fits(results.size(), found->second.results, MicroOp::kMaxResults) ||
+                !fits(sources.size(), found->second.sources, MicroOp::kMaxSources))
+                throw std::invalid_argument("no micro-op " + name + " with these operands");
+            MicroOp op{found->second.handler,
+                       nb::cast<u32>(fields[3]),
+                       u8(results.size()),
+                       u8(sources.size()),
+                       {},
+                       {}};
+            require(name != "branch" || op.mode < count, "a branch leaves the program");
+            std::fill(std::transform(results.begin(), results.end(), op.results, slot),
+                      std::end(op.results), spare);
+            std::fill(std::transform(sources.begin(), sources.end(), op.sources, slot),
+                      std::end(op.sources), spare);
+            program.ops.push_back(op);
+        }
+        instruction.end_op = u32(program.ops.size());
+    }
+    require(count && program.instructions.size() == count, "each instruction needs an offset");
+    const Instruction& last = program.instructions.back();
+    require(last.guard == kNone && last.first_op < last.end_op &&
+                program.ops[last.first_op].handler == operations().at("refuse").handler,
+            "a program must end in a refusal");
+    mark_idle_runs(program.instructions);
+    return program;
+}
+
+std::vector<Cost> read_costs(nb::handle records, std::size_t instructions) {
+    std::vector<Cost> costs;
+    for (nb::handle item : records) {
+        const Record r{item};
+        Cost cost{r["offset"],
+                  r["timing_class"],
+                  r["stall"],
+                  r["yields"],
+                  r["write_scoreboard"],
+                  r["read_scoreboard"],
+                  r["wait_mask"],
+                  r["counted_scoreboard"],
+                  r["counted_limit"],
+                  Flow(u32(r["flow"])),
+                  r["constant"],
+                  r["barrier_charge"],
+                  0,
+                  {}};
+        for (nb::handle fields : nb::object(item.attr("reads"))) {
+            const auto [slot, bank, reg, keep] = nb::cast<std::array<u32, 4>>(fields);
+            require(cost.read_count < kOperandSlots && slot < kOperandSlots && bank < kMaxBanks,
+                    "a register read is out of range");
+            cost.reads[cost.read_count++] = {u8(slot), u8(bank), u16(reg), keep != 0};
+        }
+        for (u32 number : {cost.write_scoreboard, cost.read_scoreboard, cost.counted_scoreboard})
+            require(number == kNone || number < kMaxScoreboards, "a scoreboard is out of range");
+        require(cost.wait_mask >> kMaxScoreboards == 0 && cost.barrier_charge < instructions,
+                "a cost is out of range");
+        costs.push_back(cost);
+    }
+    require(costs.size() == instructions, "each instruction needs a cost");
+    return costs;
+}
+
+Geometry read_geometry(nb::handle object) {
+    const Record r{object};
+    using Dims = std::array<u32, 3>;
+    const Geometry geometry{nb::cast<Dims>(object.attr("grid")),
+                            nb::cast<Dims>(object.attr("block")),
+                            r["lanes"],
+                            r["shared_begin"],
+                            r["shared_end"],
+                            r["local_bytes"]};
+    require(geometry.lanes == 32 || geometry.lanes == 64, "a warp has 32 or 64 lanes");
+    require(geometry.blocks() && geometry.warps() && geometry.warps() <= Block::kMaxWarps,
+            "a block has 1 to 64 warps");
+    return geometry;
+}
+
+std::vector<ConstantBank> read_banks(nb::handle records) {
+    std::vector<ConstantBank> banks;
+    const auto bytes = [](nb::handle field) {
+        const auto data = nb::cast<nb::bytes>(field);
+        return std::vector<char>(data.c_str(), data.c_str() + data.size());
+    };
+    for (nb::handle item : records) {
+        banks.push_back({bytes(item.attr("data")), bytes(item.attr("known"))});
+        require(banks.back().data.size() == banks.back().known.size(),
+                "each constant byte needs a flag");
+    }
+    return banks;
+}
+
+MemoryShape read_shape(nb::handle object) {
+    const Record r{object};
+    const MemoryShape shape{r["line_bytes"], r["sector_bytes"], r["banks"], r["bank_bytes"]};
+    for (u32 size : {shape.line_bytes, shape.sector_bytes, shape.banks, shape.bank_bytes})
+        require(std::has_single_bit(size), "lines, sectors and banks come in powers of two");
+    require(shape.line_bytes / shape.sector_bytes - 1 < 16, "a line has 1 to 16 sectors");
+    return shape;
+}
+
+Machine read_machine(nb::handle object) {
+    const Record r{object};
+    const nb::object reasons = object.attr("reasons"), memory = object.attr("memory");
+    const Record why{reasons}, m{memory};
+    const auto use = [](Record u) { return UnitUse{u["first"], u["second"], u["cycles"]}; };
+    const auto cache = [](Record c) {
+        return FrontCacheShape{c["bytes"], c["line_bytes"], c["per_sm"], c["miss_cycles"],
+                               c["stream_cycles"]};
+    };
+    Machine machine{
+        {why["total"], why["selected"], why["not_selected"], why["wait"], why["branch"],
+         why["fetch"], why["barrier"], why["fence"], why["sleep"], why["drain"], why["constant"],
+         why["dispatch"]},
+        r["schedulers"],
+        r["read_window"],
+        Policy(u32(r["policy"])),
+        r["branch_resolve"],
+        r["branch_fetch"],
+        r["barrier_latency"],
+        r["barrier_takeover"],
+        r.each("units", [](Record u) { return Unit{u["per_sm"], u["stall"]}; }),
+        r.each("queues", [](Record q) { return Queue{q["depth"], q["stall"]}; }),
+        r.each("classes",
+               [&](Record c) {
+                   return TimingClass{c.each("at_issue", use),
+                                      c.each("after_queue", use),
+                                      c["queue"],
+                                      c["latency"],
+                                      c["read_latency"],
+                                      c["stall"],
+                                      c["stall_rank"]};
+               }),
+        r.each("instruction_caches", cache),
+        r.each("constant_caches", cache),
+        read_shape(object.attr("shape")),
+        {m["l1_bytes"], m["l1_bytes_per_cycle"], m["pending_sectors"], m["tag_cycles"],
+         m["link_read_cycles"], m["link_write_cycles"], m["l2_latency"], m["dram_latency"],
+         m["l2_read_cycles"], m["l2_write_request_cycles"], m["l2_write_cycles"],
+         m["atomic_cycles"], m["dram_read_cycles"], m["dram_write_cycles"]},
+        r["block_interval"],
+        r["block_turnover"]};
+    require(machine.schedulers && machine.memory.l1_bytes_per_cycle,
+            "a machine needs schedulers and an L1");
+    for (const Queue& queue : machine.queues) require(queue.depth, "a queue needs a depth");
+    return machine;
+}
+
+RunPlan read_run_plan(nb::handle object) {
+    const Record r{object};
+    const nb::object blocks = object.attr("blocks");
+    RunPlan plan{{}, blocks.is_none(), r["width"], r["capacity"], r["sms"], r["helped"]};
+    if (!plan.whole_launch) plan.blocks = nb::cast<std::vector<u64>>(blocks);
+    require(plan.width && plan.capacity && plan.sms, "a plan needs room for a block");
+    return plan;
+}
+
+}  // namespace drywarp

@@ -1,0 +1,107 @@
+#include "gpu.hpp"
+
+namespace drywarp {
+namespace {
+
+// SMs affect one another only through L2 and the dispatcher, which are both slower than this.
+constexpr Cycle kTurnCycles = 48;
+
+}  // namespace
+
+Gpu::Gpu(Timing setup, Feed& feed, SharedLevels shared, u32 sms, std::vector<TimedBlock> planned)
+    : timing(std::move(setup)),
+      levels(std::move(shared)),
+      blocks(std::move(planned)),
+      feed_(feed),
+      occupants_(sms * timing.blocks_per_sm),
+      open_(sms) {
+    timing.counters.resize(timing.costs.size());
+    timing.stalls.resize(timing.costs.size() * timing.machine.reasons.count);
+    timing.causes.resize(timing.stalls.size());
+    timing.unit_busy.resize(timing.machine.units.size());
+    for (u32 sm = 0; sm < sms; ++sm) {
+        sms_.push_back(std::make_unique<Sm>(timing, feed, levels, sm));
+        for (u32 seat = 0; seat < timing.blocks_per_sm; ++seat) vacancies_.push({0, seat, sm});
+    }
+}
+
+// Of the SMs that have room, a block goes to the one with the most.
+void Gpu::dispatch(Cycle horizon) {
+    for (; !vacancies_.empty() && vacancies_.top().from < horizon; vacancies_.pop(), ++open_count_)
+        open_[vacancies_.top().sm].push_back(vacancies_.top());
+    for (; open_count_ && next_ < blocks.size() && dispatcher_.free < horizon; --open_count_) {
+        auto& roomiest = *std::max_element(open_.begin(), open_.end(),
+                                           [](auto& a, auto& b) { return a.size() < b.size(); });
+        const Vacancy vacancy = roomiest.front();
+        roomiest.pop_front();
+        TimedBlock& block = blocks[next_];
+        const Cycle start = std::max({vacancy.from, Cycle(dispatcher_.free), now_});
+        dispatcher_.serve(double(now_), timing.machine.block_interval * block.weight);
+        block.start = start + skipped_cycles;
+        block.seat = vacancy.sm * timing.blocks_per_sm + vacancy.seat;
+        occupant(vacancy.sm, vacancy.seat) = next_++;
+        sms_[vacancy.sm]->start_block(vacancy.seat, block, start);
+    }
+}
+
+Cycle Gpu::next_dispatch() const {
+    if (next_ == blocks.size() || (!open_count_ && vacancies_.empty())) return kNever;
+    return std::max(open_count_ ? now_ : vacancies_.top().from, Cycle(dispatcher_.free));
+}
+
+bool Gpu::advance(u64 instructions) {
+    for (const u64 end = timing.issued + instructions;
+         finished < blocks.size() && timing.issued < end;) {
+        const Cycle horizon = now_ + kTurnCycles;
+        levels.now = double(now_);
+        if (next_dispatch() < horizon) dispatch(horizon);
+        Cycle wake = kNever;
+        for (u32 number = 0; number < sms_.size(); ++number) {
+            Sm& sm = *sms_[number];
+            sm.run(horizon);
+            for (u32 seat : sm.vacated) {
+                last_end_ = std::max(last_end_, blocks[occupant(number, seat)].end =
+                                                    sm.seats[seat].end + skipped_cycles);
+                vacancies_.push({sm.seats[seat].end + timing.machine.block_turnover, seat, number});
+                ++finished;
+            }
+            sm.vacated.clear();
+            wake = std::min(wake, sm.wake());
+        }
+        wake = std::min(wake, next_dispatch());
+        if (wake == kNever && finished < blocks.size()) feed_.give_up();
+        now_ = wake == kNever ? horizon : std::max(horizon, wake);
+    }
+    return finished == blocks.size();
+}
+
+void Gpu::skip(double ratio) {
+    u64 resident_issued = 0;
+    for (u32 sm = 0; sm < sms_.size(); ++sm) {
+        for (u32 seat = 0; seat < timing.blocks_per_sm; ++seat) {
+            const Sm::Seat& state = sms_[sm]->seats[seat];
+            const double window = sms_[sm]->window_instructions(seat);
+            if (!state.taken || window == 0) continue;
+            const double left =
+                double(blocks[occupant(sm, seat)].instructions) - state.instructions - window;
+            ratio = std::min(ratio, left / window - 0.5);
+            resident_issued += u64(window);
+        }
+    }
+    // A window in which a block ended, or the first, says nothing about the pace to come.
+    if (resident_issued != timing.issued - issued_before_window_ || window_start_ == 0) ratio = 0;
+    u64 skipped = 0;
+    for (auto& sm : sms_) skipped += sm->skip(std::max(ratio, 0.0), now_);
+    if (skipped) skipped_cycles += double(now_ - window_start_) * skipped / resident_issued;
+    skipped_instructions += skipped;
+    window_start_ = now_;
+    issued_before_window_ = timing.issued;
+}
+
+double Gpu::l1_busy() const {
+    double total = 0;
+    for (const auto& sm : sms_) total += sm->l1.busy();
+    return total;
+}
+
+}  // namespace drywarp

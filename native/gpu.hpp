@@ -1,0 +1,55 @@
+// Several SMs on one clock, and the dispatcher that hands them blocks.
+#pragma once
+
+#include <queue>
+
+#include "sm.hpp"
+
+namespace drywarp {
+
+class Gpu {
+  public:
+    Gpu(Timing timing, Feed& feed, SharedLevels levels, u32 sms, std::vector<TimedBlock> blocks);
+    Gpu(const Gpu&) = delete;
+
+    // Issues about this many more instructions. True when all blocks have ended.
+    bool advance(u64 instructions);
+
+    // Assumes that the pace since the last skip goes on for up to `ratio` times as long, and runs
+    // the resident blocks that far untimed. It stops short of any block's end.
+    void skip(double ratio);
+
+    double cycles() const { return std::max(last_end_, levels.drained() + skipped_cycles); }
+    double l1_busy() const;
+
+    Timing timing;
+    SharedLevels levels;
+    std::vector<TimedBlock> blocks;
+    double skipped_cycles = 0;
+    u64 skipped_instructions = 0, finished = 0;
+
+  private:
+    struct Vacancy {
+        Cycle from;
+        u32 seat, sm;
+        auto operator<=>(const Vacancy&) const = default;
+    };
+
+    void dispatch(Cycle horizon);
+    Cycle next_dispatch() const;
+    std::size_t& occupant(u32 sm, u32 seat) { return occupants_[sm * timing.blocks_per_sm + seat]; }
+
+    Feed& feed_;
+    std::vector<std::unique_ptr<Sm>> sms_;
+    std::vector<std::size_t> occupants_;
+    std::priority_queue<Vacancy, std::vector<Vacancy>, std::greater<>> vacancies_;
+    std::vector<std::deque<Vacancy>> open_;  // those whose time has come, by SM
+    u32 open_count_ = 0;
+    Server dispatcher_;
+    std::size_t next_ = 0;
+    Cycle now_ = 0, window_start_ = 0;
+    u64 issued_before_window_ = 0;
+    double last_end_ = 0;
+};
+
+}  // namespace drywarp

@@ -1,0 +1,35 @@
+// The feed that executes each instruction as it issues.
+#pragma once
+
+#include "feed.hpp"
+#include "runner.hpp"
+
+namespace drywarp {
+
+class LiveFeed final : public Feed {
+  public:
+    // `others` runs the blocks that are not timed, whenever the timed ones wait for them.
+    LiveFeed(Execution& execution, const MemoryShape& shape, Runner* others)
+        : execution_(execution),
+          coalescer_(shape, execution.program.instructions.size()),
+          others_(others) {}
+
+    std::size_t instructions() const override { return execution_.program.instructions.size(); }
+    void start_block(u32 seat, u64 index, u32 sm) override;
+    void end_block(u32 seat) override;
+    WarpPosition position(u32 seat, u32 warp) const override;
+    Issued issue(u32 seat, u32 warp, Cycle now, Counters& counters) override;
+    u64 skip(u32 seat, std::vector<u64> instructions) override;
+    [[noreturn]] void give_up() override;
+
+  private:
+    void help_if_waiting();
+
+    Execution& execution_;
+    Coalescer coalescer_;
+    Runner* others_;
+    std::vector<Block*> seats_;
+    u64 polls_at_last_help_ = 0;
+};
+
+}  // namespace drywarp

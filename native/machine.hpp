@@ -1,0 +1,78 @@
+// The figures of a machine, with names turned into numbers. `machine/schema.py` explains them.
+#pragma once
+
+#include <vector>
+
+#include "program.hpp"
+
+namespace drywarp {
+
+using Cycle = u64;
+constexpr Cycle kNever = ~Cycle(0);
+
+// Stall reasons are numbers that the caller picks. These are the ones that the loop itself gives.
+struct Reasons {
+    u32 count;
+    u32 selected, not_selected, wait, branch, fetch, barrier, fence, sleep, drain, constant,
+        dispatch;
+};
+
+struct Unit {
+    bool per_sm;
+    u32 stall;
+};
+
+struct Queue {
+    u32 depth, stall;
+};
+
+// Either of two units, which may be the same one, for some cycles.
+struct UnitUse {
+    u32 first, second, cycles;
+};
+
+struct TimingClass {
+    std::vector<UnitUse> at_issue, after_queue;
+    u32 queue;  // or kNone
+    u32 latency, read_latency;
+    u32 stall, stall_rank;  // of a wait for its result; the lowest rank is charged first
+};
+
+struct FrontCacheShape {
+    u32 bytes, line_bytes;
+    bool per_sm;
+    u32 miss_cycles, stream_cycles;
+};
+
+// Sizes are powers of two.
+struct MemoryShape {
+    u32 line_bytes, sector_bytes, banks, bank_bytes;
+};
+
+struct MemoryTiming {
+    u32 l1_bytes, l1_bytes_per_cycle, pending_sectors;
+    double tag_cycles, link_read_cycles, link_write_cycles;  // a line; a sector; a sector
+    u32 l2_latency, dram_latency;
+    // Over the whole GPU.
+    double l2_read_cycles, l2_write_request_cycles, l2_write_cycles, atomic_cycles;
+    double dram_read_cycles, dram_write_cycles;
+};
+
+enum class Policy : u32 { kLeastRecent, kOldest, kYoungest };
+
+struct Machine {
+    Reasons reasons;
+    u32 schedulers, read_window;
+    Policy policy;
+    u32 branch_resolve, branch_fetch, barrier_latency, barrier_takeover;
+    std::vector<Unit> units;
+    std::vector<Queue> queues;
+    std::vector<TimingClass> classes;
+    std::vector<FrontCacheShape> instruction_caches, constant_caches;
+    MemoryShape shape;
+    MemoryTiming memory;
+    double block_interval;
+    u32 block_turnover;
+};
+
+}  // namespace drywarp

@@ -1,0 +1,151 @@
+// Micro-ops that load and store.
+#include <algorithm>
+
+#include "addressing.hpp"
+
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
+
+namespace drywarp {
+namespace {
+
+using LaneWords = u32[MicroOp::kMaxResults][kMaxLanes];
+
+template <class T>
+void gather(char* const* pointers, int lanes, u32 byte, u32* out) {
+    for (int lane = 0; lane < lanes; ++lane) {
+        T value;
+        std::memcpy(&value, pointers[lane] + byte, sizeof value);
+        out[lane] = u32(value);
+    }
+}
+
+void gather_four_words(char* const* pointers, int lanes, LaneWords& out) {
+#ifdef __AVX2__
+    for (int first = 0; first < lanes; first += 8) {
+        __m256 row[4];
+        for (int i = 0; i < 4; ++i)
+            row[i] = _mm256_loadu2_m128(reinterpret_cast<const float*>(pointers[first + i + 4]),
+                                        reinterpret_cast<const float*>(pointers[first + i]));
+        const __m256 low01 = _mm256_unpacklo_ps(row[0], row[1]),
+                     low23 = _mm256_unpacklo_ps(row[2], row[3]);
+        const __m256 high01 = _mm256_unpackhi_ps(row[0], row[1]),
+                     high23 = _mm256_unpackhi_ps(row[2], row[3]);
+        const auto put = [&](int word, __m256 value) {
+            _mm256_storeu_ps(reinterpret_cast<float*>(out[word] + first), value);
+        };
+        put(0, _mm256_shuffle_ps(low01, low23, 0x44));
+        put(1, _mm256_shuffle_ps(low01, low23, 0xEE));
+        put(2, _mm256_shuffle_ps(high01, high23, 0x44));
+        put(3, _mm256_shuffle_ps(high01, high23, 0xEE));
+    }
+#else
+    for (int word = 0; word < 4; ++word) gather<u32>(pointers, lanes, 4 * word, out[word]);
+#endif
+}
+
+void deliver(const MicroOp& op, const Frame& frame, char* const* pointers) {
+    const MemoryMode mode{op.mode};
+    const u32 words = (mode.bytes() + 3) / 4;
+    alignas(32) LaneWords out;
+    if (mode.bytes() == 16)
+        gather_four_words(pointers, frame.lanes, out);
+    else if (mode.bytes() == 1)
+        (mode.sign_extends() ? gather<std::int8_t> : gather<u8>)(pointers, frame.lanes, 0, out[0]);
+    else if (mode.bytes() == 2)
+        (mode.sign_extends() ? gather<std::int16_t> : gather<u16>)(pointers, frame.lanes, 0,
+                                                                   out[0]);
+    else
+        for (u32 word = 0; word < words; ++word)
+            gather<u32>(pointers, frame.lanes, 4 * word, out[word]);
+    for (u32 word = 0; word < words; ++word) store_lanes(frame, op.results[word], out[word]);
+}
+
+void load(const MicroOp& op, const Frame& frame) {
+    const MemoryMode mode{op.mode};
+    char* pointers[kMaxLanes];
+    resolve(op, frame, AccessKind::kLoad, pointers);
+    if (mode.skips_data()) return;
+    if (mode.polls()) note_poll(frame, pointers);
+    deliver(op, frame, pointers);
+}
+
+void store(const MicroOp& op, const Frame& frame) {
+    const MemoryMode mode{op.mode};
+    char* pointers[kMaxLanes];
+    resolve(op, frame, AccessKind::kStore, pointers);
+    if (mode.skips_data()) return;
+    Execution& e = *frame.execution;
+    const u32 piece = std::min(mode.bytes(), 4u);
+    for (u32 byte = 0; byte < mode.bytes(); byte += 4) {
+        const u32* data = frame[op.sources[MemoryMode::kAddressSources + byte / 4]];
+        if (piece == 4 && !e.memory.watched)
+            for_each_lane(frame.active,
+                          [&](int lane) { std::memcpy(pointers[lane] + byte, data + lane, 4); });
+        else
+            for_each_lane(frame.active, [&](int lane) {
+                e.memory.write(pointers[lane] + byte, data + lane, piece);
+            });
+    }
+}
+
+// Sources: the address, whose upper half adds to the bank, and the bank.
+void load_constant(const MicroOp& op, const Frame& frame) {
+    constexpr u32 kBankBytes = 1 << 16;
+    static char zeros[32];
+    Execution& e = *frame.execution;
+    Access& access = e.access;
+    const u32 bytes = MemoryMode{op.mode}.bytes();
+    char* pointers[kMaxLanes];
+    std::fill_n(pointers, frame.lanes, &zeros[0]);
+    for_each_lane(frame.active, [&](int lane) {
+        const u32 address = frame[op.sources[0]][lane] + *frame[op.sources[1]] * kBankBytes;
+        const u32 number = address / kBankBytes, offset = address % kBankBytes;
+        const auto stop = [&](const char* kind) {
+            return e.stop(kind, lane, Space::kConstant, address, bytes);
+        };
+        access.offsets[lane] = address;
+        if (offset % bytes) throw stop("misaligned");
+        if (number >= e.banks.size() || offset + bytes > e.banks[number].data.size()) {
+            if (!e.overread_bytes) throw stop("out-of-bounds");
+            e.overreads.try_emplace(e.pc, stop("out-of-bounds"));
+            return;
+        }
+        const ConstantBank& bank = e.banks[number];
+        if (!bank.known[offset] || !bank.known[offset + bytes - 1]) throw stop("unknown-constant");
+        pointers[lane] = const_cast<char*>(bank.data.data()) + offset;
+    });
+    access.kind = AccessKind::kLoad;
+    access.global = access.shared = access.local = 0;
+    access.constant = frame.active;
+    // The lanes of a uniform load that are not active get the value too.
+    const int first = std::countr_zero(frame.active);
+    for_each_lane(frame.written & ~frame.active,
+                  [&](int lane) { pointers[lane] = pointers[first]; });
+    deliver(op, frame, pointers);
+}
+
+// Whether the high word of a generic address lies in the space that the mode names.
+void in_space(const MicroOp& op, const Frame& frame) {
+    u32 out[kMaxLanes];
+    for (int lane = 0; lane < frame.lanes; ++lane) {
+        const u32 high = frame[op.sources[0]][lane];
+        const Space space = high == kSharedWindow  ? Space::kShared
+                            : high == kLocalWindow ? Space::kLocal
+                                                   : Space::kGlobal;
+        out[lane] = space == MemoryMode{op.mode}.space() ? ~0u : 0;
+    }
+    store_lanes(frame, op.results[0], out);
+}
+
+}  // namespace
+
+void add_memory_ops(Operations& table) {
+    table["load"] = {load, Operation::kAny, MemoryMode::kAddressSources};
+    table["store"] = {store, 0, Operation::kAny};
+    table["load_constant"] = {load_constant, Operation::kAny, 2};
+    table["in_space"] = {in_space, 1, 1};
+}
+
+}  // namespace drywarp

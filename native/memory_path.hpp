@@ -1,0 +1,103 @@
+// When data arrives: an SM's L1, and the L2 and DRAM that all SMs share.
+//
+// Each stage serves in order, so a request's whole journey is known when it issues.
+#pragma once
+
+#include <deque>
+
+#include "caches.hpp"
+#include "counters.hpp"
+
+namespace drywarp {
+
+// A stage that does one thing at a time.
+struct Server {
+    double free = 0, busy = 0;
+
+    // Gives the time at which the work is done.
+    double serve(double arrival, double cycles) {
+        busy += cycles;
+        return free = std::max(free, arrival) + cycles;
+    }
+};
+
+// What an instruction finds in L2, where only some SMs are timed and so cannot find out.
+struct L2Rates {
+    double misses;      // for each sector that it asks L1 for
+    double late;        // the share of hits on data that is still on its way
+    double writebacks;  // for each sector
+    double contended;   // the share of atomics on lines that other SMs change too
+};
+
+struct Request {
+    u32 pc;
+    Counters& counters;
+    double weight;  // the blocks that the issuing one stands for
+};
+
+class SharedLevels {
+  public:
+    // It takes `cache` with `dirty_sectors` that may stay there unwritten, or else `rates`.
+    SharedLevels(const MemoryTiming& timing, SectorCache* cache, u64 dirty_sectors,
+                 std::vector<L2Rates> rates);
+
+    void begin(const Request& request, u32 sectors);
+
+    // Each gives the time at which the SM has its answer, for a request that leaves at `sent`.
+    double read(const Request& request, u64 line, u32 sectors, double sent);
+    double write(const Request& request, u64 line, u32 sectors, double sent);
+    double change(const Request& request, const Footprint::Line& line, double sent);
+
+    // When the last write has reached L2, less the way there and back.
+    double drained() const { return drained_; }
+
+    // SMs take turns to run a few cycles each. All their requests queue from the turn's start.
+    double now = 0;
+    Server l2, dram;
+
+  private:
+    // Spreads a rate evenly over whole events.
+    struct Credit {
+        double misses = 0.5, late = 0.5, writebacks = 0.5, contended = 0.5;
+        static u32 draw(double& credit, u32 most);
+    };
+
+    double fetch(const Request& request, u64 line, u32 sectors, double served);
+    double store(const Request& request, u64 line, u32 sectors, double sent);
+
+    const MemoryTiming timing_;
+    SectorCache* cache_;
+    u64 dirty_room_;
+    std::vector<L2Rates> rates_;
+    std::vector<Credit> credits_;
+    std::vector<double> atomic_free_;
+    double drained_ = 0;
+};
+
+class L1 {
+  public:
+    L1(const MemoryTiming& timing, const MemoryShape& shape, SharedLevels& levels);
+
+    struct Times {
+        Cycle accepted;  // it has left its queue
+        Cycle done;      // its result is usable
+    };
+    Times access(const Request& request, const Footprint& footprint, Cycle start, u32 latency);
+
+    double busy() const { return std::max(data_.busy, tags_.busy); }
+    Cycle writes_done = 0;
+
+  private:
+    double make_room(double time, u32 sectors);
+    double load(const Request& request, const Footprint::Line& line, bool coherent, double time);
+    double send(const Request& request, const Footprint::Line& line, AccessKind kind, double time);
+
+    const MemoryTiming timing_;
+    SharedLevels& levels_;
+    SectorCache cache_;
+    Server data_, tags_, inbound_, outbound_;
+    std::deque<std::pair<double, u32>> pending_;  // when each request ends, and its sectors
+    u32 pending_sectors_ = 0;
+};
+
+}  // namespace drywarp

@@ -1,0 +1,214 @@
+// The extension module. It is built once for any processor, and on x86-64 once more with AVX2.
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "from_python.hpp"
+#include "live_feed.hpp"
+
+namespace nb = nanobind;
+using namespace drywarp;
+
+namespace {
+
+using NoGil = nb::call_guard<nb::gil_scoped_release>;
+
+bool has_avx2() {
+#ifdef __x86_64__
+    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+           __builtin_cpu_supports("bmi2");
+#else
+    return false;
+#endif
+}
+
+template <class T>
+nb::bytes raw(const std::vector<T>& items) {
+    return nb::bytes(items.data(), items.size() * sizeof(T));
+}
+
+template <class T>
+std::vector<T> items_of(const nb::bytes& data) {
+    std::vector<T> items(data.size() / sizeof(T));
+    if (!items.empty()) std::memcpy(items.data(), data.data(), items.size() * sizeof(T));
+    return items;
+}
+
+nb::tuple fields(const Stop& stop) {
+    nb::list waiters;
+    for (const Waiter& w : stop.waiters)
+        waiters.append(nb::make_tuple(w.block, w.warp, w.lanes, w.pc, w.what, w.object, w.arrived,
+                                      w.expected));
+    return nb::make_tuple(stop.kind, stop.pc, stop.block, stop.thread, u32(stop.space),
+                          stop.address, stop.bytes, waiters);
+}
+
+void bind_execution(nb::module_& m) {
+    nb::class_<GlobalMemory>(m, "Memory")
+        .def(nb::init<>())
+        .def("add_zeros", [](GlobalMemory& self, u64 size,
+                             bool in_place) { return self.add(nullptr, size, in_place); })
+        .def("add",
+             [](GlobalMemory& self, std::uintptr_t data, u64 size, bool in_place) {
+                 return self.add(reinterpret_cast<char*>(data), size, in_place);
+             })
+        .def("roll_back", &GlobalMemory::roll_back)
+        .def("uses", [](GlobalMemory& self, u64 address) {
+            const Buffer* buffer = self.nearest(address);
+            require(buffer, "no buffer is there");
+            return std::pair(buffer->touched, buffer->steers);
+        });
+
+    nb::class_<HostCall>(m, "HostCall")
+        .def_ro("function", &HostCall::function)
+        .def_ro("pc", &HostCall::pc)
+        .def_ro("block", &HostCall::block)
+        .def_ro("threads", &HostCall::threads)
+        .def("peek", [](const HostCall& self, u32 thread, u64 address, u64 bytes) {
+            const std::string data = self.execution->peek(thread, address, bytes);
+            return nb::bytes(data.data(), data.size());
+        });
+
+    nb::class_<Execution>(m, "Execution")
+        .def(
+            "__init__",
+            [](Execution* self, nb::handle program, nb::handle record, GlobalMemory& memory,
+               nb::handle banks) {
+                const Geometry geometry = read_geometry(record);
+                new (self) Execution(read_program(program, geometry.lanes), geometry, memory,
+                                     read_banks(banks));
+            },
+            nb::keep_alive<1, 4>())
+        .def_rw("overread_bytes", &Execution::overread_bytes)
+        .def_rw("nanoseconds_per_cycle", &Execution::nanoseconds_per_cycle)
+        .def_rw("call_host", &Execution::call_host)
+        .def("where",
+             [](const Execution& self) {
+                 return fields(self.warp ? self.stop("here", std::countr_zero(self.active))
+                                         : Stop{});
+             })
+        .def("overreads", [](const Execution& self) {
+            nb::list all;
+            for (const auto& [pc, stop] : self.overreads) all.append(fields(stop));
+            return all;
+        });
+}
+
+void bind_untimed(nb::module_& m) {
+    nb::class_<SectorCache>(m, "Cache")
+        .def("__init__",
+             [](SectorCache* self, u64 lines, u32 ways) {
+                 require(ways, "a cache needs ways");
+                 new (self) SectorCache(lines, ways);
+             })
+        .def("settle", &SectorCache::settle);
+
+    nb::class_<Tally>(m, "Tally")
+        .def(
+            "__init__",
+            [](Tally* self, const Execution& execution, nb::handle costs, nb::handle shape,
+               SectorCache* l2) {
+                new (self)
+                    Tally(execution, read_costs(costs, execution.program.instructions.size()),
+                          read_shape(shape), l2);
+            },
+            nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::keep_alive<1, 5>())
+        .def("counters", [](const Tally& self) { return raw(self.counters()); });
+
+    nb::class_<Runner>(m, "Runner")
+        .def(
+            "__init__",
+            [](Runner* self, Execution& execution, nb::handle plan, Tally* tally) {
+                new (self) Runner(execution, read_run_plan(plan), tally);
+            },
+            nb::arg(), nb::arg(), nb::arg().none(), nb::keep_alive<1, 2>(), nb::keep_alive<1, 4>())
+        .def("advance", &Runner::advance, NoGil())
+        .def("wind_down", &Runner::wind_down)
+        .def_ro("steps", &Runner::steps)
+        .def_ro("instructions", &Runner::instructions)
+        .def_ro("instructions_at_last_finish", &Runner::instructions_at_last_finish)
+        .def_ro("finished", &Runner::finished)
+        .def_ro("helpers", &Runner::helpers)
+        .def_ro("widened", &Runner::widened)
+        .def("work", [](const Runner& self) { return raw(self.work); });
+}
+
+void bind_timed(nb::module_& m) {
+    nb::class_<Feed>(m, "Feed");
+    nb::class_<LiveFeed, Feed>(m, "LiveFeed")
+        .def(
+            "__init__",
+            [](LiveFeed* self, Execution& execution, nb::handle shape, Runner* others) {
+                new (self) LiveFeed(execution, read_shape(shape), others);
+            },
+            nb::arg(), nb::arg(), nb::arg().none(), nb::keep_alive<1, 2>(), nb::keep_alive<1, 4>());
+
+    nb::class_<Gpu>(m, "Gpu")
+        .def(
+            "__init__",
+            [](Gpu* self, Feed& feed, SectorCache* l2, nb::handle machine, nb::handle costs,
+               nb::handle plan) {
+                const auto number = [&](const char* name) {
+                    return nb::cast<u32>(plan.attr(name));
+                };
+                Timing timing{read_machine(machine),        read_costs(costs, feed.instructions()),
+                              number("warps_per_block"),    number("blocks_per_sm"),
+                              number("preloaded_constant"), number("most_events")};
+                auto rates = items_of<L2Rates>(nb::cast<nb::bytes>(plan.attr("rates")));
+                require(l2 || rates.size() == timing.costs.size(), "each instruction needs rates");
+                require(
+                    timing.warps_per_block * timing.blocks_per_sm <= 64 * timing.machine.schedulers,
+                    "a scheduler has at most 64 warps");
+                for (const Cost& cost : timing.costs)
+                    require(cost.timing_class < timing.machine.classes.size(),
+                            "a timing class is out of range");
+                SharedLevels levels(timing.machine.memory, l2,
+                                    nb::cast<u64>(plan.attr("dirty_sectors")), std::move(rates));
+                new (self) Gpu(std::move(timing), feed, std::move(levels), number("sms"),
+                               items_of<TimedBlock>(nb::cast<nb::bytes>(plan.attr("blocks"))));
+            },
+            nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::keep_alive<1, 2>(),
+            nb::keep_alive<1, 3>())
+        .def("advance", &Gpu::advance, NoGil())
+        .def("skip", &Gpu::skip, NoGil())
+        .def_ro("finished", &Gpu::finished)
+        .def_ro("skipped_cycles", &Gpu::skipped_cycles)
+        .def_ro("skipped_instructions", &Gpu::skipped_instructions)
+        .def_prop_ro("issued", [](const Gpu& self) { return self.timing.issued; })
+        .def("cycles", &Gpu::cycles)
+        .def("blocks", [](const Gpu& self) { return raw(self.blocks); })
+        .def("counters", [](const Gpu& self) { return raw(self.timing.counters); })
+        .def("stalls", [](const Gpu& self) { return raw(self.timing.stalls); })
+        .def("causes", [](const Gpu& self) { return raw(self.timing.causes); })
+        .def("events", [](const Gpu& self) { return raw(self.timing.events); })
+        .def("unit_busy", [](const Gpu& self) { return self.timing.unit_busy; })
+        .def("l1_busy", &Gpu::l1_busy);
+}
+
+}  // namespace
+
+NB_MODULE(DRYWARP_MODULE, m) {
+    nb::set_leak_warnings(false);
+    m.def("has_avx2", has_avx2);
+
+    static nb::handle stopped = PyErr_NewException("drywarp.engine.NativeStop", nullptr, nullptr);
+    m.attr("NativeStop") = stopped;
+    nb::register_exception_translator([](const std::exception_ptr& error, void*) {
+        try {
+            std::rethrow_exception(error);
+        } catch (const Stop& stop) {
+            PyErr_SetObject(stopped.ptr(), fields(stop).ptr());
+        }
+    });
+
+#define X(name) #name,
+    m.attr("COUNTERS") = nb::cast(std::vector<std::string>{DRYWARP_COUNTERS(X)});
+#undef X
+    m.attr("MAX_BUFFER_BYTES") = GlobalMemory::kMaxBytes;
+
+    bind_execution(m);
+    bind_untimed(m);
+    bind_timed(m);
+}

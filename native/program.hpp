@@ -1,0 +1,55 @@
+// A kernel as the engine holds it: what each instruction computes, and what it costs.
+#pragma once
+
+#include <vector>
+
+#include "micro_op.hpp"
+
+namespace drywarp {
+
+constexpr u32 kNone = ~0u;
+
+struct Instruction {
+    u32 first_op = 0, end_op = 0;
+    Slot guard = kNone;
+    bool guard_negated = false;
+    bool uniform = false;
+    u16 idle_run = 0;  // unguarded instructions from here on that compute nothing
+};
+
+struct Program {
+    std::vector<Instruction> instructions;  // the last one stops a warp that runs off the end
+    std::vector<MicroOp> ops;
+    std::vector<u32> offsets;  // in bytes, ascending
+    std::vector<u32> pool;     // slots of values that are fixed for the launch
+    u32 warp_slots = 0, temporary_slots = 0;
+    bool polls_global_memory = false;
+};
+
+enum class Flow : u8 { kNext, kBranch, kIndirect, kExit, kBarrier, kReconverge, kFence, kSleep };
+enum class AccessKind : u8 { kNone, kLoad, kStore, kAtomic, kReduction };
+
+constexpr int kMaxScoreboards = 8, kMaxBanks = 4, kOperandSlots = 4;
+
+struct BankRead {
+    u8 slot, bank;
+    u16 reg;
+    bool keep;
+};
+
+struct Cost {
+    u32 offset;
+    u32 timing_class;
+    u32 stall;
+    bool yields;
+    u32 write_scoreboard, read_scoreboard;  // or kNone
+    u32 wait_mask;
+    u32 counted_scoreboard, counted_limit;  // the next instruction waits for this count, or kNone
+    Flow flow;
+    u32 constant;        // the address of an operand in the constant caches, or kNone
+    u32 barrier_charge;  // the instruction that is charged when a warp is held before this one
+    u32 read_count;
+    BankRead reads[kOperandSlots];
+};
+
+}  // namespace drywarp

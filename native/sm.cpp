@@ -1,0 +1,370 @@
+#include "sm.hpp"
+
+namespace drywarp {
+
+Sm::Sm(Timing& timing, Feed& feed, SharedLevels& levels, u32 index)
+    : seats(timing.blocks_per_sm),
+      l1(timing.machine.memory, timing.machine.shape, levels),
+      timing_(timing),
+      machine_(timing.machine),
+      feed_(feed),
+      index_(index),
+      warps_(timing.blocks_per_sm * timing.warps_per_block),
+      units_(machine_.units.size() * machine_.schedulers),
+      schedulers_(machine_.schedulers),
+      instruction_caches_(machine_.instruction_caches, machine_.schedulers),
+      constant_caches_(machine_.constant_caches, machine_.schedulers) {
+    constant_caches_.preload(timing.preloaded_constant);
+    for (u32 s = 0; s < machine_.schedulers; ++s) {
+        for (std::size_t u = 0; u < machine_.units.size(); ++u)
+            schedulers_[s].units.push_back(
+                &units_[u * machine_.schedulers + (machine_.units[u].per_sm ? 0 : s)]);
+        for (const Queue& queue : machine_.queues)
+            schedulers_[s].queues.push_back(
+                {std::vector<Cycle>(queue.depth), std::vector<u32>(queue.depth)});
+    }
+    for (u32 w = 0; w < warps_.size(); ++w) {
+        TimedWarp& warp = warps_[w];
+        Scheduler& scheduler = schedulers_[warp.scheduler = w % machine_.schedulers];
+        warp.seat = w / timing.warps_per_block;
+        warp.index = w % timing.warps_per_block;
+        warp.place = u32(scheduler.warps.size());
+        warp.gone = true;
+        scheduler.warps.push_back(&warp);
+        scheduler.ready.push_back(kNever);
+    }
+}
+
+void Sm::start_block(u32 seat, const TimedBlock& block, Cycle start) {
+    seats[seat] = {true, block.index, block.weight, timing_.warps_per_block, start};
+    feed_.start_block(feed_seat(seat), block.index, index_);
+    for (u32 w = 0; w < timing_.warps_per_block; ++w) {
+        TimedWarp& warp = warp_at(seat, w);
+        warp.cursor = warp.last_issue = warp.started = start;
+        warp.stores_sent = warp.window_instructions = 0;
+        warp.held = warp.gone = false;
+        warp.share = block.share;
+        warp.fetched_line = kNone;
+        warp.pc = warp.previous = feed_.position(feed_seat(seat), w).pc;
+        await_operands(warp, true);
+    }
+}
+
+Cycle Sm::wake() const {
+    Cycle earliest = kNever;
+    for (const Scheduler& scheduler : schedulers_) earliest = std::min(earliest, scheduler.wake);
+    return earliest;
+}
+
+void Sm::run(Cycle horizon) {
+    for (Cycle now; (now = wake()) < horizon;) {
+        // The schedulers take turns to be first at the units that they share.
+        u32 s = u32(now) % machine_.schedulers;
+        for (u32 n = machine_.schedulers; n--; s = s + 1 == machine_.schedulers ? 0 : s + 1)
+            if (schedulers_[s].wake == now) cycle(schedulers_[s], now);
+    }
+}
+
+// What keeps a warp whose operands are ready from being eligible.
+inline Sm::Hazard Sm::hazard(const Scheduler& scheduler, const TimingClass& timing_class,
+                             Cycle now) const {
+    if (timing_class.queue != kNone) {
+        const QueueState& queue = scheduler.queues[timing_class.queue];
+        if (queue.departures[queue.oldest] > now)
+            return {queue.departures[queue.oldest], machine_.queues[timing_class.queue].stall,
+                    queue.causes[queue.oldest]};
+    }
+    for (const UnitUse& use : timing_class.at_issue) {
+        const UnitState &first = *scheduler.units[use.first],
+                        &second = *scheduler.units[use.second];
+        const Cycle free = std::min(first.free, second.free);
+        if (free > now) return {free, machine_.units[use.first].stall, first.cause};
+    }
+    return {scheduler.register_ports.free, machine_.reasons.dispatch,
+            scheduler.register_ports.cause};
+}
+
+inline bool Sm::goes_before(const TimedWarp& a, const TimedWarp& b) const {
+    if (machine_.policy == Policy::kLeastRecent) return a.last_issue < b.last_issue;
+    return machine_.policy == Policy::kOldest ? a.started < b.started : a.started >= b.started;
+}
+
+inline void Sm::hold(TimedWarp& warp, Cycle until, u32 reason, u32 waiting, u32 cause) {
+    if (until <= warp.cursor) return;
+    timing_.charge(waiting, cause, reason, i64(until - warp.cursor) * warp.share);
+    warp.cursor = until;
+}
+
+// A warp's cycles from `cursor` on are uncharged while it is eligible. They turn out to be
+// `not_selected` when it issues, or when something else comes to hold it.
+void Sm::cycle(Scheduler& scheduler, Cycle now) {
+    const Reasons& reasons = machine_.reasons;
+    const u32 count = u32(scheduler.ready.size());
+    Cycle* ready = scheduler.ready.data();
+    u64 due = 0;
+    for (u32 place = 0; place < count; ++place) due |= u64(ready[place] <= now) << place;
+
+    TimedWarp* chosen = nullptr;
+    const TimingClass* known_class = nullptr;
+    Hazard known{};
+    for_each_lane(due, [&](u32 place) {
+        TimedWarp& warp = *scheduler.warps[place];
+        if (warp.timing_class != known_class)
+            known = hazard(scheduler, *(known_class = warp.timing_class), now);
+        if (known.until > now) {
+            hold(warp, now, reasons.not_selected, warp.pc, warp.pc);
+            hold(warp, known.until, known.reason, warp.pc, known.cause);
+            ready[place] = known.until;
+        } else if (!chosen || place == scheduler.last ||
+                   (chosen->place != scheduler.last && goes_before(warp, *chosen))) {
+            chosen = &warp;
+        }
+    });
+    if (chosen) {
+        hold(*chosen, now, reasons.not_selected, chosen->pc, chosen->pc);
+        issue(scheduler, *chosen, now);
+        scheduler.wake = now + 1;
+    } else {
+        scheduler.wake = *std::min_element(ready, ready + count);
+    }
+}
+
+inline Cycle Sm::take(Scheduler& scheduler, const UnitUse& use, Cycle from, u32 pc) {
+    // The later of two free units is tried first, which leaves the earlier to what needs it.
+    const Cycle second_free = scheduler.units[use.second]->free;
+    const u32 number =
+        second_free <= std::max(from, scheduler.units[use.first]->free) ? use.second : use.first;
+    UnitState& unit = *scheduler.units[number];
+    const Cycle start = std::max(from, unit.free);
+    unit = {start + use.cycles, pc};
+    timing_.unit_busy[number] += use.cycles;
+    return start;
+}
+
+// A bank gives one register a cycle. Dispatch stops while the reads run too far behind.
+inline void Sm::read_registers(Scheduler& scheduler, const TimedWarp& warp, const Cost& cost,
+                               Cycle now) {
+    Cycle last = 0;
+    for (u32 r = 0; r < cost.read_count; ++r) {
+        const BankRead& read = cost.reads[r];
+        const u32 tag = (warp.place + 1) << 16 | read.reg;
+        u32& kept = scheduler.reusable[read.bank][read.slot];
+        Cycle& free = scheduler.bank_free[read.bank];
+        free = std::max(free, now) + (kept != tag);
+        kept = read.keep ? tag : 0;
+        last = std::max(last, free);
+    }
+    if (last > now + machine_.read_window)
+        scheduler.register_ports = {last - machine_.read_window + 1, warp.pc};
+}
+
+// Sends the instruction to its units, sets its scoreboards, and gives the time of its result.
+inline Cycle Sm::dispatch(Scheduler& scheduler, TimedWarp& warp, const Footprint* footprint,
+                          Cycle now) {
+    const Cost& cost = timing_.costs[warp.pc];
+    const TimingClass& timing_class = *warp.timing_class;
+    for (const UnitUse& use : timing_class.at_issue) take(scheduler, use, now, warp.pc);
+    read_registers(scheduler, warp, cost, now);
+
+    QueueState* queue =
+        timing_class.queue == kNone ? nullptr : &scheduler.queues[timing_class.queue];
+    Cycle start = now;
+    if (queue) {
+        // Each further address of a constant load is another pass.
+        const u32 passes = footprint ? std::max(1u, footprint->constant_count) : 1;
+        for (u32 pass = 0; pass < passes; ++pass)
+            for (const UnitUse& use : timing_class.after_queue)
+                start = take(scheduler, use, start, warp.pc);
+    }
+    Cycle done = start + timing_class.latency;
+    const auto read_constant = [&](u32 address) {
+        done = std::max(done, constant_caches_.fetch(address, warp.scheduler, start, false) +
+                                  timing_class.latency);
+    };
+    if (footprint && footprint->constant_count) {
+        std::for_each_n(footprint->constants, footprint->constant_count, read_constant);
+    } else if (footprint) {
+        const Request request{warp.pc, timing_.counters[warp.pc], seats[warp.seat].weight};
+        const L1::Times times = l1.access(request, *footprint, start, timing_class.latency);
+        start = times.accepted;
+        done = times.done;
+        if (footprint->line_count && footprint->kind != AccessKind::kLoad) warp.stores_sent = done;
+    } else if (cost.constant != kNone && cost.write_scoreboard != kNone) {
+        read_constant(cost.constant);
+    }
+    if (queue) {
+        queue->last_departure = queue->departures[queue->oldest] =
+            std::max(start, queue->last_departure);
+        queue->causes[queue->oldest] = warp.pc;
+        if (++queue->oldest == queue->departures.size()) queue->oldest = 0;
+    }
+    const auto set = [&](u32 number, Cycle clear) {
+        if (number == kNone) return;
+        Scoreboard& scoreboard = warp.scoreboards[number];
+        if (clear >= scoreboard.clear) {
+            scoreboard.clear = clear;
+            scoreboard.cause = warp.pc;
+            scoreboard.source = &timing_class;
+        }
+        scoreboard.history[scoreboard.count++ % Scoreboard::kHistory] = scoreboard.clear;
+    };
+    set(cost.read_scoreboard, start + timing_class.read_latency);
+    set(cost.write_scoreboard, done);
+    return done;
+}
+
+void Sm::issue(Scheduler& scheduler, TimedWarp& warp, Cycle now) {
+    const Reasons& reasons = machine_.reasons;
+    const u32 pc = warp.pc;
+    const Cost& cost = timing_.costs[pc];
+    const Issued issued = feed_.issue(feed_seat(warp.seat), warp.index, now, timing_.counters[pc]);
+    const Cycle done = dispatch(scheduler, warp, issued.footprint, now);
+    if (timing_.events.size() < timing_.most_events)
+        timing_.events.push_back({seats[warp.seat].block, warp.index, pc, now, done});
+    ++timing_.issued;
+    ++warp.window_instructions;
+    warp.last_issue = now;
+    warp.previous = pc;
+    scheduler.last = warp.place;
+    hold(warp, now + 1, reasons.selected, pc, pc);
+
+    // The stall count comes first, and falls on the next address even if the warp jumps.
+    const Cycle stalled = now + std::max(cost.stall, cost.yields ? 2u : 1u);
+    const bool meets = cost.flow == Flow::kBarrier || cost.flow == Flow::kReconverge;
+    if (issued.next.state != WarpState::kDone)
+        hold(warp, meets ? std::min(stalled, now + machine_.barrier_takeover) : stalled,
+             reasons.wait, pc + 1, pc);
+
+    if (cost.flow != Flow::kNext) {
+        if (cost.flow == Flow::kReconverge) hold(warp, stalled, reasons.branch, pc + 1, pc);
+        if (cost.flow == Flow::kBarrier)
+            hold(warp, stalled, reasons.barrier, timing_.costs[pc + 1].barrier_charge, pc);
+        if (cost.flow == Flow::kIndirect)
+            hold(warp, done, warp.timing_class->stall, issued.next.pc, pc);
+        if (cost.flow == Flow::kFence)
+            hold(warp, std::max(done, l1.writes_done), reasons.fence, pc + 1, pc);
+        if (cost.flow == Flow::kSleep)
+            hold(warp, now + issued.sleep_cycles, reasons.sleep, pc + 1, pc);
+    }
+    if (cost.counted_scoreboard != kNone) {
+        const Scoreboard& counted = warp.scoreboards[cost.counted_scoreboard];
+        if (cost.counted_limit < std::min(counted.count, Scoreboard::kHistory))
+            hold(warp,
+                 counted.history[(counted.count - 1 - cost.counted_limit) % Scoreboard::kHistory],
+                 counted.source->stall, pc + 1, counted.cause);
+    }
+    // The last warp to arrive waits for the barrier to open like the others.
+    const bool opened_own = issued.released >> warp.index & 1;
+    move_on(warp, opened_own ? WarpPosition{issued.next.pc, WarpState::kAtBarrier} : issued.next);
+    if (issued.released) release(warp.seat, issued.released, now + machine_.barrier_latency, pc);
+}
+
+inline void Sm::move_on(TimedWarp& warp, WarpPosition next) {
+    schedulers_[warp.scheduler].ready[warp.place] = kNever;
+    if (next.state == WarpState::kDone) return retire(warp);
+    warp.held = next.state != WarpState::kRunning;
+    if (warp.held) return;
+    warp.pc = next.pc;
+    const bool jumped = next.pc != warp.previous + 1;
+    if (jumped) {
+        hold(warp, warp.cursor + machine_.branch_resolve, machine_.reasons.branch, warp.pc,
+             warp.previous);
+        hold(warp, warp.cursor + machine_.branch_fetch, machine_.reasons.fetch, warp.pc,
+             warp.previous);
+    }
+    await_operands(warp, jumped);
+}
+
+// Charges what the next instruction waits for, in the order in which a profiler names it: the
+// instruction itself, scoreboards, a constant.
+void Sm::await_operands(TimedWarp& warp, bool jumped) {
+    const u32 pc = warp.pc;
+    const Cost& cost = timing_.costs[pc];
+    warp.timing_class = &machine_.classes[cost.timing_class];
+    if (const u32 line = instruction_caches_.line_of(cost.offset); line != warp.fetched_line) {
+        // The fetch of a following line starts while the one before still issues.
+        const Cycle asked = jumped ? warp.cursor : warp.last_issue;
+        hold(warp, instruction_caches_.fetch(cost.offset, warp.scheduler, asked, !jumped),
+             machine_.reasons.fetch, pc, pc);
+        warp.fetched_line = line;
+    }
+    for (u32 mask = cost.wait_mask; mask;) {
+        const Scoreboard* first = nullptr;
+        for_each_lane(mask, [&](int number) {
+            const Scoreboard& s = warp.scoreboards[number];
+            if (s.clear <= warp.cursor)
+                mask &= ~(1u << number);
+            else if (!first || s.source->stall_rank < first->source->stall_rank ||
+                     (s.source->stall_rank == first->source->stall_rank && s.clear > first->clear))
+                first = &s;
+        });
+        if (first) hold(warp, first->clear, first->source->stall, pc, first->cause);
+    }
+    if (cost.constant != kNone && cost.write_scoreboard == kNone)
+        hold(warp, constant_caches_.fetch(cost.constant, warp.scheduler, warp.cursor, false),
+             machine_.reasons.constant, pc, pc);
+
+    Scheduler& scheduler = schedulers_[warp.scheduler];
+    scheduler.ready[warp.place] = warp.cursor;
+    scheduler.wake = std::min(scheduler.wake, warp.cursor);
+}
+
+void Sm::release(u32 seat, u64 warps, Cycle when, u32 cause) {
+    for_each_lane(warps, [&](int w) {
+        TimedWarp& warp = warp_at(seat, w);
+        const WarpPosition next = feed_.position(feed_seat(seat), w);
+        const u32 barrier = timing_.costs[cause].flow == Flow::kBarrier ? cause : warp.previous;
+        hold(warp, when, machine_.reasons.barrier, timing_.costs[next.pc].barrier_charge, barrier);
+        move_on(warp, next);
+    });
+}
+
+void Sm::retire(TimedWarp& warp) {
+    Cycle outstanding = warp.stores_sent;
+    for (Scoreboard& scoreboard : warp.scoreboards) {
+        outstanding = std::max(outstanding, scoreboard.clear);
+        scoreboard.clear = scoreboard.count = 0;
+    }
+    hold(warp, outstanding, machine_.reasons.drain, warp.previous + 1, warp.previous);
+    warp.gone = true;
+    Seat& seat = seats[warp.seat];
+    seat.end = std::max(seat.end, warp.cursor);
+    if (--seat.live_warps) return;
+    seat.taken = false;
+    feed_.end_block(feed_seat(warp.seat));
+    vacated.push_back(warp.seat);
+}
+
+u64 Sm::window_instructions(u32 seat) const {
+    u64 total = 0;
+    for (u32 w = 0; w < timing_.warps_per_block; ++w)
+        total += warps_[seat * timing_.warps_per_block + w].window_instructions;
+    return total;
+}
+
+u64 Sm::skip(double ratio, Cycle now) {
+    u64 total = 0;
+    for (u32 seat = 0; seat < seats.size(); ++seat) {
+        if (!seats[seat].taken) continue;
+        seats[seat].instructions += window_instructions(seat);
+        std::vector<u64> instructions;
+        for (u32 w = 0; w < timing_.warps_per_block; ++w)
+            instructions.push_back(
+                u64(ratio * std::exchange(warp_at(seat, w).window_instructions, 0)));
+        const u64 skipped = feed_.skip(feed_seat(seat), std::move(instructions));
+        seats[seat].instructions += skipped;
+        total += skipped;
+        for (u32 w = 0; skipped && w < timing_.warps_per_block; ++w) {
+            TimedWarp& warp = warp_at(seat, w);
+            if (warp.gone) continue;
+            const WarpPosition next = feed_.position(feed_seat(seat), w);
+            hold(warp, now, warp.held ? machine_.reasons.barrier : machine_.reasons.not_selected,
+                 warp.pc, warp.pc);
+            warp.previous = std::max(next.pc, 1u) - 1;
+            move_on(warp, next);
+        }
+    }
+    return total;
+}
+
+}  // namespace drywarp

@@ -1,0 +1,147 @@
+// The issue loop of one SM.
+#pragma once
+
+#include "feed.hpp"
+#include "memory_path.hpp"
+
+namespace drywarp {
+
+// One instruction's way through the SM, for a timeline.
+struct Event {
+    u64 block, warp, pc, issued, done;
+};
+
+struct TimedBlock {
+    u64 index;
+    double weight;     // the blocks that it stands for at one time, in what all SMs share
+    double share;      // the blocks that it stands for in the whole launch
+    u64 instructions;  // in all, or 0 if that is not known
+    double start, end;
+    u64 seat;  // over all SMs
+};
+
+// What the SMs of a timed launch have in common, and where they write their findings.
+struct Timing {
+    Machine machine;
+    std::vector<Cost> costs;
+    u32 warps_per_block, blocks_per_sm, preloaded_constant;
+    std::size_t most_events;
+
+    std::vector<Counters> counters = {};
+    std::vector<double> stalls = {}, causes = {};  // warp cycles, by instruction and then by reason
+    std::vector<u64> unit_busy = {};
+    std::vector<Event> events = {};
+    u64 issued = 0;
+
+    void charge(u32 waiting, u32 cause, u32 reason, double cycles) {
+        stalls[waiting * machine.reasons.count + reason] += cycles;
+        causes[cause * machine.reasons.count + reason] += cycles;
+    }
+};
+
+class Sm {
+  public:
+    struct Seat {
+        bool taken = false;
+        u64 block = 0;
+        double weight = 1;
+        u32 live_warps = 0;
+        Cycle end = 0;
+        u64 instructions = 0;  // before the current window
+    };
+
+    Sm(Timing& timing, Feed& feed, SharedLevels& levels, u32 index);
+
+    void start_block(u32 seat, const TimedBlock& block, Cycle start);
+
+    // Issues until `horizon`. Seats whose blocks end are added to `vacated`.
+    void run(Cycle horizon);
+
+    // Ends a window of timing: each warp runs on, untimed, `ratio` times as far as it got in it.
+    u64 skip(double ratio, Cycle now);
+
+    u64 window_instructions(u32 seat) const;
+    Cycle wake() const;
+
+    std::vector<Seat> seats;
+    std::vector<u32> vacated;
+    L1 l1;
+
+  private:
+    struct Scoreboard {
+        static constexpr u32 kHistory = 16;
+        Cycle clear = 0;
+        u32 cause = 0;
+        const TimingClass* source = nullptr;
+        u32 count = 0;
+        Cycle history[kHistory] = {};  // when the latest instructions release it
+    };
+
+    struct TimedWarp {
+        u32 pc, previous;
+        const TimingClass* timing_class;
+        double share;
+        Cycle cursor;  // its cycles before this one are charged
+        Cycle last_issue, started, stores_sent;
+        u32 seat, index, scheduler, place;
+        u32 fetched_line;
+        bool held, gone;  // by a barrier; from the SM
+        u64 window_instructions;
+        Scoreboard scoreboards[kMaxScoreboards];
+    };
+
+    struct QueueState {
+        std::vector<Cycle> departures;  // a ring of the latest entries
+        std::vector<u32> causes;
+        u32 oldest = 0;
+        Cycle last_departure = 0;
+    };
+
+    struct UnitState {
+        Cycle free = 0;
+        u32 cause = 0;
+    };
+
+    struct Scheduler {
+        Cycle wake = kNever;
+        u32 last = kNone;
+        std::vector<Cycle> ready;  // of each warp
+        std::vector<TimedWarp*> warps;
+        std::vector<UnitState*> units;
+        std::vector<QueueState> queues;
+        UnitState register_ports;
+        Cycle bank_free[kMaxBanks] = {};
+        u32 reusable[kMaxBanks][kOperandSlots] = {};
+    };
+
+    struct Hazard {
+        Cycle until;
+        u32 reason, cause;
+    };
+
+    void cycle(Scheduler& scheduler, Cycle now);
+    Hazard hazard(const Scheduler& scheduler, const TimingClass& timing_class, Cycle now) const;
+    bool goes_before(const TimedWarp& a, const TimedWarp& b) const;
+    void issue(Scheduler& scheduler, TimedWarp& warp, Cycle now);
+    Cycle take(Scheduler& scheduler, const UnitUse& use, Cycle from, u32 pc);
+    void read_registers(Scheduler& scheduler, const TimedWarp& warp, const Cost& cost, Cycle now);
+    Cycle dispatch(Scheduler& scheduler, TimedWarp& warp, const Footprint* footprint, Cycle now);
+    void hold(TimedWarp& warp, Cycle until, u32 reason, u32 waiting, u32 cause);
+    void move_on(TimedWarp& warp, WarpPosition next);
+    void await_operands(TimedWarp& warp, bool jumped);
+    void release(u32 seat, u64 warps, Cycle when, u32 cause);
+    void retire(TimedWarp& warp);
+    u32 feed_seat(u32 seat) const { return index_ * timing_.blocks_per_sm + seat; }
+    TimedWarp& warp_at(u32 seat, u32 warp) { return warps_[seat * timing_.warps_per_block + warp]; }
+
+    Timing& timing_;
+    const Machine& machine_;
+    Feed& feed_;
+    const u32 index_;
+    std::vector<TimedWarp> warps_;
+    std::vector<UnitState> units_;
+    std::vector<Scheduler> schedulers_;
+    FrontCaches instruction_caches_, constant_caches_;
+};
+
+}  // namespace drywarp

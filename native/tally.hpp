@@ -1,0 +1,56 @@
+// Counts what blocks do when they run untimed, and what they would find in L2.
+#pragma once
+
+#include "caches.hpp"
+#include "counters.hpp"
+
+namespace drywarp {
+
+class Tally {
+  public:
+    // With `l2`, a warp's turn ends where it would wait for a load, so that the accesses of
+    // resident warps interleave about as they would in time.
+    Tally(const Execution& execution, std::vector<Cost> costs, const MemoryShape& shape,
+          SectorCache* l2);
+
+    void begin_round() { ++round_; }
+    void begin_turn() { awaited_ = 0; }
+    bool must_wait(u32 pc) const { return awaited_ & waits_[pc]; }
+
+    void add_idle_run(u32 pc, u32 length, Mask lanes) {
+        idle_edges_[pc].first += 1;
+        idle_edges_[pc].second += std::popcount(lanes);
+        idle_edges_[pc + length].first -= 1;
+        idle_edges_[pc + length].second -= std::popcount(lanes);
+    }
+
+    // Gives the wavefronts and lines that the step asked for.
+    u32 add_step(Execution& execution) {
+        counters_[execution.pc].add_step(execution);
+        return execution.access.kind == AccessKind::kNone ? 0 : add_access(execution);
+    }
+
+    std::vector<Counters> counters() const;
+
+  private:
+    u32 add_access(const Execution& execution);
+    void visit_l2(const Footprint& footprint, u32 sm, Counters& counters);
+
+    struct AtomicOwner {
+        u64 line = 0;
+        u32 sm = 0;
+        bool contended = false;
+    };
+
+    std::vector<Cost> costs_;
+    std::vector<u32> waits_;  // the scoreboards that an instruction, or its idle run, waits for
+    std::vector<Counters> counters_;
+    std::vector<std::pair<u64, u64>> idle_edges_;  // changes in executions and threads
+    Coalescer coalescer_;
+    SectorCache* l2_;
+    std::vector<AtomicOwner> atomic_owners_;
+    u64 round_ = 0;
+    u32 awaited_ = 0;
+};
+
+}  // namespace drywarp

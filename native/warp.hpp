@@ -1,0 +1,112 @@
+// Warps and blocks: registers, divergence, reconvergence and barriers.
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "global_memory.hpp"
+#include "program.hpp"
+
+namespace drywarp {
+
+struct Block;
+
+enum class Wait : u8 { kNothing, kReconverge, kWarpSync, kCollective, kBarrier };
+enum class WarpState : u8 { kRunning, kAtBarrier, kStuck, kDone };
+
+// Lanes of a warp that are not running now.
+struct Split {
+    Mask lanes;
+    u32 pc;  // where they go on
+    Wait wait = Wait::kNothing;
+    u64 object = 0;  // a convergence barrier's slot, the awaited lanes or a block barrier's number
+};
+
+// What a warp brings to a block barrier.
+struct Arrival {
+    u32 threads = 0;  // that the barrier expects; 0 for the whole block
+    bool blocks = true;
+    u32 voters = 0, votes = 0;
+};
+
+struct Warp {
+    u32 pc;
+    Mask active;  // the running lanes
+    Mask alive;
+    WarpState state;
+    char* registers;
+    Block* block;
+    u32 index;
+    u64 executed;
+    std::vector<Split> parked;
+    Arrival arrival;  // after the barrier opens, `voters` and `votes` are the block's
+
+    // A warp is polling when an instruction reads just what it read the last time.
+    struct Poll {
+        u32 pc = kNone;
+        u64 address = 0;
+        bool global = false;
+    };
+    bool polling;
+    Poll poll;
+    std::array<u64, 4> poll_history;
+    u32 yields;
+
+    void reset(Mask lanes);
+
+    // Each of these acts on some of the running lanes; the others go on at `pc`.
+    void jump(Mask lanes, u32 target);
+    void wait(Mask lanes, Wait what, u64 object);
+    void exit(Mask lanes);
+
+    // Lets other lanes run. With `release`, those that wait to reconverge give up waiting.
+    void yield(bool release, int lane_count);
+
+    // Picks lanes to run when none are running.
+    void reschedule();
+
+    u32* slot(Slot name) const { return reinterpret_cast<u32*>(registers + name); }
+
+  private:
+    bool release_reconverged();
+    bool release_synchronised();
+    bool abandon_reconvergence(int lane_count);
+    bool resume_ready();
+    void release(Mask lanes, bool as_one);
+
+    friend struct Block;
+};
+
+struct Barrier {
+    u32 arrived = 0, expected = 0;  // warps; an `expected` of 0 is all that are alive
+    u64 waiting = 0;
+    u32 voters = 0, votes = 0;
+};
+
+struct Block {
+    static constexpr int kBarriers = 16, kMaxWarps = 64;
+
+    Block(int lanes, u32 warp_count, u32 warp_slots, u32 shared_bytes, u32 local_bytes,
+          u32 ordinal);
+
+    void start(u64 block_index, u32 threads);
+    void arrive(Warp& warp, u32 number);
+    void retire();
+
+    const int lanes;
+    const u32 ordinal;  // among the blocks that exist at once; it places local memory
+    u64 index = 0;
+    u32 sm = 0;
+    u32 live_warps = 0;
+    u64 released = 0;  // warps that a barrier has let go since this was last cleared
+    std::vector<Warp> warps;
+    std::array<Barrier, kBarriers> barriers;
+    std::vector<char> shared;
+    std::unique_ptr<ZeroPages> local;
+    std::vector<u32> registers;
+
+  private:
+    void open_if_complete(Barrier& barrier);
+};
+
+}  // namespace drywarp

@@ -1,0 +1,136 @@
+#include "watchdog.hpp"
+
+#include <algorithm>
+
+namespace drywarp {
+namespace {
+
+u64 state_hash(const Execution& execution, const std::vector<Block*>& blocks) {
+    u64 hash = execution.memory.changes;
+    for (const Block* block : blocks) {
+        hash = hash_bytes(hash, block->registers.data(), block->registers.size() * sizeof(u32));
+        for (const Barrier& barrier : block->barriers)
+            hash = mix(mix(hash, barrier.arrived), barrier.votes);
+        for (const Warp& warp : block->warps) {
+            hash = mix(mix(hash, warp.pc), warp.active);
+            // The order of the splits only decides whose turn is next.
+            for (const Split& split : warp.parked)
+                hash += mix(mix(split.lanes, split.pc), u64(split.wait));
+        }
+    }
+    return hash;
+}
+
+// Where a warp went round during the watch.
+struct Circuit {
+    Mask lanes = 0;
+    u32 widest_branch = kNone, span = 0;
+    Warp::Poll poll;
+};
+
+// Brent's method over rounds in which each warp runs to its next backward branch.
+bool repeats(Execution& e, const std::vector<Block*>& blocks, u64 budget,
+             const std::function<void(Warp&)>& step, std::vector<Circuit>& circuits) {
+    constexpr u32 kLongestTurn = 1 << 16, kFewestRounds = 40;
+    const u64 round_cost = blocks.size() * blocks[0]->registers.size() / 16;
+    u64 saved = state_hash(e, blocks), spent = 0;
+    for (u64 round = 1; spent < budget || round < kFewestRounds; ++round) {
+        Circuit* circuit = circuits.data();
+        for (Block* block : blocks) {
+            for (Warp& warp : block->warps) {
+                for (u32 n = 0; n < kLongestTurn && warp.state == WarpState::kRunning;
+                     ++n, ++spent) {
+                    const Mask lanes = warp.active;
+                    step(warp);
+                    circuit->lanes |= lanes;
+                    if (warp.polling && warp.poll.pc == e.pc) circuit->poll = warp.poll;
+                    if (warp.pc > e.pc || !(warp.active & lanes)) continue;
+                    if (e.pc - warp.pc >= circuit->span) {
+                        circuit->widest_branch = e.pc;
+                        circuit->span = e.pc - warp.pc;
+                    }
+                    break;
+                }
+                ++circuit;
+            }
+            if (!block->live_warps) return false;
+        }
+        spent += round_cost;
+        const u64 hash = state_hash(e, blocks);
+        if (hash == saved) return true;
+        if (std::has_single_bit(round)) {
+            saved = hash;
+            std::fill(circuits.begin(), circuits.end(), Circuit{});
+        }
+    }
+    return false;
+}
+
+// Ready lanes that never got a turn might yet set the others free.
+bool starves_lanes(const Warp& warp, const Circuit& circuit) {
+    return circuit.poll.pc != kNone &&
+           std::any_of(warp.parked.begin(), warp.parked.end(), [&](const Split& s) {
+               return s.wait == Wait::kNothing && !(s.lanes & circuit.lanes);
+           });
+}
+
+}  // namespace
+
+std::vector<Waiter> find_repetition(Execution& e, const std::vector<Block*>& blocks, u64 budget,
+                                    const std::function<void(Warp&)>& step) {
+    std::vector<Circuit> circuits(blocks.size() * blocks[0]->warps.size());
+    e.memory.watched = true;
+    e.clock_was_read = false;
+    bool repeated = repeats(e, blocks, budget, step, circuits);  // the clock stands still here
+    if (repeated && e.clock_was_read) {
+        // Only time can end this. A wait that polls memory and outlasts hours is a deadlock that
+        // backs off; any other is a delay, and will end.
+        const auto polls = [](const Circuit& c) { return !c.lanes || c.poll.pc != kNone; };
+        repeated = std::all_of(circuits.begin(), circuits.end(), polls);
+        for (int bit = 20; repeated && bit <= 44; bit += 2) {
+            e.clock += u64(1) << bit;
+            repeated = repeats(e, blocks, 0, step, circuits);
+        }
+    }
+    e.memory.watched = false;
+
+    std::vector<Waiter> waiters;
+    const Circuit* circuit = circuits.data();
+    for (Block* block : repeated ? blocks : std::vector<Block*>{}) {
+        for (Warp& warp : block->warps) {
+            if (starves_lanes(warp, *circuit) && warp.yields) return {};
+            const Mask lanes = circuit->lanes & warp.alive;
+            if (lanes && circuit->poll.pc != kNone)
+                waiters.push_back({block->index, warp.index, lanes, circuit->poll.pc,
+                                   circuit->poll.global ? "poll" : "poll-shared",
+                                   circuit->poll.address});
+            else if (circuit->widest_branch != kNone)
+                waiters.push_back(
+                    {block->index, warp.index, lanes, circuit->widest_branch, "loop"});
+            ++circuit;
+        }
+        add_blocked_lanes(*block, waiters);
+    }
+    return waiters;
+}
+
+void add_blocked_lanes(const Block& block, std::vector<Waiter>& waiters) {
+    for (const Warp& warp : block.warps) {
+        for (const Split& split : warp.parked) {
+            Waiter waiter{block.index,  warp.index,  split.lanes,
+                          split.pc - 1, "warp-sync", split.object & warp.alive};
+            if (split.wait == Wait::kNothing) continue;
+            if (split.wait == Wait::kReconverge) waiter.what = "reconverge";
+            if (split.wait == Wait::kBarrier) {
+                const Barrier& barrier = block.barriers[split.object];
+                waiter.what = "barrier";
+                waiter.object = split.object;
+                waiter.arrived = barrier.arrived;
+                waiter.expected = barrier.expected ? barrier.expected : block.live_warps;
+            }
+            waiters.push_back(waiter);
+        }
+    }
+}
+
+}  // namespace drywarp

@@ -1,0 +1,99 @@
+"""What passes to and from the engine besides programs and machines."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from drywarp.engine.native import native
+from drywarp.isa.memory_mode import Space
+
+# Layouts of the engine's structs.
+BLOCK_WORK = np.dtype([(n, "u8") for n in ("index", "instructions", "longest_warp", "memory")])
+TIMED_BLOCK = np.dtype(
+    {
+        "names": ["index", "weight", "share", "instructions", "start", "end", "seat"],
+        "formats": ["u8", "f8", "f8", "u8", "f8", "f8", "u8"],
+    }
+)
+L2_RATES = np.dtype([(name, "f8") for name in ("misses", "late", "writebacks", "contended")])
+EVENT = np.dtype([(name, "u8") for name in ("block", "warp", "pc", "issued", "done")])
+
+Table = dict[str, NDArray[np.float64]]  # a name to one number for each instruction
+
+
+class Geometry(NamedTuple):
+    grid: Sequence[int]
+    block: Sequence[int]
+    lanes: int
+    shared_begin: int
+    shared_end: int
+    local_bytes: int
+
+
+class Bank(NamedTuple):
+    data: bytes
+    known: bytes  # one flag a byte
+
+
+class RunPlan(NamedTuple):
+    blocks: list[int] | None  # None for all, in order
+    width: int  # blocks at once, until they wait for one another
+    capacity: int
+    sms: int
+    helped: bool  # other blocks may run when those in the plan wait for them
+
+
+class TimingPlan(NamedTuple):
+    sms: int
+    blocks_per_sm: int
+    warps_per_block: int
+    blocks: bytes  # TIMED_BLOCK
+    rates: bytes  # L2_RATES, unless L2 itself is simulated
+    dirty_sectors: int
+    preloaded_constant: int
+    most_events: int = 0
+
+
+class Waiter(NamedTuple):
+    block: int
+    warp: int
+    lanes: int
+    pc: int
+    what: str
+    object: int
+    arrived: int
+    expected: int
+
+
+class Stop(NamedTuple):
+    """Why the engine cannot go on; `native/stop.hpp` has the fields."""
+
+    kind: str
+    pc: int
+    block: int
+    thread: int
+    space: Space
+    address: int
+    size: int
+    waiters: tuple[Waiter, ...]
+
+    @classmethod
+    def read(cls, fields: Sequence[Any]) -> Stop:
+        kind, pc, block, thread, space, address, size, waiters = fields
+        waiting = tuple(Waiter(*waiter) for waiter in waiters)
+        return cls(kind, pc, block, thread, Space(space), address, size, waiting)
+
+
+def read_table(data: bytes, names: Sequence[str], dtype: str = "f8") -> Table:
+    rows = np.frombuffer(data, dtype).reshape(-1, len(names)).astype(np.float64)
+    # What a warp waits after the very last instruction stays with that one.
+    rows[-2] += rows[-1]
+    return {name: rows[:-1, column].copy() for column, name in enumerate(names)}
+
+
+def read_counters(data: bytes) -> Table:
+    return read_table(data, native.COUNTERS, "u8")

@@ -1,0 +1,73 @@
+"""The mode of a memory micro-op, and the addresses that are not global memory.
+
+`native/addressing.hpp` reads the mode. Such an op's first sources are the two words of the address
+and a signed offset.
+"""
+
+from __future__ import annotations
+
+from enum import IntEnum, IntFlag
+
+ADDRESS_SOURCES = 3
+
+# The high words of generic addresses.
+SHARED_WINDOW, LOCAL_WINDOW, CODE_WINDOW, HOST_WINDOW = 0x31, 0x32, 0x33, 0x34
+
+
+class Space(IntEnum):
+    GENERIC = 0
+    GLOBAL = 1
+    SHARED = 2
+    LOCAL = 3
+    CONSTANT = 4  # never in a mode: constants have a micro-op of their own
+
+
+class Flag(IntFlag):
+    SIGN_EXTENDS = 1 << 5
+    COHERENT = 1 << 6  # it goes past L1
+    STEERS = 1 << 7  # its value reaches an address or a branch
+    POLLS = 1 << 8  # and a loop might be waiting for that value to change
+    SKIPS_DATA = 1 << 9  # only its addresses matter
+
+
+class Change(IntEnum):
+    """What an atomic does to memory."""
+
+    ADD = 0
+    MIN = 1
+    MAX = 2
+    INC = 3
+    DEC = 4
+    AND = 5
+    OR = 6
+    XOR = 7
+    EXCH = 8
+    CAS = 9
+    COUNT = 10  # an addition that the lanes on one address make together
+    ARRIVE = 11
+
+
+class Element(IntEnum):
+    U32 = 0
+    S32 = 1
+    U64 = 2
+    S64 = 3
+    F16 = 4
+    BF16 = 5
+    F32 = 6
+    F32_FLUSHED = 7
+    F64 = 8
+
+
+def memory_mode(
+    size: int,
+    space: Space = Space.GENERIC,
+    flags: int = 0,
+    change: Change = Change.ADD,
+    element: Element = Element.U32,
+) -> int:
+    return int(size.bit_length() - 1 | space << 3 | int(flags) | change << 10 | element << 14)
+
+
+def space_of(mode: int) -> Space:
+    return Space(mode >> 3 & 3)

@@ -1,0 +1,119 @@
+"""What an instruction costs: its timing class, its control bits, and the registers it reads."""
+
+from __future__ import annotations
+
+import re
+
+from drywarp.isa.instruction import Access, Constant, Flow, Waits
+from drywarp.isa.sass.syntax import Statement
+
+_OPCODES = {
+    "fp32": "FADD FMUL FFMA FADD32I FMUL32I FFMA32I FADD2 FMUL2 FFMA2 FSWZADD FHADD FHFMA",
+    "imad": "IMAD IMUL IDP VIADD",
+    "fp16": "HADD2 HMUL2 HFMA2 HSET2 HSETP2 HADD2_32I HMUL2_32I HFMA2_32I",
+    "fp64": "DADD DMUL DFMA DSETP",
+    "xu": "MUFU POPC FLO BREV FCHK F2F F2I I2F FRND",
+    "uniform_constant": "ULDC LDCU",
+    "to_uniform": "R2UR S2UR CS2UR REDUX CREDUX",
+    "uniform": "VOTEU",
+    "special": "S2R B2R QSPC",
+    "branch": "BRA JMP CALL RET EXIT BSSY BSYNC BREAK BMOV BPT WARPSYNC ENDCOLLECTIVE YIELD "
+    "NANOSLEEP ELECT",
+    "indirect_branch": "BRX BRXU JMX JMXU",
+    "barrier": "BAR",
+    "membar": "MEMBAR",
+    "shared": "LDS STS ATOMS SYNCS LDSM STSM MOVM",
+    "shuffle": "SHFL MATCH",
+    "global": "LD ST LDG STG LDL STL ATOM ATOMG RED REDG CCTL CCTLL LDGSTS",
+    "constant": "LDC",
+    "texture": "TEX TLD TLD4 TXD TXQ TMML SULD SUST SUATOM SURED",
+    "tensor": "HMMA IMMA DMMA BMMA QMMA OMMA HGMMA IGMMA QGMMA BGMMA",
+    "none": "NOP DEPBAR LDGDEPBAR ERRBAR CGAERRBAR FENCE ACQBULK PREEXIT PMTRIG",
+}
+_CLASSES = {opcode: name for name, opcodes in _OPCODES.items() for opcode in opcodes.split()}
+_FIXED_LATENCY = ("alu", "fp32", "imad", "imad_wide", "fp16", "fp16_mma")
+
+_FLOWS: dict[str, Flow] = {
+    **dict.fromkeys(("BRA", "JMP", "CALL", "RET", "ENDCOLLECTIVE"), "branch"),
+    **dict.fromkeys(("BRX", "BRXU", "JMX", "JMXU"), "indirect"),
+    **dict.fromkeys(("BSYNC", "WARPSYNC"), "reconverge"),
+    "EXIT": "exit",
+    "BAR": "barrier",
+    "MEMBAR": "fence",
+    "NANOSLEEP": "sleep",
+}
+_ACCESSES: dict[str, Access] = {
+    **dict.fromkeys(("LD", "LDG", "LDS", "LDL"), "load"),
+    **dict.fromkeys(("ST", "STG", "STS", "STL"), "store"),
+    **dict.fromkeys(("ATOM", "ATOMG", "ATOMS", "SYNCS"), "atomic"),
+    **dict.fromkeys(("RED", "REDG"), "reduction"),
+}
+_WIDTH = re.compile(r"(?:[USF]|BF)?(8|16|32|64|128|256)(?:x(\d))?")
+
+
+def timing_class(statement: Statement) -> str:
+    opcode, modifiers = statement.opcode, statement.modifiers
+    if opcode == "IMAD" and ("WIDE" in modifiers or "HI" in modifiers):
+        return "imad_wide"
+    if opcode == "HFMA2" and "MMA" in modifiers:
+        return "fp16_mma"
+    if opcode in ("F2F", "F2I", "I2F", "FRND") and any(m.endswith("64") for m in modifiers):
+        return "convert64"
+    return _CLASSES.get(opcode, "uniform" if opcode.startswith("U") else "alu")
+
+
+def waits(statement: Statement, encoding: bytes) -> Waits:
+    control = int.from_bytes(encoding, "little") >> 105
+    write, read = control >> 5 & 7, control >> 8 & 7
+    wait_until = None
+    if statement.opcode == "DEPBAR" and len(statement.operands) >= 2:
+        scoreboard, count = statement.operands[:2]
+        if scoreboard.file == "SB" and re.fullmatch("0x[0-9a-f]+", count.text):
+            wait_until = (scoreboard.number or 0) % 8, int(count.text, 16)
+    return Waits(
+        stall=control & 15,
+        yields=not control >> 4 & 1,
+        write_scoreboard=None if write == 7 else write,
+        read_scoreboard=None if read == 7 else read,
+        wait_mask=control >> 11 & 63,
+        wait_until=wait_until,
+    )
+
+
+def flow(statement: Statement) -> Flow:
+    return _FLOWS.get(statement.opcode, "next")
+
+
+def access(statement: Statement) -> Access | None:
+    return _ACCESSES.get(statement.opcode)
+
+
+def access_bytes(statement: Statement) -> int:
+    if statement.opcode == "SYNCS":
+        return 8
+    for modifier in statement.modifiers:
+        if width := _WIDTH.fullmatch(modifier):
+            return int(width[1]) // 8 * int(width[2] or 1)
+    return 4
+
+
+def bank_reads(statement: Statement) -> tuple[tuple[int, int, bool], ...]:
+    """The sources that a fixed-latency instruction reads from the register banks as it issues."""
+    if timing_class(statement) not in _FIXED_LATENCY:
+        return ()
+    values = [operand for operand in statement.operands if operand.file not in ("P", "UP")]
+    if not statement.opcode.endswith(("SETP", "SETP2", "PLOP3", "R2P")):
+        values = values[1:]
+    reads: dict[int, tuple[int, int, bool]] = {}  # a register that comes twice is read once
+    for slot, operand in enumerate(values[:3]):
+        if operand.file == "R" and operand.number is not None:
+            reads.setdefault(operand.number, (slot, operand.number, operand.reuse))
+    return tuple(reads.values())
+
+
+def constant(statement: Statement) -> Constant | None:
+    for operand in statement.operands:
+        if operand.kind == "constant":
+            literals = (term.text for term in operand.terms if term.text.startswith("0x"))
+            return Constant(operand.number or 0, sum(int(text, 16) for text in literals) & 0xFFFF)
+    return None

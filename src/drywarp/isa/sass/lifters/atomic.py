@@ -1,0 +1,104 @@
+"""Atomics, reductions, and barriers that live in shared memory."""
+
+from __future__ import annotations
+
+from drywarp.isa.builder import ALL_ONES, Source
+from drywarp.isa.memory_mode import Change, Element, Flag, Space, memory_mode
+from drywarp.isa.sass.lifters.memory import SPACES, address, ordering
+from drywarp.isa.sass.lifting import Lifting, Refusal, is_predicate, lifts
+
+_CHANGES = {change.name: change for change in Change} | {"CAST": Change.CAS, "POPC": Change.COUNT}
+_TYPES = {
+    "32": (4, Element.U32),
+    "S32": (4, Element.S32),
+    "64": (8, Element.U64),
+    "S64": (8, Element.S64),
+    "128": (16, Element.U64),
+    "F32": (4, Element.F32),
+    "F64": (8, Element.F64),
+    **{f"F32x{count}": (4 * count, Element.F32) for count in (2, 4)},
+    **{f"F16x{count}": (2 * count, Element.F16) for count in (2, 4, 8)},
+    **{f"BF16x{count}": (2 * count, Element.BF16) for count in (2, 4, 8)},
+}
+_PHASE = 1 << 31
+
+
+@lifts("ATOM", "ATOMG", "ATOMS", "RED", "REDG")
+def atomic(s: Lifting) -> None:
+    space = SPACES[s.opcode.removeprefix("ATOM").removeprefix("RED")]
+    tells_success = "CAST" in s.modifiers
+    change = s.choice(_CHANGES)
+    size, element = s.choice(_TYPES, (4, Element.U32))
+    if element == Element.F32 and s.flag("FTZ"):
+        element = Element.F32_FLUSHED
+    s.flag("RN", "SPIN")
+    ordering(s)
+    at = next((i for i, operand in enumerate(s.operands) if operand.kind == "memory"), 0)
+    operand_count = {Change.CAS: 2, Change.COUNT: 0, Change.ARRIVE: 0}.get(change, 1)
+    s.take(at + 1 + operand_count)
+    data: list[Source] = [w for o in s.operands[at + 1 :] for w in s.read_words(o, size // 4)]
+    if change == Change.COUNT:
+        s.choice({"INC": True})
+        data = [1]
+
+    results = list(s.operands[:at])
+    if results and is_predicate(results[0]) and len(results) == 2:
+        # False would send the code to a fallback for memory that lacks this operation.
+        s.write(results.pop(0), ALL_ONES)
+    wanted = [result for result in results if result.number is not None]
+    mode = memory_mode(size, space, 0, change, element)
+    place = address(s, s.operands[at], space)
+    old = s.effect("atomic", *place, *data, results=size // 4 if wanted else 0, mode=mode)
+    for result in wanted:
+        if not tells_success:
+            s.write(result, *old)
+            continue
+        differs: Source = 0
+        for was, expected in zip(old, data, strict=False):
+            differs = s.op("or", differs, s.op("xor", was, expected))
+        swapped = s.op("is_zero", differs)
+        s.write(result, swapped if is_predicate(result) else s.op("and", swapped, 1))
+
+
+@lifts("SYNCS")
+def memory_barrier(s: Lifting) -> None:
+    kind = s.choice({name: name for name in ("EXCH", "ARRIVE", "PHASECHK", "CCTL")})
+    if kind == "CCTL":
+        s.choice({"IV": True, "IVALL": True})
+        return
+    s.flag("64", "TRANS64")
+    result, place, value = s.take(3)
+    where = address(s, place, Space.SHARED)
+    if kind == "EXCH":
+        mode = memory_mode(8, Space.SHARED, 0, Change.EXCH)
+        s.write(result, *s.effect("atomic", *where, *s.read_words(value, 2), results=2, mode=mode))
+    elif kind == "PHASECHK":
+        mode = memory_mode(8, Space.SHARED, Flag.COHERENT)
+        _, high = s.effect("load", *where, results=2, mode=mode)
+        same = s.op("is_zero", s.op("and", s.op("xor", high, s.read(value)), _PHASE))
+        s.write(result, s.op("xor", same, ALL_ONES))
+        if s.flag("TRYWAIT"):
+            s.effect("yield")
+    else:
+        _arrive(s, where)
+
+
+def _arrive(s: Lifting, where: tuple[Source, Source, int]) -> None:
+    """The modifier names the arrivals (A) and the bytes (T): 0, 1, or R for the operand."""
+    result, _, operand = s.operands
+    value = s.read(operand)
+    landed = s.op("multiply_add", value, -1, 0)
+    forms: dict[str, tuple[Source, Source]] = {
+        "A1T0": (1, 0),
+        "ART0": (value, 0),
+        "A0TR": (0, value),
+        "A0TX": (0, landed),
+    }
+    arrivals, size = s.choice(forms, (1, value))
+    s.flag("RED")
+    if s.flag("TMASK") and result.number is not None:
+        raise Refusal("the state that mbarrier.arrive.noComplete returns")
+    dropped = arrivals if s.flag("OPTOUT") else 0
+    mode = memory_mode(8, Space.SHARED)
+    old = s.effect("transaction_arrive", *where, arrivals, size, dropped, results=2, mode=mode)
+    s.write(result, *old)

@@ -1,0 +1,230 @@
+"""Branches, calls, convergence, barriers and fences."""
+
+from __future__ import annotations
+
+from drywarp.isa.builder import ALL_ONES, Source
+from drywarp.isa.instruction import Register
+from drywarp.isa.memory_mode import CODE_WINDOW
+from drywarp.isa.sass.lifting import Lifting, Refusal, integer, is_predicate, lifts
+from drywarp.isa.sass.syntax import Operand
+
+_INSTRUCTION_BYTES = 16
+_ARGUMENTS = tuple(Register("R", number) for number in range(4, 12))
+_RESUME = Register("resume", 0)  # where each lane goes after a collective
+_RETURN_ADDRESS = {"LO": Register("Rpc", 0), "HI": Register("Rpc", 1)}
+
+
+def _condition(s: Lifting) -> tuple[Source, tuple[Operand, ...]]:
+    """A predicate that may come before the other operands, and those."""
+    if s.operands and is_predicate(s.operands[0]):
+        return s.predicate(s.operands[0]), s.operands[1:]
+    return ALL_ONES, s.operands
+
+
+def _guard_as_value(s: Lifting) -> Source:
+    """For an instruction that all active lanes execute, whatever the guard says of each."""
+    guard, s.guard = s.guard, None
+    return s.predicate(guard) if guard else ALL_ONES
+
+
+def _offset(s: Lifting, operand: Operand) -> int:
+    if operand.kind != "label" or operand.text not in s.code.labels:
+        raise Refusal(f"a jump to {operand.text}")
+    return s.code.labels[operand.text]
+
+
+def _only(operands: tuple[Operand, ...]) -> Operand:
+    if len(operands) != 1:
+        raise Refusal(f"a form with {len(operands)} operands")
+    return operands[0]
+
+
+def _lane_mask(s: Lifting, operand: Operand) -> Source:
+    mask = s.read(operand._replace(inverted=False))
+    return s.op("xor", mask, ALL_ONES) if operand.inverted else mask
+
+
+def _relative(s: Lifting, register: Operand, base: int) -> tuple[Register, ...]:
+    address = (CODE_WINDOW << 32) + base
+    return s.ops("add64", *s.read_words(register, 2), address, address >> 32, results=2)
+
+
+@lifts("BRA", "JMP")
+def branch(s: Lifting) -> None:
+    condition, operands = _condition(s)
+    if kind := s.choice({"DIV": "DIV", "CONV": "CONV"}, ""):
+        mask = _lane_mask(s, operands[0]) if len(operands) == 2 else ALL_ONES
+        operands = operands[-1:]
+        condition = s.op("is_divergent", mask, s.op("and", condition, _guard_as_value(s)))
+        if kind == "CONV":
+            condition = s.op("xor", condition, ALL_ONES)
+    elif s.flag("U") and s.guard:
+        # The warp jumps as one: if any lane wants to, or else only if none does not.
+        condition = s.op("and", condition, _guard_as_value(s))
+        flip = 0 if s.flag("ANY") else ALL_ONES
+        condition = s.op("xor", s.op("any_lane", s.op("xor", condition, flip)), flip)
+    s.effect("branch", condition, mode=_offset(s, _only(operands)))
+
+
+@lifts("BRX", "BRXU")
+def branch_through_register(s: Lifting) -> None:
+    register, distance = s.take(2)
+    s.effect(
+        "jump", *_relative(s, register, s.listed.offset + _INSTRUCTION_BYTES + integer(distance))
+    )
+
+
+@lifts("CALL", "RET")
+def call_or_return(s: Lifting) -> None:
+    """Neither keeps a stack: the caller puts the return address in registers."""
+    s.flag("NOINC", "NODEC")
+    absolute = s.choice({"ABS": True, "REL": False})
+    condition, operands = _condition(s)
+    if len(operands) == 1 and operands[0].text in s.code.labels:
+        s.effect("branch", condition, mode=_offset(s, operands[0]))
+        return
+    if condition != ALL_ONES or not operands:
+        raise Refusal("a conditional jump through a register")
+    target: tuple[Source, ...]
+    if operands[0].kind == "label":
+        target = tuple(s.address_of(operands[0].text, word) for word in (0, 1))
+    elif not absolute:
+        target = _relative(s, operands[0], _offset(s, _only(operands[1:])))
+    elif len(operands) == 1 or integer(_only(operands[1:])) == 0:
+        target = s.read_words(operands[0], 2)
+    else:
+        raise Refusal("an offset from an absolute address")
+    if s.opcode == "CALL" and absolute:
+        value = s.effect("call", *target, *_ARGUMENTS, results=2)
+        for register, word in zip(_ARGUMENTS, value, strict=False):
+            s.assign(register, word)
+    else:
+        s.effect("jump", *target)
+
+
+@lifts("LEPC", "ULEPC")
+def program_counter(s: Lifting) -> None:
+    offset = _offset(s, s.operands[1]) if len(s.operands) == 2 else s.listed.offset
+    s.write(_only(s.operands[:1]), offset, CODE_WINDOW)
+
+
+@lifts("RPCMOV")
+def return_address_register(s: Lifting) -> None:
+    s.flag("32")
+    to, source = s.take(2)
+    special = to if to.text == "Rpc" else source
+    if special.text != "Rpc" or special.suffixes not in (("LO",), ("HI",)):
+        raise Refusal(f"the operand {special.text}")
+    if special is to:
+        s.assign(_RETURN_ADDRESS[to.suffixes[0]], s.read(source))
+    else:
+        s.write(to, _RETURN_ADDRESS[source.suffixes[0]])
+
+
+@lifts("EXIT")
+def exit_lanes(s: Lifting) -> None:
+    s.effect("exit", s.predicate(_only(s.operands)) if s.operands else ALL_ONES)
+
+
+@lifts("BPT")
+def trap(s: Lifting) -> None:
+    s.choice({"TRAP": True, "INT": True})
+    s.effect("trap")
+
+
+@lifts("BSSY")
+def enter_region(s: Lifting) -> None:
+    s.flag("RECONVERGENT", "RELIABLE")
+    s.write(s.take(2)[0], s.op("active_lanes"))
+
+
+@lifts("BSYNC")
+def reconverge(s: Lifting) -> None:
+    s.flag("RECONVERGENT", "RELIABLE")
+    s.effect("reconverge", s.read(_only(s.operands)))
+
+
+@lifts("BREAK")
+def leave_region(s: Lifting) -> None:
+    s.flag("RELIABLE")
+    condition, operands = _condition(s)
+    s.effect("leave", s.read(_only(operands)), condition)
+
+
+@lifts("BMOV")
+def move_convergence_barrier(s: Lifting) -> None:
+    s.flag("32")
+    to, source = s.take(2)
+    if s.flag("CLEAR"):
+        s.write(source, 0)
+    s.write(to, s.read(source))
+
+
+@lifts("WARPSYNC")
+def synchronise_warp(s: Lifting) -> None:
+    operands = s.operands
+    mode = s.choice({"EXCLUSIVE": 1, "COLLECTIVE": 2}, 0)
+    if mode == 2:
+        s.assign(_RESUME, _offset(s, _only(operands[-1:])))
+        operands = operands[:-1]
+    s.effect("warp_sync", ALL_ONES if s.flag("ALL") else _lane_mask(s, _only(operands)), mode=mode)
+
+
+@lifts("ENDCOLLECTIVE")
+def end_collective(s: Lifting) -> None:
+    s.effect("jump", _RESUME, CODE_WINDOW)
+
+
+@lifts("YIELD")
+def yield_to_other_lanes(s: Lifting) -> None:
+    s.effect("yield", mode=1)
+
+
+@lifts("NANOSLEEP")
+def sleep(s: Lifting) -> None:
+    s.flag("WARP")
+    duration = s.read(_only(s.operands))
+    if s.flag("SYNCS"):  # it ends when the awaited mbarrier completes
+        duration = s.op("and", duration, 0)
+    s.effect("sleep", duration)
+    s.effect("yield")
+    s.assumption = "A sleep lasts as long as it asks to; hardware may take up to twice that."
+
+
+@lifts("BAR")
+def barrier(s: Lifting) -> None:
+    s.flag("DEFER_BLOCKING")
+    kind = s.choice({"SYNC": "SYNC", "ARV": "ARV", "RED": "RED"})
+    operands = s.operands
+    vote: Source = 0
+    if kind == "RED":
+        # All three results are kept, and the predicate that B2R reads is chosen here.
+        s.assign(Register("barrier", 0), s.choice({"AND": ALL_ONES, "OR": 0, "POPC": 0}))
+        vote, operands = s.predicate(_only(operands[-1:])), operands[:-1]
+    if not 1 <= len(operands) <= 2:
+        raise Refusal(f"a form with {len(operands)} operands")
+    number = s.read(operands[0])
+    threads: Source = s.read(operands[1]) if len(operands) == 2 else 0
+    if len(operands) == 2 and operands[0].kind == "register" and operands[0] == operands[1]:
+        threads = s.op("barrier_threads", number)  # one register holds both
+    s.effect("barrier", number, threads, vote, mode=int(kind == "ARV"))
+
+
+@lifts("B2R")
+def barrier_result(s: Lifting) -> None:
+    s.choice({"RESULT": True})
+    count, unanimous, some = s.ops("barrier_votes", results=3)
+    s.write(_only(s.operands[:1]), count)
+    if len(s.operands) > 1:
+        s.write(s.take(2)[1], s.op("select", Register("barrier", 0), unanimous, some))
+
+
+@lifts("MEMBAR", "FENCE")
+def fence(s: Lifting) -> None:
+    """Memory is always coherent here, so a fence only costs time."""
+    s.flag("SC", "ALL", "CTA", "SM", "GPU", "SYS", "VC", "VIEW", "ASYNC", "S", "G")
+
+
+@lifts("NOP", "ERRBAR", "CGAERRBAR", "DEPBAR", "LDGDEPBAR", "ACQBULK", "PREEXIT", "PMTRIG")
+def nothing(s: Lifting) -> None:
+    s.flag("LE")

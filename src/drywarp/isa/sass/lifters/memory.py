@@ -1,0 +1,118 @@
+"""Loads and stores, in every address space."""
+
+from __future__ import annotations
+
+from drywarp.isa.builder import Source
+from drywarp.isa.memory_mode import Flag, Space, memory_mode
+from drywarp.isa.sass.lifting import Lifting, Refusal, lifts, split_terms
+from drywarp.isa.sass.syntax import Operand
+
+SPACES = {"G": Space.GLOBAL, "S": Space.SHARED, "L": Space.LOCAL, "": Space.GENERIC}
+_SIZES = {
+    **{name: (int(name) // 8, 0) for name in ("32", "64", "128", "256")},
+    **{f"U{bits}": (bits // 8, 0) for bits in (8, 16)},
+    **{f"S{bits}": (bits // 8, int(Flag.SIGN_EXTENDS)) for bits in (8, 16)},
+}
+_SCALES = {"X4": 4, "X8": 8, "X16": 16}
+_CACHE_HINTS = ("EF", "EL", "LU", "EU", "NA", "LTC64B", "LTC128B", "LTC256B")
+_CACHE_HINTS += tuple(f"{policy}L2" for policy in ("EN", "EF", "EL"))
+
+
+def address(s: Lifting, operand: Operand, space: Space) -> tuple[Source, Source, int]:
+    """The first three sources of a memory micro-op."""
+    if operand.kind != "memory":
+        raise Refusal(f"{operand.text} in place of an address")
+    wide = s.flag("E")
+    if not wide and space in (Space.GLOBAL, Space.GENERIC):
+        raise Refusal("a 32-bit global address")
+    offset, registers = split_terms(operand)
+    total: tuple[Source, ...] = (0, 0)
+    for count, register in enumerate(registers):
+        term: tuple[Source, ...]
+        match register.suffixes:
+            case () | ("64",):
+                term = (s.bits(register), s.bits(register, 1) if wide else 0)
+            case ("U32",):
+                term = (s.bits(register), 0)
+            case (scale,) if scale in _SCALES and not wide:
+                term = (s.op("multiply_add", s.bits(register), _SCALES[scale], 0), 0)
+            case _:
+                raise Refusal(f"the address {operand.text}")
+        if count:
+            term = (
+                s.ops("add64", *total, *term, results=2)
+                if wide
+                else (s.op("add", total[0], term[0]), 0)
+            )
+        total = term
+    return total[0], total[1], offset
+
+
+def ordering(s: Lifting) -> int:
+    """Consumes the modifiers for ordering and caching, and tells whether L1 may answer."""
+    if s.flag(*_CACHE_HINTS):
+        s.assumption = "Eviction and prefetch hints on loads and stores have no effect."
+    strong = s.flag("STRONG", "MMIO")
+    s.flag("CONSTANT", "PRIVATE", "U")
+    beyond_sm = s.choice({"CTA": False, "SM": False, "GPU": True, "SYS": True, "VC": True}, False)
+    return int(Flag.COHERENT) if strong and beyond_sm else 0
+
+
+def _words(size: int) -> int:
+    return (size + 3) // 4
+
+
+@lifts("LD", "LDG", "LDS", "LDL")
+def load(s: Lifting) -> None:
+    space = SPACES[s.opcode[2:]]
+    size, sign = s.choice(_SIZES, (4, 0))
+    *registers, place = s.take(3 if size == 32 else 2)
+    mode = memory_mode(size, space, sign | ordering(s))
+    words = s.effect("load", *address(s, place, space), results=_words(size), mode=mode)
+    for number, register in enumerate(reversed(registers)):  # the upper half comes first
+        s.write(register, *words[4 * number : 4 * number + 4])
+
+
+@lifts("ST", "STG", "STS", "STL")
+def store(s: Lifting) -> None:
+    space = SPACES[s.opcode[2:]]
+    size, _ = s.choice(_SIZES, (4, 0))
+    place, *registers = s.take(3 if size == 32 else 2)
+    data = (word for register in registers for word in s.read_words(register, min(4, _words(size))))
+    s.effect("store", *address(s, place, space), *data, mode=memory_mode(size, space, ordering(s)))
+
+
+@lifts("LDC", "ULDC", "LDCU")
+def load_constant(s: Lifting) -> None:
+    size, sign = s.choice(_SIZES, (4, 0))
+    to, place = s.take(2)
+    if place.kind != "constant":
+        raise Refusal(f"{place.text} in place of a constant")
+    offset, registers = split_terms(place)
+    if not registers and size >= 4:
+        s.write(to, *s.read_words(place, _words(size)))
+        return
+    total: Source = offset
+    for register in registers:
+        total = s.op("add", total, s.read(register))
+    mode = memory_mode(size, flags=sign)
+    s.write(
+        to, *s.effect("load_constant", total, place.number or 0, results=_words(size), mode=mode)
+    )
+
+
+@lifts("QSPC")
+def query_space(s: Lifting) -> None:
+    space = s.choice({**SPACES, "D": Space.SHARED})  # D is the cluster's shared memory
+    holds, value, place = s.take(3)
+    if value.number is not None:
+        raise Refusal("a result in a register")
+    high = address(s, place, Space.GENERIC)[1]
+    s.write(holds, s.op("in_space", high, mode=memory_mode(1, space)))
+
+
+@lifts("CCTL", "CCTLL")
+def cache_control(s: Lifting) -> None:
+    s.flag("E", "D")
+    s.choice(dict.fromkeys(("IVALL", "IV", "WB", "PF1", "PF2", "RML2", "DML2"), True))
+    s.assumption = "Instructions that prefetch or invalidate cache lines have no effect on hits."

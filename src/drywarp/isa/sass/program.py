@@ -1,0 +1,122 @@
+"""A listing becomes a program: each line is parsed, decoded and lifted."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property
+from itertools import pairwise
+
+import drywarp.isa.sass.lifters  # noqa: F401
+from drywarp.isa.instruction import Instruction, Program, Register
+from drywarp.isa.sass import decode
+from drywarp.isa.sass.lifting import LIFTERS, Lifting, Refusal
+from drywarp.isa.sass.syntax import Operand, Statement, parse
+from drywarp.loader.code_object import CodeObject, ListedInstruction
+
+_FEATURES = {
+    "textures and surfaces": "TEX TLD TLD4 TXD TXQ TMML SULD SUST SUATOM SURED SUQUERY",
+    "tensor cores": "HMMA IMMA DMMA BMMA QMMA OMMA HGMMA IGMMA QGMMA BGMMA WARPGROUP LDSM STSM "
+    "MOVM UTCHMMA UTCQMMA UTCIMMA UTCOMMA UTCCP UTCBAR UTCATOMSWS LDTM STTM USETMAXREG",
+    "asynchronous copies": "LDGSTS ARRIVES UTMALDG UTMASTG UTMAREDG UTMAPF UTMACCTL UTMACMDFLUSH "
+    "UBLKCP UBLKRED UBLKPF STAS REDAS",
+    "clusters": "UCGABAR_ARV UCGABAR_WAIT",
+}
+_FEATURE_OF = {op: feature for feature, opcodes in _FEATURES.items() for op in opcodes.split()}
+
+
+def build_program(code: CodeObject) -> Program:
+    statements = [parse(listed.text) for listed in code.listing]
+    jumps = _Jumps(code, statements)
+    instructions = (
+        _lifted(_decoded(code, listed, statement, jumps), Lifting(statement, listed, code))
+        for listed, statement in zip(code.listing, statements, strict=True)
+    )
+    return Program(code, tuple(instructions))
+
+
+class _Jumps:
+    """Where each jump can go. For one through a register, that is every place it might."""
+
+    def __init__(self, code: CodeObject, statements: list[Statement]) -> None:
+        self._code = code
+        self._statements = statements
+
+    def targets(self, listed: ListedInstruction, statement: Statement) -> tuple[int, ...]:
+        labels = self._code.labels
+        match statement.opcode:
+            case "RET":
+                return self._after_calls
+            case "ENDCOLLECTIVE":
+                return self._after_collectives
+            case "BRX" | "BRXU" | "JMX" | "JMXU":
+                return self._code.indirect_targets.get(listed.offset) or tuple(labels.values())
+            case "CALL" if statement.operands and statement.operands[0].kind != "label":
+                return tuple(offset for name, offset in labels.items() if name[0] != ".")
+            case "BRA" | "JMP" | "CALL":
+                return self._labelled(statement)
+        return ()
+
+    def _labelled(self, statement: Statement) -> tuple[int, ...]:
+        names = (operand.text for operand in statement.operands if operand.kind == "label")
+        return tuple(self._code.labels[name] for name in names if name in self._code.labels)
+
+    @cached_property
+    def _after_calls(self) -> tuple[int, ...]:
+        pairs = zip(self._statements, pairwise(self._code.listing), strict=False)
+        return tuple(after.offset for statement, (_, after) in pairs if statement.opcode == "CALL")
+
+    @cached_property
+    def _after_collectives(self) -> tuple[int, ...]:
+        collectives = (s for s in self._statements if s.opcode == "WARPSYNC")
+        return tuple(offset for statement in collectives for offset in self._labelled(statement))
+
+
+def _decoded(
+    code: CodeObject, listed: ListedInstruction, statement: Statement, jumps: _Jumps
+) -> Instruction:
+    flow, access = decode.flow(statement), decode.access(statement)
+    conditional = statement.guard or statement.modifiers or len(statement.operands) > 1
+    own = (location for location in listed.locations if location.file in code.user_files)
+    return Instruction(
+        offset=listed.offset,
+        text=listed.text,
+        opcode=statement.opcode,
+        location=next(own, listed.locations[-1] if listed.locations else None),
+        locations=listed.locations,
+        timing_class=decode.timing_class(statement),
+        waits=decode.waits(statement, listed.encoding),
+        flow=flow,
+        targets=jumps.targets(listed, statement),
+        falls_through=bool(conditional) or statement.opcode not in ("BRA", "EXIT"),
+        access=access,
+        access_bytes=decode.access_bytes(statement) if access else 0,
+        bank_reads=decode.bank_reads(statement),
+        constant=decode.constant(statement),
+        spill=listed.offset in code.spill_offsets,
+    )
+
+
+def _lifted(decoded: Instruction, lifting: Lifting) -> Instruction:
+    refusal = None
+    try:
+        if lifting.opcode in _FEATURE_OF:
+            raise Refusal(f"the opcode {lifting.opcode} ({_FEATURE_OF[lifting.opcode]})")
+        if lifting.opcode not in LIFTERS:
+            raise Refusal(f"the opcode {lifting.opcode}")
+        LIFTERS[lifting.opcode](lifting)
+        if lifting.modifiers:
+            raise Refusal(f"the modifier .{lifting.modifiers[0]} of {lifting.opcode}")
+    except Refusal as error:
+        refusal = str(error)
+    guard = lifting.guard or Operand("register", "PT", "P")
+    if guard.file not in ("P", "UP"):
+        return replace(decoded, refusal=f"the guard {guard.text}")
+    return replace(
+        decoded,
+        guard=Register(guard.file, guard.number) if guard.number is not None else None,
+        guard_negated=guard.inverted,
+        uniform=lifting.uniform,
+        ops=() if refusal else lifting.finish(),
+        refusal=refusal,
+        assumption=lifting.assumption,
+    )

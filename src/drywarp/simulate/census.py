@@ -1,0 +1,143 @@
+"""Finds out how much work each block has, by executing all of them or a sample, untimed."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from drywarp.engine.records import BLOCK_WORK, Table, read_counters
+from drywarp.simulate.simulation import NeedsOtherBlocks, Simulation
+
+# Budgets are in the engine's steps, of which it takes some 30 million a second.
+_PROBE_STEPS, _PROBE_BLOCKS = 500_000, 64
+_UNIFORM_STEPS = 2_000_000  # where the probed blocks are alike
+_VARYING_STEPS = 8_000_000  # where they differ by their place in the grid
+_DATA_DEPENDENT_STEPS = 80_000_000  # where any block at all might be the heaviest
+_ALIKE = 0.02
+_DOING = "Counting work"
+
+Work = NDArray[Any]  # of BLOCK_WORK, in the order of the blocks
+
+
+@dataclass(frozen=True)
+class Census:
+    counters: Table  # for the whole launch
+    work: Work
+    complete: bool
+    uniform: bool = False  # the blocks, but for the first and the last, do the same work
+    waits_for_earlier: bool = False  # as in a scan with look-back
+    waits_for_later: bool = False  # as at a barrier over the grid
+    shares_work: bool = False  # blocks take their work from a common queue
+
+    @property
+    def instructions(self) -> float:
+        return float(self.counters["executed"].sum())
+
+    @property
+    def communicates(self) -> bool:
+        return self.waits_for_earlier or self.waits_for_later
+
+
+@dataclass(frozen=True)
+class _Count:
+    counters: Table
+    work: Work
+    steps: int
+
+
+def spread(start: int, stop: int, count: int) -> list[int]:
+    """One index from each of `count` equal parts, at places that follow no period of a grid."""
+    count = min(count, stop - start)
+    edges = (
+        [start + (stop - start) * part // count for part in range(count + 1)] if count > 0 else []
+    )
+    golden = (math.sqrt(5) - 1) / 2
+    return [
+        edges[part] + int((part + 1) * golden % 1 * (edges[part + 1] - edges[part]))
+        for part in range(count)
+    ]
+
+
+def count_work(simulation: Simulation, blocks: list[int]) -> Work:
+    return _count(simulation, blocks).work
+
+
+def take_census(simulation: Simulation, whole: bool = False) -> Census:
+    blocks = simulation.launch.blocks
+    if whole or blocks <= 3:
+        return _in_order(simulation, math.inf)
+    try:
+        first, last = _count(simulation, [0]), _count(simulation, [blocks - 1])
+        affordable = _PROBE_STEPS // max(first.steps, last.steps)
+        inner = _count(simulation, spread(1, blocks - 1, min(max(affordable, 3), _PROBE_BLOCKS)))
+        if "atomic" in simulation.steering and _takes_from_queue(simulation, last):
+            return replace(_in_order(simulation, math.inf), shares_work=True)
+        uniform = _alike(inner.work) and _no_heavier(first, inner) and _no_heavier(last, inner)
+        budget = _UNIFORM_STEPS if uniform else _VARYING_STEPS
+        if simulation.steering and not uniform:
+            budget = _DATA_DEPENDENT_STEPS
+        elif simulation.steering:
+            budget = _DATA_DEPENDENT_STEPS // 4
+        affordable = budget * len(inner.work) // inner.steps
+        if affordable >= blocks:
+            return _in_order(simulation, math.inf)
+        if not uniform and affordable // 4 > len(inner.work):
+            inner = _count(simulation, spread(1, blocks - 1, affordable // 4))
+    except NeedsOtherBlocks:
+        return replace(_in_order(simulation, _VARYING_STEPS), waits_for_earlier=True)
+    scale = (blocks - 2) / len(inner.work)
+    counters = {
+        name: first.counters[name] + last.counters[name] + scale * values
+        for name, values in inner.counters.items()
+    }
+    return Census(counters, np.concatenate([first.work, inner.work, last.work]), False, uniform)
+
+
+def _count(simulation: Simulation, blocks: list[int]) -> _Count:
+    with simulation.execution() as execution:
+        runner, tally = simulation.counting(execution, simulation.plan(blocks))
+        simulation.advance(runner, math.inf, _DOING, len(blocks))
+    return _Count(read_counters(tally.counters()), _work(runner), runner.steps)
+
+
+def _work(runner: Any) -> Work:
+    work = np.frombuffer(runner.work(), BLOCK_WORK)
+    return work[np.argsort(work["index"])]
+
+
+def _in_order(simulation: Simulation, steps: float) -> Census:
+    """Runs the launch as a GPU would, from its first block, until the budget is spent."""
+    blocks = simulation.launch.blocks
+    with simulation.execution() as execution:
+        runner, tally = simulation.counting(execution, simulation.plan())
+        complete = simulation.advance(runner, steps, _DOING, blocks)
+        if not complete:
+            runner.wind_down()
+            simulation.advance(runner, math.inf, _DOING, blocks)
+    work, counters = _work(runner), read_counters(tally.counters())
+    if not complete:
+        scale = blocks / (runner.finished + runner.helpers)
+        counters = {name: scale * values for name, values in counters.items()}
+    uniform = _alike(work[1:-1]) and work["instructions"].max() <= (1 + _ALIKE) * np.median(
+        work["instructions"]
+    )
+    return Census(counters, work, complete, bool(uniform), waits_for_later=runner.widened)
+
+
+def _alike(work: Work) -> bool:
+    fields = (work[name].astype(float) for name in ("instructions", "longest_warp", "memory"))
+    return not len(work) or all(np.ptp(values) <= _ALIKE * values.mean() for values in fields)
+
+
+def _no_heavier(edge: _Count, inner: _Count) -> bool:
+    return bool(edge.work["longest_warp"][0] <= 1.25 * inner.work["longest_warp"].max())
+
+
+def _takes_from_queue(simulation: Simulation, last_alone: _Count) -> bool:
+    """Whether the last block finds much less to do once another has run."""
+    after_another = count_work(simulation, [0, simulation.launch.blocks - 1])[-1]
+    return bool(after_another["instructions"] < 0.6 * last_alone.work["instructions"][0])

@@ -1,0 +1,131 @@
+"""What NVIDIA's driver puts in constant bank 0 ahead of the parameters, and in shared memory.
+
+The offsets are those that ptxas reads for each PTX special register and address conversion.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from drywarp.isa.instruction import Constant, Program
+from drywarp.isa.memory_mode import LOCAL_WINDOW, SHARED_WINDOW
+from drywarp.machine.schema import Machine
+from drywarp.simulate.launch import Launch
+
+_SCRATCH_OFFSET = 256  # of cooperative groups' scratch space in the reserved shared memory
+_RESERVED_BYTES = 1024
+
+# A field's offset in the layouts whose parameters start at 0x160, 0x210 and 0x380.
+_LAYOUTS = (0x160, 0x210, 0x380)
+_OFFSETS: dict[str, tuple[int | None, int | None, int | None]] = {
+    "block": (0x0, 0x0, 0x360),
+    "grid": (0xC, 0xC, 0x370),
+    "shared_window": (0x18, 0x18, None),
+    "local_window": (0x20, 0x20, 0x2F8),
+    "stack_top": (0x28, 0x28, 0x37C),
+    "dynamic_shared": (0x2C, 0x2C, 0x2AC),
+    "grid_id": (0x30, 0x30, 0x140),
+    "bank_0": (0x40, None, None),
+    "parameters": (None, 0x198, 0x348),
+    "parameters_end": (None, 0x1A0, 0x350),
+    "bank_3": (0x50, 0xD0, 0x120),
+    "environment": (0x88, 0x40, 0x250),
+    "sms": (0x10C, 0x10C, 0x2D0),
+    "reserved_shared": (0x114, 0x114, 0x16C),
+    "descriptor": (0x118, 0x208, 0x358),
+    "reserved_end": (0x120, 0x68, 0x278),
+    "reserved_scratch": (0x124, 0x6C, 0x27C),
+    "is_cluster": (None, 0x140, 0x36C),
+    "cluster": (None, 0x144, 0x2A0),
+    "clusters": (None, 0x15C, 0x2C0),
+    "cluster_blocks": (None, 0x188, 0x2CC),
+}
+
+
+def _offset(field: str, parameter_base: int) -> int | None:
+    known = parameter_base in _LAYOUTS
+    return _OFFSETS[field][_LAYOUTS.index(parameter_base)] if known else None
+
+
+@dataclass(frozen=True)
+class SharedLayout:
+    """A block's shared addresses. The driver's part is in bounds only if the kernel asks for it."""
+
+    begin: int
+    end: int
+    user_begin: int
+    user_end: int
+    reserved_begin: int
+
+    @classmethod
+    def of(cls, program: Program, launch: Launch) -> SharedLayout:
+        code = program.code
+        size = code.static_shared
+        if launch.shared:
+            size = -(-size // 16) * 16 + launch.shared
+        reserved_first = code.parameter_base != _LAYOUTS[0]
+        user_begin = _RESERVED_BYTES if reserved_first else 0
+        user_end = user_begin + size
+        reserved = 0 if reserved_first else -(-user_end // 128) * 128
+        scratch = Constant(0, _offset("reserved_scratch", code.parameter_base) or -1)
+        if any(instruction.constant == scratch for instruction in program.instructions):
+            return cls(0, max(user_end, reserved + _RESERVED_BYTES), user_begin, user_end, reserved)
+        return cls(user_begin, user_end, user_begin, user_end, reserved)
+
+    @property
+    def total(self) -> int:
+        return max(self.user_end, self.reserved_begin + _RESERVED_BYTES)
+
+
+@dataclass(frozen=True)
+class DriverMemory:
+    """The device addresses of what the driver itself allocates."""
+
+    bank_0: int
+    bank_3: int
+    grid_barrier: int
+
+
+def driver_constants(
+    program: Program,
+    machine: Machine,
+    launch: Launch,
+    shared: SharedLayout,
+    stack_bytes: int,
+    addresses: DriverMemory,
+) -> dict[int, int]:
+    """The words of bank 0, by offset. Reading any other below the parameters is refused."""
+    base = program.code.parameter_base
+
+    def wide(value: int) -> tuple[int, int]:
+        return value & 0xFFFFFFFF, value >> 32
+
+    values: dict[str, tuple[int, ...]] = {
+        "block": launch.block,
+        "grid": launch.grid,
+        "shared_window": (0, SHARED_WINDOW),
+        "local_window": (0, LOCAL_WINDOW),
+        "stack_top": (stack_bytes,),
+        "dynamic_shared": (launch.shared,),
+        "grid_id": wide(1),
+        "bank_0": wide(addresses.bank_0),
+        "parameters": wide(addresses.bank_0 + base),
+        "parameters_end": wide(addresses.bank_0 + base + len(launch.parameters)),
+        "bank_3": wide(addresses.bank_3),
+        "environment": (0, *wide(addresses.grid_barrier)[::-1]),  # %envreg0 to %envreg2
+        "sms": (machine.sms,),
+        "reserved_shared": (_RESERVED_BYTES,),
+        "descriptor": wide(0),
+        "reserved_end": (shared.reserved_begin + _RESERVED_BYTES,),
+        "reserved_scratch": (shared.reserved_begin + _SCRATCH_OFFSET,),
+        "is_cluster": (0,),
+        "cluster": (1, 1, 1),
+        "clusters": launch.grid,
+        "cluster_blocks": (1,),
+    }
+    return {
+        offset + 4 * i: word
+        for field, words in values.items()
+        if (offset := _offset(field, base)) is not None
+        for i, word in enumerate(words)
+    }

@@ -1,0 +1,183 @@
+"""Puts into words why a kernel stopped."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from drywarp.engine.records import Stop, Waiter
+from drywarp.errors import Error, KernelFault, Unsupported
+from drywarp.isa.instruction import Instruction, Program
+from drywarp.isa.memory_mode import Space
+from drywarp.simulate.image import Image
+from drywarp.simulate.launch import Dim3, Launch
+from drywarp.text import place, plural, printable
+
+_VERBS = {"load": "read", "store": "write", None: "read"}
+_MOST_GROUPS = 12  # of waiting warps, in a message
+
+
+def unravel(index: int, extents: Dim3) -> Dim3:
+    x, y, _ = extents
+    return index % x, index // x % y, index // (x * y)
+
+
+class Narrator:
+    def __init__(self, program: Program, launch: Launch, image: Image) -> None:
+        self._program = program
+        self._launch = launch
+        self._image = image
+
+    def error(self, stop: Stop, refusals: dict[int, str]) -> Error:
+        match stop.kind:
+            case "refused":
+                return self._unsupported(stop.pc, refusals.get(stop.pc, "this form"))
+            case "unknown-constant":
+                return self._unsupported(stop.pc, f"the constant c[0x0][{stop.address:#x}]")
+            case "stuck":
+                return self._stuck(stop.waiters)
+            case "out-of-bounds":
+                kind, text = stop.kind, f"Out-of-bounds {self.access(stop)}"
+            case "misaligned":
+                kind = stop.kind
+                text = (
+                    f"Misaligned {self.access(stop)}: its address is not a multiple of {stop.size}"
+                )
+            case "barrier-overflow":
+                kind = stop.kind
+                text = (
+                    f"The mbarrier {self._where(stop)} got more arrivals or bytes than it can count"
+                )
+            case "bad-jump":
+                kind, text = "trap", f"A jump or call to {stop.address:#x}, where there is no code"
+            case _:
+                kind, text = "trap", "The kernel trapped"
+        return self.fault(kind, text, stop.pc, stop.block, stop.thread)
+
+    def fault(
+        self, kind: str, text: str, pc: int, block: int, thread: int, details: Sequence[str] = ()
+    ) -> KernelFault:
+        location = self._instruction(pc).location
+        blocks, threads = unravel(block, self._launch.grid), unravel(thread, self._launch.block)
+        lines = [text, f"at {self.site(pc)}, in block {blocks}, thread {threads}"]
+        if location and (source := self._program.code.sources.get(location.file)):
+            lines += [
+                f"  {line.strip()[:200]}" for line in source.split("\n")[location.line - 1 :][:1]
+            ]
+        return KernelFault(
+            "\n".join(map(printable, [*lines, *details])),
+            kind,
+            location.file if location else None,
+            location.line if location else None,
+            blocks,
+            threads,
+        )
+
+    def site(self, pc: int) -> str:
+        instruction = self._instruction(pc)
+        if instruction.location:
+            return place(instruction.location.file, instruction.location.line)
+        return f"offset {instruction.offset:#x} ({instruction.text})"
+
+    def access(self, stop: Stop) -> str:
+        verb = _VERBS.get(self._instruction(stop.pc).access, "atomic")
+        return f"{verb} of {plural(stop.size, 'byte')}, {self._where(stop)}"
+
+    def _instruction(self, pc: int) -> Instruction:
+        return self._program.instructions[min(pc, len(self._program.instructions) - 1)]
+
+    def _where(self, stop: Stop) -> str:
+        address = stop.address
+        if stop.space == Space.CONSTANT:
+            bank, address = divmod(address, 1 << 16)
+            size = len(self._program.code.constant_banks.get(bank, b""))
+            name, start = "constant memory" if bank else "the parameters", 0
+            if not bank:
+                start, size = self._program.code.parameter_base, len(self._launch.parameters)
+        elif stop.space == Space.GLOBAL:
+            buffer = self._image.memory.nearest(address)
+            if buffer is None:
+                null = "through a null pointer, " if address < 1 << 32 else ""
+                return f"{null}at {address:#x}, which is in no array"
+            name, start, size = f"`{buffer.name}`", buffer.address, buffer.size
+        else:
+            address -= address >> 31 << 32
+            shared = self._image.shared
+            name, start, size = "the thread's stack", 0, self._image.geometry.local_bytes
+            if stop.space == Space.SHARED:
+                name, start = "shared memory", shared.user_begin
+                size = shared.user_end - shared.user_begin
+        offset, extent = address - start, f"({plural(size, 'byte')})"
+        if offset < 0:
+            return f"{plural(-offset, 'byte')} before {name} {extent}"
+        if offset + stop.size > size:
+            return f"{plural(offset + stop.size - size, 'byte')} past {name} {extent}"
+        return f"at byte {offset:,} of {name}"
+
+    def _unsupported(self, pc: int, what: str) -> Unsupported:
+        instruction = self._instruction(pc)
+        line = f", from {self.site(pc)}" if instruction.location else ""
+        return Unsupported(
+            printable(
+                f"drywarp does not model {what}: `{instruction.text}` at offset "
+                f"{instruction.offset:#x} of {self._program.code.name}{line}."
+            )
+        )
+
+    def _stuck(self, waiters: Sequence[Waiter]) -> KernelFault:
+        """A warp that goes round without polling is the cause; else one that polls; else any."""
+        first = min(waiters, key=lambda w: (w.what != "loop", not w.what.startswith("poll")))
+        groups: dict[tuple[str, str], dict[int, list[int]]] = defaultdict(dict)
+        for waiter in waiters:
+            warps = groups[self.site(waiter.pc), self._activity(waiter)].setdefault(
+                waiter.block, []
+            )
+            warps.append(waiter.warp)
+        details = [
+            f"{self._who(blocks)}: {activity} at {site}"
+            for (site, activity), blocks in list(groups.items())[:_MOST_GROUPS]
+        ]
+        if len(groups) > _MOST_GROUPS:
+            details.append(f"and {len(groups) - _MOST_GROUPS:,} more groups of warps")
+        started = len({waiter.block for waiter in waiters})
+        if first.what == "poll" and max(w.block for w in waiters) + 1 < self._launch.blocks:
+            details.append(f"No other block can start while these {started:,} fill the GPU.")
+        kind, text = "deadlock", "Deadlock: every warp waits for something that none will do"
+        if first.what == "loop":
+            kind, text = "endless-loop", "Endless loop: its registers and memory repeat"
+        lane = (first.lanes & -first.lanes).bit_length() - 1
+        thread = first.warp * self._image.geometry.lanes + max(lane, 0)
+        return self.fault(kind, text, first.pc, first.block, thread, details)
+
+    def _who(self, blocks: dict[int, list[int]]) -> str:
+        block, warps = next(iter(blocks.items()))
+        others = f" (and {plural(len(blocks) - 1, 'more block')})" if len(blocks) > 1 else ""
+        noun = "warp" if len(set(warps)) == 1 else "warps"
+        return f"block {unravel(block, self._launch.grid)}{others}, {noun} {_ranges(warps)}"
+
+    def _activity(self, waiter: Waiter) -> str:
+        match waiter.what:
+            case "barrier":
+                arrived = f"{waiter.arrived} of {waiter.expected} warps have arrived"
+                return f"waits at barrier {waiter.object} ({arrived})"
+            case "warp-sync":
+                return f"waits for lanes {waiter.object & ~waiter.lanes:#010x} to synchronise"
+            case "reconverge":
+                return "has lanes that wait for the others"
+            case "loop":
+                return "loops"
+        space = Space.GLOBAL if waiter.what == "poll" else Space.SHARED
+        where = self._where(Stop("", waiter.pc, 0, 0, space, waiter.object, 1, ()))
+        if self._instruction(waiter.pc).opcode == "SYNCS":
+            return f"waits for the phase of the mbarrier {where},"
+        return f"waits for a change {where},"
+
+
+def _ranges(numbers: list[int]) -> str:
+    runs: list[list[int]] = []
+    for number in sorted(set(numbers)):
+        if runs and runs[-1][1] == number - 1:
+            runs[-1][1] = number
+        else:
+            runs.append([number, number])
+    return ", ".join(str(low) if low == high else f"{low}-{high}" for low, high in runs)

@@ -1,0 +1,108 @@
+"""The functions that a driver supplies to device code: printf, assert, malloc and free."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from drywarp.errors import Unsupported
+from drywarp.simulate.image import Image
+from drywarp.simulate.printf import Reader, format_call, read_string
+
+OUTPUT_BYTES = 8 << 20
+HEAP_BYTES = 8 << 20  # the driver's default
+
+
+class CallFailed(Exception):
+    """A thread's call ends the launch. The text says why."""
+
+    def __init__(self, text: str, pc: int, block: int, thread: int) -> None:
+        super().__init__(text)
+        self.pc, self.block, self.thread = pc, block, thread
+
+
+class _Failure(Exception):
+    pass
+
+
+class _Heap:
+    """Pieces come in powers of two, and a freed one serves the next request of its size."""
+
+    def __init__(self, address: int) -> None:
+        self._next, self._end = address, address + HEAP_BYTES
+        self._sizes: dict[int, int] = {}
+        self._free: dict[int, list[int]] = {}
+
+    def allocate(self, request: int) -> int:
+        size = (
+            max(16, 1 << (request - 1).bit_length()) if request < 4096 else -(-request // 16) * 16
+        )
+        if self._free.get(size):
+            address = self._free[size].pop()
+        elif self._next + size <= self._end:
+            address, self._next = self._next, self._next + size
+        else:
+            return 0
+        self._sizes[address] = size
+        return address
+
+    def release(self, address: int) -> None:
+        if address and address not in self._sizes:
+            raise _Failure(f"free({address:#x}) of memory that is not allocated")
+        if address:
+            self._free.setdefault(self._sizes.pop(address), []).append(address)
+
+
+class HostFunctions:
+    """Answers the engine's calls. Without `prints`, printf does nothing."""
+
+    def __init__(self, image: Image, heap_address: int, prints: bool) -> None:
+        self._names = image.host_functions
+        self._heap = _Heap(heap_address)
+        self._prints = prints
+        self._output = bytearray()
+        self.called: set[str] = set()
+
+    @property
+    def output(self) -> str:
+        return self._output.decode(errors="replace")
+
+    @property
+    def output_is_full(self) -> bool:
+        return len(self._output) >= OUTPUT_BYTES
+
+    def __call__(self, call: Any) -> list[int]:
+        answers = []
+        for thread, words in call.threads:
+            try:
+                if call.function >= len(self._names):
+                    raise _Failure("a call to an address that holds no function")
+                name = self._names[call.function]
+                self.called.add(name)
+                answers.append(self._answer(name, partial(call.peek, thread), words))
+            except _Failure as failure:
+                raise CallFailed(str(failure), call.pc, call.block, thread) from None
+        return answers
+
+    def _answer(self, name: str, read: Reader, words: list[int]) -> int:
+        first, second, _, _ = (words[i] | words[i + 1] << 32 for i in range(0, 8, 2))
+        match name:
+            case "vprintf":
+                if not self._prints or self.output_is_full:
+                    return 0
+                text, count = format_call(read, first, second)
+                self._output += text
+                return count
+            case "__assertfail":
+                raise _Failure(
+                    f"Assertion `{read_string(read, first).decode(errors='replace')}` failed"
+                )
+            case "malloc":
+                return self._heap.allocate(first)
+            case "free":
+                self._heap.release(first)
+                return 0
+        raise Unsupported(
+            f"The kernel calls {name}, which is neither in its module nor modelled. Of the "
+            "driver's functions, drywarp has printf, assert, malloc and free."
+        )

@@ -1,0 +1,115 @@
+"""Device memory: the launch's arrays and the kernel's variables, each at its address."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+from numpy.typing import NDArray
+
+from drywarp.engine.native import native
+from drywarp.errors import Error
+from drywarp.simulate.launch import Pointer, Unspecified
+from drywarp.text import size as size_text
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """A named stretch of device memory. Those of views of one array overlap."""
+
+    name: str
+    address: int
+    size: int
+    unspecified: bool = False
+
+
+class DeviceMemory:
+    """With `in_place`, stores reach the user's arrays. Otherwise they can be rolled back."""
+
+    def __init__(self, in_place: bool) -> None:
+        self.native = native.Memory()
+        self.buffers: list[Buffer] = []
+        self._in_place = in_place
+        self._arrays: list[NDArray[Any]] = []  # the engine only has their addresses
+
+    def add_zeros(self, name: str, size: int, unspecified: bool = False) -> int:
+        _check_size(name, size)
+        address: int = self.native.add_zeros(size, self._in_place)
+        self.buffers.append(Buffer(name, address, size, unspecified))
+        return address
+
+    def add_private(self, name: str, data: NDArray[np.uint8]) -> int:
+        """Memory whose first contents are `data`, which may still be filled in afterwards."""
+        return self._add_overlapping([(name, data)], in_place=False)[0]
+
+    def add_pointers(self, pointers: Sequence[Pointer]) -> dict[int, int]:
+        """The device address of each pointer, by its offset among the parameters."""
+        addresses = {}
+        arrays = []
+        for pointer in pointers:
+            if isinstance(pointer.array, Unspecified):
+                addresses[pointer.offset] = self.add_zeros(pointer.name, pointer.array.size, True)
+            else:
+                arrays.append((pointer, pointer.array))
+        for group in _overlapping([array for _, array in arrays]):
+            members = [arrays[i] for i in group]
+            writable = all(array.flags.writeable for _, array in members)
+            named = [(pointer.name, array) for pointer, array in members]
+            placed = self._add_overlapping(named, self._in_place and writable)
+            addresses |= {p.offset: at for (p, _), at in zip(members, placed, strict=True)}
+        return addresses
+
+    def _add_overlapping(self, arrays: list[tuple[str, NDArray[Any]]], in_place: bool) -> list[int]:
+        bounds = [_bounds(array) for _, array in arrays]
+        start, end = min(low for low, _ in bounds), max(high for _, high in bounds)
+        _check_size(arrays[0][0], end - start)
+        base: int = self.native.add(start, end - start, in_place)
+        addresses = [base + low - start for low, _ in bounds]
+        for (name, array), address in zip(arrays, addresses, strict=True):
+            self._arrays.append(array)
+            self.buffers.append(Buffer(name, address, array.nbytes))
+        return addresses
+
+    def nearest(self, address: int) -> Buffer | None:
+        """The buffer that a stray access was most likely meant for."""
+
+        def distance(buffer: Buffer) -> int:
+            return max(buffer.address - address, address - buffer.address - buffer.size, 0)
+
+        nearest = min(self.buffers, key=distance, default=None)
+        return nearest if nearest and distance(nearest) < 1 << 35 else None
+
+    def touched_bytes(self) -> int:
+        return sum(b.size for b in self.buffers if self.native.uses(b.address)[0])
+
+    def steering_zeros(self) -> list[str]:
+        """The arrays that were left out although their values reached an address or a branch."""
+        return [b.name for b in self.buffers if b.unspecified and self.native.uses(b.address)[1]]
+
+
+def _bounds(array: NDArray[Any]) -> tuple[int, int]:
+    start = byte_bounds(array)[0] if array.size else array.ctypes.data
+    return start, start + array.nbytes
+
+
+def _overlapping(arrays: list[NDArray[Any]]) -> list[list[int]]:
+    """The arrays' indices, grouped by the memory that they share, in the order of first use."""
+    groups: list[list[int]] = []
+    end = 0
+    for i in sorted(range(len(arrays)), key=lambda i: _bounds(arrays[i])):
+        low, high = _bounds(arrays[i])
+        if groups and low < end:
+            groups[-1].append(i)
+        else:
+            groups.append([i])
+        end = max(end, high)
+    return sorted(groups, key=min)
+
+
+def _check_size(name: str, size: int) -> None:
+    if size > native.MAX_BUFFER_BYTES:
+        limit = size_text(native.MAX_BUFFER_BYTES)
+        raise Error(f"`{name}` takes {size_text(size)}; the limit for one array is {limit}.")

@@ -1,0 +1,177 @@
+"""One launch on the engine. Each pass over it starts from the same memory."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+from drywarp.engine.encoding import Cost, EncodedProgram, encode_costs
+from drywarp.engine.native import native
+from drywarp.engine.records import RunPlan, Stop
+from drywarp.engine.tables import memory_shape
+from drywarp.errors import Error, KernelFault
+from drywarp.isa.instruction import Program
+from drywarp.machine.occupancy import occupancy
+from drywarp.machine.schema import Machine
+from drywarp.simulate import slicing
+from drywarp.simulate.counts import Outcome
+from drywarp.simulate.faults import Narrator
+from drywarp.simulate.host_functions import HEAP_BYTES, OUTPUT_BYTES, CallFailed, HostFunctions
+from drywarp.simulate.image import Image
+from drywarp.simulate.launch import Launch, Options
+from drywarp.text import size
+
+OVERREAD_BYTES = 2 << 20  # the driver hands out memory in pages of this size
+PATIENCE = 1_000_000_000  # warp instructions with no block finishing, unless the user sets a limit
+STRIDE = 1 << 20  # steps between two looks at the limits, the progress and Ctrl-C
+
+
+class NeedsAllValues(Exception):
+    """The kernel steers by what it wrote to global memory, so nothing can be left uncomputed."""
+
+
+class NeedsOtherBlocks(Exception):
+    """The chosen blocks wait for others."""
+
+
+class Simulation:
+    """With `in_place` the launch writes to its arrays. With `sliced` it computes no outputs."""
+
+    def __init__(
+        self,
+        program: Program,
+        machine: Machine,
+        launch: Launch,
+        options: Options,
+        *,
+        in_place: bool = False,
+        sliced: bool = False,
+    ) -> None:
+        self.program, self.machine, self.launch, self.options = program, machine, launch, options
+        self.clock_mhz = options.clock_mhz or machine.clock_mhz
+        self.occupancy = occupancy(
+            machine,
+            threads=launch.threads_per_block,
+            registers=program.code.registers,
+            shared=program.code.static_shared + launch.shared,
+            barriers=program.code.barriers,
+            carveout=options.carveout,
+        )
+        self.stride = min(STRIDE, (options.max_instructions or PATIENCE) // 8 + 1)
+        self.capacity = self.occupancy.blocks * machine.sms
+        self.image = Image(program, machine, launch, in_place)
+        self._narrator = Narrator(program, launch, self.image)
+        self._in_place = in_place
+
+        instructions = slicing.mark_steering(program.instructions)
+        self.steering = slicing.steering_reads(instructions)
+        if sliced:
+            instructions = slicing.sliced(instructions)
+        self._encoded = EncodedProgram(instructions, self.image.resolve)
+        self._heap_address = 0
+        if "malloc" in self.image.host_functions:
+            self._heap_address = self.image.memory.add_zeros("the device heap", HEAP_BYTES)
+        self._overreads: dict[int, Stop] = {}
+        self.called: set[str] = set()  # functions of the driver's
+
+    @contextmanager
+    def execution(self) -> Iterator[Any]:
+        """A fresh native `Execution`. What stops it leaves this block as one of our errors."""
+        image = self.image
+        image.memory.native.roll_back()
+        execution = self._execution = native.Execution(
+            self._encoded, image.geometry, image.memory.native, image.banks()
+        )
+        execution.call_host = self._host = HostFunctions(image, self._heap_address, self._in_place)
+        execution.nanoseconds_per_cycle = 1000 / self.clock_mhz
+        execution.overread_bytes = OVERREAD_BYTES if self.options.allow_overread else 0
+        try:
+            yield execution
+        except (native.NativeStop, CallFailed, KernelFault) as stopped:
+            raise self._error(stopped) from None
+        finally:
+            self.called |= self._host.called
+            for stop in map(Stop.read, execution.overreads()):
+                self._overreads.setdefault(stop.pc, stop)
+
+    def _error(self, stopped: Exception) -> Exception:
+        error = stopped
+        if isinstance(stopped, CallFailed):
+            error = self._narrator.fault(
+                "trap", str(stopped), stopped.pc, stopped.block, stopped.thread
+            )
+        elif not isinstance(stopped, Error):
+            stop = Stop.read(stopped.args)
+            if stop.kind == "needs-all-values":
+                return NeedsAllValues()
+            if stop.kind == "needs-other-blocks":
+                return NeedsOtherBlocks()
+            error = self._narrator.error(stop, self._encoded.refusals)
+        if isinstance(error, KernelFault):
+            error.output = self._host.output
+            error.args = ("\n".join([str(error), *self._zero_warnings()]),)
+        return error
+
+    def plan(
+        self, blocks: list[int] | None = None, width: int = 1, helped: bool = False
+    ) -> RunPlan:
+        return RunPlan(blocks, width, self.capacity, self.machine.sms, helped)
+
+    @cached_property
+    def costs(self) -> list[Cost]:
+        return encode_costs(self.program.instructions, self.machine)
+
+    def counting(self, execution: Any, plan: RunPlan, l2: Any = None) -> tuple[Any, Any]:
+        """A native `Runner`, and the `Tally` of what it runs."""
+        tally = native.Tally(execution, self.costs, memory_shape(self.machine), l2)
+        return native.Runner(execution, plan, tally), tally
+
+    def empty_l2(self) -> Any:
+        l2 = self.machine.l2
+        return native.Cache(l2.bytes // self.machine.l1.line_bytes, l2.ways)
+
+    def check(self, instructions: int, at_last_finish: int, doing: str, done: float) -> None:
+        """Called between strides of a pass: stops it at the limit, and reports progress."""
+        limit = self.options.max_instructions
+        if instructions > (at_last_finish + PATIENCE if limit is None else limit):
+            stop = Stop.read(self._execution.where())
+            text = f"Stopped at the limit of {limit or PATIENCE:,} warp instructions"
+            text += " with no block finishing" if limit is None else ""
+            advice = "No state has repeated, so it may yet end. Raise --max-instructions to go on."
+            raise self._narrator.fault(
+                "instruction-limit", text, stop.pc, stop.block, stop.thread, [advice]
+            )
+        if self.options.progress:
+            self.options.progress(doing, min(done, 1.0))
+
+    def advance(self, runner: Any, steps: float, doing: str, blocks: int) -> bool:
+        """Runs on for about this many steps. True when the runner's blocks are done."""
+        start = runner.steps
+        while (left := start + steps - runner.steps) > 0:
+            finished = runner.advance(math.ceil(min(left, self.stride)))
+            done = max(runner.finished / blocks, (runner.steps - start) / steps)
+            self.check(runner.instructions, runner.instructions_at_last_finish, doing, done)
+            if finished:
+                return True
+        return False
+
+    def outcome(self, instructions: int) -> Outcome:
+        warnings = [
+            f"{self._narrator.site(pc)}: {self._narrator.access(stop)}. It gave zeros here; a GPU "
+            "gives whatever lies there."
+            for pc, stop in sorted(self._overreads.items())
+        ]
+        warnings += self._zero_warnings()
+        if self._host.output_is_full:
+            warnings.append(f"printf wrote more than {size(OUTPUT_BYTES)}; the rest was dropped.")
+        return Outcome(self._host.output, tuple(dict.fromkeys(warnings)), instructions)
+
+    def _zero_warnings(self) -> list[str]:
+        return [
+            f"`{name}` was left out, so it holds zeros, and its values reach an address or a "
+            "branch. Pass real data for it."
+            for name in self.image.memory.steering_zeros()
+        ]

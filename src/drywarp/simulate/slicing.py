@@ -1,0 +1,157 @@
+"""Finds the values that addresses and branches depend on, so that the rest can be left out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from drywarp.isa.instruction import Instruction, MicroOp, Register, Value
+from drywarp.isa.memory_mode import ADDRESS_SOURCES, Flag, Space, space_of
+
+_MEMORY_OPS = ("load", "store", "atomic")
+_CONTROL_OPS = frozenset(
+    ("branch", "jump", "call", "exit", "trap", "reconverge", "leave", "warp_sync", "yield")
+) | {"sleep", "barrier", "load_constant", "transaction_arrive"}
+
+# Shared and local memory are each followed as one value. Global memory is not followed: the
+# engine notices if a sliced program reads a buffer that it should have written.
+_SHARED, _LOCAL = 1, 2
+_SPACE_BITS = {
+    Space.GLOBAL: 0,
+    Space.SHARED: _SHARED,
+    Space.LOCAL: _LOCAL,
+    Space.GENERIC: _SHARED | _LOCAL,
+}
+
+
+class _Step(NamedTuple):
+    """A micro-op, with sets of registers as bits."""
+
+    results: int
+    always: int  # sources that are needed in any case
+    sources: int  # sources that are needed if a result is
+    reads: int = 0  # memory spaces
+    writes: int = 0
+    is_root: bool = False
+
+
+class _Dependences:
+    """Which micro-ops make a value that is needed: liveness, where only needed uses count."""
+
+    def __init__(self, instructions: Sequence[Instruction], all_guards: bool) -> None:
+        self._bits: dict[Value, int] = {}
+        self._spaces = 0
+        self._all_guards = all_guards
+        self._instructions = instructions
+        self._steps = [[self._step(op) for op in reversed(i.ops)] for i in instructions]
+        self._guards = [self._set([i.guard] if i.guard else []) for i in instructions]
+        self.needed: list[list[bool]] = [[] for _ in instructions]
+        self._solve()
+
+    def _set(self, values: Iterable[Value]) -> int:
+        bits = 0
+        for value in values:
+            if isinstance(value, Register):
+                bits |= self._bits.setdefault(value, 1 << len(self._bits))
+        return bits
+
+    def _step(self, op: MicroOp) -> _Step:
+        results, sources = self._set(op.results), self._set(op.sources)
+        if op.name in _MEMORY_OPS:
+            space = _SPACE_BITS[space_of(op.mode)]
+            address = self._set(op.sources[:ADDRESS_SOURCES])
+            reads, writes = space * (op.name != "store"), space * (op.name != "load")
+            return _Step(results, address, sources, reads, writes, is_root=True)
+        if op.name == "transaction_arrive":
+            self._spaces |= _SHARED
+        is_root = op.name in _CONTROL_OPS
+        return _Step(results, sources if is_root else 0, sources, is_root=is_root)
+
+    def _solve(self) -> None:
+        index = {instruction.offset: i for i, instruction in enumerate(self._instructions)}
+        successors = [
+            [index[target] for target in instruction.targets if target in index]
+            + [i + 1] * instruction.falls_through
+            for i, instruction in enumerate(self._instructions)
+        ]
+        live_in = [0] * (len(self._instructions) + 1)
+        seen: list[tuple[int, int] | None] = [None] * len(self._instructions)
+        changed = True
+        while changed:
+            changed = False
+            for i in reversed(range(len(self._instructions))):
+                live = 0
+                for successor in successors[i]:
+                    live |= live_in[successor]
+                if seen[i] != (live, self._spaces):
+                    seen[i] = live, self._spaces
+                    live_in[i] = self._before(i, live)
+                    changed = True
+
+    def _before(self, i: int, after: int) -> int:
+        live, matters, needed = after, self._all_guards, []
+        for step in self._steps[i]:
+            wanted = bool(step.results & live or step.writes & self._spaces)
+            if step.results & live:
+                self._spaces |= step.reads
+            live = live & ~step.results | step.always | step.sources * wanted
+            matters |= wanted or step.is_root
+            needed.append(wanted)
+        self.needed[i] = needed[::-1]
+        if self._guards[i] or self._instructions[i].guard_negated:
+            live |= after | self._guards[i] * matters
+        return live
+
+
+def mark_steering(instructions: Sequence[Instruction]) -> list[Instruction]:
+    """Flags the reads whose values reach an address or a branch, and those that might poll."""
+    has_fence = any(instruction.flow == "fence" for instruction in instructions)
+
+    def marked(op: MicroOp, needed: bool) -> MicroOp:
+        if not needed or op.name not in ("load", "atomic"):
+            return op
+        space = space_of(op.mode)
+        is_plain = op.name == "load" and space == Space.GLOBAL and not op.mode & Flag.COHERENT
+        polls = space != Space.LOCAL and (has_fence or not is_plain)
+        return op._replace(mode=int(op.mode | Flag.STEERS | Flag.POLLS * polls))
+
+    needed = _Dependences(instructions, all_guards=False).needed
+    return [
+        _with_ops(instruction, tuple(map(marked, instruction.ops, flags)))
+        for instruction, flags in zip(instructions, needed, strict=True)
+    ]
+
+
+def steering_reads(marked: Sequence[Instruction]) -> set[str]:
+    """The kinds of micro-op, `load` and `atomic`, by which global memory steers the kernel."""
+    return {
+        op.name
+        for instruction in marked
+        for op in instruction.ops
+        if op.name in _MEMORY_OPS
+        and op.mode & Flag.STEERS
+        and space_of(op.mode) in (Space.GLOBAL, Space.GENERIC)
+    }
+
+
+def sliced(instructions: Sequence[Instruction]) -> list[Instruction]:
+    """A program that takes the same paths and touches the same addresses, and does no more."""
+
+    def kept(op: MicroOp, needed: bool) -> Iterable[MicroOp]:
+        if needed or op.name in _CONTROL_OPS:
+            yield op
+        elif op.name in _MEMORY_OPS:
+            results = op.results[:1] if op.name == "atomic" else ()  # a reduction has none
+            mode = int(op.mode | Flag.SKIPS_DATA)
+            yield MicroOp(op.name, results, op.sources[:ADDRESS_SOURCES], mode)
+
+    needed = _Dependences(instructions, all_guards=True).needed
+    return [
+        _with_ops(instruction, tuple(op for ops in map(kept, instruction.ops, flags) for op in ops))
+        for instruction, flags in zip(instructions, needed, strict=True)
+    ]
+
+
+def _with_ops(instruction: Instruction, ops: tuple[MicroOp, ...]) -> Instruction:
+    return instruction if ops == instruction.ops else replace(instruction, ops=ops)

@@ -1,0 +1,122 @@
+"""Runs the issue loop over a miniature of a launch, or over all of it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from drywarp.engine.native import native
+from drywarp.engine.records import EVENT, TIMED_BLOCK, Table, TimingPlan, read_counters, read_table
+from drywarp.engine.tables import machine_tables, memory_shape, stall_reasons
+from drywarp.simulate.miniature import Miniature
+from drywarp.simulate.simulation import STRIDE, Simulation
+from drywarp.simulate.survey import dirty_sectors
+
+_WINDOW = 120_000  # warp instructions an SM, timed between two skips
+
+
+@dataclass(frozen=True)
+class Timed:
+    """What the timed SMs did. Where they skipped ahead, the window before stands for the gap."""
+
+    cycles: float
+    blocks: NDArray[Any]  # TIMED_BLOCK
+    counters: Table
+    stalls: Table  # each block's, times its share
+    causes: Table
+    busy: dict[str, float]
+    issued: int
+    skipped: int
+    events: NDArray[Any]  # EVENT
+
+
+def time_blocks(
+    simulation: Simulation,
+    miniature: Miniature,
+    instructions: float,
+    *,
+    l2: Any = None,
+    rates: NDArray[Any] | None = None,
+    skip_ratio: float = 0,
+    helped: bool = False,
+    most_events: int = 0,
+) -> Timed:
+    """Takes `l2` itself or its `rates`. With `helped`, the other blocks run when waited for."""
+    machine, occupancy = simulation.machine, simulation.occupancy
+    plan = TimingPlan(
+        miniature.sms,
+        occupancy.blocks,
+        occupancy.warps // occupancy.blocks,
+        miniature.blocks.tobytes(),
+        b"" if rates is None else rates.tobytes(),
+        dirty_sectors(simulation),
+        simulation.program.code.parameter_base,
+        most_events,
+    )
+    tables = machine_tables(machine, simulation.clock_mhz, occupancy.carveout)
+    with simulation.execution() as execution:
+        others = None
+        if helped:
+            timed_blocks = miniature.blocks["index"].tolist()
+            others = native.Runner(execution, simulation.plan(timed_blocks, helped=True), None)
+        feed = native.LiveFeed(execution, memory_shape(machine), others)
+        gpu = native.Gpu(feed, l2, tables, simulation.costs, plan)
+        totals = _Totals(simulation, gpu)
+        stride = _WINDOW * miniature.sms if skip_ratio else simulation.stride
+        finished = at_last_finish = 0
+        while not gpu.advance(stride):
+            if skip_ratio:
+                totals.skip(min(skip_ratio, 64 * STRIDE / stride))
+            executed = gpu.issued + gpu.skipped_instructions
+            if gpu.finished > finished:
+                finished, at_last_finish = gpu.finished, executed
+            simulation.check(executed, at_last_finish, "Timing", executed / instructions)
+    counters, stalls, causes, busy = totals.final()
+    return Timed(
+        gpu.cycles(),
+        np.frombuffer(gpu.blocks(), TIMED_BLOCK),
+        counters,
+        stalls,
+        causes,
+        {name: float(cycles) for name, cycles in busy.items()},
+        gpu.issued,
+        gpu.skipped_instructions,
+        np.frombuffer(gpu.events(), EVENT),
+    )
+
+
+class _Totals:
+    """The engine's tables, with each window counted again for the part skipped after it."""
+
+    def __init__(self, simulation: Simulation, gpu: Any) -> None:
+        self._gpu = gpu
+        self._reasons = stall_reasons(simulation.machine)
+        self._resources = [*simulation.machine.units, "l1"]
+        self._before, self._issued_before = self._read(), 0
+        self._gaps = self._read()
+
+    def _read(self) -> list[Table]:
+        gpu = self._gpu
+        busy = map(np.array, [*gpu.unit_busy(), gpu.l1_busy()])
+        return [
+            read_counters(gpu.counters()),
+            read_table(gpu.stalls(), self._reasons),
+            read_table(gpu.causes(), self._reasons),
+            dict(zip(self._resources, busy, strict=True)),
+        ]
+
+    def skip(self, ratio: float) -> None:
+        gpu, now, skipped = self._gpu, self._read(), self._gpu.skipped_instructions
+        gpu.skip(ratio)
+        repeats = (gpu.skipped_instructions - skipped) / (gpu.issued - self._issued_before)
+        for gaps, after, before in zip(self._gaps, now, self._before, strict=True):
+            for name in gaps:
+                gaps[name] = gaps[name] + repeats * (after[name] - before[name])
+        self._before, self._issued_before = now, gpu.issued
+
+    def final(self) -> list[Table]:
+        pairs = zip(self._read(), self._gaps, strict=True)
+        return [{name: table[name] + gaps[name] for name in table} for table, gaps in pairs]

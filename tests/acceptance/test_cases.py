@@ -1,0 +1,69 @@
+"""Real kernels against NumPy, and against counters worked out on paper."""
+
+import copy
+
+import numpy as np
+import pytest
+from cases import CASES
+from support import KERNELS, ONE_GPU_PER_TARGET, line_of
+
+import drywarp
+
+BASIC = [pytest.param(case, id=case.name) for case in CASES if case.level == "basic"]
+FAULTY = [pytest.param(case, id=case.name) for case in CASES if case.level == "faulty"]
+GPUS = ("a100", "h100", "rtx5090")
+
+
+def launch(case, gpu):
+    kernel = drywarp.load(KERNELS / case.source, gpu, case.kernel)
+    options = {
+        "grid": case.grid,
+        "block": case.block,
+        "shared": case.shared,
+        "symbols": case.symbols,
+    }
+    return kernel, case.make_args(np.random.default_rng(1)), options
+
+
+def same_bits(a, b):
+    return a.tobytes() == b.tobytes() if isinstance(a, np.ndarray) else a == b
+
+
+@pytest.mark.parametrize("gpu", ONE_GPU_PER_TARGET)
+@pytest.mark.parametrize("case", BASIC)
+def test_outputs(case, gpu):
+    kernel, args, options = launch(case, gpu)
+    before = copy.deepcopy(args)
+    expected = case.expect(before)
+    kernel.run(*args, **options)
+    for index, got in enumerate(args):
+        want = expected.get(index, before[index])
+        if index in expected and (case.rtol or case.atol):
+            np.testing.assert_allclose(got, want, rtol=case.rtol, atol=case.atol)
+        else:
+            assert same_bits(got, want), f"argument {index}"
+
+
+@pytest.mark.parametrize("gpu", GPUS)
+@pytest.mark.parametrize("case", BASIC)
+def test_profile(case, gpu):
+    kernel, args, options = launch(case, gpu)
+    before = copy.deepcopy(args)
+    report = kernel.profile(*args, **options)
+    assert {name: report.metrics[name] for name in case.counters} == case.counters
+    assert all(map(same_bits, args, before))
+    assert sum(report.stalls.values()) == pytest.approx(1)
+    executed = kernel.run(*args, **options).instructions
+    assert report.metrics["smsp__inst_executed.sum"] == executed
+    assert sum(instruction.executed for instruction in report.instructions) == executed
+
+
+@pytest.mark.parametrize("method", ["run", "profile"])
+@pytest.mark.parametrize("gpu", GPUS)
+@pytest.mark.parametrize("case", FAULTY)
+def test_faults(case, gpu, method):
+    kernel, args, options = launch(case, gpu)
+    with pytest.raises(drywarp.KernelFault) as fault:
+        getattr(kernel, method)(*args, **options)
+    assert fault.value.kind == case.error
+    assert fault.value.line == line_of((KERNELS / case.source).read_text(), "FAULT")

@@ -1,0 +1,27 @@
+"""What many tests need: where the kernels are, and a way to load one from a string."""
+
+import hashlib
+import os
+from pathlib import Path
+
+import drywarp
+from drywarp.files import replacing
+
+KERNELS = Path(__file__).parent / "kernels"
+ONE_GPU_PER_TARGET = ("t4", "a100", "rtx3090", "rtx4090", "h100", "b200", "rtx5090")
+ONE_GPU_PER_FAMILY = ("t4", "a100", "h100", "rtx5090")
+
+
+def load_text(source, gpu="h100", name=None, suffix=".cu", **options):
+    """The file's path follows from its text, so that the compiler's result stays cached."""
+    folder = Path(os.environ["DRYWARP_CACHE_DIR"]).parent / "test-sources"
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / f"{hashlib.sha256(source.encode()).hexdigest()[:12]}{suffix}"
+    if not path.exists():
+        with replacing(path) as stream:
+            stream.write(source.encode())
+    return drywarp.load(path, gpu, name, **options)
+
+
+def line_of(source, marker):
+    return next(number for number, line in enumerate(source.split("\n"), 1) if marker in line)
