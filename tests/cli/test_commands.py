@@ -187,7 +187,7 @@ def test_long_work_shows_progress_on_a_terminal_and_obeys_ctrl_c(drywarp):
     process = start("run k.cu --max-instructions 1e15", stderr=device, env=os.environ | XTERM)
     try:
         shown = b""
-        while b"Loading" in shown.rpartition(b"\r")[2] or b"0:00" not in shown.rpartition(b"\r")[2]:
+        while b"Running" not in shown:
             assert select.select([terminal], [], [], 120)[0], shown
             shown += os.read(terminal, 4096)
         process.send_signal(signal.SIGINT)

@@ -36,7 +36,8 @@ class Binding:
         self.left_out: list[str] = []
         self.files: list[Path] = []
         check_complete(self._scope)
-        self.keywords = self._geometry(request) | {"symbols": self._symbols(code, request)}
+        self.keywords = self._geometry(request)
+        self.keywords["symbols"] = self._symbols(code, request)
         self.args = [self._argument(name, self._scope.types[name]) for name in self._scope.names]
 
     def count(self, option: str, text: str) -> int:

@@ -20,7 +20,7 @@ from drywarp.simulate.launch import Progress
 def prepare(request: Request, *outputs: str | Path | None) -> tuple[Kernel, Binding]:
     """Loads the kernel and makes its arguments, having seen that `outputs` can be written."""
     for output in outputs:
-        check_output(output, [request.source, request.gpu])
+        check_output(output, [request.source])
     with working(f"Loading {request.source.name}"):
         kernel = load(
             request.source,
@@ -32,7 +32,7 @@ def prepare(request: Request, *outputs: str | Path | None) -> tuple[Kernel, Bind
         )
         binding = Binding(kernel.code, kernel.machine, request)
     for output in outputs:
-        check_output(output, [*binding.files, *kernel.code.user_files])
+        check_output(output, [*binding.files, *kernel.code.user_files, *kernel.machine.files])
     return kernel, binding
 
 

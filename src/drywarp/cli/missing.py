@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import shlex
 from collections.abc import Iterator
 
 from drywarp.cli.scope import Scope, members
 from drywarp.errors import Error
-from drywarp.loader.code_object import DataType
+from drywarp.loader.code_object import CodeObject, DataType
 from drywarp.simulate.arguments import POINTER_BYTES
 from drywarp.simulate.datatypes import is_float, scalars, signature, storage_dtype
 
@@ -35,7 +36,7 @@ def check_complete(scope: Scope) -> None:
     if "grid" not in request.options:
         options["--grid"] = _grid(scope)
     if "block" not in request.options and code.required_block is None:
-        options["--block"] = str(min(_THREADS, code.max_threads or _THREADS))
+        options["--block"] = _block(code)
     if not lacking and not options:
         return
     # Sizes for the arrays can be offered only if the scalars are ours too.
@@ -70,6 +71,14 @@ def _grid(scope: Scope) -> str:
     """A thread for each element, if the kernel's only wide integer has the name of a size."""
     sizes = [path for path, ctype in scope.types.items() if _is_size(ctype)]
     return f"{sizes[0]}/block.x" if sizes in (["n"], ["N"], ["size"], ["count"]) else "1"
+
+
+def _block(code: CodeObject) -> str:
+    """A square if the kernel reads `threadIdx.y`, and otherwise a row."""
+    threads = min(_THREADS, code.max_threads or _THREADS)
+    if any("SR_TID.Y" in instruction.text for instruction in code.listing):
+        return f"{math.isqrt(threads)},{math.isqrt(threads)}"
+    return str(threads)
 
 
 def _is_size(ctype: DataType) -> bool:

@@ -40,7 +40,7 @@ def command(
     ] = "cold",
     clock: Annotated[str | None, Option(metavar="MHZ|base|boost", help="The SM clock.")] = None,
     carveout: Annotated[
-        str | None, Option(metavar="BYTES", help="Shared memory an SM: 100K.")
+        str | None, Option(metavar="BYTES", help="Shared memory an SM: 100K. Up to 100, percent.")
     ] = None,
     max_instructions: options.MaxInstructions = None,
     allow_overread: options.AllowOverread = False,
