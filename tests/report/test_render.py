@@ -46,7 +46,7 @@ def test_without_findings_the_lines_that_cause_most_waiting_are_shown():
 def test_many_warnings_do_not_flood_the_screen():
     shown = screen(paper_report(warnings=[f"warning {n}" for n in range(100)]))
     assert shown.count("Warning") == 5
-    assert "95 more" in shown
+    assert "96 more" in shown
 
 
 def test_without_line_information_instructions_stand_in():
@@ -63,6 +63,11 @@ def test_the_source_view_shows_who_waited_and_who_caused_it():
     assert rows[load - 1].startswith("gather.cu:1 float get")
     assert rows[load + 1] == "global sectors a request 32 (ideal 4); L1 hits 25%"
     assert "3 84,480 74.9% tile[i] = get(i);" in rows
+
+
+def test_a_wide_terminal_has_source_beside_machine_code():
+    rows = [" ".join(line.split()) for line in source_view(paper_report(), 140).splitlines()]
+    assert "0010 84,480 74.9% STS [R4], R0 gather.cu:3 tile[i] = get(i);" in rows
 
 
 @pytest.mark.parametrize("show", [screen, source_view, str])

@@ -32,6 +32,7 @@ def build_report(
     if what_if not in _FINDINGS_WITH_GAINS:
         raise Error(f"what_if is {what_if!r}. Choose from {', '.join(_FINDINGS_WITH_GAINS)}.")
     evidence = Evidence(program, machine, launch, options, counts)
+    verdict, found = findings.find(evidence, _FINDINGS_WITH_GAINS[what_if])
     values, provenance = metrics.gather(evidence)
     instructions = _instructions(evidence)
     stalls = {name: ratio(evidence.stalled(name), evidence.warp_cycles) for name in evidence.stalls}
@@ -39,9 +40,9 @@ def build_report(
         cycles=evidence.cycles,
         seconds=evidence.seconds,
         error_range=None,
-        summary=summarize(evidence),
+        summary=summarize(evidence, verdict),
         stalls=dict(sorted(stalls.items(), key=lambda item: (-item[1], item[0]))),
-        findings=findings.find(evidence, _FINDINGS_WITH_GAINS[what_if]),
+        findings=found,
         warnings=list(counts.outcome.warnings),
         output=counts.outcome.output,
         method=_method(evidence, with_gains=what_if != "none"),

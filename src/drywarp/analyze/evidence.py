@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +17,7 @@ from drywarp.simulate.counts import Counts, PerInstruction
 from drywarp.simulate.launch import Launch, Options
 
 Selection = NDArray[np.bool_]  # some of the program's instructions
+Busy = TypeVar("Busy", float, PerInstruction)
 
 MEMORY = ("l1", "l2", "dram")
 SHARED_BY_SMS = ("l2", "dram", "dispatch")  # resources of which the GPU has one
@@ -33,6 +35,14 @@ def share(part: float, whole: float) -> float:
 def _whole(arrays: dict[str, PerInstruction]) -> dict[str, PerInstruction]:
     """Extrapolated counts are rounded once, here, so that totals equal the sums of their parts."""
     return {name: np.rint(values) for name, values in arrays.items()}
+
+
+def _with_whole_fma(busy: dict[str, Busy]) -> dict[str, Busy]:
+    """As in Nsight, an FMA pipe of two halves is judged whole, and by the half that does more."""
+    if "fmaheavy" not in busy or "fmalite" not in busy:
+        return busy
+    rest = {name: cycles for name, cycles in busy.items() if name != "fmalite"}
+    return rest | {"fma": (busy["fmaheavy"] + busy["fmalite"]) / 2}
 
 
 class Evidence:
@@ -107,7 +117,7 @@ class Evidence:
     @cached_property
     def busy(self) -> dict[str, float]:
         """`Counts.busy`, with the schedulers' issue slots and the dispatcher of blocks."""
-        return self.counts.busy | {
+        return _with_whole_fma(self.counts.busy) | {
             "issue": self.total("executed"),
             "dispatch": self.launch.blocks * self.machine.dispatch.block_interval,
         }
@@ -126,18 +136,19 @@ class Evidence:
                     weights[unit] += executed * (timing.interval or natural) / len(units)
             if timing.port is not None:
                 weights[timing.port] += executed * timing.port_cycles
-        return {"issue": self.counters["executed"]} | {
-            unit: weight * ratio(self.busy.get(unit, 0), weight.sum())
+        cycles = {
+            unit: weight * ratio(self.counts.busy.get(unit, 0), weight.sum())
             for unit, weight in weights.items()
         }
+        return _with_whole_fma(cycles) | {"issue": self.counters["executed"]}
 
     def copies(self, resource: str) -> int:
         """How many of a resource the GPU has."""
         if resource in SHARED_BY_SMS:
             return 1
         unit = self.machine.units.get(resource)
-        each_scheduler = resource == "issue" or (unit is not None and unit.scope == "scheduler")
-        return self.machine.sms * (self.machine.issue.schedulers if each_scheduler else 1)
+        one_an_sm = resource == "l1" or (unit is not None and unit.scope == "sm")
+        return self.machine.sms * (1 if one_an_sm else self.machine.issue.schedulers)
 
     def use_elapsed(self, resource: str) -> float:
         """A resource's share of its peak over the whole launch."""
@@ -149,6 +160,10 @@ class Evidence:
         if resource not in SHARED_BY_SMS:
             cycles = self.counts.active_cycles / self.machine.sms
         return share(self.busy.get(resource, 0) - relief, self.copies(resource) * cycles)
+
+    @cached_property
+    def busiest_use(self) -> float:
+        return max(map(self.use_active, self.busy))
 
     @cached_property
     def utilization(self) -> dict[str, float]:

@@ -17,17 +17,26 @@ from drywarp.report import Finding
 _MAX_OFFSETS = 16  # instructions that a finding names
 
 
-def find(evidence: Evidence, with_gains: int | None) -> list[Finding]:
-    """The findings, largest first. The first `with_gains` of them (None: all) state their gain."""
-    losses = sorted(_losses(evidence), key=lambda loss: -loss.gain)
-    return [
+def find(evidence: Evidence, with_gains: int | None) -> tuple[str, list[Finding]]:
+    """What bounds the launch, and the findings, largest first.
+
+    The first `with_gains` findings (None: all) state their gain.
+    """
+    verdict = bound(evidence)
+    losses = sorted(_losses(evidence, verdict), key=lambda loss: -loss.gain)
+    if verdict in ("latency", "parallelism") and _gain_of(losses, "atomics") >= 0.5:
+        verdict = "atomics"
+    return verdict, [
         _finding(evidence, loss, with_gains is None or rank < with_gains)
         for rank, loss in enumerate(losses)
     ]
 
 
-def _losses(evidence: Evidence) -> list[Loss]:
-    verdict = bound(evidence)
+def _gain_of(losses: list[Loss], kind: str) -> float:
+    return max((loss.gain for loss in losses if loss.kind == kind), default=0)
+
+
+def _losses(evidence: Evidence, verdict: str) -> list[Loss]:
     # A small launch is often a trial of a large one, in which its defects would cost more.
     small = verdict == "launch" or (evidence.waves < 1 and verdict not in evidence.utilization)
     defects = []
@@ -46,18 +55,17 @@ def _losses(evidence: Evidence) -> list[Loss]:
         if defect.blame is not None:
             explained |= defect.blame > 0
     # SMs that wait for atomics in L2 look like SMs that have no work.
-    atomics = max((defect.gain for defect in defects if defect.kind == "atomics"), default=0)
+    atomics = _gain_of(defects, "atomics")
     others = [loss for loss in launch_losses.find(evidence) if atomics < loss.gain / 2]
     # Waits are in part the effect of the causes above, and count for the time that those leave.
     left = 1 - max((loss.gain for loss in defects + others), default=0)
     others += [
         replace(loss, gain=loss.gain * left) for loss in symptoms.latencies(evidence, explained)
     ]
-    others += [
-        loss
-        for loss in symptoms.peak(evidence)
-        if not any(defect.relief.get(verdict, 0) >= loss.relief[verdict] for defect in defects)
-    ]
+    if verdict in evidence.utilization:
+        relieved = sum(defect.relief.get(verdict, 0) for defect in defects)
+        if relieved < evidence.busy[verdict] / 20:
+            others.append(symptoms.peak(evidence, verdict))
     return defects + [loss for loss in others if loss.gain >= NOISE]
 
 

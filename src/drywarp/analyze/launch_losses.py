@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from drywarp.analyze.evidence import Evidence, share
-from drywarp.analyze.loss import Loss, gain, spreading_gain
+from drywarp.analyze.loss import SATURATED, Loss, gain, spreading_gain
 from drywarp.text import duration, percent, plural
 
 _LATENCIES = ("long_scoreboard", "short_scoreboard", "wait", "barrier")
+_RAMP = 0.1  # SMs idle for up to this share as even blocks start and end
 
 
 def overhead(evidence: Evidence) -> Loss:
@@ -24,47 +25,46 @@ def overhead(evidence: Evidence) -> Loss:
 
 
 def find(evidence: Evidence) -> Iterator[Loss]:
-    yield _small_grid(evidence) if evidence.waves < 0.5 else _tail(evidence)
-    if evidence.waves > 1 and evidence.occupancy.warps < evidence.occupancy.max_warps:
+    yield from _idle_room(evidence)
+    if evidence.waves > 1 and evidence.busiest_use < SATURATED:
         yield from _occupancy(evidence)
 
 
-def _small_grid(evidence: Evidence) -> Loss:
-    blocks, sms = evidence.launch.blocks, evidence.machine.sms
-    room = evidence.counts.blocks_per_sm * sms
-    if blocks < sms:
-        subject = f"{sms - blocks} of {sms} SMs get no block"
-    else:
-        subject = f"The grid has {blocks:,} blocks where {sms} SMs can hold {room:,}"
-    return Loss(
-        "small-grid",
-        f"{subject}, so the launch fills {percent(evidence.waves)} of one wave. Split the work "
-        "over more threads, or run other kernels beside it.",
-        spreading_gain(evidence, 1 - evidence.waves),
-    )
-
-
-def _tail(evidence: Evidence) -> Loss:
-    blocks, sms = evidence.launch.blocks, evidence.machine.sms
-    wave = evidence.counts.blocks_per_sm * sms
-    partial_wave = 1 - evidence.waves / math.ceil(evidence.waves)
-    idle = evidence.idle_sm_share
-    if evidence.waves > 1 and partial_wave >= idle / 2:
-        message = (
-            f"{blocks:,} blocks make {plural(blocks // wave, 'full wave')} of {wave:,} and a last "
-            f"one of {blocks % wave:,}. Size the grid to whole waves, or make the blocks shorter."
-        )
-    elif partial_wave >= idle / 2:
-        message = (
-            f"{blocks:,} blocks fill {percent(evidence.waves)} of the one wave of {wave:,} that "
-            f"{sms} SMs can hold. Use more and shorter blocks."
-        )
-    else:
+def _idle_room(evidence: Evidence) -> Iterator[Loss]:
+    """The room for blocks that stands empty, under the one reason that explains most of it."""
+    blocks, sms, waves = evidence.launch.blocks, evidence.machine.sms, evidence.waves
+    wave, idle = evidence.counts.blocks_per_sm * sms, evidence.idle_sm_share
+    unfilled = 1 - waves / math.ceil(waves)
+    most = math.ceil(blocks / sms)
+    uneven = 1 - blocks / (most * sms)
+    # The blocks of a partial wave run the faster, the more they had to share in a full one.
+    empty = max(idle, uneven, unfilled * (1 - evidence.busiest_use))
+    if empty < _RAMP:
+        return
+    kind = "tail"
+    if unfilled < idle / 2:
         message = (
             f"SMs stand idle for {percent(idle)} of the time while the slowest blocks finish. "
             "Even out the blocks' work, split the long ones, or start them first."
         )
-    return Loss("tail", message, spreading_gain(evidence, max(partial_wave, idle)))
+    elif waves > 1:
+        message = (
+            f"{blocks:,} blocks make {plural(blocks // wave, 'full wave')} of {wave:,} and a last "
+            f"one of {blocks % wave:,}. Size the grid to whole waves, or make the blocks shorter."
+        )
+    elif blocks > sms and uneven >= unfilled / 3:
+        message = (
+            f"{blocks:,} blocks on {sms} SMs give {most} to {blocks % sms} of them and {most - 1} "
+            f"to the rest. Make the grid a multiple of {sms}, or use more and shorter blocks."
+        )
+    else:
+        kind = "small-grid"
+        lead = f"{sms - blocks} of {sms} SMs get no block, and the" if blocks < sms else "The"
+        message = (
+            f"{lead} grid has {blocks:,} of the {wave:,} blocks that the GPU can hold. Split the "
+            "work over more threads, or run other kernels beside it."
+        )
+    yield Loss(kind, message, spreading_gain(evidence, empty))
 
 
 def _occupancy(evidence: Evidence) -> Iterator[Loss]:
@@ -89,22 +89,26 @@ def _occupancy(evidence: Evidence) -> Iterator[Loss]:
 
 
 def _smaller_needs(evidence: Evidence) -> tuple[int, str] | None:
-    """The warps resident with one block more, if fewer registers or shared bytes allow that."""
+    """The warps resident with fewer registers or shared bytes, if those are the limit.
+
+    The aim is one block more, or twice as many where under a third of the warps are resident.
+    """
     now = evidence.occupancy
-    if not set(now.limiters) <= {"registers", "shared"}:
-        return None
+    fixed = min(n for name, n in now.limits.items() if name not in ("registers", "shared"))
+    aim = min(fixed, now.blocks + (now.blocks if 3 * now.warps < now.max_warps else 1))
 
-    def most(limiter: str, used: int, limits: Callable[[int], dict[str, int]]) -> int:
-        return bisect_left(range(1, used + 1), True, key=lambda n: limits(n)[limiter] <= now.blocks)
+    def most(limiter: str, used: int) -> int:
+        def too_much(need: int) -> bool:
+            return evidence.occupancy_with(**{limiter: need}).limits[limiter] < aim
 
-    registers, shared, changes = evidence.code.registers, evidence.shared_bytes, []
-    if "registers" in now.limiters:
-        registers = most(
-            "registers", registers, lambda n: evidence.occupancy_with(registers=n).limits
-        )
+        return bisect_left(range(1, used + 1), True, key=too_much)
+
+    registers = most("registers", evidence.code.registers)
+    shared = most("shared", evidence.shared_bytes)
+    changes = []
+    if registers < evidence.code.registers:
         changes.append(f"{registers} registers a thread, not {evidence.code.registers},")
-    if "shared" in now.limiters:
-        shared = most("shared", shared, lambda n: evidence.occupancy_with(shared=n).limits)
+    if shared < evidence.shared_bytes:
         changes.append(f"{shared:,} bytes of shared memory, not {evidence.shared_bytes:,},")
     warps = evidence.occupancy_with(registers=registers, shared=shared).warps
     return (warps, " and ".join(changes)) if warps > now.warps else None

@@ -12,6 +12,8 @@ from drywarp.simulate.counts import PerInstruction
 from drywarp.text import plural
 
 NOISE = 0.02  # a smaller gain is not worth a change
+SATURATED = 0.8  # of a resource's peak; from here on, waits are its effect and not a cause
+_ALONE = 0.05  # the gain from which a line has a finding of its own
 REACHABLE = 0.9  # of a resource's peak; hiding latency takes a kernel no further
 
 
@@ -35,10 +37,9 @@ def gain(
     A change that unloads the busiest resource gains at least that much, whoever did the waiting.
     """
     relief = relief or {}
-    before = max(evidence.use_active(name) for name in evidence.busy)
     after = max(evidence.use_active(name, relief.get(name, 0)) for name in evidence.busy)
     waiting = min(ratio(warp_cycles, evidence.warp_cycles), 1 - after / REACHABLE)
-    return max(before - after, waiting) * (1 - evidence.launch_share)
+    return max(evidence.busiest_use - after, waiting) * (1 - evidence.launch_share)
 
 
 def spreading_gain(evidence: Evidence, idle: float) -> float:
@@ -67,7 +68,7 @@ def line_by_line(
     rest = np.zeros_like(where)
     for line in evidence.by_line(where):
         loss = assess(line)
-        if loss.gain >= NOISE or loss.glaring or loss.gross:
+        if loss.gain >= _ALONE or loss.glaring or loss.gross:
             yield loss
         else:
             rest |= line

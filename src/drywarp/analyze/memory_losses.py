@@ -59,7 +59,7 @@ def _uncoalesced(evidence: Evidence, kind: str, peers: Selection, where: Selecti
         relief[level] = evidence.busy[level] * share(wasted, traffic.sum())
     waiting = queueing(evidence, where, _dram_latency(evidence)) * (1 - ideal / sectors)
 
-    if sectors <= ideal + requests:
+    if sectors <= min(ideal + requests, 1.5 * ideal):
         advice = f"Start each warp's data on a {l1.sector_bytes}-byte boundary, or pad the rows."
     else:
         advice = (
@@ -134,9 +134,9 @@ def _global_atomics(evidence: Evidence, where: Selection) -> Loss:
     possible = share(turns * evidence.machine.l2.atomic_cycles, evidence.working_cycles)
     return Loss(
         "atomics",
-        f"{amount(updates)} global atomic updates{others(evidence, where)}, "
-        f"{ratio(updates, sectors):.3g} to a sector, queue in L2, where those of one address take "
-        "turns. Combine them within the warp or the block first.",
+        f"{amount(updates)} global atomic updates{others(evidence, where)} queue in L2, where "
+        f"those of one address take {evidence.machine.l2.atomic_cycles:.3g} cycles each. Combine "
+        "them within the warp or the block first, or spread them over several copies.",
         spreading_gain(evidence, min(seen, possible)),
         evidence.counters["threads_true"] * where,
         glaring=updates >= 16 * sectors and sectors >= total("global_requests") / 8,

@@ -15,7 +15,7 @@ _ELAPSED = "avg.pct_of_peak_sustained_elapsed"
 _ACTIVE = "avg.pct_of_peak_sustained_active"
 
 # Nsight gives the use of some pipes by cycles, and of the others by instructions.
-_PIPES_BY_CYCLES = ("alu", "fma", "fmaheavy", "fmalite", "fp64", "tensor")
+_PIPES_BY_CYCLES = ("alu", "fma", "fmaheavy", "fp64", "tensor")
 _PIPES_BY_INSTRUCTIONS = ("adu", "cbu", "fp16", "lsu", "uniform", "xu")
 
 
@@ -45,7 +45,7 @@ def provenance(evidence: Evidence) -> tuple[Provenance, Provenance]:
 
 
 def compute_throughput(evidence: Evidence) -> float:
-    return max(map(evidence.use_elapsed, ("issue", *evidence.machine.units)))
+    return max(map(evidence.use_elapsed, evidence.unit_cycles))
 
 
 def memory_throughput(evidence: Evidence) -> float:
@@ -180,10 +180,8 @@ def _throughput(evidence: Evidence) -> Metrics:
         yield f"{name}throughput.{_ELAPSED}", 100 * evidence.use_elapsed(resource)
     yield f"l1tex__throughput.{_ACTIVE}", 100 * evidence.use_active("l1")
 
-    use = {unit: 100 * evidence.use_active(unit) for unit in evidence.machine.units}
-    if "fma" not in use and {"fmaheavy", "fmalite"} <= use.keys():
-        use["fma"] = (use["fmaheavy"] + use["fmalite"]) / 2
-    for pipe, value in use.items():
+    for pipe in evidence.unit_cycles:
+        value = 100 * evidence.use_active(pipe)
         if pipe in _PIPES_BY_CYCLES:
             yield f"sm__pipe_{pipe}_cycles_active.{_ACTIVE}", value
         elif pipe in _PIPES_BY_INSTRUCTIONS:

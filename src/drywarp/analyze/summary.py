@@ -11,15 +11,24 @@ SHORT_LAUNCH = 1 / 3  # of the time in fixed overhead, from which that is named
 
 
 def bound(evidence: Evidence) -> str:
-    busiest, use = next(iter(evidence.utilization.items()))
-    if use >= BUSY:
-        return busiest
-    if evidence.launch_share >= SHORT_LAUNCH:
+    """The verdict, from the resources' use and the idle time."""
+    use = evidence.utilization
+    most = max(use.values())
+    if most < BUSY and evidence.launch_share >= SHORT_LAUNCH:
         return "launch"
-    return "parallelism" if evidence.idle_sm_share >= 0.4 else "latency"
+    if most < BUSY * (1 - evidence.launch_share):
+        return "parallelism" if evidence.idle_sm_share >= 0.4 else "latency"
+    # Issue and its ports are at least as busy as the pipe that they feed, which says more.
+    feeds = [name for name in use if name == "issue" or name.endswith("_port")]
+    busiest = next(iter(use))
+    if busiest not in feeds:
+        return busiest
+    pipes = (name for name in use if name in evidence.unit_cycles and name not in feeds)
+    pipe = next(pipes, busiest)
+    return pipe if use[pipe] >= 0.85 * most else busiest
 
 
-def summarize(evidence: Evidence) -> Summary:
+def summarize(evidence: Evidence, verdict: str) -> Summary:
     occupancy, total = evidence.occupancy, evidence.total
     eligible = evidence.stalled("selected", "not_selected")
     return Summary(
@@ -29,7 +38,7 @@ def summarize(evidence: Evidence) -> Summary:
         block=list(evidence.launch.block),
         registers=evidence.code.registers,
         shared_bytes=evidence.shared_bytes,
-        bound=bound(evidence),
+        bound=verdict,
         launch_share=evidence.launch_share,
         utilization=evidence.utilization,
         compute_throughput=metrics.compute_throughput(evidence),

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from drywarp.analyze.evidence import Evidence, Selection, ratio
-from drywarp.analyze.loss import Loss, gain
-from drywarp.analyze.summary import BUSY
+from drywarp.analyze.loss import SATURATED, Loss, gain
 from drywarp.simulate.counts import PerInstruction
 from drywarp.text import percent, resource_title, size
 
@@ -56,18 +56,22 @@ _WAITS = (
     ),
 )
 
-_ADVICE = {
-    "dram": "Move fewer bytes: use narrower types, reuse data on the chip, or fuse kernels.",
-    "l2": "Reuse data within the SM, in registers, shared memory or L1.",
-    "l1": "Keep more in registers: several outputs a thread, and wider accesses.",
-    "lsu": "Use fewer and wider loads and stores, and keep more in registers.",
-    "xu": "Use fewer divisions, roots, transcendentals and conversions.",
-    "dispatch": "Use fewer blocks that each do more.",
+_PEAKS = {
+    "dram": ("bandwidth", "Move fewer bytes: narrower types, reuse on the chip, or fused kernels."),
+    "l2": ("bandwidth", "Reuse data within the SM, in registers, shared memory or L1."),
+    "l1": ("bandwidth", "Keep more in registers: several outputs a thread, and wider accesses."),
+    "dispatch": ("small-blocks", "Use fewer blocks that each do more."),
+    "issue": ("pipe", "Execute fewer instructions: unroll, hoist indexing, use wider accesses."),
+    "lsu": ("pipe", "Use fewer and wider loads and stores, and keep more in registers."),
+    "xu": ("pipe", "Use fewer divisions, roots, transcendentals and conversions (0.5f, not 0.5)."),
+    "fma": ("pipe", "Only less arithmetic, half precision or tensor cores will help."),
 }
 
 
 def latencies(evidence: Evidence, explained: Selection) -> Iterator[Loss]:
     """Waits for instructions other than the `explained`. The gain is that of halving the wait."""
+    if evidence.busiest_use >= SATURATED:
+        return
     for wait in _WAITS:
         cycles = evidence.caused(*wait.reasons) * ~explained
         part = ratio(cycles.sum(), evidence.warp_cycles)
@@ -80,29 +84,22 @@ def latencies(evidence: Evidence, explained: Selection) -> Iterator[Loss]:
             yield Loss(wait.kind, message, gain(evidence, cycles.sum() / 2), cycles)
 
 
-def peak(evidence: Evidence) -> Iterator[Loss]:
-    """The resource that bounds the launch, if any. The gain is that of a tenth less work."""
-    resource, use = next(iter(evidence.utilization.items()))
-    if use < BUSY:
-        return
-    kinds = {"dram": "bandwidth", "l2": "bandwidth", "l1": "bandwidth", "dispatch": "small-blocks"}
-    title, load = resource_title(resource), _load(evidence, resource)
-    figure = f"{percent(use)} of peak"
-    if resource == "dram" and load is not None:
-        nbytes = load.sum() * evidence.machine.l1.sector_bytes
-        figure += f", {size(nbytes)} at {size(nbytes / evidence.seconds)}/s"
-    advice = _ADVICE.get(resource, "Do less of this work, or move some to other pipes.")
-    if resource == "issue":
-        advice = "Execute fewer instructions: unroll, hoist index arithmetic, use wider accesses."
-    relief = {resource: evidence.busy[resource] / 10}
-    yield Loss(
-        kinds.get(resource, "pipe"),
-        f"{title[0].upper()}{title[1:]} is at {figure}"
-        f"{'' if load is None else ', most of all from here'}. {advice}",
-        use / 10,
-        load,
-        relief,
-    )
+def peak(evidence: Evidence, resource: str) -> Loss:
+    """The resource that bounds the launch. The gain is that of a tenth less work on it."""
+    use, load = evidence.utilization[resource], _load(evidence, resource)
+    title = resource_title(resource)
+    message = f"{title[0].upper()}{title[1:]} is at {percent(use)} of peak"
+    if load is not None:
+        if resource == "dram":
+            nbytes = load.sum() * evidence.machine.l1.sector_bytes
+            message += f", {size(nbytes)} at {size(nbytes / evidence.seconds)}/s"
+        opcodes: dict[str, float] = defaultdict(float)
+        for instruction, part in zip(evidence.instructions, load, strict=True):
+            opcodes[instruction.opcode] += part
+        opcode = max(opcodes, key=opcodes.__getitem__)
+        message += f"; {opcode} is {percent(ratio(opcodes[opcode], load.sum()))} of that"
+    kind, advice = _PEAKS.get(resource, ("pipe", "Do less of this work, or use other pipes."))
+    return Loss(kind, f"{message}. {advice}", use / 10, load)
 
 
 def _load(evidence: Evidence, resource: str) -> PerInstruction | None:

@@ -13,6 +13,8 @@ from drywarp.text import amount, percent, place, printable
 
 _HOT = 0.05  # of all warp cycles, from which a row stands out
 _NOT_WAITS = ("selected", "not_selected")
+_WIDE = 140  # the width from which source stands beside its machine code, and not above it
+_SOURCE_COLUMN = 92
 _COLUMNS = "{:>6} {:>8} {:>6} {:>6}  {:<18} "
 _LEGEND = (
     "executed: warp instructions. waited: share of all warp cycles spent at it, as Nsight Compute "
@@ -21,11 +23,11 @@ _LEGEND = (
 
 
 def print_source(report: Report, console: Console) -> None:
-    """A table of the source lines, then the machine code in order under the lines it comes from."""
+    """A table of the source lines, then the machine code in order with the lines it comes from."""
     total = sum(sum(instruction.stalls.values()) for instruction in report.instructions)
     console.print(Text(_LEGEND, "dim"))
-    rows = [*_source_rows(report, total), *_machine_rows(report, total)]
-    # Rows are never wrapped or cut, so that columns hold and a pager can scroll sideways.
+    rows = [*_source_rows(report, total), *_machine_rows(report, total, console.width)]
+    # Rows are never wrapped, so that columns hold and a pager can scroll sideways.
     console.print(Text("\n").join(rows), soft_wrap=True)
 
 
@@ -46,16 +48,22 @@ def _source_rows(report: Report, total: int) -> Iterator[Text]:
             yield from _rows(str(line), text, instructions, total)
 
 
-def _machine_rows(report: Report, total: int) -> Iterator[Text]:
+def _machine_rows(report: Report, total: int, width: int) -> Iterator[Text]:
     yield _heading("offset", f"{report.summary['kernel']} for {report.method['arch']}")
     previous = None
     for instruction in report.instructions:
+        first, *rest = _rows(f"{instruction.offset:04x}", instruction.text, [instruction], total)
         file, line = instruction.file, instruction.line
         if file is not None and line is not None and (file, line) != previous:
             text = report.sources.get(file, {}).get(line, "").strip()
-            yield Text(printable(f"{place(file, line)}  {text}".rstrip()), "cyan")
+            source = Text(printable(f"{place(file, line)}  {text}".rstrip()), "not bold cyan")
+            if width < _WIDE:
+                yield source
+            else:
+                first += Text(" " * max(2, _SOURCE_COLUMN - len(first))) + source
+                first.truncate(width, overflow="ellipsis")
         previous = file, line
-        yield from _rows(f"{instruction.offset:04x}", instruction.text, [instruction], total)
+        yield from (first, *rest)
 
 
 def _heading(first: str, title: str) -> Text:
@@ -75,7 +83,9 @@ def _rows(
         causes.update(instruction.caused)
         counters.update(instruction.counters)
     caused = causes.total() / max(total, 1)
-    reasons = (reason for reason, _ in causes.most_common() if reason not in _NOT_WAITS)
+    reasons = (
+        reason for reason, _ in causes.most_common() if _share(caused) and reason not in _NOT_WAITS
+    )
     columns = _COLUMNS.format(
         label, amount(executed), _share(waited), _share(caused), next(reasons, "")
     )

@@ -26,7 +26,7 @@ _MAX_WIDTH = 110
 _TWO_COLUMNS = 78  # the width from which the charts fit side by side
 _LOSSES = 3
 _STALLS = 5
-_WARNINGS = 5
+_NOTES = 4
 _BAR = 10  # characters
 _NOT_WAITS = ("selected", "not_selected")
 _SHORT_NAMES = {"dram": "DRAM", "l2": "L2", "l1": "L1, shared"}
@@ -41,7 +41,7 @@ def print_report(report: Report, console: Console) -> None:
         Text(),
         _labelled(_figures(report.summary)),
         Text(),
-        *_losses(report),
+        *_losses(report, width),
         Text(),
         _labelled(_notes(report)),
     ]
@@ -95,6 +95,7 @@ def _bound(summary: Summary) -> str:
     return {
         "launch": f"launch overhead ({percent(summary['launch_share'])} of the time)",
         "parallelism": "too little parallel work: SMs stand idle",
+        "atomics": "atomic operations that take turns",
         "latency": "latency: no unit is near its peak",
     }.get(bound, bound)
 
@@ -152,7 +153,7 @@ def _figures(summary: Summary) -> Iterator[tuple[Text, str]]:
         Text("Occupancy", "bold"),
         f"{percent(summary['occupancy'])} possible{limit}, "
         f"{percent(summary['achieved_occupancy'])} achieved; "
-        f"{plural(summary['resident_blocks'], 'block')} an SM, {summary['waves']:,.2f} waves",
+        f"{summary['waves']:,.2f} waves of {plural(summary['resident_blocks'], 'block')} an SM",
     )
     yield (
         Text("Scheduler", "bold"),
@@ -166,11 +167,11 @@ def _figures(summary: Summary) -> Iterator[tuple[Text, str]]:
     ]
     rates = (("L1", summary["l1_hit_rate"]), ("L2", summary["l2_hit_rate"]))
     if hits := [f"{level} {percent(rate)}" for level, rate in rates if rate is not None]:
-        work.append(f"load hits {', '.join(hits)}")
+        work.append(f"hits {', '.join(hits)}")
     yield Text("Work", "bold"), "; ".join(work)
 
 
-def _losses(report: Report) -> Iterator[RenderableType]:
+def _losses(report: Report, width: int) -> Iterator[RenderableType]:
     findings = report.findings[:_LOSSES]
     more = len(report.findings) - len(findings)
     yield Text.assemble(("Largest losses", "bold"), f"  ({more} more in the JSON)" if more else "")
@@ -180,7 +181,9 @@ def _losses(report: Report) -> Iterator[RenderableType]:
     for number, (title, code, message) in enumerate(entries, 1):
         yield Text.assemble(f"{number}. ", title, no_wrap=True, overflow="ellipsis")
         if code:
-            yield Padding(_one_line(code.strip(), "cyan"), (0, 0, 0, 3))
+            shown = _plain(code.strip(), "cyan")
+            shown.truncate(3 * width // 2, overflow="ellipsis")
+            yield Padding(shown, (0, 0, 0, 3))
         if message:
             yield Padding(_plain(message), (0, 0, 0, 3))
 
@@ -226,7 +229,7 @@ def _hot_spots(report: Report, findings: list[Finding], count: int) -> Iterator[
             worst = max(group, key=lambda instruction: _waits([instruction]).total())
             texts = {worst.offset: worst.text}
             where, code = _locate(report, worst.file, worst.line, worst.offset, texts)
-            detail = f"{percent(waits.total() / total)} of warp cycles, most of them"
+            detail = f"{percent(waits.total() / total)} of warp cycles, mainly"
             reason = waits.most_common(1)[0][0]
             yield Text.assemble(("waits", "bold"), _plain(f"{where}: {detail} {reason}")), code, ""
 
@@ -241,11 +244,12 @@ def _waits(instructions: list[InstructionReport]) -> Counter[str]:
 def _notes(report: Report) -> Iterator[tuple[Text, str]]:
     method = report.method
     yield Text("Method", "bold"), f"{method['sampling']} {method['compiler']}, {method['arch']}."
-    for label, style, notes in (
-        ("Assumed", "bold", method["assumptions"]),
-        ("Warning", "bold yellow", report.warnings),
-    ):
-        for note in notes[:_WARNINGS]:
-            yield Text(label, style), note
-        if len(notes) > _WARNINGS:
-            yield Text(), f"{len(notes) - _WARNINGS:,} more are in the JSON."
+    if method["assumptions"]:
+        yield Text("Assumed", "bold"), " ".join(_first_few(method["assumptions"]))
+    for warning in _first_few(report.warnings):
+        yield Text("Warning", "bold yellow"), warning
+
+
+def _first_few(notes: list[str]) -> list[str]:
+    more = len(notes) - _NOTES
+    return notes if more <= 1 else [*notes[:_NOTES], f"{more:,} more are in the JSON."]
