@@ -28,7 +28,6 @@ from drywarp.isa.sass.lifters.formats import (
     widen,
 )
 from drywarp.isa.sass.lifters.operands import (
-    SIGN,
     ZERO,
     bitwise,
     combine,
@@ -42,7 +41,8 @@ from drywarp.isa.sass.syntax import Operand
 _SIGNS = 0x80008000
 _BOTH = 0x00010001
 _FORMATS = {"BF16_V2": BF16}
-_SWIZZLES = {"H0_H0": 0x1010, "H1_H1": 0x3232}  # as selectors of bytes
+# A swizzle names the high half first. Here are its selectors of bytes and the signs that it flips.
+_SWIZZLES = {"H0_H0": (0x1010, 0), "H1_H1": (0x3232, 0), "H0_NH1": (0x1032, 0x8000)}
 _MERGES = {"MRG_H0": 0x7610, "MRG_H1": 0x3254}
 
 
@@ -65,12 +65,11 @@ def _read_pair(s: Lifting, operand: Operand, form: Format) -> Value:
     if is_f32:
         half = narrow(s, read_float(s, operand)[0], form, TOWARD_ZERO)
         return pack(s, [half, half], 16)
-    operand, high_sign = suffix(operand, {"H0_NH1": SIGN}, 0)
-    operand, selectors = suffix(operand, _SWIZZLES, 0)
+    operand, (selectors, flips) = suffix(operand, _SWIZZLES, (0, 0))
     word = s.read(unsigned(operand))
     if selectors and word != ZERO:
         word = s.op("permute", word, ZERO, selectors)
-    return bitwise(s, "xor", apply_signs(s, operand, word, _SIGNS), high_sign)
+    return bitwise(s, "xor", apply_signs(s, operand, word, _SIGNS), flips)
 
 
 def _widened(s: Lifting, word: Value, form: Format, ftz: bool = False) -> list[Value]:
@@ -136,12 +135,12 @@ def _one(form: Format) -> int:
     return form.bias << form.fraction_bits
 
 
-@lifts("HMNMX2")
+@lifts("HMNMX2", "VHMNMX")
 def extreme(s: Lifting) -> None:
     form, keep_nan = s.choice(_FORMATS, F16), s.flag("NAN")
-    d, *sources, least = _operands(s, form, 4)
+    d, *sources, least = _operands(s, form, 5 if s.opcode == "VHMNMX" else 4)
     halves = [extreme_of(s, column, least, keep_nan) for column in _columns(s, sources, form)]
-    if s.flag("XORSIGN"):
+    if len(sources) == 2 and s.flag("XORSIGN"):
         a, b = (_read_pair(s, source._replace(absolute=False), form) for source in sources)
         signs: list[list[Value]] = [[s.op("multiply_add", x, 1 << 16, 0) for x in (a, b)], [a, b]]
         halves = [with_product_sign(s, x, *pair) for x, pair in zip(halves, signs, strict=True)]

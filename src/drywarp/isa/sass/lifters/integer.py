@@ -10,6 +10,7 @@ from drywarp.isa.instruction import Value
 from drywarp.isa.sass.lifters.logic import word_at
 from drywarp.isa.sass.lifters.operands import (
     S32,
+    TRUE,
     U32,
     ZERO,
     IntegerType,
@@ -173,8 +174,11 @@ def shift_and_add(s: Lifting) -> None:
 @lifts("ISETP", "UISETP")
 def set_predicate(s: Lifting) -> None:
     relation, kind = s.choice(_RELATIONS), s.choice(integer_types(32, 64), S32)
-    p, q, a, b, other, *lower = s.take(5 + s.flag("EX"))
-    if_equal = s.predicate(lower[0]) if lower and relation not in ("", "<=>") else None
+    extends = s.flag("EX")
+    p, q, a, b, other, *lower = s.take(6 if extends and len(s.operands) > 5 else 5)
+    if_equal = None
+    if extends and relation not in ("", "<=>"):
+        if_equal = s.predicate(lower[0]) if lower else TRUE  # a last PT is not printed
     x, y = s.read_words(a, kind.words), s.read_words(b, kind.words)
     holds = compare_words(s, x, relation, y, kind.signed, if_equal)
     set_predicates(s, (p, q), other, holds, invert(s, holds))
@@ -259,10 +263,8 @@ def absolute_difference(s: Lifting) -> None:
     distances = [s.op("distance", x, y, mode=kind.signed) for x, y in pairs]
     if size == 32 or s.flag("ACC"):
         s.write(d, _sum_word(s, [Term((x,)) for x in (*distances, s.read(c))]))
-    elif s.read(c) == ZERO:
-        s.write(d, pack(s, distances, size))
     else:
-        raise Refusal("a third source without .ACC")
+        s.write(d, pack(s, distances, size))
 
 
 @lifts("IDP")
