@@ -11,6 +11,7 @@ from drywarp.analyze.loss import SATURATED, Loss, gain, spreading_gain
 from drywarp.text import duration, percent, plural
 
 _LATENCIES = ("long_scoreboard", "short_scoreboard", "wait", "barrier")
+_LIMITERS = {"shared": "shared memory", "warps": "warp slots", "blocks": "block slots"}
 _RAMP = 0.1  # SMs idle for up to this share as even blocks start and end
 
 
@@ -76,11 +77,12 @@ def _occupancy(evidence: Evidence) -> Iterator[Loss]:
     warps, advice = step
     # The grid may run out of blocks before the SMs are full.
     factor = min(warps / now.warps, evidence.waves)
+    limiters = " and ".join(_LIMITERS.get(name, name) for name in now.limiters)
     waiting = evidence.caused(*_LATENCIES)
     yield Loss(
         "occupancy",
         f"An SM holds {now.warps} of {now.max_warps} warps, limited by "
-        f"{' and '.join(now.limiters)}: too few to hide the "
+        f"{limiters}: too few to hide the "
         f"{percent(share(waiting.sum(), evidence.warp_cycles))} of their time that they wait, most "
         f"of all here. With {advice} it would hold {warps}.",
         gain(evidence, evidence.warp_cycles * (1 - 1 / factor)),

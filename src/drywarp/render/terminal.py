@@ -148,12 +148,13 @@ def _labelled(rows: Iterable[tuple[Text, str]]) -> Table:
 
 
 def _figures(summary: Summary) -> Iterator[tuple[Text, str]]:
+    waves = f"{summary['waves']:,.2f}" if summary["waves"] >= 0.01 else "<0.01"
     limit = f" (limit: {', '.join(summary['occupancy_limiters'])})"
     yield (
         Text("Occupancy", "bold"),
         f"{percent(summary['occupancy'])} possible{limit}, "
         f"{percent(summary['achieved_occupancy'])} achieved; "
-        f"{summary['waves']:,.2f} waves of {plural(summary['resident_blocks'], 'block')} an SM",
+        f"{waves} waves of {plural(summary['resident_blocks'], 'block')} an SM",
     )
     yield (
         Text("Scheduler", "bold"),
