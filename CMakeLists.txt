@@ -11,8 +11,8 @@ file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
 function(add_engine name)
   nanobind_add_module(${name} NB_STATIC NOMINSIZE NB_DOMAIN ${name} ${sources})
   target_compile_definitions(${name} PRIVATE DRYWARP_MODULE=${name})
-  # Results must be exact to the bit, in every rounding mode.
-  target_compile_options(${name} PRIVATE -Wall -ffp-contract=off -frounding-math -fno-math-errno
+  # Results must be exact to the bit: nothing is fused unless the source says so.
+  target_compile_options(${name} PRIVATE -Wall -ffp-contract=off -fno-math-errno
                          -fno-trapping-math -fno-strict-aliasing -fwrapv ${ARGN})
   install(TARGETS ${name} LIBRARY DESTINATION drywarp/engine)
 endfunction()

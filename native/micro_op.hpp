@@ -68,7 +68,10 @@ inline void for_each_lane(Mask mask, F&& f) {
 // Copies the lanes of one chunk that `mask` names.
 inline void store_chunk(u32* __restrict to, const u32* __restrict from, u32 mask) {
     if (mask == ~0u) {
-        std::memcpy(to, from, kChunk * sizeof(u32));
+        // As wide as the loads that follow, which could not take their data from narrower stores.
+        typedef u32 Eight __attribute__((vector_size(32), aligned(4)));
+        for (int i = 0; i < kChunk / 8; ++i)
+            reinterpret_cast<Eight*>(to)[i] = reinterpret_cast<const Eight*>(from)[i];
         return;
     }
     for (u32 lane = 0; lane < kChunk; ++lane) {
