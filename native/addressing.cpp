@@ -168,6 +168,7 @@ void resolve(const MicroOp& op, const Frame& frame, AccessKind kind, char** poin
 void note_poll(const Frame& frame, char* const* pointers) {
     Execution& e = *frame.execution;
     const Access& access = e.access;
+    if (access.local == frame.active) return;  // no other thread can change that
     const auto address = [&](int lane) {
         return access.global >> lane & 1 ? access.addresses[lane] : access.offsets[lane];
     };

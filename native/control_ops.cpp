@@ -1,6 +1,5 @@
 // Micro-ops for branches, calls, convergence, barriers and the registers that name a thread.
 #include <algorithm>
-#include <utility>
 
 #include "execution.hpp"
 #include "lanewise.hpp"
@@ -146,11 +145,15 @@ void warp_sync(const MicroOp& op, const Frame& frame) {
 // Divergent lanes take turns only when the running ones seem to wait for something, so that a
 // warp stays as converged as it can. Mode 1 also frees the lanes that wait to reconverge.
 void yield(const MicroOp& op, const Frame& frame) {
-    constexpr u32 kPatience = 4096;
     Warp& warp = *frame.execution->warp;
     if (warp.parked.empty()) return;
-    warp.yields = (warp.yields + 1) % kPatience;
-    if (std::exchange(warp.polling, false) || warp.yields == 0) warp.yield(op.mode, frame.lanes);
+    if (++warp.yields >= warp.patience)
+        warp.patience = std::max(warp.patience / 4, Warp::kLeastPatience);
+    else if (!warp.polling)
+        return;
+    warp.polling = false;
+    warp.yields = 0;
+    warp.yield(op.mode, frame.lanes);
 }
 
 void sleep(const MicroOp& op, const Frame& frame) {
@@ -178,10 +181,10 @@ void barrier(const MicroOp& op, const Frame& frame) {
 
 // The votes at the last barrier, and whether they were unanimous.
 void barrier_votes(const MicroOp& op, const Frame& frame) {
-    const Arrival& arrival = frame.execution->warp->arrival;
-    store_broadcast(frame, op.results[0], arrival.votes);
-    store_broadcast(frame, op.results[1], arrival.votes == arrival.voters ? ~0u : 0);
-    store_broadcast(frame, op.results[2], arrival.votes ? ~0u : 0);
+    const Warp& warp = *frame.execution->warp;
+    store_broadcast(frame, op.results[0], warp.votes);
+    store_broadcast(frame, op.results[1], warp.votes == warp.voters ? ~0u : 0);
+    store_broadcast(frame, op.results[2], warp.votes ? ~0u : 0);
 }
 
 void thread_index(const MicroOp& op, const Frame& frame) {
@@ -241,7 +244,7 @@ void add_control_ops(Operations& table) {
     table["yield"] = {yield, 0, 0};
     table["sleep"] = {sleep, 0, 1};
     table["barrier"] = {barrier, 0, 3};
-    table["barrier_threads"] = lanewise([](u32 packed) { return packed / Block::kBarriers; });
+    table["barrier_threads"] = lanewise([](u32 packed) { return packed >> 16; });
     table["is_zero"] = lanewise([](u32 a) { return a ? 0 : ~0u; });
     table["barrier_votes"] = {barrier_votes, 3, 0};
     table["thread_index"] = {thread_index, 1, 0};

@@ -50,8 +50,8 @@ void Execution::polled(u64 signature, u64 address, bool global) {
     auto& history = warp->poll_history;
     signature = mix(signature, pc);
     warp->polling = std::find(history.begin(), history.end(), signature) != history.end();
+    warp->poll = {pc, address, global};
     if (warp->polling) {
-        warp->poll = {pc, address, global};
         ends_turn = true;
         global_polls += global;
     } else {

@@ -57,6 +57,7 @@ class Buffer {
         if (!copied_->data()[offset / kPage]) copy_page(offset / kPage);
         return copies_->data() + offset;
     }
+    bool has_private_writes() const { return !copied_pages_.empty(); }
     void roll_back();
 
   private:

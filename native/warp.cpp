@@ -14,7 +14,8 @@ void Warp::reset(Mask lanes) {
     polling = false;
     poll = {};
     poll_history = {};
-    yields = 0;
+    voters = votes = yields = 0;
+    patience = kMostPatience;
 }
 
 void Warp::jump(Mask lanes, u32 target) {
@@ -200,8 +201,8 @@ void Block::open_if_complete(Barrier& barrier) {
     if (barrier.arrived < (barrier.expected ? barrier.expected : live_warps)) return;
     for_each_lane(barrier.waiting, [&](int w) {
         Warp& warp = warps[w];
-        warp.arrival.voters = barrier.voters;
-        warp.arrival.votes = barrier.votes;
+        warp.voters = barrier.voters;
+        warp.votes = barrier.votes;
         warp.release(warp.alive, false);
         warp.resume_ready();
     });

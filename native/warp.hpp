@@ -39,7 +39,8 @@ struct Warp {
     u32 index;
     u64 executed;
     std::vector<Split> parked;
-    Arrival arrival;  // after the barrier opens, `voters` and `votes` are the block's
+    Arrival arrival;
+    u32 voters, votes;  // of the block, at the last barrier that opened
 
     // A warp is polling when an instruction reads just what it read the last time.
     struct Poll {
@@ -48,9 +49,12 @@ struct Warp {
         bool global = false;
     };
     bool polling;
-    Poll poll;
+    Poll poll;  // the last read that a loop might be waiting on
     std::array<u64, 4> poll_history;
-    u32 yields;
+
+    // A wait need not look like polling, so running lanes also give way after this many yields.
+    static constexpr u32 kMostPatience = 4096, kLeastPatience = 4;
+    u32 yields, patience;
 
     void reset(Mask lanes);
 

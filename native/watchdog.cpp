@@ -13,6 +13,7 @@ u64 state_hash(const Execution& execution, const std::vector<Block*>& blocks) {
             hash = mix(mix(hash, barrier.arrived), barrier.votes);
         for (const Warp& warp : block->warps) {
             hash = mix(mix(hash, warp.pc), warp.active);
+            if (warp.patience == Warp::kLeastPatience) hash = mix(hash, warp.yields);
             // The order of the splits only decides whose turn is next.
             for (const Split& split : warp.parked)
                 hash += mix(mix(split.lanes, split.pc), u64(split.wait));
@@ -43,7 +44,8 @@ bool repeats(Execution& e, const std::vector<Block*>& blocks, u64 budget,
                     const Mask lanes = warp.active;
                     step(warp);
                     circuit->lanes |= lanes;
-                    if (warp.polling && warp.poll.pc == e.pc) circuit->poll = warp.poll;
+                    if (warp.poll.pc == e.pc && (warp.poll.global || !circuit->poll.global))
+                        circuit->poll = warp.poll;
                     if (warp.pc > e.pc || !(warp.active & lanes)) continue;
                     if (e.pc - warp.pc >= circuit->span) {
                         circuit->widest_branch = e.pc;
@@ -66,12 +68,16 @@ bool repeats(Execution& e, const std::vector<Block*>& blocks, u64 budget,
     return false;
 }
 
-// Ready lanes that never got a turn might yet set the others free.
-bool starves_lanes(const Warp& warp, const Circuit& circuit) {
-    return circuit.poll.pc != kNone &&
-           std::any_of(warp.parked.begin(), warp.parked.end(), [&](const Split& s) {
-               return s.wait == Wait::kNothing && !(s.lanes & circuit.lanes);
-           });
+// Lanes that have had no turn might yet set the others free. True if any warp had such lanes.
+bool lose_patience(const std::vector<Block*>& blocks) {
+    bool any = false;
+    for (Block* block : blocks) {
+        for (Warp& warp : block->warps) {
+            any |= !warp.parked.empty() && warp.state == WarpState::kRunning;
+            warp.patience = Warp::kLeastPatience;
+        }
+    }
+    return any;
 }
 
 }  // namespace
@@ -82,6 +88,7 @@ std::vector<Waiter> find_repetition(Execution& e, const std::vector<Block*>& blo
     e.memory.watched = true;
     e.clock_was_read = false;
     bool repeated = repeats(e, blocks, budget, step, circuits);  // the clock stands still here
+    if (repeated && lose_patience(blocks)) repeated = repeats(e, blocks, budget, step, circuits);
     if (repeated && e.clock_was_read) {
         // Only time can end this. A wait that polls memory and outlasts hours is a deadlock that
         // backs off; any other is a delay, and will end.
@@ -89,7 +96,7 @@ std::vector<Waiter> find_repetition(Execution& e, const std::vector<Block*>& blo
         repeated = std::all_of(circuits.begin(), circuits.end(), polls);
         for (int bit = 20; repeated && bit <= 44; bit += 2) {
             e.clock += u64(1) << bit;
-            repeated = repeats(e, blocks, 0, step, circuits);
+            repeated = repeats(e, blocks, budget, step, circuits);
         }
     }
     e.memory.watched = false;
@@ -98,7 +105,6 @@ std::vector<Waiter> find_repetition(Execution& e, const std::vector<Block*>& blo
     const Circuit* circuit = circuits.data();
     for (Block* block : repeated ? blocks : std::vector<Block*>{}) {
         for (Warp& warp : block->warps) {
-            if (starves_lanes(warp, *circuit) && warp.yields) return {};
             const Mask lanes = circuit->lanes & warp.alive;
             if (lanes && circuit->poll.pc != kNone)
                 waiters.push_back({block->index, warp.index, lanes, circuit->poll.pc,

@@ -57,7 +57,8 @@ class Relocation(Struct, frozen=True):
 
     They lie at `offset` in a constant bank (`place` is its number) or in a `__device__` variable
     (`place` is its symbol). `symbol` is a variable's, a label, or a function of the driver's,
-    such as `vprintf`.
+    such as `vprintf`. A `generic` address of a `__constant__` variable is not its offset in the
+    bank, but its place in the address space of all pointers.
     """
 
     place: int | str
@@ -65,6 +66,7 @@ class Relocation(Struct, frozen=True):
     size: int
     symbol: str
     addend: int = 0
+    generic: bool = False
 
 
 class Location(Struct, frozen=True):

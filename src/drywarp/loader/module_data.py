@@ -16,6 +16,7 @@ from drywarp.loader.tools import Damaged
 
 _GLOBAL_SECTIONS = (".nv.global", ".nv.global.init")
 _ADDRESS_BYTES = {1: 4, 2: 8, 3: 4, 4: 8}  # R_CUDA_32, R_CUDA_64, R_CUDA_G32, R_CUDA_G64
+_GENERIC = (3, 4)
 
 
 class ModuleData(NamedTuple):
@@ -88,7 +89,8 @@ def _relocation(
     addend = entry.addend
     if addend is None:
         addend = int.from_bytes(section.data[entry.offset :][:size], "little", signed=True)
+    target = entry.symbol.name, addend, entry.kind in _GENERIC
     if bank is not None:
-        return Relocation(bank, entry.offset, size, entry.symbol.name, addend)
+        return Relocation(bank, entry.offset, size, *target)
     holder = symbols[bisect.bisect(symbols, entry.offset, key=lambda symbol: symbol.value) - 1]
-    return Relocation(holder.name, entry.offset - holder.value, size, entry.symbol.name, addend)
+    return Relocation(holder.name, entry.offset - holder.value, size, *target)

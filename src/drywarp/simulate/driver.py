@@ -14,6 +14,7 @@ from drywarp.simulate.launch import Launch
 
 _SCRATCH_OFFSET = 256  # of cooperative groups' scratch space in the reserved shared memory
 _RESERVED_BYTES = 1024
+_FLOAT_ONE = 0x3F800000
 
 # A field's offset in the layouts whose parameters start at 0x160, 0x210 and 0x380.
 _LAYOUTS = (0x160, 0x210, 0x380)
@@ -37,8 +38,10 @@ _OFFSETS: dict[str, tuple[int | None, int | None, int | None]] = {
     "reserved_scratch": (0x124, 0x6C, 0x27C),
     "is_cluster": (None, 0x140, 0x36C),
     "cluster": (None, 0x144, 0x2A0),
+    "cluster_reciprocals": (None, 0x150, 0x2B0),
     "clusters": (None, 0x15C, 0x2C0),
     "cluster_blocks": (None, 0x188, 0x2CC),
+    "alias_fence_scope": (0x128, 0x18C, 0x2D8),
 }
 
 
@@ -120,8 +123,10 @@ def driver_constants(
         "reserved_scratch": (shared.reserved_begin + _SCRATCH_OFFSET,),
         "is_cluster": (0,),
         "cluster": (1, 1, 1),
+        "cluster_reciprocals": (_FLOAT_ONE,) * 3,
         "clusters": launch.grid,
         "cluster_blocks": (1,),
+        "alias_fence_scope": (0,),  # it only picks the MEMBAR of fence.proxy.alias
     }
     return {
         offset + 4 * i: word

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from drywarp.engine.records import Stop, Waiter
 from drywarp.errors import Error, KernelFault, Unsupported
 from drywarp.isa.instruction import Instruction, Program
-from drywarp.isa.memory_mode import Space
+from drywarp.isa.memory_mode import CODE_WINDOW, Space
 from drywarp.simulate.image import Image
 from drywarp.simulate.launch import Dim3, Launch
 from drywarp.text import place, plural, printable
@@ -36,6 +36,9 @@ class Narrator:
                 return self._unsupported(stop.pc, f"the constant c[0x0][{stop.address:#x}]")
             case "stuck":
                 return self._stuck(stop.waiters)
+            case "out-of-bounds" if stop.space == Space.LOCAL and _is_below_stack(stop.address):
+                stack = plural(self._image.geometry.local_bytes, "byte")
+                kind, text = stop.kind, f"Stack overflow: the thread needs more than its {stack}"
             case "out-of-bounds":
                 kind, text = stop.kind, f"Out-of-bounds {self.access(stop)}"
             case "misaligned":
@@ -48,6 +51,8 @@ class Narrator:
                 text = (
                     f"The mbarrier {self._where(stop)} got more arrivals or bytes than it can count"
                 )
+            case "bad-jump" if stop.address in (0, CODE_WINDOW << 32):
+                kind, text = "trap", "A call through a null pointer"
             case "bad-jump":
                 kind, text = "trap", f"A jump or call to {stop.address:#x}, where there is no code"
             case _:
@@ -171,6 +176,11 @@ class Narrator:
         if self._instruction(waiter.pc).opcode == "SYNCS":
             return f"waits for the phase of the mbarrier {where},"
         return f"waits for a change {where},"
+
+
+def _is_below_stack(address: int) -> bool:
+    """The stack grows down towards 0, and a local address is a word."""
+    return address >= 1 << 31
 
 
 def _ranges(numbers: list[int]) -> str:

@@ -47,21 +47,21 @@ class Image:
         }
         for offset, address in self.memory.add_pointers(launch.pointers).items():
             _put(self._data[0], code.parameter_base + offset, address, 8)
-        self._place_variables(launch)
-
-        self._known = np.ones(len(self._data[0]), np.uint8)
-        self._known[: code.parameter_base] = 0
         addresses = DriverMemory(
             self.memory.add_private("the parameters", self._data[0]),
             self.memory.add_private("constant memory", self._data.get(3, _padded(b""))),
             self.memory.add_zeros("the grid's barrier", _GRID_BARRIER_BYTES),
         )
+        self._place_variables(launch, addresses.bank_3)
+
+        self._known = np.ones(len(self._data[0]), np.uint8)
+        self._known[: code.parameter_base] = 0
         words = driver_constants(program, machine, launch, self.shared, stack, addresses)
         for offset, word in words.items():
             _put(self._data[0], offset, word, 4)
             self._known[offset : offset + 4] = 1
 
-    def _place_variables(self, launch: Launch) -> None:
+    def _place_variables(self, launch: Launch, constant_window: int) -> None:
         code = self._code
         relocated = {relocation.place for relocation in code.relocations}
         for variable in code.variables:
@@ -74,8 +74,11 @@ class Image:
             else:
                 address = self.memory.add_zeros(variable.name, variable.size)
             self._symbols[variable.symbol] = address
+        constants = {variable.symbol for variable in code.variables if variable.bank is not None}
         for entry in code.relocations:
             address = self._address(entry.symbol) + entry.addend
+            if entry.generic and entry.symbol in constants:
+                address += constant_window
             _put(self._data[entry.place], entry.offset, address, entry.size)
         for variable in code.variables:
             if variable.symbol in launch.symbols:

@@ -33,6 +33,7 @@ class DeviceMemory:
         self.native = native.Memory()
         self.buffers: list[Buffer] = []
         self._in_place = in_place
+        self._read_only: list[Buffer] = []
         self._arrays: list[NDArray[Any]] = []  # the engine only has their addresses
 
     def add_zeros(self, name: str, size: int, unspecified: bool = False) -> int:
@@ -56,9 +57,11 @@ class DeviceMemory:
                 arrays.append((pointer, pointer.array))
         for group in _overlapping([array for _, array in arrays]):
             members = [arrays[i] for i in group]
-            writable = all(array.flags.writeable for _, array in members)
+            writable = any(array.flags.writeable for _, array in members)
             named = [(pointer.name, array) for pointer, array in members]
             placed = self._add_overlapping(named, self._in_place and writable)
+            if self._in_place and not writable:
+                self._read_only.append(self.buffers[-1])
             addresses |= {p.offset: at for (p, _), at in zip(members, placed, strict=True)}
         return addresses
 
@@ -84,6 +87,10 @@ class DeviceMemory:
 
     def touched_bytes(self) -> int:
         return sum(b.size for b in self.buffers if self.native.uses(b.address)[0])
+
+    def dropped_writes(self) -> list[str]:
+        """The read-only arrays that the kernel wrote to."""
+        return [b.name for b in self._read_only if self.native.uses(b.address)[2]]
 
     def steering_zeros(self) -> list[str]:
         """The arrays that were left out although their values reached an address or a branch."""

@@ -89,7 +89,7 @@ def _parts(
     number = arguments.next("d")
     prefix = "-" if math.copysign(1, number) < 0 else positive
     if kind in "aA" and math.isfinite(number):
-        prefix, body = prefix + "0x", _hexadecimal(abs(number), digits)
+        prefix, body = prefix + "0x", _hexadecimal(abs(number), digits, "#" in flags)
     else:
         style = (
             "#" * ("#" in flags)
@@ -116,7 +116,7 @@ def _integer(
     return ("0" + kind if alternate and kind in "xX" and value else prefix), body
 
 
-def _hexadecimal(number: float, digits: int) -> str:
+def _hexadecimal(number: float, digits: int, alternate: bool) -> str:
     mantissa, exponent = number.hex()[2:].split("p")
     whole, fraction = mantissa.split(".")
     if digits < 0:
@@ -125,4 +125,4 @@ def _hexadecimal(number: float, digits: int) -> str:
         scaled = round(float.fromhex(mantissa) * 16 ** min(digits, 13))
         text = format(scaled, "x").zfill(min(digits, 13) + 1)
         whole, fraction = text[0], text[1:].ljust(digits, "0")
-    return f"{whole}{'.' * bool(fraction)}{fraction}p{exponent}"
+    return f"{whole}{'.' * bool(fraction or alternate)}{fraction}p{exponent}"

@@ -165,6 +165,10 @@ class Simulation:
             for pc, stop in sorted(self._overreads.items())
         ]
         warnings += self._zero_warnings()
+        warnings += [
+            f"`{name}` is read-only, so what the kernel wrote to it is lost. Pass a copy."
+            for name in self.image.memory.dropped_writes()
+        ]
         if self._host.output_is_full:
             warnings.append(f"printf wrote more than {size(OUTPUT_BYTES)}; the rest was dropped.")
         return Outcome(self._host.output, tuple(dict.fromkeys(warnings)), instructions)

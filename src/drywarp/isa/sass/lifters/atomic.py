@@ -96,9 +96,9 @@ def _arrive(s: Lifting, where: tuple[Source, Source, int]) -> None:
     }
     arrivals, size = s.choice(forms, (1, value))
     s.flag("RED")
-    if s.flag("TMASK") and result.number is not None:
-        raise Refusal("the state that mbarrier.arrive.noComplete returns")
     dropped = arrivals if s.flag("OPTOUT") else 0
     mode = memory_mode(8, Space.SHARED)
     old = s.effect("transaction_arrive", *where, arrivals, size, dropped, results=2, mode=mode)
+    if s.flag("TMASK"):  # the low word names the lanes that arrived as one; here each is alone
+        old = s.ops("lane_index", results=3)[1], old[1]
     s.write(result, *old)

@@ -187,7 +187,7 @@ def sleep(s: Lifting) -> None:
     if s.flag("SYNCS"):  # it ends when the awaited mbarrier completes
         duration = s.op("and", duration, 0)
     s.effect("sleep", duration)
-    s.effect("yield")
+    s.effect("yield", mode=1)  # the compiler puts no YIELD in a loop that sleeps
     s.assumption = "A sleep lasts as long as it asks to; hardware may take up to twice that."
 
 
