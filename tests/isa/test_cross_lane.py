@@ -75,6 +75,13 @@ SINCE_90 = {
     "elected(mask, false)": lambda w: w.lane == w.members[0],
     "elected(mask, true)": lambda w: w.members[0],
 }
+# Clearing bit 30 makes any word a finite float.
+ON_100 = {
+    "largest_magnitude(mask, x & ~0x40000000)": lambda w: max(x & 0x3FFFFFFF for x in w.active),
+    "least_float(mask, x & ~0x40000000)": lambda w: min(
+        (x & 0xBFFFFFFF for x in w.active), key=lambda x: -1 - x if x >> 31 else x
+    ),
+}
 
 KERNEL = """
 __device__ unsigned shuffle_was_in_range(unsigned mask, unsigned x) {
@@ -87,6 +94,14 @@ __device__ __forceinline__ unsigned elected(unsigned mask, bool who) {
     asm volatile("{.reg .pred p; elect.sync %0|p, %2; selp.b32 %1, 1, 0, p;}"
                  : "=r"(leader), "=r"(chosen) : "r"(mask));
     return who ? leader : chosen;
+}
+__device__ __forceinline__ unsigned largest_magnitude(unsigned mask, unsigned x) {
+    asm volatile("redux.sync.max.abs.NaN.f32 %0, %0, %1;" : "+r"(x) : "r"(mask));
+    return x;
+}
+__device__ __forceinline__ unsigned least_float(unsigned mask, unsigned x) {
+    asm volatile("redux.sync.min.f32 %0, %0, %1;" : "+r"(x) : "r"(mask));
+    return x;
 }
 extern "C" __global__ void exchange(const unsigned* in, const unsigned* masks, unsigned* out) {
     const unsigned i = blockIdx.x * 32 + threadIdx.x, x = in[i], mask = masks[blockIdx.x];
@@ -101,6 +116,7 @@ extern "C" __global__ void exchange(const unsigned* in, const unsigned* masks, u
 )
 def test_cross_lane_instructions(target, flags, tmp_path):
     cases = EVERYWHERE | (SINCE_80 if target >= 80 else {}) | (SINCE_90 if target >= 90 else {})
+    cases |= ON_100 if target == 100 else {}
     body = "".join(f"out[i * {len(cases)} + {n}] = {code};\n" for n, code in enumerate(cases))
     path = tmp_path / "exchange.cu"
     path.write_text(PRELUDE + KERNEL.replace("BODY", body))

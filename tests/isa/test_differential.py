@@ -20,7 +20,8 @@ from isa.random_programs import ARGUMENTS
 
 import drywarp
 
-BLOCKS, THREADS = 4, 64  # for each function
+LAUNCHES, THREADS = 8, 64  # for each function
+SCALARS = 16  # kernel parameters, which repeat a launch's first inputs
 BATCH = 20  # functions to a compilation
 
 HOST = """
@@ -32,8 +33,9 @@ using namespace std;
 #define DEVICE static inline
 #define CALLED static
 {functions}
-extern "C" void run(const uint64_t* all, uint64_t* out, int which) {{
-    for (int block = 0; block < {blocks}; ++block)
+extern "C" void run(const uint64_t* in, uint64_t* out) {{
+    const uint64_t {scalars};
+    for (int which = 0; which < {count}; ++which)
         for (int thread = 0; thread < {threads}; ++thread) {{ {dispatch} }}
 }}
 """
@@ -42,65 +44,71 @@ DEVICE = """
 #include <cuda/std/cstdint>
 using namespace cuda::std;
 #define DEVICE __device__ __forceinline__
-#define CALLED __device__ __noinline__
+#define CALLED __device__ {inlining}
 {functions}
-__constant__ uint64_t common[] = {{{common}}};
-extern "C" __global__ void run(const uint64_t* all, uint64_t* out) {{
-    const int which = blockIdx.y, block = blockIdx.x, thread = threadIdx.x;
+extern "C" __global__ void run(const uint64_t* in, uint64_t* out, {scalars}) {{
+    const int which = blockIdx.x, thread = threadIdx.x;
     {dispatch}
 }}
 """
 
 
-def dispatch(seeds, common):
-    """Some arguments are the same throughout a block, which invites the uniform datapath."""
+def dispatch(seeds, uniform):
     lines = ["switch (which) {"]
     for which, seed in enumerate(seeds):
         rng = random.Random(seed)
-        share = rng.choice([0, 0.5, 0.8, 1])
+        share = rng.choice([0.8, 1, 1] if uniform else [0, 0, 0.5])
         arguments = ", ".join(
-            f"{common}[block * {ARGUMENTS} + {n}]"
+            f"u{rng.randrange(SCALARS)}"
             if rng.random() < share
-            else f"all[(block * {THREADS} + thread) * {ARGUMENTS} + {n}]"
+            else f"in[thread * {ARGUMENTS} + {n}]"
             for n in range(ARGUMENTS)
         )
-        place = f"({which * BLOCKS} + block) * {THREADS} + thread"
-        lines.append(f"case {which}: out[{place}] = f{seed}({arguments}); break;")
+        lines.append(
+            f"case {which}: out[{which * THREADS} + thread] = f{seed}({arguments}); break;"
+        )
     return "\n".join([*lines, "}"])
 
 
 def sources(seeds):
-    """The inputs, the host's program and the GPU's."""
-    rng = random.Random(seeds[0])
-    pool = [x for kind in ("u64", "u64", "f32", "f64") for x in inputs(kind, 0)]
-    values = rng.choices(pool, k=BLOCKS * THREADS * ARGUMENTS)
-    functions = "\n".join([random_programs.PRELUDE, *map(random_programs.function, seeds)])
-    common = ", ".join(f"{x}ull" for x in values[: BLOCKS * ARGUMENTS])
+    """The host's program and the GPU's.
+
+    Every other batch has no calls and works mostly on kernel parameters, which is when the
+    compiler turns to the uniform datapath.
+    """
+    uniform = seeds[0] // BATCH % 2 == 0
+    shared = {
+        "functions": "\n".join([random_programs.PRELUDE, *map(random_programs.function, seeds)]),
+        "dispatch": dispatch(seeds, uniform),
+        "inlining": "__forceinline__" if uniform else "__noinline__",
+        "count": len(seeds),
+        "threads": THREADS,
+    }
     return (
-        np.array(values, np.uint64),
-        HOST.format(
-            functions=functions, dispatch=dispatch(seeds, "all"), blocks=BLOCKS, threads=THREADS
-        ),
-        DEVICE.format(functions=functions, dispatch=dispatch(seeds, "common"), common=common),
+        HOST.format(scalars=", ".join(f"u{n} = in[{n}]" for n in range(SCALARS)), **shared),
+        DEVICE.format(scalars=", ".join(f"uint64_t u{n}" for n in range(SCALARS)), **shared),
     )
 
 
 def failing_seeds(seeds, target, folder):
-    values, host, device = sources(seeds)
-    library, kernel = folder / f"host{seeds[0]}.so", folder / f"device{seeds[0]}.cu"
+    host, device = sources(seeds)
+    library, path = folder / f"host{seeds[0]}.so", folder / f"device{seeds[0]}.cu"
     compiler = [os.environ.get("CXX", "c++"), "-std=c++20", "-ffp-contract=off", "-w"]
     command = [*compiler, "-shared", "-fPIC", "-x", "c++", "-", "-o", library]
     subprocess.run(command, input=host, text=True, check=True)
-    expected = np.zeros((len(seeds), BLOCKS * THREADS), np.uint64)
-    run_on_host = ctypes.CDLL(library).run
-    for which in range(len(seeds)):
-        run_on_host(values.ctypes, expected.ctypes, which)
+    path.write_text(device)
+    kernel = drywarp.load(path, GPUS[target], "run", flags=["--fmad=false"])
 
-    kernel.write_text(device)
-    results = np.zeros_like(expected)
-    loaded = drywarp.load(kernel, GPUS[target], "run", flags=["--fmad=false"])
-    loaded.run(values, results, grid=(BLOCKS, len(seeds)), block=THREADS)
-    return [seeds[which] for which in np.flatnonzero((results != expected).any(axis=1))]
+    rng = random.Random(seeds[0])
+    pool = [x for kind in ("u64", "u64", "f32", "f64") for x in inputs(kind, 0)]
+    wrong = np.zeros(len(seeds), bool)
+    for _ in range(LAUNCHES):
+        values = np.array(rng.choices(pool, k=THREADS * ARGUMENTS), np.uint64)
+        expected, results = (np.full((len(seeds), THREADS), n, np.uint64) for n in (0, 1))
+        ctypes.CDLL(library).run(values.ctypes, expected.ctypes)
+        kernel.run(values, results, *values[:SCALARS], grid=len(seeds), block=THREADS)
+        wrong |= (results != expected).any(axis=1)
+    return [seeds[which] for which in np.flatnonzero(wrong)]
 
 
 @pytest.mark.parametrize(("batch", "target"), list(enumerate(GPUS)))
