@@ -23,6 +23,7 @@ class Feed {
   public:
     virtual ~Feed() = default;
     virtual std::size_t instructions() const = 0;
+    virtual bool blocks_may_talk() const = 0;
     virtual void start_block(u32 seat, u64 index, u32 sm) = 0;
     virtual void end_block(u32 seat) = 0;
     virtual WarpPosition position(u32 seat, u32 warp) const = 0;

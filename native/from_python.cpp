@@ -228,6 +228,9 @@ Machine read_machine(nb::handle object) {
         r["block_turnover"]};
     require(machine.schedulers && machine.memory.l1_bytes_per_cycle,
             "a machine needs schedulers and an L1");
+    require(machine.classes.size() <= Scheduler::kClasses, "a machine has at most 64 classes");
+    for (const TimingClass& entry : machine.classes)
+        require(entry.at_issue.size() + 2 <= Scheduler::kHazards, "a class takes too many units");
     for (const Queue& queue : machine.queues) require(queue.depth, "a queue needs a depth");
     return machine;
 }

@@ -3,8 +3,7 @@
 namespace drywarp {
 namespace {
 
-// SMs affect one another only through L2 and the dispatcher, which are both slower than this.
-constexpr Cycle kTurnCycles = 48;
+constexpr Cycle kShortestTurn = 48, kLongestTurn = 2048;
 
 }  // namespace
 
@@ -49,10 +48,24 @@ Cycle Gpu::next_dispatch() const {
     return std::max(open_count_ ? now_ : vacancies_.top().from, Cycle(dispatcher_.free));
 }
 
+// SMs run in turns, since one that keeps the host's caches to itself runs several times as fast.
+// They affect one another only through L2, DRAM and the dispatcher. So a turn can be long while
+// those are idle, and as long as it is a sliver of a block's life.
+Cycle Gpu::next_turn() {
+    const double served = std::max(levels.l2.busy - l2_before_, levels.dram.busy - dram_before_);
+    const double use = served / turn_;
+    l2_before_ = levels.l2.busy;
+    dram_before_ = levels.dram.busy;
+    if (feed_.blocks_may_talk()) return kShortestTurn;
+    const double life = next_ == blocks.size() ? kNever : finished ? lives_ / finished : now_;
+    const double longest = std::min({2.0 * turn_, life / 200, kShortestTurn / (use * use + 1e-9)});
+    return Cycle(std::clamp<double>(longest, kShortestTurn, kLongestTurn));
+}
+
 bool Gpu::advance(u64 instructions) {
     for (const u64 end = timing.issued + instructions;
          finished < blocks.size() && timing.issued < end;) {
-        const Cycle horizon = now_ + kTurnCycles;
+        const Cycle horizon = now_ + (turn_ = next_turn());
         levels.now = double(now_);
         if (next_dispatch() < horizon) dispatch(horizon);
         Cycle wake = kNever;
@@ -60,8 +73,10 @@ bool Gpu::advance(u64 instructions) {
             Sm& sm = *sms_[number];
             sm.run(horizon);
             for (u32 seat : sm.vacated) {
-                last_end_ = std::max(last_end_, blocks[occupant(number, seat)].end =
-                                                    sm.seats[seat].end + skipped_cycles);
+                TimedBlock& block = blocks[occupant(number, seat)];
+                block.end = sm.seats[seat].end + skipped_cycles;
+                last_end_ = std::max(last_end_, block.end);
+                lives_ += block.end - block.start;
                 vacancies_.push({sm.seats[seat].end + timing.machine.block_turnover, seat, number});
                 ++finished;
             }

@@ -37,6 +37,7 @@ class Gpu {
 
     void dispatch(Cycle horizon);
     Cycle next_dispatch() const;
+    Cycle next_turn();
     std::size_t& occupant(u32 sm, u32 seat) { return occupants_[sm * timing.blocks_per_sm + seat]; }
 
     Feed& feed_;
@@ -47,9 +48,9 @@ class Gpu {
     u32 open_count_ = 0;
     Server dispatcher_;
     std::size_t next_ = 0;
-    Cycle now_ = 0, window_start_ = 0;
+    Cycle now_ = 0, turn_ = 1, window_start_ = 0;
     u64 issued_before_window_ = 0;
-    double last_end_ = 0;
+    double last_end_ = 0, lives_ = 0, l2_before_ = 0, dram_before_ = 0;
 };
 
 }  // namespace drywarp

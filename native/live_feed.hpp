@@ -15,6 +15,7 @@ class LiveFeed final : public Feed {
           others_(others) {}
 
     std::size_t instructions() const override { return execution_.program.instructions.size(); }
+    bool blocks_may_talk() const override { return execution_.program.polls_global_memory; }
     void start_block(u32 seat, u64 index, u32 sm) override;
     void end_block(u32 seat) override;
     WarpPosition position(u32 seat, u32 warp) const override;

@@ -46,7 +46,9 @@ double SharedLevels::fetch(const Request& request, u64 number, u32 sectors, doub
         if (const u32 missing = sectors & ~line.valid)
             line.ready = whole(from_dram(std::popcount(missing)));
         line.valid |= sectors;
-        return std::max<double>(served, line.ready);
+        // SMs reach here out of order, so a request may come before the one that set the time.
+        return std::clamp<double>(line.ready, served,
+                                  std::max(served, dram.free) + timing_.dram_latency + 1);
     }
     Credit& credit = credits_[request.pc];
     const u32 count = std::popcount(sectors);

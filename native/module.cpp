@@ -40,9 +40,9 @@ nb::tuple fields(const Stop& stop) {
     nb::list waiters;
     for (const Waiter& w : stop.waiters)
         waiters.append(nb::make_tuple(w.block, w.warp, w.lanes, w.pc, w.what, w.object, w.arrived,
-                                      w.expected));
+                                      w.expected, w.caller));
     return nb::make_tuple(stop.kind, stop.pc, stop.block, stop.thread, u32(stop.space),
-                          stop.address, stop.bytes, waiters);
+                          stop.address, stop.bytes, waiters, stop.caller);
 }
 
 void bind_execution(nb::module_& m) {
@@ -63,8 +63,10 @@ void bind_execution(nb::module_& m) {
 
     nb::class_<HostCall>(m, "HostCall")
         .def_ro("function", &HostCall::function)
-        .def_ro("pc", &HostCall::pc)
-        .def_ro("block", &HostCall::block)
+        .def("place",
+             [](const HostCall& self, u32 thread) {
+                 return fields(self.execution->stop("call", thread % self.execution->frame.lanes));
+             })
         .def_ro("threads", &HostCall::threads)
         .def("peek", [](const HostCall& self, u32 thread, u64 address, u64 bytes) {
             const std::string data = self.execution->peek(thread, address, bytes);
@@ -158,9 +160,9 @@ void bind_timed(nb::module_& m) {
                               number("preloaded_constant"), number("most_events")};
                 auto rates = items_of<L2Rates>(nb::cast<nb::bytes>(plan.attr("rates")));
                 require(l2 || rates.size() == timing.costs.size(), "each instruction needs rates");
-                require(
-                    timing.warps_per_block * timing.blocks_per_sm <= 64 * timing.machine.schedulers,
-                    "a scheduler has at most 64 warps");
+                require(timing.warps_per_block * timing.blocks_per_sm <=
+                            Scheduler::kPlaces * timing.machine.schedulers,
+                        "a scheduler has at most 64 warps");
                 for (const Cost& cost : timing.costs)
                     require(cost.timing_class < timing.machine.classes.size(),
                             "a timing class is out of range");

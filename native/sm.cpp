@@ -11,27 +11,30 @@ Sm::Sm(Timing& timing, Feed& feed, SharedLevels& levels, u32 index)
       index_(index),
       warps_(timing.blocks_per_sm * timing.warps_per_block),
       units_(machine_.units.size() * machine_.schedulers),
-      schedulers_(machine_.schedulers),
+      register_files_(machine_.schedulers),
       instruction_caches_(machine_.instruction_caches, machine_.schedulers),
       constant_caches_(machine_.constant_caches, machine_.schedulers) {
     constant_caches_.preload(timing.preloaded_constant);
+    schedulers_.reserve(machine_.schedulers);
     for (u32 s = 0; s < machine_.schedulers; ++s) {
+        std::vector<Resource*> units;
         for (std::size_t u = 0; u < machine_.units.size(); ++u)
-            schedulers_[s].units.push_back(
-                &units_[u * machine_.schedulers + (machine_.units[u].per_sm ? 0 : s)]);
-        for (const Queue& queue : machine_.queues)
-            schedulers_[s].queues.push_back(
-                {std::vector<Cycle>(queue.depth), std::vector<u32>(queue.depth)});
+            units.push_back(&units_[u * machine_.schedulers + (machine_.units[u].per_sm ? 0 : s)]);
+        schedulers_.emplace_back(machine_, std::move(units));
     }
+    for (const TimingClass& timing_class : machine_.classes)
+        for (const UnitUse& use : timing_class.at_issue)
+            if (machine_.units[use.first].per_sm || machine_.units[use.second].per_sm) lead_ = 0;
+    const auto counts = [](const Cost& cost) { return cost.counted_scoreboard != kNone; };
+    const bool needs_history = std::any_of(timing.costs.begin(), timing.costs.end(), counts);
     for (u32 w = 0; w < warps_.size(); ++w) {
         TimedWarp& warp = warps_[w];
-        Scheduler& scheduler = schedulers_[warp.scheduler = w % machine_.schedulers];
+        warp.scheduler = w % machine_.schedulers;
+        warp.place = w / machine_.schedulers;
         warp.seat = w / timing.warps_per_block;
         warp.index = w % timing.warps_per_block;
-        warp.place = u32(scheduler.warps.size());
         warp.gone = true;
-        scheduler.warps.push_back(&warp);
-        scheduler.ready.push_back(kNever);
+        warp.histories.resize(needs_history ? kMaxScoreboards : 0);
     }
 }
 
@@ -56,37 +59,37 @@ Cycle Sm::wake() const {
     return earliest;
 }
 
-void Sm::run(Cycle horizon) {
-    for (Cycle now; (now = wake()) < horizon;) {
-        // The schedulers take turns to be first at the units that they share.
-        u32 s = u32(now) % machine_.schedulers;
-        for (u32 n = machine_.schedulers; n--; s = s + 1 == machine_.schedulers ? 0 : s + 1)
-            if (schedulers_[s].wake == now) cycle(schedulers_[s], now);
+// Schedulers meet only at queued units and at barriers. So the one that is furthest behind may
+// run ahead of the others on arithmetic, by less than it takes a barrier to open.
+[[gnu::flatten]] void Sm::run(Cycle horizon) {
+    const u32 count = machine_.schedulers;
+    for (u32 s = 0;;) {
+        Cycle earliest = kNever, others = kNever;
+        for (u32 n = count, next = s; n--;) {
+            next = next + 1 == count ? 0 : next + 1;
+            const Cycle wake = schedulers_[next].wake;
+            others = std::min(others, std::max(wake, earliest));
+            s = wake < earliest ? next : s;
+            earliest = std::min(earliest, wake);
+        }
+        if (earliest >= horizon) return;
+        Scheduler& scheduler = schedulers_[s];
+        do {
+            const Cycle now = scheduler.wake;
+            if (scheduler.selected == kNone) scheduler.select();
+            if (scheduler.selected == kNone) continue;
+            TimedWarp& warp = warps_[scheduler.selected * count + s];
+            const Cost& cost = timing_.costs[warp.pc];
+            if (now > others &&
+                (cost.flow != Flow::kNext || machine_.classes[cost.timing_class].queue != kNone))
+                break;
+            scheduler.selected = kNone;
+            scheduler.wake = now + 1;
+            issue(scheduler, warp, now);
+            if (cost.flow != Flow::kNext) break;  // it may have woken the others
+        } while (scheduler.wake < horizon &&
+                 (scheduler.wake <= others || scheduler.wake - others < lead_));
     }
-}
-
-// What keeps a warp whose operands are ready from being eligible.
-inline Sm::Hazard Sm::hazard(const Scheduler& scheduler, const TimingClass& timing_class,
-                             Cycle now) const {
-    if (timing_class.queue != kNone) {
-        const QueueState& queue = scheduler.queues[timing_class.queue];
-        if (queue.departures[queue.oldest] > now)
-            return {queue.departures[queue.oldest], machine_.queues[timing_class.queue].stall,
-                    queue.causes[queue.oldest]};
-    }
-    for (const UnitUse& use : timing_class.at_issue) {
-        const UnitState &first = *scheduler.units[use.first],
-                        &second = *scheduler.units[use.second];
-        const Cycle free = std::min(first.free, second.free);
-        if (free > now) return {free, machine_.units[use.first].stall, first.cause};
-    }
-    return {scheduler.register_ports.free, machine_.reasons.dispatch,
-            scheduler.register_ports.cause};
-}
-
-inline bool Sm::goes_before(const TimedWarp& a, const TimedWarp& b) const {
-    if (machine_.policy == Policy::kLeastRecent) return a.last_issue < b.last_issue;
-    return machine_.policy == Policy::kOldest ? a.started < b.started : a.started >= b.started;
 }
 
 inline void Sm::hold(TimedWarp& warp, Cycle until, u32 reason, u32 waiting, u32 cause) {
@@ -95,38 +98,20 @@ inline void Sm::hold(TimedWarp& warp, Cycle until, u32 reason, u32 waiting, u32 
     warp.cursor = until;
 }
 
-// A warp's cycles from `cursor` on are uncharged while it is eligible. They turn out to be
-// `not_selected` when it issues, or when something else comes to hold it.
-void Sm::cycle(Scheduler& scheduler, Cycle now) {
-    const Reasons& reasons = machine_.reasons;
-    const u32 count = u32(scheduler.ready.size());
-    Cycle* ready = scheduler.ready.data();
-    u64 due = 0;
-    for (u32 place = 0; place < count; ++place) due |= u64(ready[place] <= now) << place;
+// For cycles that no other instruction causes.
+inline void Sm::hold_own(TimedWarp& warp, Cycle until, u32 reason) {
+    if (until <= warp.cursor) return;
+    timing_.stalls[warp.pc * machine_.reasons.count + reason] +=
+        i64(until - warp.cursor) * warp.share;
+    warp.cursor = until;
+}
 
-    TimedWarp* chosen = nullptr;
-    const TimingClass* known_class = nullptr;
-    Hazard known{};
-    for_each_lane(due, [&](u32 place) {
-        TimedWarp& warp = *scheduler.warps[place];
-        if (warp.timing_class != known_class)
-            known = hazard(scheduler, *(known_class = warp.timing_class), now);
-        if (known.until > now) {
-            hold(warp, now, reasons.not_selected, warp.pc, warp.pc);
-            hold(warp, known.until, known.reason, warp.pc, known.cause);
-            ready[place] = known.until;
-        } else if (!chosen || place == scheduler.last ||
-                   (chosen->place != scheduler.last && goes_before(warp, *chosen))) {
-            chosen = &warp;
-        }
+// Charges the cycles that a warp spent with its scheduler. If no hazard held it, it was eligible.
+inline void Sm::withdraw(TimedWarp& warp, Cycle now) {
+    schedulers_[warp.scheduler].withdraw(warp.place, now, [&](u32 cycles, u32 reason, u32 cause) {
+        hold(warp, warp.cursor + cycles, reason, warp.pc, cause);
     });
-    if (chosen) {
-        hold(*chosen, now, reasons.not_selected, chosen->pc, chosen->pc);
-        issue(scheduler, *chosen, now);
-        scheduler.wake = now + 1;
-    } else {
-        scheduler.wake = *std::min_element(ready, ready + count);
-    }
+    hold_own(warp, now, machine_.reasons.not_selected);
 }
 
 inline Cycle Sm::take(Scheduler& scheduler, const UnitUse& use, Cycle from, u32 pc) {
@@ -134,7 +119,7 @@ inline Cycle Sm::take(Scheduler& scheduler, const UnitUse& use, Cycle from, u32 
     const Cycle second_free = scheduler.units[use.second]->free;
     const u32 number =
         second_free <= std::max(from, scheduler.units[use.first]->free) ? use.second : use.first;
-    UnitState& unit = *scheduler.units[number];
+    Resource& unit = *scheduler.units[number];
     const Cycle start = std::max(from, unit.free);
     unit = {start + use.cycles, pc};
     timing_.unit_busy[number] += use.cycles;
@@ -144,12 +129,13 @@ inline Cycle Sm::take(Scheduler& scheduler, const UnitUse& use, Cycle from, u32 
 // A bank gives one register a cycle. Dispatch stops while the reads run too far behind.
 inline void Sm::read_registers(Scheduler& scheduler, const TimedWarp& warp, const Cost& cost,
                                Cycle now) {
+    RegisterFile& file = register_files_[warp.scheduler];
     Cycle last = 0;
     for (u32 r = 0; r < cost.read_count; ++r) {
         const BankRead& read = cost.reads[r];
         const u32 tag = (warp.place + 1) << 16 | read.reg;
-        u32& kept = scheduler.reusable[read.bank][read.slot];
-        Cycle& free = scheduler.bank_free[read.bank];
+        u32& kept = file.reusable[read.bank][read.slot];
+        Cycle& free = file.bank_free[read.bank];
         free = std::max(free, now) + (kept != tag);
         kept = read.keep ? tag : 0;
         last = std::max(last, free);
@@ -162,7 +148,7 @@ inline void Sm::read_registers(Scheduler& scheduler, const TimedWarp& warp, cons
 inline Cycle Sm::dispatch(Scheduler& scheduler, TimedWarp& warp, const Footprint* footprint,
                           Cycle now) {
     const Cost& cost = timing_.costs[warp.pc];
-    const TimingClass& timing_class = *warp.timing_class;
+    const TimingClass& timing_class = machine_.classes[cost.timing_class];
     for (const UnitUse& use : timing_class.at_issue) take(scheduler, use, now, warp.pc);
     read_registers(scheduler, warp, cost, now);
 
@@ -192,12 +178,7 @@ inline Cycle Sm::dispatch(Scheduler& scheduler, TimedWarp& warp, const Footprint
     } else if (cost.constant != kNone && cost.write_scoreboard != kNone) {
         read_constant(cost.constant);
     }
-    if (queue) {
-        queue->last_departure = queue->departures[queue->oldest] =
-            std::max(start, queue->last_departure);
-        queue->causes[queue->oldest] = warp.pc;
-        if (++queue->oldest == queue->departures.size()) queue->oldest = 0;
-    }
+    if (queue) queue->enter(start, warp.pc);
     const auto set = [&](u32 number, Cycle clear) {
         if (number == kNone) return;
         Scoreboard& scoreboard = warp.scoreboards[number];
@@ -206,27 +187,47 @@ inline Cycle Sm::dispatch(Scheduler& scheduler, TimedWarp& warp, const Footprint
             scoreboard.cause = warp.pc;
             scoreboard.source = &timing_class;
         }
-        scoreboard.history[scoreboard.count++ % Scoreboard::kHistory] = scoreboard.clear;
+        if (!warp.histories.empty())
+            warp.histories[number][scoreboard.count++ % kHistory] = scoreboard.clear;
     };
     set(cost.read_scoreboard, start + timing_class.read_latency);
     set(cost.write_scoreboard, done);
     return done;
 }
 
-void Sm::issue(Scheduler& scheduler, TimedWarp& warp, Cycle now) {
+inline void Sm::finish_flow(TimedWarp& warp, const Issued& issued, Cycle stalled, Cycle done) {
     const Reasons& reasons = machine_.reasons;
     const u32 pc = warp.pc;
     const Cost& cost = timing_.costs[pc];
+    switch (cost.flow) {
+        case Flow::kReconverge:
+            return hold(warp, stalled, reasons.branch, pc + 1, pc);
+        case Flow::kBarrier:
+            return hold(warp, stalled, reasons.barrier, timing_.costs[pc + 1].barrier_charge, pc);
+        case Flow::kIndirect:
+            return hold(warp, done, machine_.classes[cost.timing_class].stall, issued.next.pc, pc);
+        case Flow::kFence:
+            return hold(warp, std::max(done, l1.writes_done), reasons.fence, pc + 1, pc);
+        case Flow::kSleep:
+            return hold(warp, warp.last_issue + issued.sleep_cycles, reasons.sleep, pc + 1, pc);
+        default:
+            return;
+    }
+}
+
+inline void Sm::issue(Scheduler& scheduler, TimedWarp& warp, Cycle now) {
+    const Reasons& reasons = machine_.reasons;
+    const u32 pc = warp.pc;
+    const Cost& cost = timing_.costs[pc];
+    withdraw(warp, now);
     const Issued issued = feed_.issue(feed_seat(warp.seat), warp.index, now, timing_.counters[pc]);
     const Cycle done = dispatch(scheduler, warp, issued.footprint, now);
-    if (timing_.events.size() < timing_.most_events)
-        timing_.events.push_back({seats[warp.seat].block, warp.index, pc, now, done});
-    ++timing_.issued;
+    if (timing_.issued++ < timing_.most_events)
+        timing_.record({seats[warp.seat].block, warp.index, pc, now, done});
     ++warp.window_instructions;
     warp.last_issue = now;
     warp.previous = pc;
-    scheduler.last = warp.place;
-    hold(warp, now + 1, reasons.selected, pc, pc);
+    hold_own(warp, now + 1, reasons.selected);
 
     // The stall count comes first, and falls on the next address even if the warp jumps.
     const Cycle stalled = now + std::max(cost.stall, cost.yields ? 2u : 1u);
@@ -234,38 +235,25 @@ void Sm::issue(Scheduler& scheduler, TimedWarp& warp, Cycle now) {
     if (issued.next.state != WarpState::kDone)
         hold(warp, meets ? std::min(stalled, now + machine_.barrier_takeover) : stalled,
              reasons.wait, pc + 1, pc);
-
-    if (cost.flow != Flow::kNext) {
-        if (cost.flow == Flow::kReconverge) hold(warp, stalled, reasons.branch, pc + 1, pc);
-        if (cost.flow == Flow::kBarrier)
-            hold(warp, stalled, reasons.barrier, timing_.costs[pc + 1].barrier_charge, pc);
-        if (cost.flow == Flow::kIndirect)
-            hold(warp, done, warp.timing_class->stall, issued.next.pc, pc);
-        if (cost.flow == Flow::kFence)
-            hold(warp, std::max(done, l1.writes_done), reasons.fence, pc + 1, pc);
-        if (cost.flow == Flow::kSleep)
-            hold(warp, now + issued.sleep_cycles, reasons.sleep, pc + 1, pc);
-    }
-    if (cost.counted_scoreboard != kNone) {
-        const Scoreboard& counted = warp.scoreboards[cost.counted_scoreboard];
-        if (cost.counted_limit < std::min(counted.count, Scoreboard::kHistory))
-            hold(warp,
-                 counted.history[(counted.count - 1 - cost.counted_limit) % Scoreboard::kHistory],
+    if (cost.flow != Flow::kNext) finish_flow(warp, issued, stalled, done);
+    if (const u32 number = cost.counted_scoreboard; number != kNone) {
+        const Scoreboard& counted = warp.scoreboards[number];
+        if (cost.counted_limit < std::min(counted.count, kHistory))
+            hold(warp, warp.histories[number][(counted.count - 1 - cost.counted_limit) % kHistory],
                  counted.source->stall, pc + 1, counted.cause);
     }
     // The last warp to arrive waits for the barrier to open like the others.
     const bool opened_own = issued.released >> warp.index & 1;
-    move_on(warp, opened_own ? WarpPosition{issued.next.pc, WarpState::kAtBarrier} : issued.next);
+    move_on(warp, issued.next.pc, opened_own ? WarpState::kAtBarrier : issued.next.state);
     if (issued.released) release(warp.seat, issued.released, now + machine_.barrier_latency, pc);
 }
 
-inline void Sm::move_on(TimedWarp& warp, WarpPosition next) {
-    schedulers_[warp.scheduler].ready[warp.place] = kNever;
-    if (next.state == WarpState::kDone) return retire(warp);
-    warp.held = next.state != WarpState::kRunning;
+inline void Sm::move_on(TimedWarp& warp, u32 pc, WarpState state) {
+    if (state == WarpState::kDone) return retire(warp);
+    warp.held = state != WarpState::kRunning;
     if (warp.held) return;
-    warp.pc = next.pc;
-    const bool jumped = next.pc != warp.previous + 1;
+    warp.pc = pc;
+    const bool jumped = pc != warp.previous + 1;
     if (jumped) {
         hold(warp, warp.cursor + machine_.branch_resolve, machine_.reasons.branch, warp.pc,
              warp.previous);
@@ -280,7 +268,6 @@ inline void Sm::move_on(TimedWarp& warp, WarpPosition next) {
 void Sm::await_operands(TimedWarp& warp, bool jumped) {
     const u32 pc = warp.pc;
     const Cost& cost = timing_.costs[pc];
-    warp.timing_class = &machine_.classes[cost.timing_class];
     if (const u32 line = instruction_caches_.line_of(cost.offset); line != warp.fetched_line) {
         // The fetch of a following line starts while the one before still issues.
         const Cycle asked = jumped ? warp.cursor : warp.last_issue;
@@ -304,22 +291,23 @@ void Sm::await_operands(TimedWarp& warp, bool jumped) {
         hold(warp, constant_caches_.fetch(cost.constant, warp.scheduler, warp.cursor, false),
              machine_.reasons.constant, pc, pc);
 
-    Scheduler& scheduler = schedulers_[warp.scheduler];
-    scheduler.ready[warp.place] = warp.cursor;
-    scheduler.wake = std::min(scheduler.wake, warp.cursor);
+    const u64 rank = machine_.policy == Policy::kLeastRecent ? warp.last_issue
+                     : machine_.policy == Policy::kOldest    ? warp.started
+                                                             : ~warp.started;
+    schedulers_[warp.scheduler].expect(warp.place, cost.timing_class, warp.cursor, rank);
 }
 
-void Sm::release(u32 seat, u64 warps, Cycle when, u32 cause) {
+[[gnu::noinline]] void Sm::release(u32 seat, u64 warps, Cycle when, u32 cause) {
     for_each_lane(warps, [&](int w) {
         TimedWarp& warp = warp_at(seat, w);
         const WarpPosition next = feed_.position(feed_seat(seat), w);
         const u32 barrier = timing_.costs[cause].flow == Flow::kBarrier ? cause : warp.previous;
         hold(warp, when, machine_.reasons.barrier, timing_.costs[next.pc].barrier_charge, barrier);
-        move_on(warp, next);
+        move_on(warp, next.pc, next.state);
     });
 }
 
-void Sm::retire(TimedWarp& warp) {
+[[gnu::noinline]] void Sm::retire(TimedWarp& warp) {
     Cycle outstanding = warp.stores_sent;
     for (Scoreboard& scoreboard : warp.scoreboards) {
         outstanding = std::max(outstanding, scoreboard.clear);
@@ -358,10 +346,10 @@ u64 Sm::skip(double ratio, Cycle now) {
             TimedWarp& warp = warp_at(seat, w);
             if (warp.gone) continue;
             const WarpPosition next = feed_.position(feed_seat(seat), w);
-            hold(warp, now, warp.held ? machine_.reasons.barrier : machine_.reasons.not_selected,
-                 warp.pc, warp.pc);
+            if (!warp.held) withdraw(warp, now);
+            hold(warp, now, machine_.reasons.barrier, warp.pc, warp.previous);
             warp.previous = std::max(next.pc, 1u) - 1;
-            move_on(warp, next);
+            move_on(warp, next.pc, next.state);
         }
     }
     return total;

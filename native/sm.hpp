@@ -3,6 +3,7 @@
 
 #include "feed.hpp"
 #include "memory_path.hpp"
+#include "scheduler.hpp"
 
 namespace drywarp {
 
@@ -32,6 +33,8 @@ struct Timing {
     std::vector<u64> unit_busy = {};
     std::vector<Event> events = {};
     u64 issued = 0;
+
+    [[gnu::noinline]] void record(const Event& event) { events.push_back(event); }
 
     void charge(u32 waiting, u32 cause, u32 reason, double cycles) {
         stalls[waiting * machine.reasons.count + reason] += cycles;
@@ -69,17 +72,15 @@ class Sm {
 
   private:
     struct Scoreboard {
-        static constexpr u32 kHistory = 16;
         Cycle clear = 0;
-        u32 cause = 0;
         const TimingClass* source = nullptr;
-        u32 count = 0;
-        Cycle history[kHistory] = {};  // when the latest instructions release it
+        u32 cause = 0, count = 0;
     };
+    static constexpr u32 kHistory = 16;
+    using History = std::array<Cycle, kHistory>;  // when the latest instructions release one
 
     struct TimedWarp {
         u32 pc, previous;
-        const TimingClass* timing_class;
         double share;
         Cycle cursor;  // its cycles before this one are charged
         Cycle last_issue, started, stores_sent;
@@ -88,46 +89,23 @@ class Sm {
         bool held, gone;  // by a barrier; from the SM
         u64 window_instructions;
         Scoreboard scoreboards[kMaxScoreboards];
+        std::vector<History> histories;  // only if the program waits for counts
     };
 
-    struct QueueState {
-        std::vector<Cycle> departures;  // a ring of the latest entries
-        std::vector<u32> causes;
-        u32 oldest = 0;
-        Cycle last_departure = 0;
-    };
-
-    struct UnitState {
-        Cycle free = 0;
-        u32 cause = 0;
-    };
-
-    struct Scheduler {
-        Cycle wake = kNever;
-        u32 last = kNone;
-        std::vector<Cycle> ready;  // of each warp
-        std::vector<TimedWarp*> warps;
-        std::vector<UnitState*> units;
-        std::vector<QueueState> queues;
-        UnitState register_ports;
+    struct RegisterFile {
         Cycle bank_free[kMaxBanks] = {};
         u32 reusable[kMaxBanks][kOperandSlots] = {};
     };
 
-    struct Hazard {
-        Cycle until;
-        u32 reason, cause;
-    };
-
-    void cycle(Scheduler& scheduler, Cycle now);
-    Hazard hazard(const Scheduler& scheduler, const TimingClass& timing_class, Cycle now) const;
-    bool goes_before(const TimedWarp& a, const TimedWarp& b) const;
+    void withdraw(TimedWarp& warp, Cycle now);
     void issue(Scheduler& scheduler, TimedWarp& warp, Cycle now);
     Cycle take(Scheduler& scheduler, const UnitUse& use, Cycle from, u32 pc);
     void read_registers(Scheduler& scheduler, const TimedWarp& warp, const Cost& cost, Cycle now);
     Cycle dispatch(Scheduler& scheduler, TimedWarp& warp, const Footprint* footprint, Cycle now);
+    void finish_flow(TimedWarp& warp, const Issued& issued, Cycle stalled, Cycle done);
     void hold(TimedWarp& warp, Cycle until, u32 reason, u32 waiting, u32 cause);
-    void move_on(TimedWarp& warp, WarpPosition next);
+    void move_on(TimedWarp& warp, u32 pc, WarpState state);
+    void hold_own(TimedWarp& warp, Cycle until, u32 reason);
     void await_operands(TimedWarp& warp, bool jumped);
     void release(u32 seat, u64 warps, Cycle when, u32 cause);
     void retire(TimedWarp& warp);
@@ -138,9 +116,11 @@ class Sm {
     const Machine& machine_;
     Feed& feed_;
     const u32 index_;
+    Cycle lead_ = machine_.barrier_latency;
     std::vector<TimedWarp> warps_;
-    std::vector<UnitState> units_;
+    std::vector<Resource> units_;
     std::vector<Scheduler> schedulers_;
+    std::vector<RegisterFile> register_files_;
     FrontCaches instruction_caches_, constant_caches_;
 };
 

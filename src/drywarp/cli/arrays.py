@@ -10,14 +10,13 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 from drywarp.cli import arithmetic
 from drywarp.errors import Error, suggest
 from drywarp.simulate.arguments import convert_scalar
-from drywarp.simulate.datatypes import DType, is_integer, is_raw, scalars
+from drywarp.simulate.datatypes import DType, is_integer, is_raw, named_dtype, scalars
 
 FORMS = {
     "rand": "rand:SHAPE",
@@ -29,14 +28,14 @@ FORMS = {
     "randint": "randint:SHAPE:LOW:HIGH",
 }
 _SHORT_TYPES = {
-    **{f"{kind}{8 * n}": np.dtype(f"{kind}{n}") for kind in "iu" for n in (1, 2, 4, 8)},
-    **{f"f{8 * n}": np.dtype(f"f{n}") for n in (2, 4, 8)},
-    "bf16": np.dtype(ml_dtypes.bfloat16),
-    "e4m3": np.dtype(ml_dtypes.float8_e4m3fn),
-    "e5m2": np.dtype(ml_dtypes.float8_e5m2),
-    "bool": np.dtype(bool),
+    **{f"{kind}{8 * n}": np.dtype(f"{kind}{n}").name for kind in "iu" for n in (1, 2, 4, 8)},
+    **{f"f{8 * n}": f"float{8 * n}" for n in (2, 4, 8)},
+    "bf16": "bfloat16",
+    "e4m3": "float8_e4m3fn",
+    "e5m2": "float8_e5m2",
+    "bool": "bool",
 }
-TYPES: dict[str, DType] = _SHORT_TYPES | {dtype.name: dtype for dtype in _SHORT_TYPES.values()}
+_TYPES = _SHORT_TYPES | {name: name for name in _SHORT_TYPES.values()}
 TYPE_HINT = f"The types are {', '.join(_SHORT_TYPES)}."
 MAX_DIMENSIONS = 16
 _CHUNK = 1 << 18  # values made at a time, which bounds the memory for wider temporaries
@@ -45,7 +44,8 @@ _CHUNK = 1 << 18  # values made at a time, which bounds the memory for wider tem
 def split_type(text: str) -> tuple[str, DType | None]:
     """`text` without the type that may end it, as in `rand:n:f16`, and that type."""
     rest, colon, last = text.rpartition(":")
-    return (rest, TYPES[last.lower()]) if colon and last.lower() in TYPES else (text, None)
+    name = _TYPES.get(last.lower()) if colon else None
+    return (rest, named_dtype(name)) if name else (text, None)
 
 
 def is_array(text: str) -> bool:

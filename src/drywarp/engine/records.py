@@ -67,6 +67,7 @@ class Waiter(NamedTuple):
     object: int
     arrived: int
     expected: int
+    caller: int
 
 
 class Stop(NamedTuple):
@@ -80,12 +81,13 @@ class Stop(NamedTuple):
     address: int
     size: int
     waiters: tuple[Waiter, ...]
+    caller: int
 
     @classmethod
     def read(cls, fields: Sequence[Any]) -> Stop:
-        kind, pc, block, thread, space, address, size, waiters = fields
+        kind, pc, block, thread, space, address, size, waiters, caller = fields
         waiting = tuple(Waiter(*waiter) for waiter in waiters)
-        return cls(kind, pc, block, thread, Space(space), address, size, waiting)
+        return cls(kind, pc, block, thread, Space(space), address, size, waiting, caller)
 
 
 def read_table(data: bytes, names: Sequence[str], dtype: str = "f8") -> Table:

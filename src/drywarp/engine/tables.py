@@ -75,6 +75,21 @@ def machine_tables(machine: Machine, clock_mhz: float, carveout: int) -> Record:
     )
 
 
+def _contended_ports(machine: Machine) -> set[str]:
+    """A port of its own that a scheduler holds for just the cycle of issue never stops it."""
+    return {
+        entry.port
+        for entry in machine.classes.values()
+        if entry.port and (entry.port_cycles > 1 or machine.units[entry.port].scope == "sm")
+    }
+
+
+def timed_units(machine: Machine) -> list[str]:
+    """The units whose use the engine follows."""
+    idle = {entry.port for entry in machine.classes.values()} - _contended_ports(machine)
+    return [name for name in machine.units if name not in idle]
+
+
 def _timing_class(machine: Machine, entry: TimingClass, reason: dict[str, int]) -> Record:
     units = list(machine.units)
 
@@ -85,7 +100,8 @@ def _timing_class(machine: Machine, entry: TimingClass, reason: dict[str, int]) 
         return Record(first=units.index(names[0]), second=units.index(names[-1]), cycles=cycles)
 
     pipes = [use(choice, entry.interval) for choice in entry.units]
-    port = [use(entry.port, entry.port_cycles)] if entry.port else []
+    contended = entry.port in _contended_ports(machine)
+    port = [use(entry.port, entry.port_cycles)] if entry.port and contended else []
     return Record(
         at_issue=port if entry.queue else pipes + port,
         after_queue=pipes if entry.queue else [],

@@ -5,12 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from drywarp.loader.code_object import CodeObject, DataType
 
 DType = np.dtype[Any]
+
+
+def named_dtype(name: str) -> DType:
+    if name not in np.sctypeDict:
+        import ml_dtypes  # this takes longer than most profiles, so only narrow floats pay for it
+
+        return np.dtype(getattr(ml_dtypes, name))
+    return np.dtype(name)
 
 
 def signature(code: CodeObject) -> str:
@@ -25,7 +32,7 @@ def signature(code: CodeObject) -> str:
 def scalar_dtype(ctype: DataType) -> DType:
     """The dtype of a scalar. A pointer is an address, and anything else is bytes."""
     if ctype.dtype is not None:
-        return np.dtype(getattr(ml_dtypes, ctype.dtype, ctype.dtype))
+        return named_dtype(ctype.dtype)
     return np.dtype("uint64" if ctype.kind == "pointer" else f"V{ctype.size}")
 
 

@@ -9,11 +9,11 @@ from __future__ import annotations
 import ctypes
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 from drywarp.errors import Error
+from drywarp.simulate.datatypes import named_dtype
 
 _HOST_DEVICES = (1, 3, 11)  # kDLCPU, kDLCUDAHost, kDLROCMHost
 _READ_ONLY = 1
@@ -94,7 +94,7 @@ def view_tensor(name: str, source: Any) -> NDArray[Any]:
         raise Error(f"{name} has a DLPack type (code {tensor.code}) that NumPy cannot hold.")
 
     type_name = _TYPE_NAMES[tensor.code].format(bits=tensor.bits)
-    dtype = np.dtype(getattr(ml_dtypes, type_name, type_name))
+    dtype = named_dtype(type_name)
     shape = tuple(tensor.shape[: tensor.ndim])
     if 0 in shape:
         return np.empty(shape, dtype)

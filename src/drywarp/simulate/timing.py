@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from drywarp.engine.native import native
 from drywarp.engine.records import EVENT, TIMED_BLOCK, Table, TimingPlan, read_counters, read_table
-from drywarp.engine.tables import machine_tables, memory_shape, stall_reasons
+from drywarp.engine.tables import machine_tables, memory_shape, stall_reasons, timed_units
 from drywarp.simulate.miniature import Miniature
 from drywarp.simulate.simulation import STRIDE, Simulation
 from drywarp.simulate.survey import dirty_sectors
@@ -75,13 +75,14 @@ def time_blocks(
                 finished, at_last_finish = gpu.finished, executed
             simulation.check(executed, at_last_finish, "Timing", executed / instructions)
     counters, stalls, causes, busy = totals.final()
+    causes |= {reason: stalls[reason] for reason in ("selected", "not_selected")}
     return Timed(
         gpu.cycles(),
         np.frombuffer(gpu.blocks(), TIMED_BLOCK),
         counters,
         stalls,
         causes,
-        {name: float(cycles) for name, cycles in busy.items()},
+        {name: float(busy[name]) for name in (*timed_units(machine), "l1")},
         gpu.issued,
         gpu.skipped_instructions,
         np.frombuffer(gpu.events(), EVENT),
