@@ -76,7 +76,8 @@ void arrive(u32* words) {
     if (++words[1] << 1 == 0) words[1] |= (words[0] | kPhase >> 1) & ~kPhase;
 }
 
-void apply(MemoryMode mode, u32* words, const u32* operands) {
+// A generic atomic on shared memory stands for a loop of plain additions, which flush nothing.
+void apply(MemoryMode mode, bool global, u32* words, const u32* operands) {
     const u32 change = mode.operation(), bytes = mode.bytes();
     if (change == kArrive) return arrive(words);
     if (change == kExchange || change == kCompareSwap) {
@@ -89,7 +90,7 @@ void apply(MemoryMode mode, u32* words, const u32* operands) {
     const auto integer = [&](auto old, auto operand) {
         return integer_change(change, old, operand);
     };
-    switch (mode.type()) {
+    switch (mode.type() == kF32Flushed && !global ? kF32 : mode.type()) {
         case kI32:
             return each_element<i32>(words, operands, bytes, integer);
         case kU64:
@@ -140,7 +141,7 @@ void atomic(const MicroOp& op, const Frame& frame) {
             operands[w] = frame[op.sources[MemoryMode::kAddressSources + w]][lane];
         std::memcpy(words, pointers[lane], bytes);
         for (int w = 0; w < kWords / 2; ++w) old[w][lane] = words[w];
-        apply(mode, words, operands);
+        apply(mode, e.access.global >> lane & 1, words, operands);
         e.memory.write(pointers[lane], words, bytes);
     });
     for (int w = 0; w < std::min<int>(op.result_count, kWords / 2); ++w)

@@ -73,7 +73,7 @@ void call(const MicroOp& op, const Frame& frame) {
         std::copy_n(frame[op.sources[2 + word]], frame.lanes, value[word]);
     const auto call_group = [&](u64 address, Mask lanes) {
         if (address >> 32 != kHostWindow) return jump_to(e, address, lanes);
-        HostCall request{&e, u32(address), e.pc, e.warp->block->index, {}};
+        HostCall request{&e, u32(address), {}};
         for_each_lane(lanes, [&](int lane) {
             auto& [thread, words] = request.threads.emplace_back();
             thread = e.warp->index * frame.lanes + lane;
@@ -88,6 +88,12 @@ void call(const MicroOp& op, const Frame& frame) {
     };
     for_each_group(frame, [&](int lane) { return address_in(frame, op, lane); }, call_group);
     for (int word = 0; word < 2; ++word) store_lanes(frame, op.results[word], value[word]);
+}
+
+void note_call(const MicroOp&, const Frame& frame) {
+    Execution& e = *frame.execution;
+    e.warp->has_called |= frame.active;
+    for_each_lane(frame.active, [&](int lane) { e.warp->callers[lane] = e.pc; });
 }
 
 void exit(const MicroOp& op, const Frame& frame) {
@@ -125,8 +131,8 @@ void leave(const MicroOp& op, const Frame& frame) {
     for (int lane = 0; lane < frame.lanes; ++lane) groups[lane] &= ~leaving;
 }
 
-// Waits for the lanes of a mask. In mode 1, lanes with different masks go on apart. In mode 2,
-// besides, lanes that wait at different addresses go on together at one of them.
+// Waits for the lanes of a mask. In mode 1, lanes with different masks go on apart. Higher modes
+// name collective operations: lanes that wait for the same one go on together at one address.
 void warp_sync(const MicroOp& op, const Frame& frame) {
     Warp& warp = *frame.execution->warp;
     const u32* masks = frame[op.sources[0]];
@@ -139,7 +145,7 @@ void warp_sync(const MicroOp& op, const Frame& frame) {
     const Wait what = op.mode == 1 ? Wait::kWarpSync : Wait::kCollective;
     for_each_group(
         frame, [&](int lane) { return masks[lane]; },
-        [&](u32 mask, Mask lanes) { warp.wait(lanes, what, mask | lanes); });
+        [&](u32 mask, Mask lanes) { warp.wait(lanes, what, mask | lanes, op.mode); });
 }
 
 // Divergent lanes take turns only when the running ones seem to wait for something, so that a
@@ -234,6 +240,7 @@ void add_control_ops(Operations& table) {
     table["any_lane"] = {any_lane, 1, 1};
     table["jump"] = {jump, 0, 2};
     table["call"] = {call, 2, 2 + HostCall::kWords};
+    table["note_call"] = {note_call, 0, 0};
     table["exit"] = {exit, 0, 1};
     table["trap"] = {trap, 0, 0};
     table["refuse"] = {refuse, 0, 0};

@@ -42,19 +42,23 @@ Block* Execution::start_block(u64 index, u32 sm) {
 }
 
 Stop Execution::stop(const char* kind, int lane, Space space, u64 address, u32 bytes) const {
-    return {kind,    pc,   warp->block->index, warp->index * geometry.lanes + lane, space,
-            address, bytes};
+    const u32 thread = warp->index * geometry.lanes + lane;
+    return {kind, pc, warp->block->index, thread, space, address, bytes, {}, warp->caller(lane)};
 }
 
 void Execution::polled(u64 signature, u64 address, bool global) {
+    constexpr u64 kReadsPerPoll = 1 << 14;
     auto& history = warp->poll_history;
     signature = mix(signature, pc);
     warp->polling = std::find(history.begin(), history.end(), signature) != history.end();
     warp->poll = {pc, address, global};
     if (warp->polling) {
         ends_turn = true;
+        polls += 1;
         global_polls += global;
     } else {
+        // A wait on many places outlasts the history, and other blocks must still get to run.
+        global_polls += global && ++global_reads_ % kReadsPerPoll == 0;
         std::shift_right(history.begin(), history.end(), 1);
         history[0] = signature;
     }

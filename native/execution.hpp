@@ -38,8 +38,7 @@ struct Access {
 struct HostCall {
     static constexpr int kWords = 8;
     Execution* execution;
-    u32 function, pc;
-    u64 block;
+    u32 function;
     std::vector<std::pair<u32, std::array<u32, kWords>>> threads;  // each with its arguments
 };
 
@@ -72,7 +71,7 @@ struct Execution {
     bool diverged = false;
     u64 sleep_cycles = 0;
     bool ends_turn = false;  // the warp polls, sleeps or reads the clock, so others should run
-    u64 global_polls = 0;    // so far
+    u64 polls = 0, global_polls = 0;  // so far
 
     void step(Warp& w) {
         const Instruction& instruction = program.instructions[w.pc];
@@ -111,6 +110,7 @@ struct Execution {
     std::vector<std::unique_ptr<Block>> blocks_;
     std::vector<Block*> idle_blocks_;
     ZeroPages pool_, temporaries_;
+    u64 global_reads_ = 0;
 };
 
 }  // namespace drywarp

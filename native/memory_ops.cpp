@@ -90,25 +90,27 @@ void store(const MicroOp& op, const Frame& frame) {
     }
 }
 
-// Sources: the address, whose upper half adds to the bank, and the bank.
+// Sources: the address and the bank.
 void load_constant(const MicroOp& op, const Frame& frame) {
     constexpr u32 kBankBytes = 1 << 16;
     static char zeros[32];
     Execution& e = *frame.execution;
     Access& access = e.access;
-    const u32 bytes = MemoryMode{op.mode}.bytes();
+    const u32 bytes = MemoryMode{op.mode}.bytes(), number = *frame[op.sources[1]];
+    const u64 size = number < e.banks.size() ? e.banks[number].data.size() : 0;
     char* pointers[kMaxLanes];
     std::fill_n(pointers, frame.lanes, &zeros[0]);
     for_each_lane(frame.active, [&](int lane) {
-        const u32 address = frame[op.sources[0]][lane] + *frame[op.sources[1]] * kBankBytes;
-        const u32 number = address / kBankBytes, offset = address % kBankBytes;
+        // An instruction's own offset has 16 bits with a sign, and the sum wraps round.
+        u32 offset = frame[op.sources[0]][lane];
+        if (i32(offset) < 0 && offset + kBankBytes < size) offset += kBankBytes;
         const auto stop = [&](const char* kind) {
-            return e.stop(kind, lane, Space::kConstant, address, bytes);
+            return e.stop(kind, lane, Space::kConstant, u64(number) << 32 | offset, bytes);
         };
-        access.offsets[lane] = address;
+        access.offsets[lane] = number * kBankBytes + offset % kBankBytes;
         if (offset % bytes) throw stop("misaligned");
-        if (number >= e.banks.size() || offset + bytes > e.banks[number].data.size()) {
-            if (!e.overread_bytes) throw stop("out-of-bounds");
+        if (u64(offset) + bytes > size) {
+            if (!e.overread_bytes || i32(offset) < 0) throw stop("out-of-bounds");
             e.overreads.try_emplace(e.pc, stop("out-of-bounds"));
             return;
         }

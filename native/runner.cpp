@@ -185,8 +185,9 @@ void Runner::watch() {
         }
     }
     if (waiters.empty() || joined) return;
-    const bool polls = std::any_of(waiters.begin(), waiters.end(),
-                                   [](const Waiter& w) { return w.what == "poll"; });
+    const bool polls = std::any_of(waiters.begin(), waiters.end(), [](const Waiter& w) {
+        return w.what == "poll" || w.what == "scan";
+    });
     if (polls && !plan_.whole_launch && resident_.size() < execution_.geometry.blocks())
         throw Stop{"needs-other-blocks"};
     give_up(std::move(waiters));

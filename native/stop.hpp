@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "micro_op.hpp"
+#include "program.hpp"
 
 namespace drywarp {
 
@@ -16,9 +16,10 @@ struct Waiter {
     u32 warp;
     Mask lanes;
     u32 pc;
-    std::string what;  // "barrier", "warp-sync", "reconverge", "poll" or "loop"
+    std::string what;  // "barrier", "warp-sync", "reconverge", "poll(-shared)", "scan" or "loop"
     u64 object = 0;    // the barrier's number, the awaited lanes or the polled address
     u32 arrived = 0, expected = 0;
+    u32 caller = kNone;
 };
 
 struct Stop {
@@ -30,6 +31,7 @@ struct Stop {
     u64 address = 0;
     u32 bytes = 0;
     std::vector<Waiter> waiters = {};
+    u32 caller = kNone;  // the thread's last call from a line of the user's
 };
 
 }  // namespace drywarp

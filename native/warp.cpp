@@ -8,7 +8,7 @@ void Warp::reset(Mask lanes) {
     pc = 0;
     active = alive = lanes;
     state = WarpState::kRunning;
-    executed = 0;
+    executed = has_called = 0;
     parked.clear();
     arrival = {};
     polling = false;
@@ -27,8 +27,8 @@ void Warp::jump(Mask lanes, u32 target) {
     }
 }
 
-void Warp::wait(Mask lanes, Wait what, u64 object) {
-    parked.push_back({lanes, pc, what, object});
+void Warp::wait(Mask lanes, Wait what, u64 object, u32 collective) {
+    parked.push_back({lanes, pc, what, object, collective});
     active &= ~lanes;
 }
 
@@ -95,6 +95,7 @@ bool Warp::release_synchronised() {
         bool collective = true;
         for (const Split& other : parked) {
             if (!synchronising(other) || !(other.lanes & split.object)) continue;
+            if (other.wait == split.wait && other.collective != split.collective) continue;
             arrived |= other.lanes;
             awaited |= other.object;
             collective &= other.wait == Wait::kCollective;

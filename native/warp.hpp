@@ -20,6 +20,7 @@ struct Split {
     u32 pc;  // where they go on
     Wait wait = Wait::kNothing;
     u64 object = 0;  // a convergence barrier's slot, the awaited lanes or a block barrier's number
+    u32 collective = 0;  // which operation the lanes want to do together
 };
 
 // What a warp brings to a block barrier.
@@ -56,11 +57,16 @@ struct Warp {
     static constexpr u32 kMostPatience = 4096, kLeastPatience = 4;
     u32 yields, patience;
 
+    // Each lane's last call from a line of the user's, to which faults in library code are put.
+    Mask has_called;
+    std::array<u32, kMaxLanes> callers;
+    u32 caller(int lane) const { return has_called >> lane & 1 ? callers[lane] : kNone; }
+
     void reset(Mask lanes);
 
     // Each of these acts on some of the running lanes; the others go on at `pc`.
     void jump(Mask lanes, u32 target);
-    void wait(Mask lanes, Wait what, u64 object);
+    void wait(Mask lanes, Wait what, u64 object, u32 collective = 0);
     void exit(Mask lanes);
 
     // Lets other lanes run. With `release`, those that wait to reconverge give up waiting.

@@ -27,6 +27,7 @@ struct Circuit {
     Mask lanes = 0;
     u32 widest_branch = kNone, span = 0;
     Warp::Poll poll;
+    bool waits = false;  // it reads a few places again and again, and does not scan many
 };
 
 // Brent's method over rounds in which each warp runs to its next backward branch.
@@ -42,10 +43,13 @@ bool repeats(Execution& e, const std::vector<Block*>& blocks, u64 budget,
                 for (u32 n = 0; n < kLongestTurn && warp.state == WarpState::kRunning;
                      ++n, ++spent) {
                     const Mask lanes = warp.active;
+                    const u64 polls = e.polls;
                     step(warp);
                     circuit->lanes |= lanes;
-                    if (warp.poll.pc == e.pc && (warp.poll.global || !circuit->poll.global))
+                    const bool polled = warp.poll.pc == e.pc;
+                    if (polled && (warp.poll.global || !circuit->poll.global))
                         circuit->poll = warp.poll;
+                    circuit->waits |= polled && e.polls != polls;
                     if (warp.pc > e.pc || !(warp.active & lanes)) continue;
                     if (e.pc - warp.pc >= circuit->span) {
                         circuit->widest_branch = e.pc;
@@ -106,13 +110,13 @@ std::vector<Waiter> find_repetition(Execution& e, const std::vector<Block*>& blo
     for (Block* block : repeated ? blocks : std::vector<Block*>{}) {
         for (Warp& warp : block->warps) {
             const Mask lanes = circuit->lanes & warp.alive;
-            if (lanes && circuit->poll.pc != kNone)
-                waiters.push_back({block->index, warp.index, lanes, circuit->poll.pc,
-                                   circuit->poll.global ? "poll" : "poll-shared",
-                                   circuit->poll.address});
-            else if (circuit->widest_branch != kNone)
-                waiters.push_back(
-                    {block->index, warp.index, lanes, circuit->widest_branch, "loop"});
+            const Warp::Poll& poll = circuit->poll;
+            const u32 pc = circuit->waits ? poll.pc : circuit->widest_branch;
+            const char* what = circuit->waits ? (poll.global ? "poll" : "poll-shared")
+                                              : (poll.global ? "scan" : "loop");
+            if (lanes && pc != kNone)
+                waiters.push_back({block->index, warp.index, lanes, pc, what, poll.address, 0, 0,
+                                   warp.caller(std::countr_zero(lanes))});
             ++circuit;
         }
         add_blocked_lanes(*block, waiters);
@@ -126,6 +130,7 @@ void add_blocked_lanes(const Block& block, std::vector<Waiter>& waiters) {
             Waiter waiter{block.index,  warp.index,  split.lanes,
                           split.pc - 1, "warp-sync", split.object & warp.alive};
             if (split.wait == Wait::kNothing) continue;
+            waiter.caller = warp.caller(std::countr_zero(split.lanes));
             if (split.wait == Wait::kReconverge) waiter.what = "reconverge";
             if (split.wait == Wait::kBarrier) {
                 const Barrier& barrier = block.barriers[split.object];

@@ -28,6 +28,7 @@ class Flag(IntFlag):
     STEERS = 1 << 7  # its value reaches an address or a branch
     POLLS = 1 << 8  # and a loop might be waiting for that value to change
     SKIPS_DATA = 1 << 9  # only its addresses matter
+    ORDERED = 1 << 18  # volatile or atomic, at any scope
 
 
 class Change(IntEnum):

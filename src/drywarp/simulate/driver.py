@@ -5,10 +5,13 @@ The offsets are those that ptxas reads for each PTX special register and address
 
 from __future__ import annotations
 
+import bisect
 from dataclasses import dataclass
 
 from drywarp.isa.instruction import Constant, Program
 from drywarp.isa.memory_mode import LOCAL_WINDOW, SHARED_WINDOW
+from drywarp.loader.code_object import CodeObject
+from drywarp.loader.request import Target
 from drywarp.machine.schema import Machine
 from drywarp.simulate.launch import Launch
 
@@ -16,38 +19,38 @@ _SCRATCH_OFFSET = 256  # of cooperative groups' scratch space in the reserved sh
 _RESERVED_BYTES = 1024
 _FLOAT_ONE = 0x3F800000
 
-# A field's offset in the layouts whose parameters start at 0x160, 0x210 and 0x380.
-_LAYOUTS = (0x160, 0x210, 0x380)
-_OFFSETS: dict[str, tuple[int | None, int | None, int | None]] = {
-    "block": (0x0, 0x0, 0x360),
-    "grid": (0xC, 0xC, 0x370),
-    "shared_window": (0x18, 0x18, None),
-    "local_window": (0x20, 0x20, 0x2F8),
-    "stack_top": (0x28, 0x28, 0x37C),
-    "dynamic_shared": (0x2C, 0x2C, 0x2AC),
-    "grid_id": (0x30, 0x30, 0x140),
-    "bank_0": (0x40, None, None),
-    "parameters": (None, 0x198, 0x348),
-    "parameters_end": (None, 0x1A0, 0x350),
-    "bank_3": (0x50, 0xD0, 0x120),
-    "environment": (0x88, 0x40, 0x250),
-    "sms": (0x10C, 0x10C, 0x2D0),
-    "reserved_shared": (0x114, 0x114, 0x16C),
-    "descriptor": (0x118, 0x208, 0x358),
-    "reserved_end": (0x120, 0x68, 0x278),
-    "reserved_scratch": (0x124, 0x6C, 0x27C),
-    "is_cluster": (None, 0x140, 0x36C),
-    "cluster": (None, 0x144, 0x2A0),
-    "cluster_reciprocals": (None, 0x150, 0x2B0),
-    "clusters": (None, 0x15C, 0x2C0),
-    "cluster_blocks": (None, 0x188, 0x2CC),
-    "alias_fence_scope": (0x128, 0x18C, 0x2D8),
+# A field's offset in the layout of each of these targets, which later ones keep.
+_LAYOUTS = (75, 80, 90, 100)
+_OFFSETS: dict[str, tuple[int | None, int | None, int | None, int | None]] = {
+    "block": (0x0, 0x0, 0x0, 0x360),
+    "grid": (0xC, 0xC, 0xC, 0x370),
+    "shared_window": (0x18, 0x18, 0x18, None),
+    "local_window": (0x20, 0x20, 0x20, 0x2F8),
+    "stack_top": (0x28, 0x28, 0x28, 0x37C),
+    "dynamic_shared": (0x2C, 0x2C, 0x2C, 0x2AC),
+    "grid_id": (0x30, 0x30, 0x30, 0x140),
+    "bank_0": (0x40, 0x40, None, None),
+    "parameters": (None, None, 0x198, 0x348),
+    "parameters_end": (None, None, 0x1A0, 0x350),
+    "bank_0_bytes": (0x114, 0x12C, None, None),
+    "bank_3": (0x50, 0x50, 0xD0, 0x120),
+    "environment": (0x88, 0x88, 0x40, 0x250),
+    "sms": (0x10C, 0x10C, 0x10C, 0x2D0),
+    "reserved_shared": (None, 0x114, 0x114, 0x16C),
+    "descriptor": (None, 0x118, 0x208, 0x358),
+    "reserved_end": (None, 0x120, 0x68, 0x278),
+    "reserved_scratch": (None, 0x124, 0x6C, 0x27C),
+    "is_cluster": (None, None, 0x140, 0x36C),
+    "cluster": (None, None, 0x144, 0x2A0),
+    "cluster_reciprocals": (None, None, 0x150, 0x2B0),
+    "clusters": (None, None, 0x15C, 0x2C0),
+    "cluster_blocks": (None, None, 0x188, 0x2CC),
+    "alias_fence_scope": (None, 0x128, 0x18C, 0x2D8),
 }
 
 
-def _offset(field: str, parameter_base: int) -> int | None:
-    known = parameter_base in _LAYOUTS
-    return _OFFSETS[field][_LAYOUTS.index(parameter_base)] if known else None
+def _offset(field: str, code: CodeObject) -> int | None:
+    return _OFFSETS[field][bisect.bisect(_LAYOUTS, Target.parse(code.arch).sm) - 1]
 
 
 @dataclass(frozen=True)
@@ -66,11 +69,11 @@ class SharedLayout:
         size = code.static_shared
         if launch.shared:
             size = -(-size // 16) * 16 + launch.shared
-        reserved_first = code.parameter_base != _LAYOUTS[0]
+        reserved_first = Target.parse(code.arch).sm >= 90
         user_begin = _RESERVED_BYTES if reserved_first else 0
         user_end = user_begin + size
         reserved = 0 if reserved_first else -(-user_end // 128) * 128
-        scratch = Constant(0, _offset("reserved_scratch", code.parameter_base) or -1)
+        scratch = Constant(0, _offset("reserved_scratch", code) or -1)
         if any(instruction.constant == scratch for instruction in program.instructions):
             return cls(0, max(user_end, reserved + _RESERVED_BYTES), user_begin, user_end, reserved)
         return cls(user_begin, user_end, user_begin, user_end, reserved)
@@ -114,6 +117,7 @@ def driver_constants(
         "bank_0": wide(addresses.bank_0),
         "parameters": wide(addresses.bank_0 + base),
         "parameters_end": wide(addresses.bank_0 + base + len(launch.parameters)),
+        "bank_0_bytes": (base + len(launch.parameters),),
         "bank_3": wide(addresses.bank_3),
         "environment": (0, *wide(addresses.grid_barrier)[::-1]),  # %envreg0 to %envreg2
         "sms": (machine.sms,),
@@ -131,6 +135,6 @@ def driver_constants(
     return {
         offset + 4 * i: word
         for field, words in values.items()
-        if (offset := _offset(field, base)) is not None
+        if (offset := _offset(field, program.code)) is not None
         for i, word in enumerate(words)
     }

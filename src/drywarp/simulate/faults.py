@@ -8,12 +8,15 @@ from collections.abc import Sequence
 from drywarp.engine.records import Stop, Waiter
 from drywarp.errors import Error, KernelFault, Unsupported
 from drywarp.isa.instruction import Instruction, Program
-from drywarp.isa.memory_mode import CODE_WINDOW, Space
+from drywarp.isa.memory_mode import SHARED_WINDOW, Space
+from drywarp.loader.code_object import Location
 from drywarp.simulate.image import Image
 from drywarp.simulate.launch import Dim3, Launch
 from drywarp.text import place, plural, printable
 
 _VERBS = {"load": "read", "store": "write", None: "read"}
+# What a stuck warp may be doing, the likeliest cause of the trouble first.
+_CAUSES = ("loop", "scan", "poll-shared", "poll", "warp-sync", "barrier", "reconverge")
 _MOST_GROUPS = 12  # of waiting warps, in a message
 
 
@@ -31,12 +34,12 @@ class Narrator:
     def error(self, stop: Stop, refusals: dict[int, str]) -> Error:
         match stop.kind:
             case "refused":
-                return self._unsupported(stop.pc, refusals.get(stop.pc, "this form"))
+                return self._unsupported(stop, refusals.get(stop.pc, "this form"))
             case "unknown-constant":
-                return self._unsupported(stop.pc, f"the constant c[0x0][{stop.address:#x}]")
+                return self._unsupported(stop, f"the constant c[0x0][{stop.address:#x}]")
             case "stuck":
                 return self._stuck(stop.waiters)
-            case "out-of-bounds" if stop.space == Space.LOCAL and _is_below_stack(stop.address):
+            case "out-of-bounds" if stop.space == Space.LOCAL and _signed(stop.address) < 0:
                 stack = plural(self._image.geometry.local_bytes, "byte")
                 kind, text = stop.kind, f"Stack overflow: the thread needs more than its {stack}"
             case "out-of-bounds":
@@ -47,24 +50,21 @@ class Narrator:
                     f"Misaligned {self.access(stop)}: its address is not a multiple of {stop.size}"
                 )
             case "barrier-overflow":
-                kind = stop.kind
-                text = (
-                    f"The mbarrier {self._where(stop)} got more arrivals or bytes than it can count"
-                )
-            case "bad-jump" if stop.address in (0, CODE_WINDOW << 32):
+                kind, where = stop.kind, self._where(stop.space, stop.address, stop.size)
+                text = f"The mbarrier {where} got more arrivals or bytes than it can count"
+            case "bad-jump" if stop.address == 0:
                 kind, text = "trap", "A call through a null pointer"
             case "bad-jump":
                 kind, text = "trap", f"A jump or call to {stop.address:#x}, where there is no code"
             case _:
                 kind, text = "trap", "The kernel trapped"
-        return self.fault(kind, text, stop.pc, stop.block, stop.thread)
+        return self.fault(kind, text, stop)
 
-    def fault(
-        self, kind: str, text: str, pc: int, block: int, thread: int, details: Sequence[str] = ()
-    ) -> KernelFault:
-        location = self._instruction(pc).location
-        blocks, threads = unravel(block, self._launch.grid), unravel(thread, self._launch.block)
-        lines = [text, f"at {self.site(pc)}, in block {blocks}, thread {threads}"]
+    def fault(self, kind: str, text: str, stop: Stop, details: Sequence[str] = ()) -> KernelFault:
+        location = self._location(stop)
+        blocks = unravel(stop.block, self._launch.grid)
+        threads = unravel(stop.thread, self._launch.block)
+        lines = [text, f"at {self.site(stop)}, in block {blocks}, thread {threads}"]
         if location and (source := self._program.code.sources.get(location.file)):
             lines += [
                 f"  {line.strip()[:200]}" for line in source.split("\n")[location.line - 1 :][:1]
@@ -78,50 +78,60 @@ class Narrator:
             threads,
         )
 
-    def site(self, pc: int) -> str:
-        instruction = self._instruction(pc)
-        if instruction.location:
-            return place(instruction.location.file, instruction.location.line)
+    def site(self, stop: Stop | Waiter) -> str:
+        if location := self._location(stop):
+            return place(location.file, location.line)
+        instruction = self._instruction(stop.pc)
         return f"offset {instruction.offset:#x} ({instruction.text})"
+
+    def _location(self, stop: Stop | Waiter) -> Location | None:
+        """Within a library's function that is not inlined, this is the line that called it."""
+        location = self._instruction(stop.pc).location
+        is_own = location and location.file in self._program.code.user_files
+        if is_own or stop.caller >= len(self._program.instructions):
+            return location
+        return self._instruction(stop.caller).location
 
     def access(self, stop: Stop) -> str:
         verb = _VERBS.get(self._instruction(stop.pc).access, "atomic")
-        return f"{verb} of {plural(stop.size, 'byte')}, {self._where(stop)}"
+        where = self._where(stop.space, stop.address, stop.size)
+        return f"{verb} of {plural(stop.size, 'byte')}, {where}"
 
     def _instruction(self, pc: int) -> Instruction:
         return self._program.instructions[min(pc, len(self._program.instructions) - 1)]
 
-    def _where(self, stop: Stop) -> str:
-        address = stop.address
-        if stop.space == Space.CONSTANT:
-            bank, address = divmod(address, 1 << 16)
+    def _where(self, space: Space, address: int, width: int) -> str:
+        if space == Space.GLOBAL and -(1 << 31) <= address - (SHARED_WINDOW << 32) < 0:
+            space, address = Space.SHARED, address % (1 << 32)
+        if space == Space.CONSTANT:
+            bank, address = address >> 32, _signed(address % (1 << 32))
             size = len(self._program.code.constant_banks.get(bank, b""))
             name, start = "constant memory" if bank else "the parameters", 0
             if not bank:
                 start, size = self._program.code.parameter_base, len(self._launch.parameters)
-        elif stop.space == Space.GLOBAL:
+        elif space == Space.GLOBAL:
             buffer = self._image.memory.nearest(address)
             if buffer is None:
                 null = "through a null pointer, " if address < 1 << 32 else ""
                 return f"{null}at {address:#x}, which is in no array"
-            name, start, size = f"`{buffer.name}`", buffer.address, buffer.size
+            name, start, size = buffer.title, buffer.address, buffer.size
         else:
-            address -= address >> 31 << 32
+            address = _signed(address)
             shared = self._image.shared
             name, start, size = "the thread's stack", 0, self._image.geometry.local_bytes
-            if stop.space == Space.SHARED:
+            if space == Space.SHARED:
                 name, start = "shared memory", shared.user_begin
                 size = shared.user_end - shared.user_begin
         offset, extent = address - start, f"({plural(size, 'byte')})"
         if offset < 0:
             return f"{plural(-offset, 'byte')} before {name} {extent}"
-        if offset + stop.size > size:
-            return f"{plural(offset + stop.size - size, 'byte')} past {name} {extent}"
+        if offset + width > size:
+            return f"{plural(offset + width - size, 'byte')} past {name} {extent}"
         return f"at byte {offset:,} of {name}"
 
-    def _unsupported(self, pc: int, what: str) -> Unsupported:
-        instruction = self._instruction(pc)
-        line = f", from {self.site(pc)}" if instruction.location else ""
+    def _unsupported(self, stop: Stop, what: str) -> Unsupported:
+        instruction = self._instruction(stop.pc)
+        line = f", from {self.site(stop)}" if self._location(stop) else ""
         return Unsupported(
             printable(
                 f"drywarp does not model {what}: `{instruction.text}` at offset "
@@ -130,13 +140,10 @@ class Narrator:
         )
 
     def _stuck(self, waiters: Sequence[Waiter]) -> KernelFault:
-        """A warp that goes round without polling is the cause; else one that polls; else any."""
-        first = min(waiters, key=lambda w: (w.what != "loop", not w.what.startswith("poll")))
+        first = min(waiters, key=lambda waiter: _CAUSES.index(waiter.what))
         groups: dict[tuple[str, str], dict[int, list[int]]] = defaultdict(dict)
         for waiter in waiters:
-            warps = groups[self.site(waiter.pc), self._activity(waiter)].setdefault(
-                waiter.block, []
-            )
+            warps = groups[self.site(waiter), self._activity(waiter)].setdefault(waiter.block, [])
             warps.append(waiter.warp)
         details = [
             f"{self._who(blocks)}: {activity} at {site}"
@@ -145,14 +152,18 @@ class Narrator:
         if len(groups) > _MOST_GROUPS:
             details.append(f"and {len(groups) - _MOST_GROUPS:,} more groups of warps")
         started = len({waiter.block for waiter in waiters})
-        if first.what == "poll" and max(w.block for w in waiters) + 1 < self._launch.blocks:
+        if (
+            first.what in ("poll", "scan")
+            and max(w.block for w in waiters) + 1 < self._launch.blocks
+        ):
             details.append(f"No other block can start while these {started:,} fill the GPU.")
         kind, text = "deadlock", "Deadlock: every warp waits for something that none will do"
-        if first.what == "loop":
+        if first.what in ("loop", "scan"):
             kind, text = "endless-loop", "Endless loop: its registers and memory repeat"
         lane = (first.lanes & -first.lanes).bit_length() - 1
         thread = first.warp * self._image.geometry.lanes + max(lane, 0)
-        return self.fault(kind, text, first.pc, first.block, thread, details)
+        stop = Stop(kind, first.pc, first.block, thread, Space.GENERIC, 0, 0, (), first.caller)
+        return self.fault(kind, text, stop, details)
 
     def _who(self, blocks: dict[int, list[int]]) -> str:
         block, warps = next(iter(blocks.items()))
@@ -169,18 +180,17 @@ class Narrator:
                 return f"waits for lanes {waiter.object & ~waiter.lanes:#010x} to synchronise"
             case "reconverge":
                 return "has lanes that wait for the others"
-            case "loop":
+            case "loop" | "scan":
                 return "loops"
         space = Space.GLOBAL if waiter.what == "poll" else Space.SHARED
-        where = self._where(Stop("", waiter.pc, 0, 0, space, waiter.object, 1, ()))
+        where = self._where(space, waiter.object, 1)
         if self._instruction(waiter.pc).opcode == "SYNCS":
             return f"waits for the phase of the mbarrier {where},"
         return f"waits for a change {where},"
 
 
-def _is_below_stack(address: int) -> bool:
-    """The stack grows down towards 0, and a local address is a word."""
-    return address >= 1 << 31
+def _signed(word: int) -> int:
+    return word - (word >> 31 << 32)
 
 
 def _ranges(numbers: list[int]) -> str:

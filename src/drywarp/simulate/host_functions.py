@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
+from drywarp.engine.records import Stop
 from drywarp.errors import Unsupported
 from drywarp.simulate.image import Image
 from drywarp.simulate.printf import Reader, format_call, read_string
@@ -16,9 +17,9 @@ HEAP_BYTES = 8 << 20  # the driver's default
 class CallFailed(Exception):
     """A thread's call ends the launch. The text says why."""
 
-    def __init__(self, text: str, pc: int, block: int, thread: int) -> None:
+    def __init__(self, text: str, place: Stop) -> None:
         super().__init__(text)
-        self.pc, self.block, self.thread = pc, block, thread
+        self.place = place
 
 
 class _Failure(Exception):
@@ -81,7 +82,7 @@ class HostFunctions:
                 self.called.add(name)
                 answers.append(self._answer(name, partial(call.peek, thread), words))
             except _Failure as failure:
-                raise CallFailed(str(failure), call.pc, call.block, thread) from None
+                raise CallFailed(str(failure), Stop.read(call.place(thread))) from None
         return answers
 
     def _answer(self, name: str, read: Reader, words: list[int]) -> int:
@@ -102,6 +103,11 @@ class HostFunctions:
             case "free":
                 self._heap.release(first)
                 return 0
+        if name.startswith("__cuda_syscall_cnp"):
+            raise Unsupported(
+                "The kernel calls the device runtime, and dynamic parallelism is not modelled. "
+                "Run the child kernel by itself."
+            )
         raise Unsupported(
             f"The kernel calls {name}, which is neither in its module nor modelled. Of the "
             "driver's functions, drywarp has printf, assert, malloc and free."

@@ -25,6 +25,11 @@ class Buffer:
     size: int
     unspecified: bool = False
 
+    @property
+    def title(self) -> str:
+        """Names from the source are quoted; descriptions such as "the parameters" are not."""
+        return self.name if " " in self.name else f"`{self.name}`"
+
 
 class DeviceMemory:
     """With `in_place`, stores reach the user's arrays. Otherwise they can be rolled back."""

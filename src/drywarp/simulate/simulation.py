@@ -100,9 +100,7 @@ class Simulation:
     def _error(self, stopped: Exception) -> Exception:
         error = stopped
         if isinstance(stopped, CallFailed):
-            error = self._narrator.fault(
-                "trap", str(stopped), stopped.pc, stopped.block, stopped.thread
-            )
+            error = self._narrator.fault("trap", str(stopped), stopped.place)
         elif not isinstance(stopped, Error):
             stop = Stop.read(stopped.args)
             if stop.kind == "needs-all-values":
@@ -141,9 +139,7 @@ class Simulation:
             text = f"Stopped at the limit of {limit or PATIENCE:,} warp instructions"
             text += " with no block finishing" if limit is None else ""
             advice = "No state has repeated, so it may yet end. Raise --max-instructions to go on."
-            raise self._narrator.fault(
-                "instruction-limit", text, stop.pc, stop.block, stop.thread, [advice]
-            )
+            raise self._narrator.fault("instruction-limit", text, stop, [advice])
         if self.options.progress:
             self.options.progress(doing, min(done, 1.0))
 
@@ -160,9 +156,9 @@ class Simulation:
 
     def outcome(self, instructions: int) -> Outcome:
         warnings = [
-            f"{self._narrator.site(pc)}: {self._narrator.access(stop)}. It gave zeros here; a GPU "
+            f"{self._narrator.site(stop)}: {self._narrator.access(stop)}. It gave zeros here; a GPU "
             "gives whatever lies there."
-            for pc, stop in sorted(self._overreads.items())
+            for _, stop in sorted(self._overreads.items())
         ]
         warnings += self._zero_warnings()
         warnings += [

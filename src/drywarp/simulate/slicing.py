@@ -12,7 +12,7 @@ from drywarp.isa.memory_mode import ADDRESS_SOURCES, Flag, Space, space_of
 _MEMORY_OPS = ("load", "store", "atomic")
 _CONTROL_OPS = frozenset(
     ("branch", "jump", "call", "exit", "trap", "reconverge", "leave", "warp_sync", "yield")
-) | {"sleep", "barrier", "load_constant", "transaction_arrive"}
+) | {"sleep", "barrier", "note_call", "load_constant", "transaction_arrive"}
 
 # Shared and local memory are each followed as one value. Global memory is not followed: the
 # engine notices if a sliced program reads a buffer that it should have written.
@@ -112,7 +112,8 @@ def mark_steering(instructions: Sequence[Instruction]) -> list[Instruction]:
         if not needed or op.name not in ("load", "atomic"):
             return op
         space = space_of(op.mode)
-        is_plain = op.name == "load" and space == Space.GLOBAL and not op.mode & Flag.COHERENT
+        # Nothing marks a volatile load of shared memory.
+        is_plain = op.name == "load" and space != Space.SHARED and not op.mode & Flag.ORDERED
         polls = space != Space.LOCAL and (has_fence or not is_plain)
         return op._replace(mode=int(op.mode | Flag.STEERS | Flag.POLLS * polls))
 

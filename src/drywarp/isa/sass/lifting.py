@@ -107,7 +107,7 @@ class Lifting(Builder):
         bank = operand.number or 0
         offset, registers = split_terms(operand)
         if not registers:
-            return Constant(bank, offset + 4 * word)
+            return Constant(bank, offset % 0x10000 + 4 * word)  # it is printed with a sign
         (index,) = registers
         address = self.op("add", self.read(index), offset + 4 * word)
         return self.effect("load_constant", address, bank, results=1, mode=4)[0]

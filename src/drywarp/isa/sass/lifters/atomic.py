@@ -57,7 +57,10 @@ def atomic(s: Lifting) -> None:
         for was, expected in zip(old, data, strict=False):
             differs = s.op("or", differs, s.op("xor", was, expected))
         swapped = s.op("is_zero", differs)
-        s.write(result, swapped if is_predicate(result) else s.op("and", swapped, 1))
+        if is_predicate(result):
+            s.write(result, swapped)
+        else:
+            s.write(result, s.op("and", swapped, 1), *[0] * (len(old) - 1))
 
 
 @lifts("SYNCS")

@@ -6,11 +6,13 @@ from drywarp.isa.builder import ALL_ONES, Source
 from drywarp.isa.instruction import Register
 from drywarp.isa.memory_mode import CODE_WINDOW
 from drywarp.isa.sass.lifting import Lifting, Refusal, integer, is_predicate, lifts
-from drywarp.isa.sass.syntax import Operand
+from drywarp.isa.sass.syntax import Operand, parse
 
 _INSTRUCTION_BYTES = 16
 _ARGUMENTS = tuple(Register("R", number) for number in range(4, 12))
 _RESUME = Register("resume", 0)  # where each lane goes after a collective
+_COLLECTIVES = ("ENDCOLLECTIVE", "SHFL", "VOTE", "MATCH", "REDUX", "CREDUX", "BAR", "ELECT")
+_LONGEST_COLLECTIVE = 32
 _RETURN_ADDRESS = {"LO": Register("Rpc", 0), "HI": Register("Rpc", 1)}
 
 
@@ -80,6 +82,8 @@ def call_or_return(s: Lifting) -> None:
     s.flag("NOINC", "NODEC")
     absolute = s.choice({"ABS": True, "REL": False})
     condition, operands = _condition(s)
+    if s.opcode == "CALL" and any(at.file in s.code.user_files for at in s.listed.locations):
+        s.effect("note_call")
     if len(operands) == 1 and operands[0].text in s.code.labels:
         s.effect("branch", condition, mode=_offset(s, operands[0]))
         return
@@ -90,6 +94,8 @@ def call_or_return(s: Lifting) -> None:
         target = tuple(s.address_of(operands[0].text, word) for word in (0, 1))
     elif not absolute:
         target = _relative(s, operands[0], _offset(s, _only(operands[1:])))
+        if s.opcode == "CALL":  # a null pointer would start the kernel again
+            target = target[0], s.op("select", s.op("is_zero", target[0]), 0, target[1])
     elif len(operands) == 1 or integer(_only(operands[1:])) == 0:
         target = s.read_words(operands[0], 2)
     else:
@@ -160,11 +166,22 @@ def move_convergence_barrier(s: Lifting) -> None:
     s.write(to, s.read(source))
 
 
+def _collective(s: Lifting) -> int:
+    """Which of the collective operations follows. A plain __syncwarp has none."""
+    start = s.listed.offset // _INSTRUCTION_BYTES
+    for listed in s.code.listing[start : start + _LONGEST_COLLECTIVE]:
+        opcode = parse(listed.text).opcode
+        if opcode in _COLLECTIVES:
+            return _COLLECTIVES.index(opcode)
+    return 0
+
+
 @lifts("WARPSYNC")
 def synchronise_warp(s: Lifting) -> None:
     operands = s.operands
-    mode = s.choice({"EXCLUSIVE": 1, "COLLECTIVE": 2}, 0)
-    if mode == 2:
+    mode = int(s.flag("EXCLUSIVE"))
+    if s.flag("COLLECTIVE"):
+        mode = 2 + _collective(s)
         s.assign(_RESUME, _offset(s, _only(operands[-1:])))
         operands = operands[:-1]
     s.effect("warp_sync", ALL_ONES if s.flag("ALL") else _lane_mask(s, _only(operands)), mode=mode)

@@ -49,13 +49,13 @@ def address(s: Lifting, operand: Operand, space: Space) -> tuple[Source, Source,
 
 
 def ordering(s: Lifting) -> int:
-    """Consumes the modifiers for ordering and caching, and tells whether L1 may answer."""
+    """Consumes the modifiers for ordering and caching, and gives the flags for them."""
     if s.flag(*_CACHE_HINTS):
         s.assumption = "Eviction and prefetch hints on loads and stores have no effect."
     strong = s.flag("STRONG", "MMIO")
     s.flag("CONSTANT", "PRIVATE", "U")
     beyond_sm = s.choice({"CTA": False, "SM": False, "GPU": True, "SYS": True, "VC": True}, False)
-    return int(Flag.COHERENT) if strong and beyond_sm else 0
+    return int(Flag.ORDERED | Flag.COHERENT * beyond_sm) if strong else 0
 
 
 def _words(size: int) -> int:
@@ -114,5 +114,5 @@ def query_space(s: Lifting) -> None:
 @lifts("CCTL", "CCTLL")
 def cache_control(s: Lifting) -> None:
     s.flag("E", "D")
-    s.choice(dict.fromkeys(("IVALL", "IV", "WB", "PF1", "PF2", "RML2", "DML2"), True))
+    s.choice(dict.fromkeys(("IVALL", "IV", "WB", "PF1", "PF2", "PML2", "RML2", "DML2"), True))
     s.assumption = "Instructions that prefetch or invalidate cache lines have no effect on hits."
