@@ -29,6 +29,7 @@ class Case(NamedTuple):
     since: int = 75
 
 
+@cache
 def width(kind):
     element, _, count = kind.partition("x")
     bits = 8 if element in ("e4m3", "e5m2") else int(re.search(r"\d+", element)[0])

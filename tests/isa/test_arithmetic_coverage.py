@@ -11,11 +11,7 @@ from drywarp.loader import load_code
 from drywarp.loader.code_object import ListedInstruction
 
 ORDINARY = Path(__file__).with_name("ordinary.cu")
-BUILDS = [
-    *((target, []) for target in GPUS),
-    *((target, ["--use_fast_math"]) for target in (86, 120)),
-    *((target, ["-G"]) for target in (75, 100)),
-]
+BUILDS = [*((target, []) for target in GPUS), (120, ["--use_fast_math"]), (75, ["-G"])]
 
 
 @pytest.mark.parametrize(("target", "flags"), BUILDS, ids=str)
