@@ -18,8 +18,9 @@ template <class To, class From> DEVICE To as(From from) {
 DEVICE uint64_t bits(float x) { return x == x ? as<uint32_t>(x) : 1; }
 DEVICE uint64_t bits(double x) { return x == x ? as<uint64_t>(x) : 1; }
 template <class T> DEVICE uint64_t bits(T x) { return x; }
-template <class T> DEVICE T least(T a, T b) { return a < b ? a : b; }
-template <class T> DEVICE T most(T a, T b) { return a > b ? a : b; }
+// CUDA 13.5 turns `a > -0.f ? a : -0.f` into a maximum. Adding zero hides which zero won.
+template <class T> DEVICE T least(T a, T b) { return (a < b ? a : b) + T(0); }
+template <class T> DEVICE T most(T a, T b) { return (a > b ? a : b) + T(0); }
 template <class T> DEVICE T divisor(T x) { return x == 0 || x == T(-1) ? 3 : x; }
 template <class T, class F> DEVICE T truncated(F x) {
     const F limit = F(uint64_t(1) << (8 * sizeof(T) - 1));
