@@ -17,6 +17,9 @@ class SectorCache {
         Cycle ready;
     };
 
+    static constexpr u32 kL1Ways = 8;
+    static constexpr u64 kSampleLines = 1 << 16;  // to remember what a few SMs have read
+
     SectorCache(u64 lines, u32 ways)
         : ways_(ways),
           sets_(std::max<u64>(1, lines / ways)),

@@ -7,13 +7,19 @@
 
 namespace drywarp {
 
-#define DRYWARP_COUNTERS(X)                                                               \
-    X(executed)                                                                           \
-    X(threads) X(threads_true) X(divergent) X(global_requests) X(global_sectors)          \
-        X(global_ideal_sectors) X(global_lines) X(local_requests) X(local_sectors)        \
-            X(shared_requests) X(shared_wavefronts) X(shared_ideal_wavefronts) X(l1_hits) \
-                X(l2_reads) X(l2_writes) X(dram_reads) X(dram_writes) X(l2_late_hits)     \
-                    X(l2_dirtied) X(atomic_lines) X(contended_lines) X(l2_write_requests)
+// A visit is one pass of a block's warps over a load, where any of them misses L1. Visits are
+// counted on a few SMs, and are fresh if none of those has had the data before. A late one misses
+// nothing in L2, but finds data that is still on its way.
+// clang-format off
+#define DRYWARP_COUNTERS(X)                                                                  \
+    X(executed) X(threads) X(threads_true) X(divergent)                                      \
+    X(global_requests) X(global_sectors) X(global_ideal_sectors) X(global_lines)             \
+    X(local_requests) X(local_sectors)                                                       \
+    X(shared_requests) X(shared_wavefronts) X(shared_ideal_wavefronts)                       \
+    X(l1_hits) X(l2_reads) X(l2_writes) X(l2_write_requests) X(dram_reads) X(dram_writes)    \
+    X(l2_dirtied) X(atomic_lines) X(contended_lines)                                         \
+    X(known_visits) X(known_missing) X(fresh_visits) X(fresh_missing) X(fresh_late)
+// clang-format on
 
 struct Counters {
 #define X(name) u64 name = 0;

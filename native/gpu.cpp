@@ -13,7 +13,8 @@ Gpu::Gpu(Timing setup, Feed& feed, SharedLevels shared, u32 sms, std::vector<Tim
       blocks(std::move(planned)),
       feed_(feed),
       occupants_(sms * timing.blocks_per_sm),
-      open_(sms) {
+      open_(sms),
+      offered_(sms, timing.blocks_per_sm) {
     timing.counters.resize(timing.costs.size());
     timing.stalls.resize(timing.costs.size() * timing.machine.reasons.count);
     timing.causes.resize(timing.stalls.size());
@@ -39,8 +40,20 @@ void Gpu::dispatch(Cycle horizon) {
         block.start = start + skipped_cycles;
         block.seat = vacancy.sm * timing.blocks_per_sm + vacancy.seat;
         occupant(vacancy.sm, vacancy.seat) = next_++;
-        sms_[vacancy.sm]->start_block(vacancy.seat, block, start);
+        sms_[vacancy.sm]->start_block(vacancy.seat, block, 1 + (next_ - 1) / occupants_.size(),
+                                      start);
     }
+}
+
+// Blocks that start together end together here, so the first SM to finish a wave would take all
+// it can of the last one. On hardware their ends are staggered and the last wave spreads evenly.
+// So an SM that has had its share lets the others go first, if they are not far behind.
+Cycle Gpu::turnover(u32 sm) {
+    constexpr double kStagger = 0.15;  // of a block's life
+    const bool last_wave = blocks.size() - next_ < occupants_.size();
+    const bool had_share = offered_[sm]++ * sms_.size() >= blocks.size();
+    return timing.machine.block_turnover +
+           Cycle(last_wave && had_share ? kStagger * lives_ / finished : 0);
 }
 
 Cycle Gpu::next_dispatch() const {
@@ -77,8 +90,8 @@ bool Gpu::advance(u64 instructions) {
                 block.end = sm.seats[seat].end + skipped_cycles;
                 last_end_ = std::max(last_end_, block.end);
                 lives_ += block.end - block.start;
-                vacancies_.push({sm.seats[seat].end + timing.machine.block_turnover, seat, number});
                 ++finished;
+                vacancies_.push({sm.seats[seat].end + turnover(number), seat, number});
             }
             sm.vacated.clear();
             wake = std::min(wake, sm.wake());

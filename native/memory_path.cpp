@@ -5,7 +5,6 @@
 namespace drywarp {
 namespace {
 
-constexpr u32 kL1Ways = 8;
 constexpr std::size_t kAtomicPlaces = 1 << 14;
 
 Cycle whole(double time) { return Cycle(std::ceil(time)); }
@@ -29,32 +28,68 @@ u32 SharedLevels::Credit::draw(double& credit, u32 most) {
 
 void SharedLevels::begin(const Request& request, u32 sectors) {
     if (cache_) return;
-    credits_[request.pc].misses += rates_[request.pc].misses * sectors;
+    misses_due_ += rates_[request.pc].misses * sectors;
     credits_[request.pc].writebacks += rates_[request.pc].writebacks * sectors;
+}
+
+u32 SharedLevels::draw_misses(const Request& request, u32 sectors, bool fresh) {
+    constexpr double kGolden = 0.6180339887498949;  // its multiples spread evenly, with no period
+    constexpr double kMostCredit = 512;             // sectors; about what a visit can miss
+    const L2Rates& rates = rates_[request.pc];
+    Credit& credit = credits_[request.pc];
+    // L1 may pass on other reads here than it did when the rates were taken. DRAM's traffic must
+    // stay the same, so the rates are scaled, and what one load cannot miss goes to the others.
+    misses_by_reads_ += rates.read_misses * sectors;
+    credit.misses += rates.read_misses * sectors * misses_due_ / misses_by_reads_;
+    spare_misses_ += std::max(credit.misses - kMostCredit, 0.0);
+    credit.misses = std::min(credit.misses, kMostCredit);
+
+    Visit::Outcome& outcome = request.visit.outcome;
+    if (outcome == Visit::kOpen || (outcome == Visit::kHits && fresh && !request.visit.fresh)) {
+        request.visit.fresh = fresh;
+        const double dice = credit.dice[fresh] = std::fmod(credit.dice[fresh] + kGolden, 1);
+        const double missing = fresh ? rates.fresh_missing : rates.known_missing;
+        const bool overdue = spare_misses_ > kMostCredit && rates.read_misses > 0;
+        outcome = dice < missing || overdue                    ? Visit::kMisses
+                  : fresh && dice < missing + rates.fresh_late ? Visit::kLate
+                                                               : Visit::kHits;
+    }
+    if (outcome != Visit::kMisses) return 0;
+    const u32 own = Credit::draw(credit.misses, sectors);
+    return own + Credit::draw(spare_misses_, sectors - own);
+}
+
+double SharedLevels::from_dram(const Request& request, u32 sectors, double served) {
+    request.counters.dram_reads += sectors;
+    const double sent = dram.serve(now, sectors * request.weight * timing_.dram_read_cycles);
+    return std::max(served, sent) + timing_.dram_latency;
 }
 
 // When the sectors are in L2, for a request that it has `served`.
 double SharedLevels::fetch(const Request& request, u64 number, u32 sectors, double served) {
-    const auto from_dram = [&](u32 count) {
-        request.counters.dram_reads += count;
-        return std::max(served,
-                        dram.serve(now, count * request.weight * timing_.dram_read_cycles)) +
-               timing_.dram_latency;
-    };
-    if (cache_) {
-        SectorCache::Line& line = cache_->visit(number);
-        if (const u32 missing = sectors & ~line.valid)
-            line.ready = whole(from_dram(std::popcount(missing)));
-        line.valid |= sectors;
-        // SMs reach here out of order, so a request may come before the one that set the time.
-        return std::clamp<double>(line.ready, served,
-                                  std::max(served, dram.free) + timing_.dram_latency + 1);
-    }
+    SectorCache::Line& line = (cache_ ? *cache_ : seen_).visit(number);
+    const u32 absent = sectors & ~line.valid;
+    line.valid |= sectors;
+    const u32 misses =
+        cache_ ? std::popcount(absent) : draw_misses(request, std::popcount(sectors), absent);
+    if (misses)
+        line.ready = whole(from_dram(request, misses, served));
+    else if (absent && request.visit.outcome != Visit::kHits)
+        line.ready = whole(follow_leader(request, served));
+    // SMs get here out of order, so a request may come before the one that set the time.
+    return std::clamp<double>(line.ready, served, from_dram(request, 0, served) + 1);
+}
+
+// Blocks that read the same data wait for the one that is furthest on to fetch it, timed or not.
+// Those that have fallen behind find it there.
+double SharedLevels::follow_leader(const Request& request, double served) {
     Credit& credit = credits_[request.pc];
-    const u32 count = std::popcount(sectors);
-    if (credit.misses >= count) return from_dram(Credit::draw(credit.misses, count));
-    credit.late += rates_[request.pc].late;
-    return Credit::draw(credit.late, 1) ? from_dram(0) : served;
+    if (request.visit.number < credit.furthest_visit) return served;
+    if (request.visit.number > credit.furthest_visit) {
+        credit.furthest_visit = request.visit.number;
+        credit.furthest_ready = from_dram(request, 0, served);
+    }
+    return credit.furthest_ready;
 }
 
 // When L2 has taken the sectors. Once it is full of written data, each new one pushes one out.
@@ -113,7 +148,9 @@ double SharedLevels::change(const Request& request, const Footprint::Line& line,
 }
 
 L1::L1(const MemoryTiming& timing, const MemoryShape& shape, SharedLevels& levels)
-    : timing_(timing), levels_(levels), cache_(timing.l1_bytes / shape.line_bytes, kL1Ways) {}
+    : timing_(timing),
+      levels_(levels),
+      cache_(timing.l1_bytes / shape.line_bytes, SectorCache::kL1Ways) {}
 
 L1::Times L1::access(const Request& request, const Footprint& footprint, Cycle start, u32 latency) {
     const u32 passes =

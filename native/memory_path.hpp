@@ -23,16 +23,27 @@ struct Server {
 
 // What an instruction finds in L2, where only some SMs are timed and so cannot find out.
 struct L2Rates {
-    double misses;      // for each sector that it asks L1 for
-    double late;        // the share of hits on data that is still on its way
-    double writebacks;  // for each sector
-    double contended;   // the share of atomics on lines that other SMs change too
+    double misses;                                    // for each sector that it asks L1 for
+    double read_misses;                               // for each that L1 passes on
+    double known_missing, fresh_missing, fresh_late;  // shares of its visits; see `Counters`
+    double writebacks;                                // for each sector
+    double contended;  // the share of atomics on lines that other SMs change too
+};
+
+// A block's warps mostly miss together or not at all, and a barrier makes all wait for one.
+struct Visit {
+    enum Outcome : u8 { kOpen, kHits, kLate, kMisses };
+    u64 number = 0;  // the block's wave, and below it the block's visits so far
+    u32 requests = 0;
+    Outcome outcome = kOpen;
+    bool fresh = false;
 };
 
 struct Request {
     u32 pc;
     Counters& counters;
     double weight;  // the blocks that the issuing one stands for
+    Visit& visit;
 };
 
 class SharedLevels {
@@ -58,11 +69,16 @@ class SharedLevels {
   private:
     // Spreads a rate evenly over whole events.
     struct Credit {
-        double misses = 0.5, late = 0.5, writebacks = 0.5, contended = 0.5;
+        double misses = 0.5, writebacks = 0.5, contended = 0.5, dice[2] = {};
+        u64 furthest_visit = 0;
+        double furthest_ready = 0;
         static u32 draw(double& credit, u32 most);
     };
 
     double fetch(const Request& request, u64 line, u32 sectors, double served);
+    u32 draw_misses(const Request& request, u32 sectors, bool fresh);
+    double follow_leader(const Request& request, double served);
+    double from_dram(const Request& request, u32 sectors, double served);
     double store(const Request& request, u64 line, u32 sectors, double sent);
 
     const MemoryTiming timing_;
@@ -72,6 +88,9 @@ class SharedLevels {
     std::vector<Credit> credits_;
     std::vector<double> atomic_free_;
     double drained_ = 0;
+    double misses_due_ = 1, misses_by_reads_ = 1, spare_misses_ = 0;
+    SectorCache seen_{SectorCache::kSampleLines,
+                      4};  // by the timed SMs, where there is no `cache_`
 };
 
 class L1 {

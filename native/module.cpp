@@ -111,12 +111,14 @@ void bind_untimed(nb::module_& m) {
         .def(
             "__init__",
             [](Tally* self, const Execution& execution, nb::handle costs, nb::handle shape,
-               SectorCache* l2) {
+               SectorCache* l2, u64 l1_lines, u32 sm_stride) {
+                require(sm_stride, "a stride is at least 1");
                 new (self)
                     Tally(execution, read_costs(costs, execution.program.instructions.size()),
-                          read_shape(shape), l2);
+                          read_shape(shape), {l2, l1_lines, sm_stride});
             },
-            nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::keep_alive<1, 5>())
+            nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(),
+            nb::keep_alive<1, 5>())
         .def("counters", [](const Tally& self) { return raw(self.counters()); });
 
     nb::class_<Runner>(m, "Runner")

@@ -122,6 +122,7 @@ bool Runner::run_block(std::size_t seat) {
     Block& block = *resident_[seat];
     const u64 polls_before = e.global_polls;
     bool runnable = false, busy = false;
+    if (tally_) tally_->begin_block();
     for (Warp& warp : block.warps) {
         if (warp.state != WarpState::kRunning) continue;
         const u64 before = warp.executed;
@@ -176,18 +177,20 @@ void Runner::watch() {
         if (tally_) tally_->add_step(execution_);
     };
     auto waiters = find_repetition(execution_, resident_, watch_after_ / kWatchShare, step);
-    watch_after_ += watch_after_ / 2;
-    // A wait for another block need not look like polling, so let the others start in any case.
-    bool joined = false;
-    if (execution_.program.polls_global_memory) {
-        joined = widen();
-        while (!waiters.empty() && widen()) {
-        }
+    if (waiters.empty()) {
+        watch_after_ += watch_after_ / 2;
+        // A wait for another block need not repeat its state, so let others start in any case.
+        if (execution_.program.polls_global_memory) widen();
+        return;
     }
-    if (waiters.empty() || joined) return;
     const bool polls = std::any_of(waiters.begin(), waiters.end(), [](const Waiter& w) {
         return w.what == "poll" || w.what == "scan";
     });
+    if (polls && widen()) {
+        while (widen()) {
+        }
+        return;
+    }
     if (polls && !plan_.whole_launch && resident_.size() < execution_.geometry.blocks())
         throw Stop{"needs-other-blocks"};
     give_up(std::move(waiters));

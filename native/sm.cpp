@@ -12,6 +12,7 @@ Sm::Sm(Timing& timing, Feed& feed, SharedLevels& levels, u32 index)
       warps_(timing.blocks_per_sm * timing.warps_per_block),
       units_(machine_.units.size() * machine_.schedulers),
       register_files_(machine_.schedulers),
+      visits_(timing.blocks_per_sm * kVisits),
       instruction_caches_(machine_.instruction_caches, machine_.schedulers),
       constant_caches_(machine_.constant_caches, machine_.schedulers) {
     constant_caches_.preload(timing.preloaded_constant);
@@ -38,8 +39,9 @@ Sm::Sm(Timing& timing, Feed& feed, SharedLevels& levels, u32 index)
     }
 }
 
-void Sm::start_block(u32 seat, const TimedBlock& block, Cycle start) {
+void Sm::start_block(u32 seat, const TimedBlock& block, u64 wave, Cycle start) {
     seats[seat] = {true, block.index, block.weight, timing_.warps_per_block, start};
+    std::fill_n(&visits_[seat * kVisits], kVisits, Visit{wave << 32});
     feed_.start_block(feed_seat(seat), block.index, index_);
     for (u32 w = 0; w < timing_.warps_per_block; ++w) {
         TimedWarp& warp = warp_at(seat, w);
@@ -144,6 +146,13 @@ inline void Sm::read_registers(Scheduler& scheduler, const TimedWarp& warp, cons
         scheduler.register_ports = {last - machine_.read_window + 1, warp.pc};
 }
 
+inline Visit& Sm::visit(const TimedWarp& warp) {
+    Visit& visit = visits_[warp.seat * kVisits + warp.pc % kVisits];
+    if (visit.requests >= seats[warp.seat].live_warps) visit = {visit.number + 1};
+    ++visit.requests;
+    return visit;
+}
+
 // Sends the instruction to its units, sets its scoreboards, and gives the time of its result.
 inline Cycle Sm::dispatch(Scheduler& scheduler, TimedWarp& warp, const Footprint* footprint,
                           Cycle now) {
@@ -170,7 +179,8 @@ inline Cycle Sm::dispatch(Scheduler& scheduler, TimedWarp& warp, const Footprint
     if (footprint && footprint->constant_count) {
         std::for_each_n(footprint->constants, footprint->constant_count, read_constant);
     } else if (footprint) {
-        const Request request{warp.pc, timing_.counters[warp.pc], seats[warp.seat].weight};
+        const Request request{warp.pc, timing_.counters[warp.pc], seats[warp.seat].weight,
+                              visit(warp)};
         const L1::Times times = l1.access(request, *footprint, start, timing_class.latency);
         start = times.accepted;
         done = times.done;

@@ -55,7 +55,7 @@ class Sm {
 
     Sm(Timing& timing, Feed& feed, SharedLevels& levels, u32 index);
 
-    void start_block(u32 seat, const TimedBlock& block, Cycle start);
+    void start_block(u32 seat, const TimedBlock& block, u64 wave, Cycle start);
 
     // Issues until `horizon`. Seats whose blocks end are added to `vacated`.
     void run(Cycle horizon);
@@ -97,6 +97,9 @@ class Sm {
         u32 reusable[kMaxBanks][kOperandSlots] = {};
     };
 
+    static constexpr u32 kVisits = 127;
+
+    Visit& visit(const TimedWarp& warp);
     void withdraw(TimedWarp& warp, Cycle now);
     void issue(Scheduler& scheduler, TimedWarp& warp, Cycle now);
     Cycle take(Scheduler& scheduler, const UnitUse& use, Cycle from, u32 pc);
@@ -121,6 +124,7 @@ class Sm {
     std::vector<Resource> units_;
     std::vector<Scheduler> schedulers_;
     std::vector<RegisterFile> register_files_;
+    std::vector<Visit> visits_;  // by seat and instruction, hashed
     FrontCaches instruction_caches_, constant_caches_;
 };
 

@@ -3,14 +3,15 @@
 namespace drywarp {
 
 Tally::Tally(const Execution& execution, std::vector<Cost> costs, const MemoryShape& shape,
-             SectorCache* l2)
+             const CacheSurvey& survey)
     : costs_(std::move(costs)),
       waits_(costs_.size()),
       counters_(costs_.size()),
       idle_edges_(costs_.size() + 1),
       coalescer_(shape, costs_.size()),
-      l2_(l2),
-      atomic_owners_(l2 ? 1 << 14 : 0) {
+      survey_(survey),
+      visits_(costs_.size()),
+      atomic_owners_(survey.l2 ? 1 << 14 : 0) {
     for (std::size_t pc = costs_.size(); pc--;) {
         waits_[pc] = costs_[pc].wait_mask;
         if (execution.program.instructions[pc].idle_run > 1) waits_[pc] |= waits_[pc + 1];
@@ -21,23 +22,55 @@ u32 Tally::add_access(const Execution& execution) {
     const Footprint& footprint = coalescer_.measure(execution);
     Counters& counters = counters_[execution.pc];
     counters.add_access(footprint);
-    if (l2_ && footprint.line_count) {
-        visit_l2(footprint, execution.warp->block->sm, counters);
-        const u32 scoreboard = costs_[execution.pc].write_scoreboard;
-        if (scoreboard != kNone) awaited_ |= 1u << scoreboard;
+    if (survey_.l2 && footprint.line_count) {
+        follow_caches(footprint, execution.pc, execution.warp->block->sm);
     }
     return footprint.wavefronts + footprint.line_count;
 }
 
-// L1 is left out: it changes how often L2 is asked, but hardly what L2 has to fetch.
-void Tally::visit_l2(const Footprint& footprint, u32 sm, Counters& counters) {
+// A visit is counted at its first read, and counted anew as more of it becomes known.
+void Tally::note_read(u32 pc, Visit read) {
+    Counters& counters = counters_[pc];
+    Visit& visit = visits_[pc];
+    const auto count = [&](int times) {
+        (visit.fresh ? counters.fresh_visits : counters.known_visits) += times;
+        if (visit.missed) (visit.fresh ? counters.fresh_missing : counters.known_missing) += times;
+        if (visit.fresh && visit.late && !visit.missed) counters.fresh_late += times;
+    };
+    if (visit.number == read.number) {
+        count(-1);
+        read = {read.number, read.fresh || visit.fresh, read.missed || visit.missed,
+                read.late || visit.late};
+    }
+    visit = read;
+    count(1);
+}
+
+void Tally::follow_caches(const Footprint& footprint, u32 pc, u32 sm) {
+    Counters& counters = counters_[pc];
+    while (l1s_.size() <= sm) l1s_.emplace_back(survey_.l1_lines, SectorCache::kL1Ways);
     for (u32 i = 0; i < footprint.line_count; ++i) {
-        const auto& [number, sectors, repeats] = footprint.lines[i];
-        SectorCache::Line& line = l2_->visit(number);
+        auto [number, sectors, repeats] = footprint.lines[i];
+        if (footprint.kind == AccessKind::kStore) {
+            l1s_[sm].visit(number).valid |= sectors;
+        } else if (!footprint.coherent) {
+            SectorCache::Line& near = l1s_[sm].visit(number);
+            sectors &= ~near.valid;
+            near.valid |= sectors;
+            if (!sectors) continue;
+        }
+        SectorCache::Line& line = survey_.l2->visit(number);
         if (footprint.kind != AccessKind::kStore) {
             const u32 missing = sectors & ~line.valid;
+            if (costs_[pc].write_scoreboard != kNone) awaited_ |= 1u << costs_[pc].write_scoreboard;
+            counters.l2_reads += std::popcount(sectors);
             counters.dram_reads += std::popcount(missing);
-            if (line.ready == round_) counters.l2_late_hits += std::popcount(sectors & line.valid);
+            if (sm % survey_.sm_stride == 0) {
+                SectorCache::Line& seen = seen_.visit(number);
+                note_read(
+                    pc, {visit_, (sectors & ~seen.valid) != 0, missing != 0, line.ready == round_});
+                seen.valid |= sectors;
+            }
             if (missing) line.ready = round_;
         }
         line.valid |= sectors;

@@ -6,14 +6,21 @@
 
 namespace drywarp {
 
+struct CacheSurvey {
+    SectorCache* l2 = nullptr;
+    u64 l1_lines = 0;
+    u32 sm_stride = 1;  // visits are counted on every SM whose number is a multiple of this
+};
+
 class Tally {
   public:
-    // With `l2`, a warp's turn ends where it would wait for a load, so that the accesses of
+    // With an L2, a warp's turn ends where it would wait for L2, so that the accesses of
     // resident warps interleave about as they would in time.
     Tally(const Execution& execution, std::vector<Cost> costs, const MemoryShape& shape,
-          SectorCache* l2);
+          const CacheSurvey& survey);
 
     void begin_round() { ++round_; }
+    void begin_block() { ++visit_; }
     void begin_turn() { awaited_ = 0; }
     bool must_wait(u32 pc) const { return awaited_ & waits_[pc]; }
 
@@ -34,7 +41,13 @@ class Tally {
 
   private:
     u32 add_access(const Execution& execution);
-    void visit_l2(const Footprint& footprint, u32 sm, Counters& counters);
+    void follow_caches(const Footprint& footprint, u32 pc, u32 sm);
+
+    struct Visit {
+        u64 number = 0;
+        bool fresh = false, missed = false, late = false;
+    };
+    void note_read(u32 pc, Visit read);
 
     struct AtomicOwner {
         u64 line = 0;
@@ -47,9 +60,12 @@ class Tally {
     std::vector<Counters> counters_;
     std::vector<std::pair<u64, u64>> idle_edges_;  // changes in executions and threads
     Coalescer coalescer_;
-    SectorCache* l2_;
+    CacheSurvey survey_;
+    SectorCache seen_{SectorCache::kSampleLines, 4};
+    std::vector<SectorCache> l1s_;
+    std::vector<Visit> visits_;
     std::vector<AtomicOwner> atomic_owners_;
-    u64 round_ = 0;
+    u64 round_ = 0, visit_ = 0;
     u32 awaited_ = 0;
 };
 

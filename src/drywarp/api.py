@@ -175,7 +175,7 @@ def _limit(max_instructions: Any) -> int | None:
         return None
     if not isinstance(max_instructions, Real) or not 1 <= float(max_instructions) < math.inf:
         raise Error(f"max_instructions must be a number from 1 up, not {max_instructions!r}.")
-    return math.floor(max_instructions)
+    return int(float(max_instructions))
 
 
 def _clock_mhz(machine: Machine, clock: object) -> float | None:

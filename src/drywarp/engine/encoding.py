@@ -117,7 +117,7 @@ def encode_costs(instructions: Sequence[Instruction], machine: Machine) -> list[
         waits = instruction.waits
         # A barrier lets arithmetic pass, so a profiler sees the warp wait at what comes after it.
         passes = instruction.flow == "next" and not instruction.access
-        counted = waits.wait_until or (None, None)
+        counted, limit = waits.wait_until or (None, None)
         costs.append(
             Cost(
                 instruction.offset,
@@ -128,7 +128,8 @@ def encode_costs(instructions: Sequence[Instruction], machine: Machine) -> list[
                 waits.write_scoreboard,
                 waits.read_scoreboard,
                 waits.wait_mask,
-                *counted,
+                counted,
+                limit,
                 _FLOWS[instruction.flow],
                 constant_address(instruction.constant) if instruction.constant else None,
                 [(slot, reg % banks, reg, int(kept)) for slot, reg, kept in instruction.bank_reads],

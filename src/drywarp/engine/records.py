@@ -19,7 +19,16 @@ TIMED_BLOCK = np.dtype(
         "formats": ["u8", "f8", "f8", "u8", "f8", "f8", "u8"],
     }
 )
-L2_RATES = np.dtype([(name, "f8") for name in ("misses", "late", "writebacks", "contended")])
+_RATES = (
+    "misses",
+    "read_misses",
+    "known_missing",
+    "fresh_missing",
+    "fresh_late",
+    "writebacks",
+    "contended",
+)
+L2_RATES = np.dtype([(name, "f8") for name in _RATES])
 EVENT = np.dtype([(name, "u8") for name in ("block", "warp", "pc", "issued", "done")])
 
 Table = dict[str, NDArray[np.float64]]  # a name to one number for each instruction

@@ -17,7 +17,7 @@ _PROBE_STEPS, _PROBE_BLOCKS = 500_000, 64
 _UNIFORM_STEPS = 2_000_000  # where the probed blocks are alike
 _VARYING_STEPS = 8_000_000  # where they differ by their place in the grid
 _DATA_DEPENDENT_STEPS = 80_000_000  # where any block at all might be the heaviest
-_ALIKE = 0.02
+_ALIKE, _HEAVIER = 0.02, 1.25
 _DOING = "Counting work"
 
 Work = NDArray[Any]  # of BLOCK_WORK, in the order of the blocks
@@ -66,16 +66,20 @@ def count_work(simulation: Simulation, blocks: list[int]) -> Work:
     return _count(simulation, blocks).work
 
 
-def take_census(simulation: Simulation, whole: bool = False) -> Census:
+def full_census(simulation: Simulation) -> Census:
+    return _in_order(simulation, math.inf)
+
+
+def take_census(simulation: Simulation) -> Census:
     blocks = simulation.launch.blocks
-    if whole or blocks <= 3:
-        return _in_order(simulation, math.inf)
+    if blocks <= 3:
+        return full_census(simulation)
     try:
         first, last = _count(simulation, [0]), _count(simulation, [blocks - 1])
         affordable = _PROBE_STEPS // max(first.steps, last.steps)
         inner = _count(simulation, spread(1, blocks - 1, min(max(affordable, 3), _PROBE_BLOCKS)))
         if "atomic" in simulation.steering and _takes_from_queue(simulation, last):
-            return replace(_in_order(simulation, math.inf), shares_work=True)
+            return replace(full_census(simulation), shares_work=True)
         uniform = _alike(inner.work) and _no_heavier(first, inner) and _no_heavier(last, inner)
         budget = _UNIFORM_STEPS if uniform else _VARYING_STEPS
         if simulation.steering and not uniform:
@@ -84,7 +88,7 @@ def take_census(simulation: Simulation, whole: bool = False) -> Census:
             budget = _DATA_DEPENDENT_STEPS // 4
         affordable = budget * len(inner.work) // inner.steps
         if affordable >= blocks:
-            return _in_order(simulation, math.inf)
+            return full_census(simulation)
         if not uniform and affordable // 4 > len(inner.work):
             inner = _count(simulation, spread(1, blocks - 1, affordable // 4))
     except NeedsOtherBlocks:
@@ -118,14 +122,20 @@ def _in_order(simulation: Simulation, steps: float) -> Census:
         if not complete:
             runner.wind_down()
             simulation.advance(runner, math.inf, _DOING, blocks)
-    work, counters = _work(runner), read_counters(tally.counters())
-    if not complete:
-        scale = blocks / (runner.finished + runner.helpers)
-        counters = {name: scale * values for name, values in counters.items()}
-    uniform = _alike(work[1:-1]) and work["instructions"].max() <= (1 + _ALIKE) * np.median(
-        work["instructions"]
-    )
-    return Census(counters, work, complete, bool(uniform), waits_for_later=runner.widened)
+    census = read_census(runner, tally, complete)
+    if complete:
+        return census
+    scale = blocks / (runner.finished + runner.helpers)
+    return replace(census, counters={name: scale * n for name, n in census.counters.items()})
+
+
+def read_census(runner: Any, tally: Any, complete: bool) -> Census:
+    """Of a runner that took the launch's blocks in order."""
+    work = _work(runner)
+    lengths = work["longest_warp"]
+    uniform = _alike(work[1:-1]) and bool(lengths.max() <= _HEAVIER * np.median(lengths))
+    counters = read_counters(tally.counters())
+    return Census(counters, work, complete, uniform, waits_for_later=runner.widened)
 
 
 def _alike(work: Work) -> bool:
@@ -134,7 +144,7 @@ def _alike(work: Work) -> bool:
 
 
 def _no_heavier(edge: _Count, inner: _Count) -> bool:
-    return bool(edge.work["longest_warp"][0] <= 1.25 * inner.work["longest_warp"].max())
+    return bool(edge.work["longest_warp"][0] <= _HEAVIER * inner.work["longest_warp"].max())
 
 
 def _takes_from_queue(simulation: Simulation, last_alone: _Count) -> bool:

@@ -101,7 +101,7 @@ class _Picker:
         first = np.arange(min(self._blocks, self._sms * self._per_sm))
         if self._alike:
             return self.wave(0)
-        loads = np.bincount(first % self._sms, self.effort.of(first))
+        loads = np.bincount(first % self._sms, self.effort.of(first)).astype(float)
         forced = [block % self._sms for block in self.outliers if block < len(first)]
         if len(first) == self._blocks:
             forced.append(int(np.argmax(loads)))

@@ -13,13 +13,13 @@ from drywarp.engine.tables import dram_sector_cycles
 from drywarp.errors import Error
 from drywarp.isa.instruction import Program
 from drywarp.machine.schema import Machine
-from drywarp.simulate.census import Census, count_work, take_census
+from drywarp.simulate.census import Census, count_work, full_census, take_census
 from drywarp.simulate.counts import Counts
 from drywarp.simulate.launch import Launch, Options
 from drywarp.simulate.miniature import Effort, Miniature, launch_times, plan_miniature, whole_launch
 from drywarp.simulate.simulation import NeedsAllValues, Simulation
 from drywarp.simulate.survey import Survey, survey_l2, warm_l2
-from drywarp.simulate.timing import Timed, time_blocks
+from drywarp.simulate.timing import Overrun, Timed, time_blocks
 from drywarp.text import amount, percent, plural
 
 # Warp instructions.
@@ -61,20 +61,26 @@ def profile(program: Program, machine: Machine, launch: Launch, options: Options
 
 
 def _profile(simulation: Simulation) -> Counts:
-    exact = simulation.options.exact
-    census = take_census(simulation, whole=exact)
-    small = census.instructions <= WHOLE_BUDGET
-    if exact or census.shares_work or small:
+    census = take_census(simulation)
+    if simulation.options.exact or census.shares_work or census.instructions <= WHOLE_BUDGET:
         return _counts(simulation, _whole(simulation, census))
     return _counts(simulation, _sampled(simulation, census))
 
 
 def _whole(simulation: Simulation, census: Census) -> _Estimate:
     blocks = simulation.launch.blocks
-    l2 = warm_l2(simulation) if simulation.options.cache == "warm" else simulation.empty_l2()
     miniature = whole_launch(blocks, simulation.machine.sms)
-    timed = time_blocks(simulation, miniature, census.instructions, l2=l2)
-    active = _sm_ends(timed.blocks, timed.blocks["end"], simulation.occupancy.blocks).sum()
+    l2 = warm_l2(simulation) if simulation.options.cache == "warm" else simulation.empty_l2()
+    try:
+        timed = time_blocks(
+            simulation, miniature, census.instructions, l2=l2, wary=not census.complete
+        )
+    except Overrun:
+        # Some block that the census left out is long or endless. Only an untimed run tells which.
+        return _whole(simulation, full_census(simulation))
+    active = _active_cycles(
+        timed.blocks, timed.blocks["end"], simulation.occupancy.blocks, miniature.sms
+    )
     sampling = "Every block was executed and timed."
     return _Estimate(timed, timed.counters, timed.cycles, active, True, True, sampling)
 
@@ -85,9 +91,13 @@ def _sampled(simulation: Simulation, census: Census) -> _Estimate:
         simulation.machine.sms,
         simulation.occupancy.blocks,
     )
-    survey = survey_l2(simulation, census.counters)
     budget = UNIFORM_BUDGET if census.uniform else VARYING_BUDGET
     miniature = plan_miniature(census, blocks, sms, per_sm, budget)
+    survey = survey_l2(simulation, census.counters, miniature.sms)
+    if survey.census and not census.complete and not census.communicates:
+        census = survey.census
+        budget = UNIFORM_BUDGET if census.uniform else VARYING_BUDGET
+        miniature = plan_miniature(census, blocks, sms, per_sm, budget)
     efforts = _measure(simulation, census, miniature)
     planned = miniature.blocks["instructions"].sum() or census.instructions / blocks * len(efforts)
     timed = time_blocks(
@@ -101,18 +111,15 @@ def _sampled(simulation: Simulation, census: Census) -> _Estimate:
 
     ends, added = launch_times(miniature, timed.blocks, efforts, per_sm)
     cycles = max(ends.max(), timed.cycles + added * (timed.cycles > timed.blocks["end"].max()))
-    typical = np.where(np.isin(timed.blocks["index"], miniature.outliers), 0, ends)
-    usual = _sm_ends(timed.blocks, typical, per_sm)
-    active = usual.sum() * min(sms, blocks) / miniature.sms
-    active += (_sm_ends(timed.blocks, ends, per_sm) - usual).sum()
+    active = _active_cycles(timed.blocks, ends, per_sm, min(sms, blocks))
 
-    counters = dict(survey.counters or census.counters)
+    counters = dict(census.counters)
     asked = counters["global_sectors"] + counters["local_sectors"]
     seen = timed.counters["global_sectors"] + timed.counters["local_sectors"]
     counters |= {
         name: timed.counters[name] * asked / np.maximum(seen, 1) for name in _CACHE_COUNTERS
     }
-    all_counted = (census.complete or survey.counters is not None) and not census.communicates
+    all_counted = census.complete and not census.communicates
     sampling = _sampling(simulation, census, survey, miniature, timed)
     assumptions = _sampling_assumptions(simulation, census, all_counted)
     return _Estimate(timed, counters, cycles, active, all_counted, False, sampling, assumptions)
@@ -138,11 +145,15 @@ def _measure(simulation: Simulation, census: Census, miniature: Miniature) -> ND
     return effort.of_work(work)
 
 
-def _sm_ends(blocks: NDArray[Any], ends: NDArray[np.float64], per_sm: int) -> NDArray[np.float64]:
-    sms = (blocks["seat"] // per_sm).astype(np.int64)
-    last = np.zeros(sms.max() + 1)
-    np.maximum.at(last, sms, ends)
-    return last
+def _active_cycles(blocks: NDArray[Any], ends: NDArray[np.float64], per_sm: int, sms: int) -> float:
+    """A timed SM that got a rare block stands for as few SMs as that block does."""
+    timed_sm = (blocks["seat"] // per_sm).astype(np.int64)
+    last, weights = np.zeros(timed_sm.max() + 1), np.full(timed_sm.max() + 1, np.inf)
+    np.maximum.at(last, timed_sm, ends)
+    np.minimum.at(weights, timed_sm, blocks["weight"])
+    usual = weights >= weights.max() * 0.99
+    weights[usual] = (sms - weights[~usual].sum()) / usual.sum()
+    return float(last @ weights)
 
 
 def _sampling(
@@ -155,9 +166,8 @@ def _sampling(
     if timed.skipped:
         text += f", in windows that cover {percent(timed.issued / (timed.issued + timed.skipped))} of them"
     text += f" ({amount(timed.issued)} warp instructions). "
-    whole = census.complete or survey.counters is not None
-    text += f"Counted the work of {'all' if whole else f'{len(census.work):,}'}. "
-    followed = "the whole launch" if survey.counters else f"its first {percent(survey.share)}"
+    text += f"Counted the work of {'all' if census.complete else f'{len(census.work):,}'}. "
+    followed = "the whole launch" if survey.census else f"its first {percent(survey.share)}"
     return text + f"Followed L2 through {followed}."
 
 

@@ -63,7 +63,7 @@ class Simulation:
         self.stride = min(STRIDE, (options.max_instructions or PATIENCE) // 8 + 1)
         self.capacity = self.occupancy.blocks * machine.sms
         self.image = Image(program, machine, launch, in_place)
-        self._narrator = Narrator(program, launch, self.image)
+        self._narrator = Narrator(program, launch, self.image, self.capacity)
         self._in_place = in_place
 
         instructions = slicing.mark_steering(program.instructions)
@@ -72,7 +72,7 @@ class Simulation:
             instructions = slicing.sliced(instructions)
         self._encoded = EncodedProgram(instructions, self.image.resolve)
         self._heap_address = 0
-        if "malloc" in self.image.host_functions:
+        if any(name.endswith("malloc") for name in self.image.host_functions):
             self._heap_address = self.image.memory.add_zeros("the device heap", HEAP_BYTES)
         self._overreads: dict[int, Stop] = {}
         self.called: set[str] = set()  # functions of the driver's
@@ -122,9 +122,16 @@ class Simulation:
     def costs(self) -> list[Cost]:
         return encode_costs(self.program.instructions, self.machine)
 
-    def counting(self, execution: Any, plan: RunPlan, l2: Any = None) -> tuple[Any, Any]:
+    def counting(
+        self, execution: Any, plan: RunPlan, l2: Any = None, sm_stride: int = 1
+    ) -> tuple[Any, Any]:
         """A native `Runner`, and the `Tally` of what it runs."""
-        tally = native.Tally(execution, self.costs, memory_shape(self.machine), l2)
+        l1_lines = (
+            max(0, self.machine.l1.bytes - self.occupancy.carveout) // self.machine.l1.line_bytes
+        )
+        tally = native.Tally(
+            execution, self.costs, memory_shape(self.machine), l2, l1_lines, sm_stride
+        )
         return native.Runner(execution, plan, tally), tally
 
     def empty_l2(self) -> Any:
@@ -156,8 +163,8 @@ class Simulation:
 
     def outcome(self, instructions: int) -> Outcome:
         warnings = [
-            f"{self._narrator.site(stop)}: {self._narrator.access(stop)}. It gave zeros here; a GPU "
-            "gives whatever lies there."
+            f"{self._narrator.site(stop)}: {self._narrator.access(stop)}. It gave zeros here; a "
+            "GPU gives whatever lies there."
             for _, stop in sorted(self._overreads.items())
         ]
         warnings += self._zero_warnings()

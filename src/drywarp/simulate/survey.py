@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from drywarp.engine.records import L2_RATES, Table, read_counters
+from drywarp.simulate.census import Census, read_census
 from drywarp.simulate.simulation import Simulation
 
 Rates = NDArray[np.float64]
@@ -23,7 +24,7 @@ _DOING = "Following L2"
 @dataclass(frozen=True)
 class Survey:
     rates: NDArray[Any]  # L2_RATES, one more than there are instructions
-    counters: Table | None  # exact, if the survey got through the whole launch
+    census: Census | None  # if the survey got through the whole launch
     share: float  # of the launch's instructions
 
 
@@ -41,52 +42,59 @@ def warm_l2(simulation: Simulation) -> Any:
     return l2
 
 
-def survey_l2(simulation: Simulation, totals: Table) -> Survey:
-    l2 = simulation.empty_l2()
-    snapshots, complete = _snapshots(simulation, l2, _STEPS)
-    requested = _sectors(totals)
-    accesses = np.array(
-        [str(instruction.access) for instruction in simulation.program.instructions]
-    )
-    misses = _extrapolated("dram_reads", snapshots, requested) * (accesses != "store")
-    dirtied = _extrapolated("l2_dirtied", snapshots, requested) * (accesses != "load")
-
-    # What fits in L2 is fetched at most once, and not at all if the last launch left it there.
-    sector_bytes = simulation.machine.l1.sector_bytes
-    held = simulation.image.memory.touched_bytes() / sector_bytes
-    fits = min(held, misses.sum() + dirtied.sum()) * sector_bytes <= simulation.machine.l2.bytes
-    if fits and not totals["local_sectors"].any():
-        misses *= min(1, held / max(misses.sum(), 1))
-    stays = fits and simulation.options.cache == "warm"
-
-    seen = snapshots[-1]
-    rates = np.zeros(len(requested) + 1, L2_RATES)
-    rates["misses"][:-1] = 0 if stays else _ratio(misses, requested)
-    rates["late"][:-1] = _ratio(seen["l2_late_hits"], _sectors(seen) - seen["dram_reads"]) * (
-        not stays
-    )
+def survey_l2(simulation: Simulation, totals: Table, timed_sms: int) -> Survey:
+    sm_stride = max(1, min(simulation.machine.sms, simulation.launch.blocks) // timed_sms)
+    snapshots, census = _snapshots(simulation, simulation.empty_l2(), _STEPS, sm_stride)
+    requested, seen = _sectors(totals), snapshots[-1]
+    accesses = np.array([str(i.access) for i in simulation.program.instructions])
+    whole = {name: _extrapolated(name, snapshots, requested) for name in seen}
+    misses = whole["dram_reads"] * (accesses != "store")
+    dirtied = whole["l2_dirtied"] * (accesses != "load")
+    fetched = _share_fetched(simulation, misses.sum(), dirtied.sum(), totals)
     written_back = max(0, 1 - dirty_sectors(simulation) / max(dirtied.sum(), 1))
-    rates["writebacks"][:-1] = _ratio(dirtied, requested) * written_back
-    rates["contended"][:-1] = _ratio(seen["contended_lines"], seen["atomic_lines"])
+
+    rates = np.zeros(len(requested) + 1, L2_RATES)
+    own = rates[:-1]
+    own["misses"] = fetched * _ratio(misses, requested)
+    own["read_misses"] = fetched * _ratio(misses, whole["l2_reads"])
+    for kind, outcome in (("known", "missing"), ("fresh", "missing"), ("fresh", "late")):
+        name = f"{kind}_{outcome}"
+        own[name] = fetched * _ratio(whole[name], whole[f"{kind}_visits"], own["read_misses"])
+    own["writebacks"] = written_back * _ratio(dirtied, requested)
+    own["contended"] = _ratio(seen["contended_lines"], seen["atomic_lines"])
     share = seen["executed"].sum() / totals["executed"].sum()
-    return Survey(rates, seen if complete else None, min(1.0, float(share)))
+    return Survey(rates, census, min(1.0, float(share)))
 
 
-def _snapshots(simulation: Simulation, l2: Any, steps: float) -> tuple[list[Table], bool]:
-    """The counters at even intervals, and whether the last are those of the whole launch."""
+def _share_fetched(simulation: Simulation, misses: float, dirtied: float, totals: Table) -> float:
+    """What fits in L2 is fetched at most once, and not at all if the last launch left it there."""
+    machine, memory = simulation.machine, simulation.image.memory
+    room = machine.l2.bytes / machine.l1.sector_bytes
+    touched = memory.touched_bytes() / machine.l1.sector_bytes
+    if simulation.options.cache == "warm" and min(touched, misses + dirtied) <= room:
+        return 0
+    if touched > room or totals["local_sectors"].any():
+        return 1
+    return min(1, touched / max(misses, 1))
+
+
+def _snapshots(
+    simulation: Simulation, l2: Any, steps: float, sm_stride: int = 1
+) -> tuple[list[Table], Census | None]:
+    """The counters at even intervals, and the launch's census if they reach its end."""
     machine, blocks = simulation.machine, simulation.launch.blocks
     enough = _FILLS * machine.l2.bytes // machine.l1.sector_bytes if steps < math.inf else math.inf
-    snapshots = []
+    snapshots: list[Table] = []
     with simulation.execution() as execution:
         plan = simulation.plan(width=min(simulation.capacity, blocks))
-        runner, tally = simulation.counting(execution, plan, l2)
+        runner, tally = simulation.counting(execution, plan, l2, sm_stride)
         while True:
             complete = simulation.advance(runner, min(steps, _STRIDE), _DOING, blocks)
             counters = read_counters(tally.counters())
             snapshots = [*snapshots, counters] if steps < math.inf else [counters]
             filled = counters["dram_reads"].sum() + counters["l2_dirtied"].sum()
             if complete or runner.steps >= steps or filled >= enough:
-                return snapshots, complete
+                return snapshots, read_census(runner, tally, True) if complete else None
 
 
 def _sectors(counters: Table) -> Rates:

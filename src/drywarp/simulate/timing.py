@@ -16,6 +16,11 @@ from drywarp.simulate.simulation import STRIDE, Simulation
 from drywarp.simulate.survey import dirty_sectors
 
 _WINDOW = 120_000  # warp instructions an SM, timed between two skips
+_OVERRUN = 3
+
+
+class Overrun(Exception):
+    pass
 
 
 @dataclass(frozen=True)
@@ -42,9 +47,13 @@ def time_blocks(
     rates: NDArray[Any] | None = None,
     skip_ratio: float = 0,
     helped: bool = False,
+    wary: bool = False,
     most_events: int = 0,
 ) -> Timed:
-    """Takes `l2` itself or its `rates`. With `helped`, the other blocks run when waited for."""
+    """Takes `l2` itself or its `rates`. With `helped`, the other blocks run when waited for.
+
+    With `wary`, it raises `Overrun` if the blocks take far more than `instructions`.
+    """
     machine, occupancy = simulation.machine, simulation.occupancy
     plan = TimingPlan(
         miniature.sms,
@@ -71,6 +80,8 @@ def time_blocks(
             if skip_ratio:
                 totals.skip(min(skip_ratio, 64 * STRIDE / stride))
             executed = gpu.issued + gpu.skipped_instructions
+            if wary and executed > _OVERRUN * (instructions + STRIDE):
+                raise Overrun
             if gpu.finished > finished:
                 finished, at_last_finish = gpu.finished, executed
             simulation.check(executed, at_last_finish, "Timing", executed / instructions)
