@@ -84,6 +84,24 @@ bool lose_patience(const std::vector<Block*>& blocks) {
     return any;
 }
 
+// For a state that only time can end. A wait that polls memory, and in hours changes nothing that
+// others can see, is a deadlock that backs off. Any other is a delay, and will end.
+bool outlasts_time(Execution& e, const std::vector<Block*>& blocks, u64 budget,
+                   const std::function<void(Warp&)>& step, std::vector<Circuit>& circuits) {
+    const auto polls = [](const Circuit& c) { return !c.lanes || c.poll.pc != kNone; };
+    bool stuck = std::all_of(circuits.begin(), circuits.end(), polls), wrote = false;
+    const auto watchful_step = [&](Warp& warp) {
+        const u64 before = e.memory.changes;
+        step(warp);
+        wrote |= e.memory.changes != before && !e.access.local;
+    };
+    for (int bit = 20; stuck && bit <= 44; bit += 2) {
+        e.clock += u64(1) << bit;
+        stuck = repeats(e, blocks, budget, watchful_step, circuits) && !wrote;
+    }
+    return stuck;
+}
+
 }  // namespace
 
 std::vector<Waiter> find_repetition(Execution& e, const std::vector<Block*>& blocks, u64 budget,
@@ -93,16 +111,7 @@ std::vector<Waiter> find_repetition(Execution& e, const std::vector<Block*>& blo
     e.clock_was_read = false;
     bool repeated = repeats(e, blocks, budget, step, circuits);  // the clock stands still here
     if (repeated && lose_patience(blocks)) repeated = repeats(e, blocks, budget, step, circuits);
-    if (repeated && e.clock_was_read) {
-        // Only time can end this. A wait that polls memory and outlasts hours is a deadlock that
-        // backs off; any other is a delay, and will end.
-        const auto polls = [](const Circuit& c) { return !c.lanes || c.poll.pc != kNone; };
-        repeated = std::all_of(circuits.begin(), circuits.end(), polls);
-        for (int bit = 20; repeated && bit <= 44; bit += 2) {
-            e.clock += u64(1) << bit;
-            repeated = repeats(e, blocks, budget, step, circuits);
-        }
-    }
+    if (repeated && e.clock_was_read) repeated = outlasts_time(e, blocks, budget, step, circuits);
     e.memory.watched = false;
 
     std::vector<Waiter> waiters;

@@ -95,7 +95,7 @@ class Instruction:
     assumption: str | None = None  # stated in the report if the instruction executes
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Program:
     code: CodeObject
     instructions: tuple[Instruction, ...]

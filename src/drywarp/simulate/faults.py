@@ -26,10 +26,11 @@ def unravel(index: int, extents: Dim3) -> Dim3:
 
 
 class Narrator:
-    def __init__(self, program: Program, launch: Launch, image: Image) -> None:
+    def __init__(self, program: Program, launch: Launch, image: Image, capacity: int) -> None:
         self._program = program
         self._launch = launch
         self._image = image
+        self._capacity = capacity  # the blocks that the GPU holds at once
 
     def error(self, stop: Stop, refusals: dict[int, str]) -> Error:
         match stop.kind:
@@ -152,10 +153,7 @@ class Narrator:
         if len(groups) > _MOST_GROUPS:
             details.append(f"and {len(groups) - _MOST_GROUPS:,} more groups of warps")
         started = len({waiter.block for waiter in waiters})
-        if (
-            first.what in ("poll", "scan")
-            and max(w.block for w in waiters) + 1 < self._launch.blocks
-        ):
+        if first.what in ("poll", "scan") and self._capacity == started < self._launch.blocks:
             details.append(f"No other block can start while these {started:,} fill the GPU.")
         kind, text = "deadlock", "Deadlock: every warp waits for something that none will do"
         if first.what in ("loop", "scan"):

@@ -34,14 +34,15 @@ class _Heap:
         self._sizes: dict[int, int] = {}
         self._free: dict[int, list[int]] = {}
 
-    def allocate(self, request: int) -> int:
+    def allocate(self, request: int, alignment: int = 16) -> int:
         size = (
             max(16, 1 << (request - 1).bit_length()) if request < 4096 else -(-request // 16) * 16
         )
-        if self._free.get(size):
+        fresh = self._next + -self._next % alignment
+        if self._free.get(size) and self._free[size][-1] % alignment == 0:
             address = self._free[size].pop()
-        elif self._next + size <= self._end:
-            address, self._next = self._next, self._next + size
+        elif fresh + size <= self._end:
+            address, self._next = fresh, fresh + size
         else:
             return 0
         self._sizes[address] = size
@@ -100,6 +101,8 @@ class HostFunctions:
                 )
             case "malloc":
                 return self._heap.allocate(first)
+            case "__cuda_syscall_aligned_malloc":
+                return self._heap.allocate(first, max(second, 16))
             case "free":
                 self._heap.release(first)
                 return 0

@@ -66,10 +66,10 @@ class Simulation:
         self._narrator = Narrator(program, launch, self.image, self.capacity)
         self._in_place = in_place
 
-        instructions = slicing.mark_steering(program.instructions)
+        instructions = slicing.mark_steering(program)
         self.steering = slicing.steering_reads(instructions)
         if sliced:
-            instructions = slicing.sliced(instructions)
+            instructions = slicing.sliced(program)
         self._encoded = EncodedProgram(instructions, self.image.resolve)
         self._heap_address = 0
         if any(name.endswith("malloc") for name in self.image.host_functions):

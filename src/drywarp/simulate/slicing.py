@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import lru_cache, reduce
+from operator import or_
 from typing import NamedTuple
 
-from drywarp.isa.instruction import Instruction, MicroOp, Register, Value
+from drywarp.isa.instruction import Instruction, MicroOp, Program, Register, Value
 from drywarp.isa.memory_mode import ADDRESS_SOURCES, Flag, Space, space_of
 
+_KEPT_PROGRAMS = 4  # a kernel is often launched many times
 _MEMORY_OPS = ("load", "store", "atomic")
 _CONTROL_OPS = frozenset(
     ("branch", "jump", "call", "exit", "trap", "reconverge", "leave", "warp_sync", "yield")
@@ -70,20 +73,20 @@ class _Dependences:
 
     def _solve(self) -> None:
         index = {instruction.offset: i for i, instruction in enumerate(self._instructions)}
-        successors = [
-            [index[target] for target in instruction.targets if target in index]
-            + [i + 1] * instruction.falls_through
-            for i, instruction in enumerate(self._instructions)
-        ]
+        # Every return has the same long list of targets, so each list is joined once a pass.
+        lists: dict[tuple[int, ...], int] = {}
+        list_of = [lists.setdefault(each.targets, len(lists)) for each in self._instructions]
+        members = [[index[target] for target in targets if target in index] for targets in lists]
         live_in = [0] * (len(self._instructions) + 1)
         seen: list[tuple[int, int] | None] = [None] * len(self._instructions)
         changed = True
         while changed:
             changed = False
-            for i in reversed(range(len(self._instructions))):
-                live = 0
-                for successor in successors[i]:
-                    live |= live_in[successor]
+            joined: dict[int, int] = {}
+            for i, number in reversed(list(enumerate(list_of))):
+                if number not in joined:
+                    joined[number] = reduce(or_, (live_in[j] for j in members[number]), 0)
+                live = joined[number] | live_in[i + 1] * self._instructions[i].falls_through
                 if seen[i] != (live, self._spaces):
                     seen[i] = live, self._spaces
                     live_in[i] = self._before(i, live)
@@ -104,8 +107,10 @@ class _Dependences:
         return live
 
 
-def mark_steering(instructions: Sequence[Instruction]) -> list[Instruction]:
+@lru_cache(maxsize=_KEPT_PROGRAMS)
+def mark_steering(program: Program) -> Sequence[Instruction]:
     """Flags the reads whose values reach an address or a branch, and those that might poll."""
+    instructions = program.instructions
     has_fence = any(instruction.flow == "fence" for instruction in instructions)
 
     def marked(op: MicroOp, needed: bool) -> MicroOp:
@@ -136,8 +141,10 @@ def steering_reads(marked: Sequence[Instruction]) -> set[str]:
     }
 
 
-def sliced(instructions: Sequence[Instruction]) -> list[Instruction]:
+@lru_cache(maxsize=_KEPT_PROGRAMS)
+def sliced(program: Program) -> Sequence[Instruction]:
     """A program that takes the same paths and touches the same addresses, and does no more."""
+    instructions = mark_steering(program)
 
     def kept(op: MicroOp, needed: bool) -> Iterable[MicroOp]:
         if needed or op.name in _CONTROL_OPS:

@@ -51,7 +51,7 @@ class _Jumps:
             case "BRX" | "BRXU" | "JMX" | "JMXU":
                 return self._code.indirect_targets.get(listed.offset) or tuple(labels.values())
             case "CALL" if statement.operands and statement.operands[0].kind != "label":
-                return tuple(offset for name, offset in labels.items() if name[0] != ".")
+                return self._functions
             case "BRA" | "JMP" | "CALL":
                 return self._labelled(statement)
         return ()
@@ -59,6 +59,10 @@ class _Jumps:
     def _labelled(self, statement: Statement) -> tuple[int, ...]:
         names = (operand.text for operand in statement.operands if operand.kind == "label")
         return tuple(self._code.labels[name] for name in names if name in self._code.labels)
+
+    @cached_property
+    def _functions(self) -> tuple[int, ...]:
+        return tuple(offset for name, offset in self._code.labels.items() if name[0] != ".")
 
     @cached_property
     def _after_calls(self) -> tuple[int, ...]:

@@ -199,12 +199,12 @@ def yield_to_other_lanes(s: Lifting) -> None:
 
 @lifts("NANOSLEEP")
 def sleep(s: Lifting) -> None:
-    s.flag("WARP")
     duration = s.read(_only(s.operands))
     if s.flag("SYNCS"):  # it ends when the awaited mbarrier completes
         duration = s.op("and", duration, 0)
     s.effect("sleep", duration)
-    s.effect("yield", mode=1)  # the compiler puts no YIELD in a loop that sleeps
+    if not s.flag("WARP"):  # only these lanes sleep, so the compiler adds no YIELD
+        s.effect("yield", mode=1)
     s.assumption = "A sleep lasts as long as it asks to; hardware may take up to twice that."
 
 

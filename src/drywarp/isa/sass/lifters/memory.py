@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from drywarp.isa.builder import Source
 from drywarp.isa.memory_mode import Flag, Space, memory_mode
-from drywarp.isa.sass.lifting import Lifting, Refusal, lifts, split_terms
+from drywarp.isa.sass.lifting import Lifting, Refusal, integer, lifts, split_terms
 from drywarp.isa.sass.syntax import Operand
 
 SPACES = {"G": Space.GLOBAL, "S": Space.SHARED, "L": Space.LOCAL, "": Space.GENERIC}
@@ -66,11 +66,19 @@ def _words(size: int) -> int:
 def load(s: Lifting) -> None:
     space = SPACES[s.opcode[2:]]
     size, sign = s.choice(_SIZES, (4, 0))
+    wanted = 0xFF
+    if size == 32 and len(s.operands) == 4:  # a mask of the words to deliver
+        wanted, s.operands = integer(s.operands[3]), s.operands[:3]
     *registers, place = s.take(3 if size == 32 else 2)
     mode = memory_mode(size, space, sign | ordering(s))
     words = s.effect("load", *address(s, place, space), results=_words(size), mode=mode)
-    for number, register in enumerate(reversed(registers)):  # the upper half comes first
-        s.write(register, *words[4 * number : 4 * number + 4])
+    if size < 32:
+        s.write(registers[0], *words)
+        return
+    for number, word in enumerate(words):
+        half = registers[1 - number // 4]  # the upper one comes first
+        if wanted >> number & 1 and half.number is not None:
+            s.write(half._replace(number=half.number + number % 4), word)
 
 
 @lifts("ST", "STG", "STS", "STL")
