@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import bisect
 from dataclasses import dataclass
+from itertools import pairwise
 
-from drywarp.isa.instruction import Constant, Program
+from drywarp.isa.instruction import Constant, Immediate, Program
 from drywarp.isa.memory_mode import LOCAL_WINDOW, SHARED_WINDOW
 from drywarp.loader.code_object import CodeObject
 from drywarp.loader.request import Target
@@ -54,6 +55,16 @@ def _offset(field: str, code: CodeObject) -> int | None:
     return _OFFSETS[field][bisect.bisect(_LAYOUTS, Target.parse(code.arch).sm) - 1]
 
 
+def _reads(program: Program, offset: int) -> bool:
+    """Whether the code reads this word of bank 0. A debug build moves the offset to a register."""
+    direct, indexed = Constant(0, offset), Constant(0, 0)
+    return any(
+        each.constant == direct
+        or (each.constant == indexed and any(Immediate(offset) in op.sources for op in before.ops))
+        for before, each in pairwise(program.instructions)
+    )
+
+
 @dataclass(frozen=True)
 class SharedLayout:
     """A block's shared addresses. The driver's part is in bounds only if the kernel asks for it."""
@@ -74,8 +85,7 @@ class SharedLayout:
         user_begin = _RESERVED_BYTES if reserved_first else 0
         user_end = user_begin + size
         reserved = 0 if reserved_first else -(-user_end // 128) * 128
-        scratch = Constant(0, _offset("reserved_scratch", code) or -1)
-        if any(instruction.constant == scratch for instruction in program.instructions):
+        if _reads(program, _offset("reserved_scratch", code) or -1):
             return cls(0, max(user_end, reserved + _RESERVED_BYTES), user_begin, user_end, reserved)
         return cls(user_begin, user_end, user_begin, user_end, reserved)
 

@@ -18,7 +18,7 @@ from drywarp.simulate.memory import DeviceMemory
 Bytes = NDArray[np.uint8]
 
 DEFAULT_STACK_BYTES = 1024  # what the driver gives each thread at the least
-RECURSION_STACK_BYTES = 16 * 1024  # where the compiler cannot tell
+RECURSION_STACK_BYTES = 64 * 1024  # where the compiler cannot tell
 _GRID_BARRIER_BYTES = 64
 
 

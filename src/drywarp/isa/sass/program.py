@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
@@ -11,7 +12,7 @@ from drywarp.isa.instruction import Instruction, Program, Register
 from drywarp.isa.sass import decode
 from drywarp.isa.sass.lifting import LIFTERS, Lifting, Refusal
 from drywarp.isa.sass.syntax import Operand, Statement, parse
-from drywarp.loader.code_object import CodeObject, ListedInstruction
+from drywarp.loader.code_object import CodeObject, ListedInstruction, Location
 
 _FEATURES = {
     "textures and surfaces": "TEX TLD TLD4 TXD TXQ TMML SULD SUST SUATOM SURED SUQUERY",
@@ -27,11 +28,26 @@ _FEATURE_OF = {op: feature for feature, opcodes in _FEATURES.items() for op in o
 def build_program(code: CodeObject) -> Program:
     statements = [parse(listed.text) for listed in code.listing]
     jumps = _Jumps(code, statements)
-    instructions = (
-        _lifted(_decoded(code, listed, statement, jumps), Lifting(statement, listed, code))
-        for listed, statement in zip(code.listing, statements, strict=True)
-    )
+    instructions = []
+    for listed, statement, own in zip(code.listing, statements, _own_lines(code), strict=True):
+        lifting = Lifting(statement, listed, code)
+        if own and statement.opcode == "CALL":
+            lifting.effect("note_call")
+        instructions.append(_lifted(_decoded(code, listed, statement, own, jumps), lifting))
     return Program(code, tuple(instructions))
+
+
+def _own_lines(code: CodeObject) -> Iterator[Location | None]:
+    """Each instruction's line in a file of the user's.
+
+    A debug build does not say where it inlined a header's code, so that takes the line before it.
+    """
+    functions = {offset for name, offset in code.labels.items() if not name.startswith(".")}
+    last = None
+    for listed in code.listing:
+        own = (location for location in listed.locations if location.file in code.user_files)
+        last = next(own, None if listed.offset in functions else last)
+        yield last if listed.locations else None
 
 
 class _Jumps:
@@ -76,16 +92,19 @@ class _Jumps:
 
 
 def _decoded(
-    code: CodeObject, listed: ListedInstruction, statement: Statement, jumps: _Jumps
+    code: CodeObject,
+    listed: ListedInstruction,
+    statement: Statement,
+    own_line: Location | None,
+    jumps: _Jumps,
 ) -> Instruction:
     flow, access = decode.flow(statement), decode.access(statement)
     conditional = statement.guard or statement.modifiers or len(statement.operands) > 1
-    own = (location for location in listed.locations if location.file in code.user_files)
     return Instruction(
         offset=listed.offset,
         text=listed.text,
         opcode=statement.opcode,
-        location=next(own, listed.locations[-1] if listed.locations else None),
+        location=own_line or (listed.locations[-1] if listed.locations else None),
         locations=listed.locations,
         timing_class=decode.timing_class(statement),
         waits=decode.waits(statement, listed.encoding),

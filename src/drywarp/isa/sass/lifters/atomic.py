@@ -5,7 +5,7 @@ from __future__ import annotations
 from drywarp.isa.builder import ALL_ONES, Source
 from drywarp.isa.memory_mode import Change, Element, Flag, Space, memory_mode
 from drywarp.isa.sass.lifters.memory import SPACES, address, ordering
-from drywarp.isa.sass.lifting import Lifting, Refusal, is_predicate, lifts
+from drywarp.isa.sass.lifting import Lifting, is_predicate, lifts
 
 _CHANGES = {change.name: change for change in Change} | {"CAST": Change.CAS, "POPC": Change.COUNT}
 _TYPES = {

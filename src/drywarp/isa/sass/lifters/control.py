@@ -82,8 +82,6 @@ def call_or_return(s: Lifting) -> None:
     s.flag("NOINC", "NODEC")
     absolute = s.choice({"ABS": True, "REL": False})
     condition, operands = _condition(s)
-    if s.opcode == "CALL" and any(at.file in s.code.user_files for at in s.listed.locations):
-        s.effect("note_call")
     if len(operands) == 1 and operands[0].text in s.code.labels:
         s.effect("branch", condition, mode=_offset(s, operands[0]))
         return
