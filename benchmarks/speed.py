@@ -69,7 +69,7 @@ def rates(
 
 
 def whole_command() -> None:
-    words = "N=4096 K=4096 A=rand:N,K B=rand:K,N C=zeros:N,N --grid N/64,N/64 --block 256".split()
+    words = ["N=4096", "K=4096", "A=rand:N,K", "B=rand:K,N", "C=zeros:N,N", "--grid", "N/64,N/64", "--block", "256"]
     profile = (sys.executable, "-m", "drywarp", "profile", SGEMM, *words)
     peaks = []
 

@@ -46,6 +46,10 @@ void Tally::note_read(u32 pc, Visit read) {
     count(1);
 }
 
+void Tally::await(u32 pc) {
+    if (costs_[pc].write_scoreboard != kNone) awaited_ |= 1u << costs_[pc].write_scoreboard;
+}
+
 void Tally::follow_caches(const Footprint& footprint, u32 pc, u32 sm) {
     Counters& counters = counters_[pc];
     while (l1s_.size() <= sm) l1s_.emplace_back(survey_.l1_lines, SectorCache::kL1Ways);
@@ -57,12 +61,14 @@ void Tally::follow_caches(const Footprint& footprint, u32 pc, u32 sm) {
             SectorCache::Line& near = l1s_[sm].visit(number);
             sectors &= ~near.valid;
             near.valid |= sectors;
+            if (sectors) near.ready = round_;
+            if (near.ready == round_) await(pc);
             if (!sectors) continue;
         }
         SectorCache::Line& line = survey_.l2->visit(number);
         if (footprint.kind != AccessKind::kStore) {
             const u32 missing = sectors & ~line.valid;
-            if (costs_[pc].write_scoreboard != kNone) awaited_ |= 1u << costs_[pc].write_scoreboard;
+            await(pc);
             counters.l2_reads += std::popcount(sectors);
             counters.dram_reads += std::popcount(missing);
             if (sm % survey_.sm_stride == 0) {

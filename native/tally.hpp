@@ -48,6 +48,7 @@ class Tally {
         bool fresh = false, missed = false, late = false;
     };
     void note_read(u32 pc, Visit read);
+    void await(u32 pc);
 
     struct AtomicOwner {
         u64 line = 0;

@@ -14,7 +14,8 @@ import numpy as np
 class Case:
     """One launch.
 
-    `expect` takes the arguments before the run and gives the arrays that change, by argument index; all others must stay as they were. A result passes where
+    `expect` takes the arguments before the run and gives the arrays that change, by argument
+    index; all others must stay as they were. A result passes where
     |got - want| <= atol + rtol * |want|; with both zero it must match bit for bit.
 
     `counters` are derived on paper, not measured. They hold for NVIDIA targets when every array
@@ -34,12 +35,11 @@ class Case:
     rtol: float = 0.0
     atol: float = 0.0
     counters: dict[str, int] = field(default_factory=dict)
-    # Faulty cases: "out-of-bounds", "misaligned", "endless-loop" or "deadlock". The source says FAULT where.
-    error: str | None = None
+    error: str | None = None  # the kind of fault; the source says FAULT where
 
 
 def counts(ld=None, st=None, ld_conflicts=None, st_conflicts=None):
-    """Nsight names for (requests, sectors) of global loads and stores, and for shared bank conflicts."""
+    """Nsight's names for global (requests, sectors), and for shared bank conflicts."""
     out = {}
     for op, traffic, conflicts in (("ld", ld, ld_conflicts), ("st", st, st_conflicts)):
         if traffic is not None:
@@ -210,7 +210,7 @@ def quantize_expect(a):
 
 def machine_expect(args):
     out = []
-    for program, first in zip(args[0].T.tolist(), args[1].tolist()):
+    for program, first in zip(args[0].T.tolist(), args[1].tolist(), strict=True):
         stack, sp = [(first + k) % 2**32 for k in range(64)], 0
         for op in program:
             a, b, kind = stack[sp], stack[sp - 1], op >> 5
@@ -475,7 +475,8 @@ CASES = [
         block=(256, 1, 1),
         rtol=1e-5,
         atol=1e-4,
-        # 48 warps, 6 steps of 2 loads of 512 bytes and of 4 four-way conflicting stores; 4 stores at the end.
+        # 48 warps, 6 steps of 2 loads of 512 bytes and of 4 four-way conflicting stores;
+        # 4 stores at the end.
         counters=counts(
             (48 * 12, 48 * 12 * 16), (48 * 4, 48 * 4 * 16), st_conflicts=48 * 6 * 4 * 3
         ),

@@ -164,7 +164,8 @@ def _sampling(
         f"Timed {len(timed.blocks):,} of {plural(blocks, 'block')} on {plural(miniature.sms, 'SM')}"
     )
     if timed.skipped:
-        text += f", in windows that cover {percent(timed.issued / (timed.issued + timed.skipped))} of them"
+        covered = timed.issued / (timed.issued + timed.skipped)
+        text += f", in windows that cover {percent(covered)} of them"
     text += f" ({amount(timed.issued)} warp instructions). "
     text += f"Counted the work of {'all' if census.complete else f'{len(census.work):,}'}. "
     followed = "the whole launch" if survey.census else f"its first {percent(survey.share)}"
