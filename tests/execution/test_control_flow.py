@@ -17,7 +17,6 @@ def host(tmp_path_factory):
     head, switch = dispatch("control")
     (folder / "host.cpp").write_text(
         f"""#include <alloca.h>
-        #include <cstdarg>
         #define __device__
         #define __noinline__
         #define __forceinline__ inline

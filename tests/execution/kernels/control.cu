@@ -1,4 +1,6 @@
 // Control flow within one thread. The host's compiler builds this file too, and gives the answers.
+#include <cstdarg>
+
 #include "case.h"
 
 static __device__ u32 next(u32 x) { return x * 1664525 + 1013904223; }
