@@ -11,7 +11,7 @@ constexpr u32 kSharedOverreadBytes = 1024;
 // A sliced program must not use what it has not computed.
 void note_use(Execution& e, Buffer& buffer, MemoryMode mode) {
     const AccessKind kind = e.access.kind;
-    buffer.touched = true;
+    buffer.read |= kind != AccessKind::kStore;
     if (mode.skips_data()) {
         buffer.incomplete |= kind != AccessKind::kLoad;
     } else if (kind != AccessKind::kStore) {

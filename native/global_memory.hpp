@@ -40,7 +40,7 @@ class Buffer {
     bool steers = false;      // a value from it reached an address or a branch
     bool needed = false;      // a value from it was used by a sliced program
     bool incomplete = false;  // a sliced program left out a write to it
-    bool touched = false;
+    bool read = false;
 
     bool holds(u64 address, u32 bytes) const {
         return bytes <= size && address - start <= size - bytes;

@@ -90,7 +90,8 @@ class DeviceMemory:
         nearest = min(self.buffers, key=distance, default=None)
         return nearest if nearest and distance(nearest) < 1 << 35 else None
 
-    def touched_bytes(self) -> int:
+    def readable_bytes(self) -> int:
+        """The size of the buffers that the kernel has read from."""
         return sum(b.size for b in self.buffers if self.native.uses(b.address)[0])
 
     def dropped_writes(self) -> list[str]:

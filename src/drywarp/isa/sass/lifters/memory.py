@@ -75,10 +75,8 @@ def load(s: Lifting) -> None:
     if size < 32:
         s.write(registers[0], *words)
         return
-    for number, word in enumerate(words):
-        half = registers[1 - number // 4]  # the upper one comes first
-        if wanted >> number & 1 and half.number is not None:
-            s.write(half._replace(number=half.number + number % 4), word)
+    for first, half in zip((4, 0), registers, strict=True):  # each half is packed, with no gaps
+        s.write(half, *(words[n] for n in range(first, first + 4) if wanted >> n & 1))
 
 
 @lifts("ST", "STG", "STS", "STL")
