@@ -18,8 +18,8 @@ import drywarp
 from drywarp.loader import toolkit
 
 HERE = Path(__file__).parent
-KERNELS = HERE.parent / "tests" / "kernels"
-SGEMM = KERNELS / "sgemm_regtile.cu"
+EXAMPLES = HERE.parent / "examples"
+SGEMM = EXAMPLES / "sgemm.cu"  # its comment asks for 4096^3
 RUNS, ITERATIONS = 3, 100_000
 
 
@@ -69,8 +69,7 @@ def rates(
 
 
 def whole_command() -> None:
-    words = ["N=4096", "K=4096", "A=rand:N,K", "B=rand:K,N", "C=zeros:N,N", "--grid", "N/64,N/64", "--block", "256"]
-    profile = (sys.executable, "-m", "drywarp", "profile", SGEMM, *words)
+    profile = (sys.executable, "-m", "drywarp", "profile", SGEMM)
     peaks = []
 
     def cold() -> None:
@@ -98,7 +97,7 @@ def main() -> None:
     rates("sgemm_regtile 1024^3", SGEMM, [*matrices, n, n], (n // 64, n // 64), 256, base)
     n = 1 << 23
     vectors = [rng.random(n, np.float32) for _ in range(2)]
-    rates("saxpy 2^23", KERNELS / "saxpy.cu", [n, 2.0, *vectors], n // 256, 256, base)
+    rates("saxpy 2^23", EXAMPLES / "saxpy.cu", [n, 2.0, *vectors], n // 256, 256, base)
 
 
 if __name__ == "__main__":

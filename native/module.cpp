@@ -58,7 +58,7 @@ void bind_execution(nb::module_& m) {
         .def("uses", [](GlobalMemory& self, u64 address) {
             const Buffer* buffer = self.nearest(address);
             require(buffer, "no buffer is there");
-            return std::array{buffer->touched, buffer->steers, buffer->has_private_writes()};
+            return std::array{buffer->read, buffer->steers, buffer->has_private_writes()};
         });
 
     nb::class_<HostCall>(m, "HostCall")

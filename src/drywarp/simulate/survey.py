@@ -70,12 +70,12 @@ def _share_fetched(simulation: Simulation, misses: float, dirtied: float, totals
     """What fits in L2 is fetched at most once, and not at all if the last launch left it there."""
     machine, memory = simulation.machine, simulation.image.memory
     room = machine.l2.bytes / machine.l1.sector_bytes
-    touched = memory.touched_bytes() / machine.l1.sector_bytes
-    if simulation.options.cache == "warm" and min(touched, misses + dirtied) <= room:
+    inputs = memory.readable_bytes() / machine.l1.sector_bytes
+    if simulation.options.cache == "warm" and min(inputs, misses) + dirtied <= room:
         return 0
-    if touched > room or totals["local_sectors"].any():
+    if inputs > room or totals["local_sectors"].any():
         return 1
-    return min(1, touched / max(misses, 1))
+    return min(1, inputs / max(misses, 1))
 
 
 def _snapshots(
