@@ -33,6 +33,7 @@ class Narrator:
         self._capacity = capacity  # the blocks that the GPU holds at once
 
     def error(self, stop: Stop, refusals: dict[int, str]) -> Error:
+        kind: str
         match stop.kind:
             case "refused":
                 return self._unsupported(stop, refusals.get(stop.pc, "this form"))

@@ -14,8 +14,8 @@ _SIZES = {
     **{f"S{bits}": (bits // 8, int(Flag.SIGN_EXTENDS)) for bits in (8, 16)},
 }
 _SCALES = {"X4": 4, "X8": 8, "X16": 16}
-_CACHE_HINTS = ("EF", "EL", "LU", "EU", "NA", "LTC64B", "LTC128B", "LTC256B")
-_CACHE_HINTS += tuple(f"{policy}L2" for policy in ("EN", "EF", "EL"))
+_CACHE_HINTS = ["EF", "EL", "LU", "EU", "NA", "LTC64B", "LTC128B", "LTC256B"]
+_CACHE_HINTS += ["ENL2", "EFL2", "ELL2"]
 
 
 def address(s: Lifting, operand: Operand, space: Space) -> tuple[Source, Source, int]:
