@@ -17,6 +17,7 @@ from drywarp.simulate.simulation import Simulation
 Rates = NDArray[np.float64]
 
 _STEPS, _STRIDE = 6_000_000, 250_000
+_TRIAL = 1 / 3  # of those steps
 _FILLS = 2  # a launch that has filled L2 this often has shown how much of its data stays there
 _DOING = "Following L2"
 
@@ -93,7 +94,12 @@ def _snapshots(
             counters = read_counters(tally.counters())
             snapshots = [*snapshots, counters] if steps < math.inf else [counters]
             filled = counters["dram_reads"].sum() + counters["l2_dirtied"].sum()
-            if complete or runner.steps >= steps or filled >= enough:
+            spent = runner.steps / steps
+            # More steps would show little if they can neither fill L2 nor reach the launch's end.
+            futile = (
+                spent >= _TRIAL and filled < spent * enough / 4 and runner.finished < spent * blocks
+            )
+            if complete or spent >= 1 or filled >= enough or futile:
                 return snapshots, read_census(runner, tally, True) if complete else None
 
 

@@ -10,7 +10,7 @@ from drywarp.isa.sass.lifters.operands import (
     compare,
     is_discarded,
 )
-from drywarp.isa.sass.lifting import Lifting, Refusal, is_predicate, lifts
+from drywarp.isa.sass.lifting import Lifting, is_predicate, lifts
 
 _LEAST = 2  # a bit of the mode of a reduction to an extreme
 _REDUCTIONS = {
@@ -86,9 +86,16 @@ def reduce(s: Lifting) -> None:
 def to_uniform(s: Lifting) -> None:
     s.flag("BROADCAST", "FILL")
     *flags, d, a = s.take(3 if s.operands and is_predicate(s.operands[0]) else 2)
-    if not all(map(is_discarded, flags)):
-        raise Refusal("a form that sets a predicate")
-    s.write(d, s.op("first_active", s.read(a)))
+    accumulates = s.flag("OR")
+    first = s.op("first_active", s.read(a))
+    s.write(d, first)
+    for p in (flag for flag in flags if not is_discarded(flag)):
+        # It tells each active lane whether its own value is another. The rest keep theirs.
+        differs = compare(s, s.read(a), "<>", first)
+        if accumulates:
+            differs = s.op("or", differs, s.predicate(p))
+        active = s.op("is_member", s.op("ballot", TRUE))
+        s.write(p, s.op("select", active, differs, s.predicate(p)))
 
 
 @lifts("ELECT")

@@ -187,9 +187,12 @@ def predicates_to_register(s: Lifting) -> None:
     s.write(d, word)
 
 
+_ALL_PREDICATES = Operand("number", "0x7f")
+
+
 @lifts("R2P", "UR2UP")
 def register_to_predicates(s: Lifting) -> None:
-    file, a, mask = s.take(3)
+    file, a, mask = (*s.operands, _ALL_PREDICATES) if len(s.operands) == 2 else s.take(3)
     a, start = suffix(a, BYTES, 0)
     s.uniform = file.text == "UPR"
     for predicate in _masked_predicates(s, file, mask):
