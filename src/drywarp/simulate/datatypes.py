@@ -16,7 +16,8 @@ def named_dtype(name: str) -> DType:
     if name not in np.sctypeDict:
         import ml_dtypes  # this takes longer than most profiles, so only narrow floats pay for it
 
-        return np.dtype(getattr(ml_dtypes, name))
+        narrow: DType = np.dtype(getattr(ml_dtypes, name))
+        return narrow
     return np.dtype(name)
 
 

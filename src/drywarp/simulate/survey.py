@@ -46,7 +46,7 @@ def warm_l2(simulation: Simulation) -> Any:
 def survey_l2(simulation: Simulation, totals: Table, timed_sms: int) -> Survey:
     sm_stride = max(1, min(simulation.machine.sms, simulation.launch.blocks) // timed_sms)
     snapshots, census = _snapshots(simulation, simulation.empty_l2(), _STEPS, sm_stride)
-    requested, seen = _sectors(totals), snapshots[-1]
+    requested, seen = requested_sectors(totals), snapshots[-1]
     accesses = np.array([str(i.access) for i in simulation.program.instructions])
     whole = {name: _extrapolated(name, snapshots, requested) for name in seen}
     misses = whole["dram_reads"] * (accesses != "store")
@@ -103,7 +103,7 @@ def _snapshots(
                 return snapshots, read_census(runner, tally, True) if complete else None
 
 
-def _sectors(counters: Table) -> Rates:
+def requested_sectors(counters: Table) -> Rates:
     return counters["global_sectors"] + counters["local_sectors"]
 
 
@@ -114,6 +114,8 @@ def _ratio(part: Rates, whole: Rates, otherwise: Rates | float = 0.0) -> Rates:
 def _extrapolated(name: str, snapshots: list[Table], requested: Rates) -> Rates:
     """The rest of the launch goes as the survey's later half did. What it never saw, misses."""
     last, middle = snapshots[-1], snapshots[(len(snapshots) - 1) // 2]
-    overall = _ratio(last[name], _sectors(last), 1.0)
-    later = _ratio(last[name] - middle[name], _sectors(last) - _sectors(middle), overall)
-    return last[name] + later * np.maximum(requested - _sectors(last), 0)
+    overall = _ratio(last[name], requested_sectors(last), 1.0)
+    later = _ratio(
+        last[name] - middle[name], requested_sectors(last) - requested_sectors(middle), overall
+    )
+    return last[name] + later * np.maximum(requested - requested_sectors(last), 0)

@@ -1,0 +1,81 @@
+"""A timed run that stands for a whole launch, and the counts that follow from it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from drywarp.engine.records import Table
+from drywarp.engine.tables import dram_sector_cycles
+from drywarp.machine.schema import Machine
+from drywarp.simulate.counts import Counts
+from drywarp.simulate.simulation import Simulation
+from drywarp.simulate.timing import Timed
+
+
+@dataclass(frozen=True)
+class Estimate:
+    timed: Timed
+    counters: Table
+    cycles: float
+    active_cycles: float
+    all_counted: bool
+    all_timed: bool
+    sampling: str
+    assumptions: tuple[str, ...] = ()
+
+
+def active_cycles(blocks: NDArray[Any], ends: NDArray[np.float64], per_sm: int, sms: int) -> float:
+    """A timed SM that got a rare block stands for as few SMs as that block does."""
+    timed_sm = (blocks["seat"] // per_sm).astype(np.int64)
+    last, weights = np.zeros(timed_sm.max() + 1), np.full(timed_sm.max() + 1, np.inf)
+    np.maximum.at(last, timed_sm, ends)
+    np.minimum.at(weights, timed_sm, blocks["weight"])
+    usual = weights >= weights.max() * 0.99
+    weights[usual] = (sms - weights[~usual].sum()) / usual.sum()
+    return float(last @ weights)
+
+
+def to_counts(simulation: Simulation, estimate: Estimate) -> Counts:
+    machine, timed, counters = simulation.machine, estimate.timed, estimate.counters
+    executed = counters["executed"].sum()
+    by_share = executed / timed.stalls["selected"].sum()
+    by_count = executed / timed.counters["executed"].sum()
+    busy = {name: cycles * by_count for name, cycles in timed.busy.items()}
+    busy["l2"] = _l2_busy(machine, counters)
+    sectors = counters["dram_reads"].sum() + counters["dram_writes"].sum()
+    busy["dram"] = sectors * dram_sector_cycles(machine, simulation.clock_mhz)
+
+    program = simulation.program
+    ran = (i for i, count in zip(program.instructions, counters["executed"], strict=True) if count)
+    assumptions = [*estimate.assumptions, *(i.assumption for i in ran if i.assumption)]
+    if simulation.called:
+        names = ", ".join(sorted(name.strip("_").removeprefix("v") for name in simulation.called))
+        assumptions.append(f"Calls into the driver ({names}) are taken to cost nothing.")
+    return Counts(
+        cycles=float(estimate.cycles + machine.dispatch.launch_cycles),
+        clock_mhz=simulation.clock_mhz,
+        active_cycles=float(estimate.active_cycles),
+        counters=counters,
+        stalls={reason: cycles * by_share for reason, cycles in timed.stalls.items()},
+        causes={reason: cycles * by_share for reason, cycles in timed.causes.items()},
+        busy=busy,
+        blocks_per_sm=simulation.occupancy.blocks,
+        carveout=simulation.occupancy.carveout,
+        all_counted=estimate.all_counted,
+        all_timed=estimate.all_timed,
+        sampling=estimate.sampling,
+        assumptions=tuple(dict.fromkeys(assumptions)),
+        outcome=simulation.outcome(round(executed)),
+    )
+
+
+def _l2_busy(machine: Machine, counters: Table) -> float:
+    l2 = machine.l2
+    cycles = counters["l2_reads"].sum() * l2.read_sector_cycles
+    cycles += counters["l2_writes"].sum() * l2.write_sector_cycles
+    cycles += counters["l2_write_requests"].sum() * l2.write_request_cycles
+    return float(cycles / l2.slices)

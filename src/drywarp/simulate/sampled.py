@@ -1,0 +1,129 @@
+"""Estimates a large launch from a survey of L2 and a timed miniature."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import NDArray
+
+from drywarp.engine.records import Table
+from drywarp.simulate.census import Census, count_work
+from drywarp.simulate.estimate import Estimate, active_cycles
+from drywarp.simulate.miniature import Effort, Miniature, launch_times, plan_miniature
+from drywarp.simulate.simulation import Simulation
+from drywarp.simulate.survey import Survey, requested_sectors, survey_l2
+from drywarp.simulate.timing import Timed, time_blocks
+from drywarp.text import amount, percent, plural
+
+_UNIFORM_BUDGET, _VARYING_BUDGET = 3_000_000, 10_000_000  # warp instructions to time
+_CACHE_COUNTERS = (
+    "l1_hits",
+    "l2_reads",
+    "l2_writes",
+    "l2_write_requests",
+    "dram_reads",
+    "dram_writes",
+)
+
+
+def sample(simulation: Simulation, census: Census) -> Estimate:
+    blocks, per_sm = simulation.launch.blocks, simulation.occupancy.blocks
+    miniature = _plan(simulation, census)
+    survey = survey_l2(simulation, census.counters, miniature.sms)
+    if survey.census and not census.complete and not census.communicates:
+        census = survey.census
+        miniature = _plan(simulation, census)
+
+    planned = census.instructions / blocks * len(miniature.blocks)
+    efforts = np.full(len(miniature.blocks), miniature.middle_effort)
+    skip_ratio = 0.0
+    if not census.communicates:
+        efforts = _measure(simulation, census, miniature, is_long=planned > _budget(census))
+        planned = float(miniature.blocks["instructions"].sum())
+        # Twice what would meet the budget, since nothing is skipped near a block's start or end.
+        skip_ratio = 2 * planned / _budget(census) if planned > _budget(census) else 0
+    timed = time_blocks(
+        simulation,
+        miniature,
+        planned,
+        rates=survey.rates,
+        skip_ratio=skip_ratio,
+        helped=census.waits_for_later,
+    )
+
+    ends, added = launch_times(miniature, timed.blocks, efforts, per_sm)
+    writes_end_last = timed.cycles > timed.blocks["end"].max()
+    all_counted = census.complete and not census.communicates
+    return Estimate(
+        timed,
+        census.counters | _cache_counters(census, timed),
+        cycles=max(ends.max(), timed.cycles + added * writes_end_last),
+        active_cycles=active_cycles(
+            timed.blocks, ends, per_sm, min(simulation.machine.sms, blocks)
+        ),
+        all_counted=all_counted,
+        all_timed=False,
+        sampling=_description(blocks, census, survey, miniature, timed),
+        assumptions=_assumptions(simulation, census),
+    )
+
+
+def _budget(census: Census) -> int:
+    return _UNIFORM_BUDGET if census.uniform else _VARYING_BUDGET
+
+
+def _plan(simulation: Simulation, census: Census) -> Miniature:
+    blocks, sms = simulation.launch.blocks, simulation.machine.sms
+    return plan_miniature(census, blocks, sms, simulation.occupancy.blocks, _budget(census))
+
+
+def _measure(
+    simulation: Simulation, census: Census, miniature: Miniature, is_long: bool
+) -> NDArray[np.float64]:
+    """Fills in each timed block's length, and gives their efforts.
+
+    Running the blocks untimed also proves that they end, which the issue loop cannot.
+    """
+    indices = miniature.blocks["index"]
+    if census.complete:
+        work = census.work[indices]
+    elif census.uniform and is_long and not simulation.steering:
+        work = np.repeat(census.work[1], len(indices))
+        work[indices == 0], work[indices == census.work["index"][-1]] = census.work[[0, -1]]
+    else:
+        work = count_work(simulation, indices.tolist())
+    miniature.blocks["instructions"] = work["instructions"]
+    if census.uniform:
+        return np.full(len(indices), miniature.middle_effort)
+    return Effort(census).of_work(work)
+
+
+def _cache_counters(census: Census, timed: Timed) -> Table:
+    scale = requested_sectors(census.counters) / np.maximum(requested_sectors(timed.counters), 1)
+    return {name: timed.counters[name] * scale for name in _CACHE_COUNTERS}
+
+
+def _description(
+    blocks: int, census: Census, survey: Survey, miniature: Miniature, timed: Timed
+) -> str:
+    text = f"Timed {len(timed.blocks):,} of {plural(blocks, 'block')}"
+    text += f" on {plural(miniature.sms, 'SM')}"
+    if timed.skipped:
+        covered = timed.issued / (timed.issued + timed.skipped)
+        text += f", in windows that cover {percent(covered)} of them"
+    counted = "all" if census.complete else f"{len(census.work):,}"
+    followed = "the whole launch" if survey.census else f"its first {percent(survey.share)}"
+    return (
+        f"{text} ({amount(timed.issued)} warp instructions). Counted the work of {counted}. "
+        f"Followed L2 through {followed}."
+    )
+
+
+def _assumptions(simulation: Simulation, census: Census) -> tuple[str, ...]:
+    notes = ["L2 hit rates assume that the resident warps advance in step."]
+    if census.communicates:
+        notes.append("Blocks wait for one another. That wait is estimated; --exact times it.")
+    elif not census.complete:
+        notes.append("Blocks that were not executed are taken to work alike, and not to fault.")
+        if simulation.steering:
+            notes.append("The work depends on the data, so a rare long block may have been missed.")
+    return tuple(notes)
