@@ -119,6 +119,8 @@ void load_constant(const MicroOp& op, const Frame& frame) {
         pointers[lane] = const_cast<char*>(bank.data.data()) + offset;
     });
     access.kind = AccessKind::kLoad;
+    access.bytes = bytes;
+    access.coherent = access.serialised = false;
     access.global = access.shared = access.local = 0;
     access.constant = frame.active;
     // The lanes of a uniform load that are not active get the value too.

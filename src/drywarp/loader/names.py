@@ -42,7 +42,8 @@ def demangle(symbol: str) -> str:
     if not address:
         return symbol
     text = ctypes.string_at(address).decode(errors="replace")
-    _runtime().free(ctypes.c_void_p(address))
+    # The process's own `free`: the C library's is wrong where another allocator is preloaded.
+    ctypes.CDLL(None).free(ctypes.c_void_p(address))
     return re.sub(r"\(anonymous namespace\)::|_INTERNAL_\w+::", "", text)
 
 
