@@ -18,7 +18,12 @@ SharedLevels::SharedLevels(const MemoryTiming& timing, SectorCache* cache, u64 d
       dirty_room_(dirty_sectors),
       rates_(std::move(rates)),
       credits_(rates_.size()),
-      atomic_free_(kAtomicPlaces) {}
+      atomics_(kAtomicPlaces) {}
+
+double SharedLevels::atomics_busy() const {
+    const auto idler = [](const Server& a, const Server& b) { return a.busy < b.busy; };
+    return std::max_element(atomics_.begin(), atomics_.end(), idler)->busy;
+}
 
 u32 SharedLevels::Credit::draw(double& credit, u32 most) {
     const u32 drawn = u32(std::min<double>(most, credit));
@@ -140,10 +145,9 @@ double SharedLevels::change(const Request& request, const Footprint::Line& line,
         credits_[request.pc].contended += rates_[request.pc].contended;
         if (Credit::draw(credits_[request.pc].contended, 1)) rivals = request.weight;
     }
-    double& free = atomic_free_[mix(line.number, 0) % kAtomicPlaces];
-    const double turn = std::max(free, now), cycles = line.repeats * timing_.atomic_cycles;
-    free = turn + cycles * rivals;
-    drained_ = std::max(drained_, free);
+    Server& place = atomics_[mix(line.number, 0) % kAtomicPlaces];
+    const double turn = std::max(place.free, now), cycles = line.repeats * timing_.atomic_cycles;
+    drained_ = std::max(drained_, place.serve(now, cycles * rivals));
     return std::max(taken, turn + cycles) + timing_.l2_latency;
 }
 

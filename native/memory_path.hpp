@@ -62,6 +62,9 @@ class SharedLevels {
     // When the last write has reached L2, less the way there and back.
     double drained() const { return drained_; }
 
+    // The cycles for which atomics held the line that they held longest.
+    double atomics_busy() const;
+
     // SMs take turns to run a few cycles each. All their requests queue from the turn's start.
     double now = 0;
     Server l2, dram;
@@ -86,7 +89,7 @@ class SharedLevels {
     u64 dirty_room_;
     std::vector<L2Rates> rates_;
     std::vector<Credit> credits_;
-    std::vector<double> atomic_free_;
+    std::vector<Server> atomics_;  // by line, hashed
     double drained_ = 0;
     double misses_due_ = 1, misses_by_reads_ = 1, spare_misses_ = 0;
     SectorCache seen_{SectorCache::kSampleLines,

@@ -188,7 +188,8 @@ void bind_timed(nb::module_& m) {
         .def("causes", [](const Gpu& self) { return raw(self.timing.causes); })
         .def("events", [](const Gpu& self) { return raw(self.timing.events); })
         .def("unit_busy", [](const Gpu& self) { return self.timing.unit_busy; })
-        .def("l1_busy", &Gpu::l1_busy);
+        .def("l1_busy", &Gpu::l1_busy)
+        .def("atomics_busy", [](const Gpu& self) { return self.levels.atomics_busy(); });
 }
 
 }  // namespace

@@ -36,7 +36,7 @@ class Summary(TypedDict):
     block: list[int]
     registers: Count  # a thread
     shared_bytes: Count  # a block, static and dynamic
-    bound: str  # "launch", "parallelism", "latency", "atomics", or a key of `utilization`
+    bound: str  # "launch", "parallelism", "latency", or a key of `utilization`
     launch_share: Share
     utilization: dict[str, Share]  # of each resource's peak over the launch, largest first
     compute_throughput: Share
@@ -112,7 +112,6 @@ class Report(Struct, frozen=True, kw_only=True):
     stalls: dict[str, Share]
     findings: list[Finding]
     warnings: list[str]
-    output: str  # of device `printf`, in the blocks that were executed
     method: Method
     metrics: dict[str, int | float]
     provenance: dict[str, Provenance]

@@ -58,6 +58,7 @@ def resource_title(resource: str) -> str:
         "l2": "L2 throughput",
         "l1": "L1 and shared memory throughput",
         "issue": "instruction issue",
+        "atomics": "atomics on one line of memory",
         "dispatch": "block dispatch",
     }
     name = resource.replace("_", " ")

@@ -44,7 +44,6 @@ def build_report(
         stalls=dict(sorted(stalls.items(), key=lambda item: (-item[1], item[0]))),
         findings=found,
         warnings=list(counts.outcome.warnings),
-        output=counts.outcome.output,
         method=_method(evidence, with_gains=what_if != "none"),
         metrics=values,
         provenance=provenance,

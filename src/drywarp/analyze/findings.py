@@ -24,8 +24,6 @@ def find(evidence: Evidence, with_gains: int | None) -> tuple[str, list[Finding]
     """
     verdict = bound(evidence)
     losses = sorted(_losses(evidence, verdict), key=lambda loss: -loss.gain)
-    if verdict in ("latency", "parallelism") and _gain_of(losses, "atomics") >= 0.5:
-        verdict = "atomics"
     return verdict, [
         _finding(evidence, loss, with_gains is None or rank < with_gains)
         for rank, loss in enumerate(losses)

@@ -9,12 +9,13 @@ import numpy as np
 
 from drywarp.analyze.evidence import Evidence, Selection, ratio, share
 from drywarp.analyze.loss import (
+    REACHABLE,
+    SATURATED,
     Loss,
     gain,
     line_by_line,
     others,
     queueing,
-    spreading_gain,
     unit_relief,
 )
 from drywarp.simulate.counts import PerInstruction
@@ -35,7 +36,9 @@ def find(evidence: Evidence) -> Iterator[Loss]:
     yield from line_by_line(evidence, conflicting & ~atomic, partial(_bank_conflict, evidence))
     yield from line_by_line(evidence, conflicting & atomic, partial(_shared_atomics, evidence))
     global_atomic = atomic & (counters["global_requests"] > 0)
-    yield from line_by_line(evidence, global_atomic, partial(_global_atomics, evidence))
+    yield from line_by_line(
+        evidence, global_atomic, partial(_global_atomics, evidence, global_atomic)
+    )
 
     local = counters["local_requests"] > 0
     spill = evidence.select(lambda instruction: instruction.spill)
@@ -59,8 +62,11 @@ def _uncoalesced(evidence: Evidence, kind: str, peers: Selection, where: Selecti
         relief[level] = evidence.busy[level] * share(wasted, traffic.sum())
     waiting = queueing(evidence, where, _dram_latency(evidence)) * (1 - ideal / sectors)
 
-    if sectors <= min(ideal + requests, 1.5 * ideal):
-        advice = f"Start each warp's data on a {l1.sector_bytes}-byte boundary, or pad the rows."
+    if sectors < 1.9 * ideal:  # even a stride of two doubles them
+        advice = (
+            f"Its data does not start on {l1.sector_bytes}-byte boundaries: align or pad the "
+            "rows, or stage a tile through shared memory."
+        )
     else:
         advice = (
             "Let neighbouring threads touch neighbouring addresses: swap the indices, use one "
@@ -122,23 +128,27 @@ def _shared_replays(
     )
 
 
-def _global_atomics(evidence: Evidence, where: Selection) -> Loss:
+def _global_atomics(evidence: Evidence, peers: Selection, where: Selection) -> Loss:
     total = evidence.total
     updates, sectors = total("threads_true", where), total("global_sectors", where)
     # Reductions hold up no warp: the launch waits for them with its SMs idle, or as warps drain.
     waiting = queueing(evidence, where, _dram_latency(evidence)) + evidence.stalled("drain")
     idle = evidence.idle_sm_share if evidence.launch.blocks >= evidence.machine.sms else 0
     seen = idle + (1 - idle) * share(waiting, evidence.warp_cycles)
-    # At worst, each sector that they had to fetch holds just one of their addresses.
-    turns = updates / max(1, total("dram_reads", where))
-    possible = share(turns * evidence.machine.l2.atomic_cycles, evidence.working_cycles)
+    mine = ratio(updates, total("threads_true", peers))
+    relief = {"atomics": evidence.busy.get("atomics", 0) * mine}
+    held = evidence.use_active("atomics") * mine
+    others_use = max(use for name, use in evidence.utilization.items() if name != "atomics")
+    felt = held if held >= SATURATED else min(seen, held)
+    saved = min(felt, 1 - others_use / REACHABLE) * (1 - evidence.launch_share)
     return Loss(
         "atomics",
         f"{amount(updates)} global atomic updates{others(evidence, where)} queue in L2, where "
         f"those of one address take {evidence.machine.l2.atomic_cycles:.3g} cycles each. Combine "
         "them within the warp or the block first, or spread them over several copies.",
-        spreading_gain(evidence, min(seen, possible)),
+        max(0.0, saved),
         evidence.counters["threads_true"] * where,
+        relief,
         glaring=updates >= 16 * sectors and sectors >= total("global_requests") / 8,
     )
 

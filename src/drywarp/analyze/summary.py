@@ -18,14 +18,10 @@ def bound(evidence: Evidence) -> str:
         return "launch"
     if most < BUSY * (1 - evidence.launch_share):
         return "parallelism" if evidence.idle_sm_share >= 0.4 else "latency"
-    # Issue and its ports are at least as busy as the pipe that they feed, which says more.
+    # Issue and its ports are at least as busy as what they feed, which says more.
     feeds = [name for name in use if name == "issue" or name.endswith("_port")]
-    busiest = next(iter(use))
-    if busiest not in feeds:
-        return busiest
-    pipes = (name for name in use if name in evidence.unit_cycles and name not in feeds)
-    pipe = next(pipes, busiest)
-    return pipe if use[pipe] >= 0.85 * most else busiest
+    fed = next(name for name in use if name not in feeds)
+    return fed if use[fed] >= 0.85 * most else next(iter(use))
 
 
 def summarize(evidence: Evidence, verdict: str) -> Summary:

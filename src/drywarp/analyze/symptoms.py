@@ -60,6 +60,7 @@ _PEAKS = {
     "dram": ("bandwidth", "Move fewer bytes: narrower types, reuse on the chip, or fused kernels."),
     "l2": ("bandwidth", "Reuse data within the SM, in registers, shared memory or L1."),
     "l1": ("bandwidth", "Keep more in registers: several outputs a thread, and wider accesses."),
+    "atomics": ("atomics", "Combine the updates within the warp or the block first."),
     "dispatch": ("small-blocks", "Use fewer blocks that each do more."),
     "issue": ("pipe", "Execute fewer instructions: unroll, hoist indexing, use wider accesses."),
     "lsu": ("pipe", "Use fewer and wider loads and stores, and keep more in registers."),

@@ -95,7 +95,6 @@ def _bound(summary: Summary) -> str:
     return {
         "launch": f"launch overhead ({percent(summary['launch_share'])} of the time)",
         "parallelism": "too little parallel work: SMs stand idle",
-        "atomics": "atomic operations that take turns",
         "latency": "latency: no unit is near its peak",
     }.get(bound, bound)
 
@@ -103,7 +102,7 @@ def _bound(summary: Summary) -> str:
 def _charts(report: Report, width: int, ascii_only: bool) -> RenderableType:
     """Speed of light beside the stall shares."""
     use = report.summary["utilization"]
-    pipes = [name for name in use if name not in (*_SHORT_NAMES, "issue", "dispatch")]
+    pipes = [name for name in use if name not in (*_SHORT_NAMES, "issue", "dispatch", "atomics")]
     pipe = [name for name in pipes if not name.endswith("_port")][:1]
     resources = [
         (_SHORT_NAMES.get(name, f"{name} pipe" if name in pipe else name), use[name])

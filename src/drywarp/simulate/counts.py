@@ -9,6 +9,25 @@ from numpy.typing import NDArray
 
 PerInstruction = NDArray[np.float64]
 
+# These follow from the addresses and paths alone. `executed` counts warp instructions, `threads`
+# their active lanes and `threads_true` those predicated on; `divergent`, branches that split a warp.
+PATH_COUNTERS = (
+    *("executed", "threads", "threads_true", "divergent"),
+    *("global_requests", "global_sectors", "global_ideal_sectors", "global_lines"),
+    *("local_requests", "local_sectors"),
+    *("shared_requests", "shared_wavefronts", "shared_ideal_wavefronts"),
+)
+# These come from the cache model, in sectors but for the requests. Atomics count as writes.
+CACHE_COUNTERS = (
+    "l1_hits",
+    "l2_reads",
+    "l2_writes",
+    "l2_write_requests",
+    "dram_reads",
+    "dram_writes",
+)
+COUNTERS = PATH_COUNTERS + CACHE_COUNTERS
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -23,21 +42,9 @@ class Outcome:
 class Counts:
     """Totals for the whole launch. Arrays follow `Program.instructions`.
 
-    `counters` has these keys. The first group follows from the addresses and paths alone:
-
-    - `executed` (warp instructions), `threads` (active lanes), `threads_true` (and predicated on)
-    - `divergent` (executions of a branch that split its warp)
-    - `global_requests`, `global_sectors`, `global_ideal_sectors`, `global_lines`
-    - `local_requests`, `local_sectors`
-    - `shared_requests`, `shared_wavefronts`, `shared_ideal_wavefronts`
-
-    The second comes from the cache model, and counts sectors:
-
-    - `l1_hits` (of loads), `l2_reads`, `l2_writes` (stores and atomics), `dram_reads`,
-      `dram_writes`
-
     `busy` holds the cycles for which a resource was taken, summed over its copies. Its keys are
-    the machine's units, and `l1` (one an SM), `l2` and `dram` (one each; `dram` at its peak rate).
+    the machine's units, `l1` (one an SM), `l2`, `dram` (at its peak rate) and, if there are any,
+    `atomics` (on their busiest line).
     """
 
     cycles: float  # the launch's length, with `dispatch.launch_cycles`
@@ -49,7 +56,7 @@ class Counts:
     busy: dict[str, float]
     blocks_per_sm: int
     carveout: int  # bytes
-    all_counted: bool  # every block was executed, so the first group of counters is exact
+    all_counted: bool  # every block was executed, so the path counters are exact
     all_timed: bool  # every block was timed, so nothing is extrapolated
     sampling: str  # what was executed and timed, in a sentence or two
     assumptions: tuple[str, ...]

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from drywarp.engine.records import Table
 from drywarp.engine.tables import dram_sector_cycles
 from drywarp.machine.schema import Machine
-from drywarp.simulate.counts import Counts
+from drywarp.simulate.counts import COUNTERS, Counts
 from drywarp.simulate.simulation import Simulation
 from drywarp.simulate.timing import Timed
 
@@ -45,6 +45,8 @@ def to_counts(simulation: Simulation, estimate: Estimate) -> Counts:
     by_share = executed / timed.stalls["selected"].sum()
     by_count = executed / timed.counters["executed"].sum()
     busy = {name: cycles * by_count for name, cycles in timed.busy.items()}
+    if timed.atomics_share:
+        busy["atomics"] = timed.atomics_share * estimate.cycles
     busy["l2"] = _l2_busy(machine, counters)
     sectors = counters["dram_reads"].sum() + counters["dram_writes"].sum()
     busy["dram"] = sectors * dram_sector_cycles(machine, simulation.clock_mhz)
@@ -59,7 +61,7 @@ def to_counts(simulation: Simulation, estimate: Estimate) -> Counts:
         cycles=float(estimate.cycles + machine.dispatch.launch_cycles),
         clock_mhz=simulation.clock_mhz,
         active_cycles=float(estimate.active_cycles),
-        counters=counters,
+        counters={name: counters[name] for name in COUNTERS},
         stalls={reason: cycles * by_share for reason, cycles in timed.stalls.items()},
         causes={reason: cycles * by_share for reason, cycles in timed.causes.items()},
         busy=busy,

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from drywarp.engine.records import Table
 from drywarp.simulate.census import Census, count_work
+from drywarp.simulate.counts import CACHE_COUNTERS
 from drywarp.simulate.estimate import Estimate, active_cycles
 from drywarp.simulate.miniature import Effort, Miniature, launch_times, plan_miniature
 from drywarp.simulate.simulation import Simulation
@@ -15,14 +16,6 @@ from drywarp.simulate.timing import Timed, time_blocks
 from drywarp.text import amount, percent, plural
 
 _UNIFORM_BUDGET, _VARYING_BUDGET = 3_000_000, 10_000_000  # warp instructions to time
-_CACHE_COUNTERS = (
-    "l1_hits",
-    "l2_reads",
-    "l2_writes",
-    "l2_write_requests",
-    "dram_reads",
-    "dram_writes",
-)
 
 
 def sample(simulation: Simulation, census: Census) -> Estimate:
@@ -99,7 +92,7 @@ def _measure(
 
 def _cache_counters(census: Census, timed: Timed) -> Table:
     scale = requested_sectors(census.counters) / np.maximum(requested_sectors(timed.counters), 1)
-    return {name: timed.counters[name] * scale for name in _CACHE_COUNTERS}
+    return {name: timed.counters[name] * scale for name in CACHE_COUNTERS}
 
 
 def _description(

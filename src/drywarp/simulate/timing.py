@@ -33,6 +33,7 @@ class Timed:
     stalls: Table  # each block's, times its share
     causes: Table
     busy: dict[str, float]
+    atomics_share: float  # of the time, for the line that atomics hold longest
     issued: int
     skipped: int
     events: NDArray[Any]  # EVENT
@@ -94,6 +95,7 @@ def time_blocks(
         stalls,
         causes,
         {name: float(busy[name]) for name in (*timed_units(machine), "l1")},
+        gpu.atomics_busy() / (gpu.cycles() - gpu.skipped_cycles),
         gpu.issued,
         gpu.skipped_instructions,
         np.frombuffer(gpu.events(), EVENT),
