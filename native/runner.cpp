@@ -5,10 +5,11 @@
 namespace drywarp {
 namespace {
 
-constexpr u64 kTurn = 4096;           // instructions, so that no warp starves the others
-constexpr u64 kFirstWatch = 1 << 18;  // steps with no block finishing
-constexpr u64 kWatchShare = 16;       // a watch costs this fraction of the steps before it
-constexpr u64 kCyclesPerStep = 4;     // only so that a kernel that reads the clock sees it move
+constexpr u64 kTurn = 4096;             // instructions, so that no warp starves the others
+constexpr u64 kFirstWatch = 1 << 18;    // steps with no block finishing
+constexpr u64 kWatchShare = 16;         // a watch costs this fraction of the steps before it
+constexpr u64 kLongestWatch = 1 << 23;  // steps, so that Ctrl-C is not kept waiting
+constexpr u64 kCyclesPerStep = 4;       // only so that a kernel that reads the clock sees it move
 
 }  // namespace
 
@@ -176,7 +177,8 @@ void Runner::watch() {
         ++instructions;
         if (tally_) tally_->add_step(execution_);
     };
-    auto waiters = find_repetition(execution_, resident_, watch_after_ / kWatchShare, step);
+    auto waiters = find_repetition(execution_, resident_,
+                                   std::min(watch_after_ / kWatchShare, kLongestWatch), step);
     if (waiters.empty()) {
         watch_after_ += watch_after_ / 2;
         // A wait for another block need not repeat its state, so let others start in any case.

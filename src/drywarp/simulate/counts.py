@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 PerInstruction = NDArray[np.float64]
 
 # These follow from the addresses and paths alone. `executed` counts warp instructions, `threads`
-# their active lanes and `threads_true` those predicated on; `divergent`, branches that split a warp.
+# their active lanes and `threads_true` those predicated on; `divergent`, splits of a warp.
 PATH_COUNTERS = (
     *("executed", "threads", "threads_true", "divergent"),
     *("global_requests", "global_sectors", "global_ideal_sectors", "global_lines"),

@@ -30,6 +30,7 @@ def profile(program: Program, machine: Machine, launch: Launch, options: Options
 
 def _profile(simulation: Simulation) -> Counts:
     census = take_census(simulation)
+    simulation.expected_instructions = census.instructions
     if simulation.options.exact or census.shares_work or census.instructions <= WHOLE_BUDGET:
         return to_counts(simulation, _whole(simulation, census))
     return to_counts(simulation, sample(simulation, census))

@@ -32,6 +32,7 @@ def sample(simulation: Simulation, census: Census) -> Estimate:
     if not census.communicates:
         efforts = _measure(simulation, census, miniature, is_long=planned > _budget(census))
         planned = float(miniature.blocks["instructions"].sum())
+        simulation.expected_instructions = planned
         # Twice what would meet the budget, since nothing is skipped near a block's start or end.
         skip_ratio = 2 * planned / _budget(census) if planned > _budget(census) else 0
     timed = time_blocks(

@@ -61,6 +61,7 @@ class Simulation:
             carveout=options.carveout,
         )
         self.stride = min(STRIDE, (options.max_instructions or PATIENCE) // 8 + 1)
+        self.expected_instructions = 0.0  # once a census has shown that its blocks end
         self.capacity = self.occupancy.blocks * machine.sms
         self.image = Image(program, machine, launch, in_place)
         self._narrator = Narrator(program, launch, self.image, self.capacity)
@@ -141,25 +142,29 @@ class Simulation:
     def check(self, instructions: int, at_last_finish: int, doing: str, done: float) -> None:
         """Called between strides of a pass: stops it at the limit, and reports progress."""
         limit = self.options.max_instructions
-        if instructions > (at_last_finish + PATIENCE if limit is None else limit):
+        patience = PATIENCE + round(3 * self.expected_instructions)
+        if instructions > (at_last_finish + patience if limit is None else limit):
             stop = Stop.read(self._execution.where())
-            text = f"Stopped at the limit of {limit or PATIENCE:,} warp instructions"
+            text = f"Stopped at the limit of {limit or patience:,} warp instructions"
             text += " with no block finishing" if limit is None else ""
             advice = "No state has repeated, so it may yet end. Raise --max-instructions to go on."
             raise self._narrator.fault("instruction-limit", text, stop, [advice])
         if self.options.progress:
             self.options.progress(doing, min(done, 1.0))
 
-    def advance(self, runner: Any, steps: float, doing: str, blocks: int) -> bool:
-        """Runs on for about this many steps. True when the runner's blocks are done."""
-        start = runner.steps
-        while (left := start + steps - runner.steps) > 0:
-            finished = runner.advance(math.ceil(min(left, self.stride)))
-            done = max(runner.finished / blocks, (runner.steps - start) / steps)
+    def strides(
+        self, runner: Any, steps: float, doing: str, blocks: int, stride: int = STRIDE
+    ) -> Iterator[bool]:
+        """Runs up to about `steps`. After each stride, tells if the runner's blocks are done."""
+        finished = False
+        while not finished and runner.steps < steps:
+            finished = runner.advance(math.ceil(min(steps - runner.steps, stride, self.stride)))
+            done = max(runner.finished / blocks, runner.steps / steps)
             self.check(runner.instructions, runner.instructions_at_last_finish, doing, done)
-            if finished:
-                return True
-        return False
+            yield finished
+
+    def advance(self, runner: Any, steps: float, doing: str, blocks: int) -> bool:
+        return any(self.strides(runner, steps, doing, blocks))
 
     def outcome(self, instructions: int) -> Outcome:
         warnings = [

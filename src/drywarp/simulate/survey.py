@@ -38,14 +38,16 @@ def dirty_sectors(simulation: Simulation) -> int:
 def warm_l2(simulation: Simulation) -> Any:
     """L2 as a launch just before this one would leave it."""
     l2 = simulation.empty_l2()
-    _snapshots(simulation, l2, math.inf)
+    with simulation.execution() as execution:
+        runner, _ = _start(simulation, execution, l2)
+        simulation.advance(runner, math.inf, _DOING, simulation.launch.blocks)
     l2.settle()
     return l2
 
 
 def survey_l2(simulation: Simulation, totals: Table, timed_sms: int) -> Survey:
     sm_stride = max(1, min(simulation.machine.sms, simulation.launch.blocks) // timed_sms)
-    snapshots, census = _snapshots(simulation, simulation.empty_l2(), _STEPS, sm_stride)
+    snapshots, census = _snapshots(simulation, sm_stride)
     requested, seen = requested_sectors(totals), snapshots[-1]
     accesses = np.array([str(i.access) for i in simulation.program.instructions])
     whole = {name: _extrapolated(name, snapshots, requested) for name in seen}
@@ -79,28 +81,29 @@ def _share_fetched(simulation: Simulation, misses: float, dirtied: float, totals
     return min(1, inputs / max(misses, 1))
 
 
-def _snapshots(
-    simulation: Simulation, l2: Any, steps: float, sm_stride: int = 1
-) -> tuple[list[Table], Census | None]:
+def _start(simulation: Simulation, execution: Any, l2: Any, sm_stride: int = 1) -> tuple[Any, Any]:
+    plan = simulation.plan(width=min(simulation.capacity, simulation.launch.blocks))
+    return simulation.counting(execution, plan, l2, sm_stride)
+
+
+def _snapshots(simulation: Simulation, sm_stride: int) -> tuple[list[Table], Census | None]:
     """The counters at even intervals, and the launch's census if they reach its end."""
     machine, blocks = simulation.machine, simulation.launch.blocks
-    enough = _FILLS * machine.l2.bytes // machine.l1.sector_bytes if steps < math.inf else math.inf
+    enough = _FILLS * machine.l2.bytes // machine.l1.sector_bytes
     snapshots: list[Table] = []
     with simulation.execution() as execution:
-        plan = simulation.plan(width=min(simulation.capacity, blocks))
-        runner, tally = simulation.counting(execution, plan, l2, sm_stride)
-        while True:
-            complete = simulation.advance(runner, min(steps, _STRIDE), _DOING, blocks)
-            counters = read_counters(tally.counters())
-            snapshots = [*snapshots, counters] if steps < math.inf else [counters]
-            filled = counters["dram_reads"].sum() + counters["l2_dirtied"].sum()
-            spent = runner.steps / steps
+        runner, tally = _start(simulation, execution, simulation.empty_l2(), sm_stride)
+        for complete in simulation.strides(runner, _STEPS, _DOING, blocks, _STRIDE):
+            snapshots.append(counters := read_counters(tally.counters()))
+            if complete:
+                return snapshots, read_census(runner, tally, True)
+            filled = (counters["dram_reads"].sum() + counters["l2_dirtied"].sum()) / enough
+            spent = runner.steps / _STEPS
             # More steps would show little if they can neither fill L2 nor reach the launch's end.
-            futile = (
-                spent >= _TRIAL and filled < spent * enough / 4 and runner.finished < spent * blocks
-            )
-            if complete or spent >= 1 or filled >= enough or futile:
-                return snapshots, read_census(runner, tally, True) if complete else None
+            futile = spent >= _TRIAL and filled < spent / 4 and runner.finished < spent * blocks
+            if filled >= 1 or futile:
+                break
+    return snapshots, None
 
 
 def requested_sectors(counters: Table) -> Rates:
