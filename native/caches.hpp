@@ -28,7 +28,7 @@ class SectorCache {
     // The line, empty if it was not there.
     Line& visit(u64 number) {
         // Neighbouring lines go to neighbouring sets, so that an array spreads evenly.
-        const u64 turn = number / sets_, hash = mix(turn, 1);
+        const u64 turn = number / sets_, hash = mix(turn, generation_);
         const u64 set = (number + (hash >> 40)) % sets_;
         const u32 tag = u32(hash) | 1;
         Line* ways = reinterpret_cast<Line*>(pages_->data()) + set * ways_;
@@ -37,6 +37,8 @@ class SectorCache {
             std::swap(carried, ways[way]);
         return ways[0] = carried.tag == tag ? carried : Line{tag, 0, 0, 0};
     }
+
+    void invalidate() { ++generation_; }
 
     // Keeps the contents, but as clean data that has long been there.
     void settle() {
@@ -47,7 +49,7 @@ class SectorCache {
 
   private:
     u32 ways_;
-    u64 sets_;
+    u64 sets_, generation_ = 1;
     std::unique_ptr<ZeroPages> pages_;
 };
 

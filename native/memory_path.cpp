@@ -43,9 +43,9 @@ u32 SharedLevels::draw_misses(const Request& request, u32 sectors, bool fresh) {
     const L2Rates& rates = rates_[request.pc];
     Credit& credit = credits_[request.pc];
     // L1 may pass on other reads here than it did when the rates were taken. DRAM's traffic must
-    // stay the same, so the rates are scaled, and what one load cannot miss goes to the others.
+    // not fall for that, so the rates are scaled, and what one load cannot miss goes to the others.
     misses_by_reads_ += rates.read_misses * sectors;
-    credit.misses += rates.read_misses * sectors * misses_due_ / misses_by_reads_;
+    credit.misses += rates.read_misses * sectors * std::max(1.0, misses_due_ / misses_by_reads_);
     spare_misses_ += std::max(credit.misses - kMostCredit, 0.0);
     credit.misses = std::min(credit.misses, kMostCredit);
 
@@ -54,14 +54,18 @@ u32 SharedLevels::draw_misses(const Request& request, u32 sectors, bool fresh) {
         request.visit.fresh = fresh;
         const double dice = credit.dice[fresh] = std::fmod(credit.dice[fresh] + kGolden, 1);
         const double missing = fresh ? rates.fresh_missing : rates.known_missing;
-        const bool overdue = spare_misses_ > kMostCredit && rates.read_misses > 0;
+        const bool overdue = misses_due_ - misses_drawn_ > kMostCredit &&
+                             spare_misses_ >= sectors && rates.read_misses > 0;
         outcome = dice < missing || overdue                    ? Visit::kMisses
                   : fresh && dice < missing + rates.fresh_late ? Visit::kLate
                                                                : Visit::kHits;
     }
     if (outcome != Visit::kMisses) return 0;
     const u32 own = Credit::draw(credit.misses, sectors);
-    return own + Credit::draw(spare_misses_, sectors - own);
+    const u32 misses =
+        own + (misses_drawn_ < misses_due_ ? Credit::draw(spare_misses_, sectors - own) : 0);
+    misses_drawn_ += misses;
+    return misses;
 }
 
 double SharedLevels::from_dram(const Request& request, u32 sectors, double served) {

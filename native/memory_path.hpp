@@ -91,7 +91,7 @@ class SharedLevels {
     std::vector<Credit> credits_;
     std::vector<Server> atomics_;  // by line, hashed
     double drained_ = 0;
-    double misses_due_ = 1, misses_by_reads_ = 1, spare_misses_ = 0;
+    double misses_due_ = 1, misses_by_reads_ = 1, misses_drawn_ = 0, spare_misses_ = 0;
     SectorCache seen_{SectorCache::kSampleLines,
                       4};  // by the timed SMs, where there is no `cache_`
 };
@@ -105,6 +105,8 @@ class L1 {
         Cycle done;      // its result is usable
     };
     Times access(const Request& request, const Footprint& footprint, Cycle start, u32 latency);
+
+    void invalidate() { cache_.invalidate(); }
 
     double busy() const { return std::max(data_.busy, tags_.busy); }
     Cycle writes_done = 0;

@@ -26,7 +26,17 @@ struct Program {
     bool polls_global_memory = false;
 };
 
-enum class Flow : u8 { kNext, kBranch, kIndirect, kExit, kBarrier, kReconverge, kFence, kSleep };
+enum class Flow : u8 {
+    kNext,
+    kBranch,
+    kIndirect,
+    kExit,
+    kBarrier,
+    kReconverge,
+    kFence,
+    kSleep,
+    kInvalidate
+};
 enum class AccessKind : u8 { kNone, kLoad, kStore, kAtomic, kReduction };
 
 constexpr int kMaxScoreboards = 8, kMaxBanks = 4, kOperandSlots = 4;

@@ -220,6 +220,8 @@ inline void Sm::finish_flow(TimedWarp& warp, const Issued& issued, Cycle stalled
             return hold(warp, std::max(done, l1.writes_done), reasons.fence, pc + 1, pc);
         case Flow::kSleep:
             return hold(warp, warp.last_issue + issued.sleep_cycles, reasons.sleep, pc + 1, pc);
+        case Flow::kInvalidate:
+            return l1.invalidate();
         default:
             return;
     }

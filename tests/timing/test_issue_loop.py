@@ -206,3 +206,9 @@ def test_every_cycle_of_a_warp_has_exactly_one_reason():
     lives = (result.blocks["end"] - result.blocks["start"]).sum()  # a block is one warp
     assert sum(cycles.sum() for cycles in result.stalls.values()) == lives
     assert sum(cycles.sum() for cycles in result.causes.values()) == lives
+
+
+@pytest.mark.parametrize(("between", "hits"), [("NOP", 1), ("CCTL.IVALL", 0)])
+def test_an_acquire_empties_l1(between, hits):
+    load = line("LDG.E R0, [R2.64]", write=0, wait=[0])
+    assert timed([*POINTER, load, between, load, EXIT]).counters["l1_hits"].sum() == hits

@@ -62,7 +62,9 @@ class Waits:
     wait_until: tuple[int, int] | None = None  # the next one waits for scoreboard <= count
 
 
-Flow = Literal["next", "branch", "indirect", "exit", "barrier", "reconverge", "fence", "sleep"]
+Flow = Literal[
+    "next", "branch", "indirect", "exit", "barrier", "reconverge", "fence", "sleep", "invalidate"
+]
 Access = Literal["load", "store", "atomic", "reduction"]
 
 

@@ -10,7 +10,7 @@ from drywarp.simulate.counts import Counts
 from drywarp.simulate.estimate import Estimate, active_cycles, to_counts
 from drywarp.simulate.launch import Launch, Options
 from drywarp.simulate.miniature import whole_launch
-from drywarp.simulate.sampled import sample
+from drywarp.simulate.sampled import sample, saves_nothing
 from drywarp.simulate.simulation import NeedsAllValues, Simulation
 from drywarp.simulate.survey import warm_l2
 from drywarp.simulate.timing import Overrun, time_blocks
@@ -31,7 +31,12 @@ def profile(program: Program, machine: Machine, launch: Launch, options: Options
 def _profile(simulation: Simulation) -> Counts:
     census = take_census(simulation)
     simulation.expected_instructions = census.instructions
-    if simulation.options.exact or census.shares_work or census.instructions <= WHOLE_BUDGET:
+    if (
+        simulation.options.exact
+        or census.shares_work
+        or census.instructions <= WHOLE_BUDGET
+        or saves_nothing(simulation, census)
+    ):
         return to_counts(simulation, _whole(simulation, census))
     return to_counts(simulation, sample(simulation, census))
 

@@ -61,6 +61,12 @@ def sample(simulation: Simulation, census: Census) -> Estimate:
     )
 
 
+def saves_nothing(simulation: Simulation, census: Census) -> bool:
+    """Whether a sample would time every instruction of every block anyway."""
+    skips = not census.communicates and census.instructions > _budget(census)
+    return not skips and len(_plan(simulation, census).blocks) == simulation.launch.blocks
+
+
 def _budget(census: Census) -> int:
     return _UNIFORM_BUDGET if census.uniform else _VARYING_BUDGET
 

@@ -18,6 +18,7 @@ Rates = NDArray[np.float64]
 
 _STEPS, _STRIDE = 6_000_000, 250_000
 _TRIAL = 1 / 3  # of those steps
+_MET = 0.9  # it ends early only once it has met the instructions with this share of the traffic
 _FILLS = 2  # a launch that has filled L2 this often has shown how much of its data stays there
 _DOING = "Following L2"
 
@@ -47,8 +48,9 @@ def warm_l2(simulation: Simulation) -> Any:
 
 def survey_l2(simulation: Simulation, totals: Table, timed_sms: int) -> Survey:
     sm_stride = max(1, min(simulation.machine.sms, simulation.launch.blocks) // timed_sms)
-    snapshots, census = _snapshots(simulation, sm_stride)
-    requested, seen = requested_sectors(totals), snapshots[-1]
+    requested = requested_sectors(totals)
+    snapshots, census = _snapshots(simulation, requested, sm_stride)
+    seen = snapshots[-1]
     accesses = np.array([str(i.access) for i in simulation.program.instructions])
     whole = {name: _extrapolated(name, snapshots, requested) for name in seen}
     misses = whole["dram_reads"] * (accesses != "store")
@@ -86,7 +88,9 @@ def _start(simulation: Simulation, execution: Any, l2: Any, sm_stride: int = 1) 
     return simulation.counting(execution, plan, l2, sm_stride)
 
 
-def _snapshots(simulation: Simulation, sm_stride: int) -> tuple[list[Table], Census | None]:
+def _snapshots(
+    simulation: Simulation, requested: Rates, sm_stride: int
+) -> tuple[list[Table], Census | None]:
     """The counters at even intervals, and the launch's census if they reach its end."""
     machine, blocks = simulation.machine, simulation.launch.blocks
     enough = _FILLS * machine.l2.bytes // machine.l1.sector_bytes
@@ -101,7 +105,8 @@ def _snapshots(simulation: Simulation, sm_stride: int) -> tuple[list[Table], Cen
             spent = runner.steps / _STEPS
             # More steps would show little if they can neither fill L2 nor reach the launch's end.
             futile = spent >= _TRIAL and filled < spent / 4 and runner.finished < spent * blocks
-            if filled >= 1 or futile:
+            met = requested[counters["executed"] > 0].sum() >= _MET * requested.sum()
+            if met and (filled >= 1 or futile):
                 break
     return snapshots, None
 

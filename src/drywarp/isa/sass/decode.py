@@ -81,6 +81,8 @@ def waits(statement: Statement, encoding: bytes) -> Waits:
 
 
 def flow(statement: Statement) -> Flow:
+    if statement.opcode == "CCTL" and "IVALL" in statement.modifiers:
+        return "invalidate"
     return _FLOWS.get(statement.opcode, "next")
 
 

@@ -120,5 +120,7 @@ def query_space(s: Lifting) -> None:
 @lifts("CCTL", "CCTLL")
 def cache_control(s: Lifting) -> None:
     s.flag("E", "D")
-    s.choice(dict.fromkeys(("IVALL", "IV", "WB", "PF1", "PF2", "PML2", "RML2", "DML2"), True))
-    s.assumption = "Instructions that prefetch or invalidate cache lines have no effect on hits."
+    if s.flag("IVALL"):  # which only the timing notices
+        return
+    s.choice(dict.fromkeys(("IV", "WB", "PF1", "PF2", "PML2", "RML2", "DML2"), True))
+    s.assumption = "Instructions that prefetch or evict single cache lines have no effect on hits."
