@@ -120,7 +120,10 @@ void Gpu::skip(double ratio) {
     if (resident_issued != timing.issued - issued_before_window_ || window_start_ == 0) ratio = 0;
     u64 skipped = 0;
     for (auto& sm : sms_) skipped += sm->skip(std::max(ratio, 0.0), now_);
-    if (skipped) skipped_cycles += double(now_ - window_start_) * skipped / resident_issued;
+    const double repeats = skipped ? double(skipped) / resident_issued : 0;
+    skipped_cycles += repeats * (now_ - window_start_);
+    levels.dirty_sectors += repeats * (levels.dirty_sectors - dirty_before_window_);
+    dirty_before_window_ = levels.dirty_sectors;
     skipped_instructions += skipped;
     window_start_ = now_;
     issued_before_window_ = timing.issued;

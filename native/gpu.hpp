@@ -52,6 +52,7 @@ class Gpu {
     std::size_t next_ = 0;
     Cycle now_ = 0, turn_ = 1, window_start_ = 0;
     u64 issued_before_window_ = 0;
+    double dirty_before_window_ = 0;
     double last_end_ = 0, lives_ = 0, l2_before_ = 0, dram_before_ = 0;
 };
 

@@ -11,11 +11,11 @@ Cycle whole(double time) { return Cycle(std::ceil(time)); }
 
 }  // namespace
 
-SharedLevels::SharedLevels(const MemoryTiming& timing, SectorCache* cache, u64 dirty_sectors,
+SharedLevels::SharedLevels(const MemoryTiming& timing, SectorCache* cache, u64 dirty_room,
                            std::vector<L2Rates> rates)
     : timing_(timing),
       cache_(cache),
-      dirty_room_(dirty_sectors),
+      dirty_room_(dirty_room),
       rates_(std::move(rates)),
       credits_(rates_.size()),
       atomics_(kAtomicPlaces) {}
@@ -34,7 +34,7 @@ u32 SharedLevels::Credit::draw(double& credit, u32 most) {
 void SharedLevels::begin(const Request& request, u32 sectors) {
     if (cache_) return;
     misses_due_ += rates_[request.pc].misses * sectors;
-    credits_[request.pc].writebacks += rates_[request.pc].writebacks * sectors;
+    credits_[request.pc].dirtied += rates_[request.pc].dirtied * sectors;
 }
 
 u32 SharedLevels::draw_misses(const Request& request, u32 sectors, bool fresh) {
@@ -108,18 +108,17 @@ double SharedLevels::store(const Request& request, u64 number, u32 sectors, doub
     request.counters.l2_write_requests += 1;
     const double cycles = timing_.l2_write_request_cycles + count * timing_.l2_write_cycles;
     double taken = std::max(sent, l2.serve(now, cycles * request.weight));
-    u32 written_back;
+    u32 dirtied;
     if (cache_) {
         SectorCache::Line& line = cache_->visit(number);
-        const u32 dirtied = std::popcount(sectors & ~line.dirty),
-                  kept = u32(std::min<u64>(dirtied, dirty_room_));
+        dirtied = std::popcount(sectors & ~line.dirty);
         line.valid |= sectors;
         line.dirty |= sectors;
-        dirty_room_ -= kept;
-        written_back = dirtied - kept;
     } else {
-        written_back = Credit::draw(credits_[request.pc].writebacks, count);
+        dirtied = Credit::draw(credits_[request.pc].dirtied, count);
     }
+    dirty_sectors += dirtied * request.share;
+    const u32 written_back = dirty_sectors > dirty_room_ ? dirtied : 0;
     if (written_back) {
         request.counters.dram_writes += written_back;
         taken = std::max(

@@ -26,7 +26,7 @@ struct L2Rates {
     double misses;                                    // for each sector that it asks L1 for
     double read_misses;                               // for each that L1 passes on
     double known_missing, fresh_missing, fresh_late;  // shares of its visits; see `Counters`
-    double writebacks;                                // for each sector
+    double dirtied;                                   // for each sector
     double contended;  // the share of atomics on lines that other SMs change too
 };
 
@@ -42,14 +42,14 @@ struct Visit {
 struct Request {
     u32 pc;
     Counters& counters;
-    double weight;  // the blocks that the issuing one stands for
+    double weight, share;  // of the issuing block; see `TimedBlock`
     Visit& visit;
 };
 
 class SharedLevels {
   public:
-    // It takes `cache` with `dirty_sectors` that may stay there unwritten, or else `rates`.
-    SharedLevels(const MemoryTiming& timing, SectorCache* cache, u64 dirty_sectors,
+    // It takes `cache` or else `rates`. Write-back starts after `dirty_room` sectors.
+    SharedLevels(const MemoryTiming& timing, SectorCache* cache, u64 dirty_room,
                  std::vector<L2Rates> rates);
 
     void begin(const Request& request, u32 sectors);
@@ -68,11 +68,12 @@ class SharedLevels {
     // SMs take turns to run a few cycles each. All their requests queue from the turn's start.
     double now = 0;
     Server l2, dram;
+    double dirty_sectors = 0;  // so far, in the whole launch
 
   private:
     // Spreads a rate evenly over whole events.
     struct Credit {
-        double misses = 0.5, writebacks = 0.5, contended = 0.5, dice[2] = {};
+        double misses = 0.5, dirtied = 0.5, contended = 0.5, dice[2] = {};
         u64 furthest_visit = 0;
         double furthest_ready = 0;
         static u32 draw(double& credit, u32 most);
@@ -86,7 +87,7 @@ class SharedLevels {
 
     const MemoryTiming timing_;
     SectorCache* cache_;
-    u64 dirty_room_;
+    const u64 dirty_room_;
     std::vector<L2Rates> rates_;
     std::vector<Credit> credits_;
     std::vector<Server> atomics_;  // by line, hashed

@@ -116,8 +116,8 @@ def test_a_look_back_scan_does_not_hang():
 
 
 def test_a_grid_barrier_does_not_hang():
-    kernel, n = drywarp.load(SHAPES, GPU, "grid_sync"), 1 << 19
-    args, launch = (zeros(n), zeros(n), n, 30), {"grid": 160, "block": 256}
+    kernel, n = drywarp.load(SHAPES, GPU, "grid_sync"), 1 << 20
+    args, launch = (zeros(n), zeros(n), n, 20), {"grid": 160, "block": 256}
     sampled, exact = (kernel.profile(*args, **launch, exact=exact) for exact in (False, True))
     assert says_the_wait_is_estimated(sampled)
     assert sampled.cycles == pytest.approx(exact.cycles, rel=0.25)

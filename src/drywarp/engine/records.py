@@ -25,7 +25,7 @@ _RATES = (
     "known_missing",
     "fresh_missing",
     "fresh_late",
-    "writebacks",
+    "dirtied",
     "contended",
 )
 L2_RATES = np.dtype([(name, "f8") for name in _RATES])

@@ -70,7 +70,7 @@ def plan_miniature(census: Census, blocks: int, sms: int, per_sm: int, budget: f
     timed_sms = int(budget / wave_cost / min(waves, 6))
     timed_sms = min(max(timed_sms, 1 if census.uniform else 2), _MOST_SMS)
     if census.communicates:  # how long blocks wait depends on how many run at once
-        timed_sms = max(timed_sms, int(2 * budget / wave_cost / min(waves, 4)))
+        timed_sms = max(timed_sms, int(budget / wave_cost / min(waves, 4)))
     timed_sms = min(timed_sms, sms, blocks)
     middle_waves = max(0, rounds // per_sm - 2)
     kept = min(middle_waves, _MOST_WAVES, max(1, int(budget / wave_cost / timed_sms) - 3))

@@ -49,7 +49,7 @@ def sample(simulation: Simulation, census: Census) -> Estimate:
     all_counted = census.complete and not census.communicates
     return Estimate(
         timed,
-        census.counters | _cache_counters(census, timed),
+        census.counters | _cache_counters(census, timed) | {"dram_writes": survey.dram_writes},
         cycles=max(ends.max(), timed.cycles + added * writes_end_last),
         active_cycles=active_cycles(
             timed.blocks, ends, per_sm, min(simulation.machine.sms, blocks)

@@ -25,7 +25,7 @@ from drywarp.simulate.launch import Launch, Options
 from drywarp.text import size
 
 OVERREAD_BYTES = 2 << 20  # the driver hands out memory in pages of this size
-PATIENCE = 1_000_000_000  # warp instructions with no block finishing, unless the user sets a limit
+PATIENCE = 400_000_000  # warp instructions with no block finishing, unless the user sets a limit
 STRIDE = 1 << 20  # steps between two looks at the limits, the progress and Ctrl-C
 
 

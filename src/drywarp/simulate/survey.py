@@ -26,6 +26,7 @@ _DOING = "Following L2"
 @dataclass(frozen=True)
 class Survey:
     rates: NDArray[Any]  # L2_RATES, one more than there are instructions
+    dram_writes: Rates  # of each instruction, in the whole launch
     census: Census | None  # if the survey got through the whole launch
     share: float  # of the launch's instructions
 
@@ -65,10 +66,10 @@ def survey_l2(simulation: Simulation, totals: Table, timed_sms: int) -> Survey:
     for kind, outcome in (("known", "missing"), ("fresh", "missing"), ("fresh", "late")):
         name = f"{kind}_{outcome}"
         own[name] = fetched * _ratio(whole[name], whole[f"{kind}_visits"], own["read_misses"])
-    own["writebacks"] = written_back * _ratio(dirtied, requested)
+    own["dirtied"] = _ratio(dirtied, requested)
     own["contended"] = _ratio(seen["contended_lines"], seen["atomic_lines"])
     share = seen["executed"].sum() / totals["executed"].sum()
-    return Survey(rates, census, min(1.0, float(share)))
+    return Survey(rates, written_back * dirtied, census, min(1.0, float(share)))
 
 
 def _share_fetched(simulation: Simulation, misses: float, dirtied: float, totals: Table) -> float:
