@@ -68,6 +68,7 @@ def regular_cases(rng: np.random.Generator) -> Iterator[Case]:
     for file, kernel, size, depth, tile, block in (
         (SHAPES, "sgemm_naive", 1024, 256, 16, (16, 16)),
         ("sgemm_tiled.cu", "sgemm_tiled", 1024, 512, 32, (32, 32)),
+        ("sgemm_regtile.cu", "sgemm_regtile", 768, 512, 64, 256),
         ("sgemm_regtile.cu", "sgemm_regtile", 1024, 1024, 64, 256),
         ("sgemm_regtile.cu", "sgemm_regtile", 3072, 512, 64, 256),
     ):

@@ -90,15 +90,14 @@ double SharedLevels::fetch(const Request& request, u64 number, u32 sectors, doub
 }
 
 // Blocks that read the same data wait for the one that is furthest on to fetch it, timed or not.
-// Those that have fallen behind find it there.
+// Those that have fallen behind find it there. Blocks that are neighbours in the grid, and so
+// likeliest to share data, have the same seat in different SMs.
 double SharedLevels::follow_leader(const Request& request, double served) {
-    Credit& credit = credits_[request.pc];
-    if (request.visit.number < credit.furthest_visit) return served;
-    if (request.visit.number > credit.furthest_visit) {
-        credit.furthest_visit = request.visit.number;
-        credit.furthest_ready = from_dram(request, 0, served);
-    }
-    return credit.furthest_ready;
+    Leader& leader = leaders_[u64(request.pc) << 32 | request.seat];
+    if (request.visit.number < leader.visit) return served;
+    if (request.visit.number > leader.visit)
+        leader = {request.visit.number, from_dram(request, 0, served)};
+    return leader.ready;
 }
 
 // When L2 has taken the sectors. Once it is full of written data, each new one pushes one out.

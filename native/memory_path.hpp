@@ -4,6 +4,7 @@
 #pragma once
 
 #include <deque>
+#include <unordered_map>
 
 #include "caches.hpp"
 #include "counters.hpp"
@@ -40,7 +41,7 @@ struct Visit {
 };
 
 struct Request {
-    u32 pc;
+    u32 pc, seat;
     Counters& counters;
     double weight, share;  // of the issuing block; see `TimedBlock`
     Visit& visit;
@@ -74,9 +75,12 @@ class SharedLevels {
     // Spreads a rate evenly over whole events.
     struct Credit {
         double misses = 0.5, dirtied = 0.5, contended = 0.5, dice[2] = {};
-        u64 furthest_visit = 0;
-        double furthest_ready = 0;
         static u32 draw(double& credit, u32 most);
+    };
+
+    struct Leader {
+        u64 visit = 0;
+        double ready = 0;
     };
 
     double fetch(const Request& request, u64 line, u32 sectors, double served);
@@ -90,7 +94,8 @@ class SharedLevels {
     const u64 dirty_room_;
     std::vector<L2Rates> rates_;
     std::vector<Credit> credits_;
-    std::vector<Server> atomics_;  // by line, hashed
+    std::unordered_map<u64, Leader> leaders_;  // by instruction and seat
+    std::vector<Server> atomics_;              // by line, hashed
     double drained_ = 0;
     double misses_due_ = 1, misses_by_reads_ = 1, misses_drawn_ = 0, spare_misses_ = 0;
     SectorCache seen_{SectorCache::kSampleLines,

@@ -179,8 +179,9 @@ inline Cycle Sm::dispatch(Scheduler& scheduler, TimedWarp& warp, const Footprint
     if (footprint && footprint->constant_count) {
         std::for_each_n(footprint->constants, footprint->constant_count, read_constant);
     } else if (footprint) {
-        const Request request{warp.pc, timing_.counters[warp.pc], seats[warp.seat].weight,
-                              warp.share, visit(warp)};
+        const Request request{
+            warp.pc,    warp.seat,  timing_.counters[warp.pc], seats[warp.seat].weight,
+            warp.share, visit(warp)};
         const L1::Times times = l1.access(request, *footprint, start, timing_class.latency);
         start = times.accepted;
         done = times.done;
