@@ -19,6 +19,7 @@ from drywarp.files import replacing
 from drywarp.text import duration, percent, place, printable
 
 FORMAT = 1
+BUSY = 0.6  # of its peak, from which a resource is named as the bound; Nsight's rule has the same
 MAX_FILE_BYTES = 256 << 20
 
 Provenance = Literal["counted", "modelled", "extrapolated"]

@@ -92,3 +92,17 @@ def test_figures_change_unit_where_rounding_would_give_a_thousand():
     assert [text.duration(s) for s in (999.4e-6, 999.6e-6, 4321)] == ["999 µs", "1 ms", "4,321 s"]
     assert [text.amount(n) for n in (99_999, 100_000, 2.5e9)] == ["99,999", "100k", "2.5G"]
     assert [text.percent(s) for s in (0, 0.001, 0.996)] == ["0%", "<1%", "100%"]
+
+
+@pytest.mark.parametrize(
+    ("use", "expected"),
+    [
+        ({"dram": 0.48, "issue": 0.1}, "(48% of peak, 64% without launch overhead)"),
+        ({"issue": 0.48, "dram": 0.42}, "(42% of peak; instruction issue 64% without launch"),
+    ],
+)
+def test_a_bound_under_the_threshold_shows_the_figure_that_decided(use, expected):
+    report = paper_report()
+    summary = report.summary | {"bound": "dram", "utilization": use, "launch_share": 0.25}
+    shown = screen(msgspec.structs.replace(report, summary=summary))
+    assert f"bound by DRAM bandwidth {expected}" in " ".join(shown.split())

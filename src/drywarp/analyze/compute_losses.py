@@ -10,10 +10,16 @@ import numpy as np
 
 from drywarp.analyze.evidence import Evidence, Selection, ratio, share
 from drywarp.analyze.loss import Loss, gain, line_by_line, others, unit_relief
+from drywarp.isa.instruction import Instruction
 from drywarp.simulate.counts import PerInstruction
 from drywarp.text import percent
 
 _WORD = re.compile(r"[\w.$]+")
+_CONTROL = re.compile(r"\b(if|else|for|while|do|switch|case|break|continue|goto)\b|\?|&&|\|\|")
+_MATH_CALL = re.compile(
+    r"\b((?:a?(?:sin|cos|tan)(?:h|pi|2)?|sincos(?:pi)?|(?:exp|log)(?:2|10|m1|1p)?|pow|r?sqrt|r?cbrt"
+    r"|r?hypot|erfc?(?:inv|x)?|normcdf(?:inv)?|[lt]gamma|fmod|remainder)f?)\s*\("
+)
 _SLOW_FP64 = 16  # times slower than the schedulers can issue
 
 Region = tuple[slice, PerInstruction]  # instructions, and the share of lanes that idle in each
@@ -39,17 +45,43 @@ def _divergence(evidence: Evidence, regions: dict[int, Region], where: Selection
     relief = unit_relief(evidence, idle)
     affected = idle > 0
     lanes_left = ratio(total("threads", affected), total("executed", affected))
+    subject = "A branch"
+    advice = (
+        "Give the threads of a warp the same path and trip count: sort the work, or share an item "
+        "among them."
+    )
+    if library := _library(evidence, evidence.instructions[int(np.argmax(blame + where))]):
+        subject = f"A branch {library}"
+        advice = (
+            "Give the threads of a warp similar arguments, call it less often, or use a variant "
+            "without branches, such as an intrinsic."
+        )
     return Loss(
         "divergence",
-        f"A branch{others(evidence, where)} splits its warp, and "
+        f"{subject}{others(evidence, where)} splits its warp, and "
         f"{percent(ratio(total('executed', affected), total('executed')))} of the instructions "
-        f"then run with {lanes_left:.3g} of {evidence.machine.issue.lanes} lanes. Give the threads "
-        "of a warp the same path and trip count: sort the work, or share an item among them.",
+        f"then run with {lanes_left:.3g} of {evidence.machine.issue.lanes} lanes. {advice}",
         gain(evidence, float(evidence.caused(*reasons) @ idle), relief),
         blame,
         relief,
         blame.sum() >= total("executed") / 4,
     )
+
+
+def _library(evidence: Evidence, branch: Instruction) -> str | None:
+    """Words for where a branch is, if the user did not write it."""
+    code = evidence.code
+    if not branch.locations or not code.user_files:
+        return None
+    innermost = branch.locations[0]
+    if innermost.file not in code.user_files:
+        return "in library code"
+    # The compiler gives the math library's code the line of its caller.
+    text = "".join(code.sources.get(innermost.file, "").split("\n")[innermost.line - 1 :][:1])
+    statement = text.partition("//")[0]
+    if (call := _MATH_CALL.search(statement)) and not _CONTROL.search(statement):
+        return f"that is probably in library code, such as {call[1]},"
+    return None
 
 
 def _idle_regions(evidence: Evidence, branches: list[int]) -> dict[int, Region]:

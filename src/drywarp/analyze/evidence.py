@@ -9,7 +9,8 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from drywarp.isa.instruction import Instruction, Program
+from drywarp.isa.instruction import Instruction, Program, Value
+from drywarp.isa.memory_mode import ADDRESS_SOURCES
 from drywarp.loader.code_object import Location
 from drywarp.machine.occupancy import Occupancy, occupancy
 from drywarp.machine.schema import Machine
@@ -91,6 +92,29 @@ class Evidence:
         """The instructions that make each kind of access, in any memory space."""
         kinds = np.array([instruction.access or "" for instruction in self.instructions])
         return {kind: kinds == kind for kind in ("load", "store", "atomic", "reduction")}
+
+    @cached_property
+    def indirect(self) -> Selection:
+        """The accesses whose addresses come from global data that differs from lane to lane.
+
+        Values are followed in address order, so one that only a loop carries back is missed.
+        """
+        counters = self.counters
+        varying = counters["global_sectors"] > counters["global_requests"]
+        found = np.zeros(len(self.instructions), dtype=bool)
+        loaded: set[Value] = set()
+        for index in np.flatnonzero(counters["executed"]).tolist():
+            instruction = self.instructions[index]
+            for op in instruction.ops:
+                is_data = not loaded.isdisjoint(op.sources)
+                if op.name in ("load", "store"):
+                    found[index] |= not loaded.isdisjoint(op.sources[:ADDRESS_SOURCES])
+                    is_data |= varying[index]
+                if is_data:
+                    loaded.update(op.results)
+                else:
+                    loaded.difference_update(op.results)
+        return found
 
     def total(self, counter: str, where: Selection | None = None) -> int:
         values = self.counters[counter]

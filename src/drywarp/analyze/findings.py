@@ -15,6 +15,7 @@ from drywarp.loader.code_object import Location
 from drywarp.report import Finding
 
 _MAX_OFFSETS = 16  # instructions that a finding names
+_EXPLAINING = 0.2  # the share of a resource's work from which defects explain its being the bound
 
 
 def find(evidence: Evidence, with_gains: int | None) -> tuple[str, list[Finding]]:
@@ -62,7 +63,7 @@ def _losses(evidence: Evidence, verdict: str) -> list[Loss]:
     ]
     if verdict in evidence.utilization:
         relieved = sum(defect.relief.get(verdict, 0) for defect in defects)
-        if relieved < evidence.busy[verdict] / 20:
+        if relieved < evidence.busy[verdict] * _EXPLAINING:
             others.append(symptoms.peak(evidence, verdict))
     return defects + [loss for loss in others if loss.gain >= NOISE]
 

@@ -55,8 +55,8 @@ def _idle_room(evidence: Evidence) -> Iterator[Loss]:
         )
     elif blocks > sms and uneven >= unfilled / 3:
         message = (
-            f"{blocks:,} blocks on {sms} SMs give {most} to {blocks % sms} of them and {most - 1} "
-            f"to the rest. Make the grid a multiple of {sms}, or use more and shorter blocks."
+            f"The busiest SMs ({blocks % sms} of {sms}) get {most} blocks each, and the others "
+            f"{most - 1}. Make the grid a multiple of {sms}, or use more and shorter blocks."
         )
     else:
         kind = "small-grid"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from functools import partial
 
@@ -19,7 +20,7 @@ from drywarp.analyze.loss import (
     unit_relief,
 )
 from drywarp.simulate.counts import PerInstruction
-from drywarp.text import amount, percent, size
+from drywarp.text import amount, percent, plural, size
 
 _L2_TRAFFIC = ("l2_reads", "l2_writes")
 _DRAM_TRAFFIC = ("dram_reads", "dram_writes")
@@ -61,17 +62,7 @@ def _uncoalesced(evidence: Evidence, kind: str, peers: Selection, where: Selecti
         wasted = min(beyond_ideal[where].sum(), beyond_ideal[peers].sum())
         relief[level] = evidence.busy[level] * share(wasted, traffic.sum())
     waiting = queueing(evidence, where, _dram_latency(evidence)) * (1 - ideal / sectors)
-
-    if sectors < 1.9 * ideal:  # even a stride of two doubles them
-        advice = (
-            f"Its data does not start on {l1.sector_bytes}-byte boundaries: align or pad the "
-            "rows, or stage a tile through shared memory."
-        )
-    else:
-        advice = (
-            "Let neighbouring threads touch neighbouring addresses: swap the indices, use one "
-            "array a field, or stage through shared memory."
-        )
+    advice = _coalescing_advice(evidence, where)
     return Loss(
         "uncoalesced",
         f"A global {kind}{others(evidence, where)} touches {sectors / requests:.3g} sectors a "
@@ -81,6 +72,37 @@ def _uncoalesced(evidence: Evidence, kind: str, peers: Selection, where: Selecti
         relief,
         _glaring(sectors, ideal, total("global_sectors")),
         _gross(evidence, sectors, ideal, relief),
+    )
+
+
+def _coalescing_advice(evidence: Evidence, where: Selection) -> str:
+    total, lanes = evidence.total, evidence.machine.issue.lanes
+    requests, sectors = total("global_requests", where), total("global_sectors", where)
+    ideal = total("global_ideal_sectors", where)
+    indirect = where & evidence.indirect
+    wasted = total("global_sectors", indirect) - total("global_ideal_sectors", indirect)
+    if wasted > (sectors - ideal) / 2:
+        return (
+            "Its address comes from loaded data: sort or renumber the indices so that neighbouring "
+            "threads get nearby ones, or let a warp share each run of elements."
+        )
+    width = evidence.launch.block[0]
+    rows = math.ceil(min(lanes, evidence.launch.threads_per_block) / width)
+    # Each row is dense, but for a sector at its ends, and lies in a line of its own.
+    dense_rows = sectors <= rows * requests * (math.ceil(ideal / requests / rows) + 1)
+    if rows > 1 and dense_rows and total("global_lines", where) >= 0.75 * rows * requests:
+        return (
+            f"A block is {plural(width, 'thread')} wide, so a warp spans {rows} rows: make it "
+            f"{lanes} wide, or stage a tile through shared memory."
+        )
+    if sectors < 1.9 * ideal:  # even a stride of two doubles them
+        return (
+            f"Its data does not start on {evidence.machine.l1.sector_bytes}-byte boundaries: align "
+            "or pad the rows, or stage a tile through shared memory."
+        )
+    return (
+        "Let neighbouring threads touch neighbouring addresses: swap the indices, use one array a "
+        "field, or stage through shared memory."
     )
 
 
@@ -94,7 +116,7 @@ def _bank_conflict(evidence: Evidence, where: Selection) -> Loss:
         where,
         "bank-conflict",
         f"A shared {kinds or 'access'}{others(evidence, where)} has a {ways:.3g}-way bank conflict",
-        "Pad each row, or XOR the column with the row, so that lanes fall in different banks.",
+        "Index with a stride of 1, or in a 2-D tile pad each row or XOR the column with the row.",
     )
 
 

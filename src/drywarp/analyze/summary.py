@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from drywarp.analyze import metrics
 from drywarp.analyze.evidence import Evidence, ratio
-from drywarp.report import Summary
+from drywarp.report import BUSY, Summary
 
-BUSY = 0.6  # of its peak, from which a resource is named as the bound; Nsight's rule has the same
 SHORT_LAUNCH = 1 / 3  # of the time in fixed overhead, from which that is named
 
 

@@ -10,7 +10,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from drywarp.report import Finding, InstructionReport, Report, Summary
+from drywarp.report import BUSY, Finding, InstructionReport, Report, Summary
 from drywarp.text import (
     amount,
     duration,
@@ -89,9 +89,16 @@ def _dimensions(sizes: list[int]) -> str:
 
 
 def _bound(summary: Summary) -> str:
-    bound = summary["bound"]
-    if bound in summary["utilization"]:
-        return f"{resource_title(bound)} ({percent(summary['utilization'][bound])} of peak)"
+    bound, use = summary["bound"], summary["utilization"]
+    if bound in use:
+        figures = f"{percent(use[bound])} of peak"
+        working, busiest = 1 - summary["launch_share"], max(use, key=use.__getitem__)
+        if use[bound] < BUSY <= use[bound] / working:
+            figures += f", {percent(use[bound] / working)} without launch overhead"
+        elif use[bound] < BUSY:  # it is named in place of what feeds it
+            figures += f"; {resource_title(busiest)} {percent(use[busiest] / working)}"
+            figures += " without launch overhead"
+        return f"{resource_title(bound)} ({figures})"
     return {
         "launch": f"launch overhead ({percent(summary['launch_share'])} of the time)",
         "parallelism": "too little parallel work: SMs stand idle",
