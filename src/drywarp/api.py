@@ -10,7 +10,7 @@ from functools import cached_property
 from numbers import Real
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Never
 
 from drywarp.errors import Error, Unsupported
 from drywarp.loader import CodeObject, load_code
@@ -57,12 +57,14 @@ class Kernel:
         max_instructions: int | None = None,
         allow_overread: bool = False,
         progress: Progress | None = None,
+        **unknown: Never,
     ) -> Outcome:
         """Executes every block. Arrays change in place, and `printf` goes to standard output."""
         from drywarp.simulate.arguments import make_launch
         from drywarp.simulate.launch import Options
         from drywarp.simulate.run import run
 
+        self._refuse_keywords("run", unknown)
         launch = make_launch(
             self.code,
             self.machine,
@@ -97,6 +99,7 @@ class Kernel:
         max_instructions: int | None = None,
         allow_overread: bool = False,
         progress: Progress | None = None,
+        **unknown: Never,
     ) -> Report:
         """Predicts how the launch would run. Arrays stay as they were."""
         from drywarp.analyze import build_report
@@ -104,6 +107,7 @@ class Kernel:
         from drywarp.simulate.launch import Options
         from drywarp.simulate.profile import profile
 
+        self._refuse_keywords("profile", unknown)
         _one_of("cache", cache, ("cold", "warm"))
         _one_of("what_if", what_if, ("none", "top", "all"))
         machine = find_machine(self._gpu, overrides) if overrides else self.machine
@@ -124,6 +128,15 @@ class Kernel:
         counts = profile(self._program, machine, launch, options)
         _warn(counts.outcome)
         return build_report(self._program, machine, launch, options, counts, what_if)
+
+    def _refuse_keywords(self, method: str, unknown: Mapping[str, object]) -> None:
+        from drywarp.simulate.datatypes import signature
+
+        if unknown:
+            raise Error(
+                f"{method}() has no keyword {next(iter(unknown))!r}. A kernel's arguments go by "
+                f"position.\nThe kernel is {signature(self.code)}"
+            )
 
 
 def load(

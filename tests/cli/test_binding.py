@@ -85,7 +85,7 @@ def test_fields_and_symbols():
     bound = bind("gravity", f"{STEP} pos=rand:s.n", symbols="wind=1,2,s.n well=ones:8")
     assert bound.args[0] == {"dt": 0.125, "wells": 7, "softening": 0.25, "n": 5}
     assert bound.args[1].shape == (5, 4)
-    assert bound.keywords["symbols"]["wind"] == [1, 2, 5]
+    same(bound.keywords["symbols"]["wind"], [1, 2, 5])
     same(bound.keywords["symbols"]["well"], np.ones((8, 4)))
     assert bind("gravity", "s=0.5,1,2,3", comment=STEP).args[0] == [0.5, 1, 2, 3]
 

@@ -108,6 +108,13 @@ def split(text: str) -> list[str]:
     return parts
 
 
+def dimensions(text: str) -> list[str]:
+    """The extents of a grid or block: `16,16`, or `16x16` as reports print it."""
+    if re.fullmatch(r"[1-9]\d*(x\d+)+", text.strip().lower()):
+        return text.lower().split("x")
+    return split(text)
+
+
 def names_in(text: str) -> set[str]:
     return {token["name"] for token in _TOKEN.finditer(text) if token["name"]}
 

@@ -97,7 +97,7 @@ def make_array(
     if element is None:
         raise Error(f"The kernel does not say what it holds: add a type, as in {text}:f32.")
     shape = [arithmetic.count(extent, lookup) for extent in arithmetic.split(extents)]
-    element = _simplified(element)
+    element = simplified(element)
     _check_size(shape, element, device_bytes, filled=kind != "zeros")
     array = np.zeros(shape, element)  # the system hands out its pages when they are touched
     if kind != "zeros":
@@ -110,7 +110,7 @@ def _division(kind: str) -> arithmetic.Division:
     return "down" if kind == "randint" else "exact"
 
 
-def _simplified(element: DType) -> DType:
+def simplified(element: DType) -> DType:
     """A struct of like scalars as a row of them, which is easier to use once it is saved."""
     members = [dtype for _, dtype in scalars(element)]
     if element.names and len(set(members)) == 1:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,10 +18,10 @@ from drywarp.cli.missing import check_complete, needed_members
 from drywarp.cli.request import Request, Word
 from drywarp.cli.scope import Scope
 from drywarp.errors import Error
-from drywarp.loader.code_object import CodeObject, DataType
+from drywarp.loader.code_object import CodeObject, DataType, Variable
 from drywarp.machine.schema import Machine
-from drywarp.simulate.arguments import find_variable
-from drywarp.simulate.datatypes import is_raw, storage_dtype
+from drywarp.simulate.arguments import find_variable, symbol_contents
+from drywarp.simulate.datatypes import is_raw, may_be_enum, storage_dtype, wrapped
 from drywarp.simulate.launch import Unspecified
 
 LEFT_OUT_BYTES = 16 << 30
@@ -49,7 +50,8 @@ class Binding:
         keywords: dict[str, Any] = {"block": None}
         for key in ("grid", "block", "cluster"):
             if key in options:
-                keywords[key] = tuple(self.count(key, x) for x in arithmetic.split(options[key]))
+                extents = arithmetic.dimensions(options[key])
+                keywords[key] = tuple(self.count(key, extent) for extent in extents)
         for key in ("shared", "max_instructions"):
             if key in options:
                 keywords[key] = self.count(key.replace("_", "-"), options[key])
@@ -71,6 +73,10 @@ class Binding:
             ctype = variable.type or DataType("opaque", "", variable.size)
             with _about(f"--symbol {variable.name}={word.text}"):
                 values[symbol] = self._value(word, ctype, zlib.crc32(variable.name.encode()))
+                if variable.bank is None and ctype.kind != "pointer":  # the kernel may change it
+                    hidden = variable.name in self._scope.types  # by a parameter
+                    array = _variable_array(variable, values[symbol])
+                    values[symbol] = self.arrays["::" * hidden + variable.name] = array
         return values
 
     def _argument(self, path: str, ctype: DataType) -> object:
@@ -99,6 +105,8 @@ class Binding:
             array, path = arrays.load_array(text, word.directory, dtype)
             self.files.append(path)
             return array
+        if may_be_enum(ctype) and self._is_unknown_name(text):
+            raise Error(f"{ctype.name} takes a number: enums go by number, not by name.")
         if arrays.is_array(text):
             if ctype.kind == "scalar":
                 raise Error(f"A {ctype.name} takes a number, not an array.")
@@ -118,8 +126,20 @@ class Binding:
             raise Error("Expected one number, with a point for its decimals.")
         return np.array(numbers).tobytes()
 
+    def _is_unknown_name(self, text: str) -> bool:
+        """Whether `text` is like `Mul` or `Op::Mul`, and stands for no number."""
+        if not re.fullmatch(r"[^\W\d]\w*(::\w+)*", text):
+            return False
+        try:
+            self._scope.number(text, None)
+        except Error:
+            return True
+        return False
+
     def _listed(self, parts: list[str], ctype: DataType) -> list[object]:
         """`1,2,3` for a struct or an array that is passed by value."""
+        while len(parts) > 1 and (inner := wrapped(ctype)) is not None:
+            ctype = inner
         if ctype.element is not None:
             types = [ctype.element] * ctype.count
         else:
@@ -133,6 +153,21 @@ class Binding:
             dtype = storage_dtype(ctype)
         number = self._scope.number(text, dtype)
         return number if dtype is None else arrays.typed_number("The value", number, dtype)
+
+
+def _variable_array(variable: Variable, value: object) -> NDArray[Any]:
+    """A variable's first value as an array, in which a run leaves its last."""
+    if isinstance(value, np.ndarray):
+        return value
+    contents = symbol_contents(variable, value)
+    dtype: np.dtype[Any] = np.dtype((np.uint8, (variable.size,)))
+    if variable.type is not None and variable.type.kind != "opaque":
+        dtype = arrays.simplified(storage_dtype(variable.type))
+    elif isinstance(value, np.generic):
+        dtype = value.dtype
+    elif isinstance(value, int | float):
+        dtype = np.dtype(f"{'i' if isinstance(value, int) else 'f'}{variable.size}")
+    return np.ndarray((), dtype, contents)
 
 
 def _element_dtype(ctype: DataType) -> np.dtype[Any] | None:

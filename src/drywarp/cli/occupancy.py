@@ -130,7 +130,7 @@ def _of_kernel(request: Request, json: str | None) -> tuple[Kernel, dict[str, in
 
 
 def _block(text: str, *lookup: arithmetic.Lookup) -> tuple[int, int, int]:
-    extents = [_count("threads", part, *lookup) for part in arithmetic.split(text)]
+    extents = [_count("threads", part, *lookup) for part in arithmetic.dimensions(text)]
     if len(extents) > 3 or 0 in extents:
         raise Error(f"A block is one to three numbers of 1 or more, not {text.strip()}.")
     x, y, z = [*extents, 1, 1][:3]

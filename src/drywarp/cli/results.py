@@ -22,7 +22,10 @@ def checksum(array: NDArray[Any]) -> int:
 
 def describe(name: str, array: NDArray[Any]) -> str:
     """The type, range and first and last values of an array that is not empty."""
-    head = f"{name}: {'struct' if array.dtype.names else array.dtype}{list(array.shape)}"
+    head = f"{name}: {'struct' if array.dtype.names else array.dtype}"
+    if not array.ndim:
+        return f"{head}\n    {array[()]!s}"
+    head += str(list(array.shape))
     flat = array.reshape(-1)
     if is_float(array.dtype) or is_integer(array.dtype):
         with np.errstate(invalid="ignore"):

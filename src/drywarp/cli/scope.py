@@ -73,7 +73,7 @@ class Scope:
 
     def _extent(self, option: str, axis: int) -> int:
         """One dimension of `--grid` or `--block`."""
-        parts = arithmetic.split(self.request.options[option])
+        parts = arithmetic.dimensions(self.request.options[option])
         return arithmetic.count(parts[axis], self.lookup) if axis < len(parts) else 1
 
     def _evaluate(self, name: str) -> arithmetic.Number:

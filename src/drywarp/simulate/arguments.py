@@ -47,7 +47,7 @@ def make_launch(
     contents = {}
     for name, value in (symbols or {}).items():
         variable = find_variable(code, name)
-        contents[variable.symbol] = _symbol_contents(variable, value)
+        contents[variable.symbol] = symbol_contents(variable, value)
     grid, block, shared = check_geometry(code, machine, grid, block, shared, cluster)
     return Launch(grid, block, shared, bytes(packer.data), tuple(packer.pointers), contents)
 
@@ -67,7 +67,7 @@ def find_variable(code: CodeObject, name: str) -> Variable:
     return found[0]
 
 
-def _symbol_contents(variable: Variable, value: object) -> NDArray[Any]:
+def symbol_contents(variable: Variable, value: object) -> NDArray[Any]:
     """What to copy to the start of a variable. As with cudaMemcpyToSymbol, it may be shorter."""
     name = f"symbol {variable.name}"
     ctype = variable.type or DataType("opaque", "", variable.size)
@@ -83,7 +83,7 @@ def _symbol_contents(variable: Variable, value: object) -> NDArray[Any]:
     _check_dtype(name, array.dtype, ctype)
     if array.nbytes > variable.size:
         raise Error(f"{name} holds {variable.size} bytes, but the array has {array.nbytes}.")
-    return np.ascontiguousarray(array)
+    return array
 
 
 class _Packer:
@@ -170,6 +170,9 @@ class _Packer:
             self.pack(f"{name}.{field.name}", offset + field.offset, field.type, values[field.name])
 
     def _members(self, name: str, offset: int, ctype: DataType, values: Sequence[object]) -> None:
+        if len(values) > 1 and (inner := datatypes.wrapped(ctype)) is not None:
+            self._members(name, offset + ctype.fields[0].offset, inner, values)
+            return
         if ctype.kind == "array" and (element := ctype.element) is not None:
             members = [(f"[{i}]", i * element.size, element) for i in range(ctype.count)]
         else:

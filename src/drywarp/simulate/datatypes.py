@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,6 +11,8 @@ import numpy as np
 from drywarp.loader.code_object import CodeObject, DataType
 
 DType = np.dtype[Any]
+
+_INTEGER_NAME = re.compile(r"\b(bool|w?char|short|int|long|unsigned|u?int\d+_t|size_t)\b")
 
 
 def named_dtype(name: str) -> DType:
@@ -28,6 +31,19 @@ def signature(code: CodeObject) -> str:
         for p in code.parameters
     )
     return f"{code.name}({', '.join(parameters)})"
+
+
+def wrapped(ctype: DataType) -> DataType | None:
+    """The struct or array that is a struct's only member, as in `thrust::complex`."""
+    if len(ctype.fields) == 1 and ctype.fields[0].type.kind in ("struct", "array"):
+        return ctype.fields[0].type
+    return None
+
+
+def may_be_enum(ctype: DataType) -> bool:
+    """Whether this is an integer type under a name of its own."""
+    is_whole = ctype.kind == "scalar" and is_integer(scalar_dtype(ctype))
+    return is_whole and not _INTEGER_NAME.search(ctype.name)
 
 
 def scalar_dtype(ctype: DataType) -> DType:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -17,6 +18,7 @@ from drywarp.text import place, plural, printable
 _VERBS = {"load": "read", "store": "write", None: "read"}
 # What a stuck warp may be doing, the likeliest cause of the trouble first.
 _CAUSES = ("loop", "scan", "poll-shared", "poll", "warp-sync", "barrier", "reconverge")
+_EXTERN_SHARED = re.compile(r"\bextern\b[^;{]{0,100}\b__shared__|\b__shared__\s+extern\b")
 _MOST_GROUPS = 12  # of waiting warps, in a message
 
 
@@ -45,7 +47,8 @@ class Narrator:
                 stack = plural(self._image.geometry.local_bytes, "byte")
                 kind, text = stop.kind, f"Stack overflow: the thread needs more than its {stack}"
             case "out-of-bounds":
-                kind, text = stop.kind, f"Out-of-bounds {self.access(stop)}"
+                text = f"Out-of-bounds {self.access(stop)}"
+                return self.fault(stop.kind, text, stop, self._shared_hint(stop))
             case "misaligned":
                 kind = stop.kind
                 text = (
@@ -61,6 +64,20 @@ class Narrator:
             case _:
                 kind, text = "trap", "The kernel trapped"
         return self.fault(kind, text, stop)
+
+    def _shared_hint(self, stop: Stop) -> list[str]:
+        """Too little dynamic shared memory is a mistake in the launch, not in the kernel."""
+        space, address = _resolved(stop.space, stop.address)
+        if space != Space.SHARED or _signed(address) < self._image.shared.user_begin:
+            return []
+        code, dynamic = self._program.code, self._launch.shared
+        declared = any(map(_EXTERN_SHARED.search, code.sources.values()))
+        if code.static_shared and not dynamic and not declared:
+            return []
+        return [
+            f"The launch has {plural(dynamic, 'byte')} for `extern __shared__` arrays. "
+            "Set that with --shared, or shared= in Python."
+        ]
 
     def fault(self, kind: str, text: str, stop: Stop, details: Sequence[str] = ()) -> KernelFault:
         location = self._location(stop)
@@ -103,8 +120,7 @@ class Narrator:
         return self._program.instructions[min(pc, len(self._program.instructions) - 1)]
 
     def _where(self, space: Space, address: int, width: int) -> str:
-        if space == Space.GLOBAL and -(1 << 31) <= address - (SHARED_WINDOW << 32) < 0:
-            space, address = Space.SHARED, address % (1 << 32)
+        space, address = _resolved(space, address)
         if space == Space.CONSTANT:
             bank, address = address >> 32, _signed(address % (1 << 32))
             size = len(self._program.code.constant_banks.get(bank, b""))
@@ -186,6 +202,13 @@ class Narrator:
         if self._instruction(waiter.pc).opcode == "SYNCS":
             return f"waits for the phase of the mbarrier {where},"
         return f"waits for a change {where},"
+
+
+def _resolved(space: Space, address: int) -> tuple[Space, int]:
+    """A generic address just below the shared window was meant for shared memory."""
+    if space == Space.GLOBAL and -(1 << 31) <= address - (SHARED_WINDOW << 32) < 0:
+        return Space.SHARED, address % (1 << 32)
+    return space, address
 
 
 def _signed(word: int) -> int:

@@ -28,6 +28,7 @@ class Image:
         self.memory = DeviceMemory(in_place)
         self.shared = SharedLayout.of(program, launch)
         self.host_functions: list[str] = []
+        self._given: dict[str, Bytes] = {}  # what the launch put in `__device__` variables
         stack = RECURSION_STACK_BYTES if code.stack is None else code.stack
         stack = -(-max(stack, DEFAULT_STACK_BYTES) // 16) * 16
         self.geometry = Geometry(
@@ -70,7 +71,7 @@ class Image:
             elif variable.initial or variable.symbol in {*launch.symbols, *relocated}:
                 data = self._data[variable.symbol] = np.zeros(variable.size, np.uint8)
                 data[: len(variable.initial)] = np.frombuffer(variable.initial, np.uint8)
-                address = self.memory.add_private(variable.name, data)
+                address = self.memory.add_variable(variable.name, data)
             else:
                 address = self.memory.add_zeros(variable.name, variable.size)
             self._symbols[variable.symbol] = address
@@ -85,6 +86,15 @@ class Image:
                 given = np.frombuffer(launch.symbols[variable.symbol].tobytes(), np.uint8)
                 place = variable.symbol if variable.bank is None else variable.bank
                 self._data[place][variable.offset : variable.offset + len(given)] = given
+                if variable.bank is None:
+                    self._given[variable.symbol] = given
+
+    def copy_variables_back(self, launch: Launch) -> None:
+        """Puts the `__device__` variables that have changed in the arrays that set them."""
+        for symbol, given in self._given.items():
+            array, now = launch.symbols[symbol], self._data[symbol][: len(given)]
+            if array.flags.writeable and not np.array_equal(now, given):
+                array[...] = np.ndarray(array.shape, array.dtype, now)
 
     def _address(self, symbol: str) -> int:
         """What the module does not define is taken for a function of the driver's."""

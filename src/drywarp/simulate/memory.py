@@ -43,13 +43,18 @@ class DeviceMemory:
 
     def add_zeros(self, name: str, size: int, unspecified: bool = False) -> int:
         _check_size(name, size)
-        address: int = self.native.add_zeros(size, self._in_place)
+        # The engine can tell that a buffer was written to only if that was not done in place.
+        address: int = self.native.add_zeros(size, self._in_place and not unspecified)
         self.buffers.append(Buffer(name, address, size, unspecified))
         return address
 
     def add_private(self, name: str, data: NDArray[np.uint8]) -> int:
         """Memory whose first contents are `data`, which may still be filled in afterwards."""
         return self._add_overlapping([(name, data)], in_place=False)[0]
+
+    def add_variable(self, name: str, data: NDArray[np.uint8]) -> int:
+        """Like `add_private`, but stores reach `data` if they reach the user's arrays."""
+        return self._add_overlapping([(name, data)], self._in_place)[0]
 
     def add_pointers(self, pointers: Sequence[Pointer]) -> dict[int, int]:
         """The device address of each pointer, by its offset among the parameters."""
@@ -97,6 +102,10 @@ class DeviceMemory:
     def dropped_writes(self) -> list[str]:
         """The read-only arrays that the kernel wrote to."""
         return [b.name for b in self._read_only if self.native.uses(b.address)[2]]
+
+    def written_zeros(self) -> list[str]:
+        """The arrays that were left out although the kernel wrote to them."""
+        return [b.name for b in self.buffers if b.unspecified and self.native.uses(b.address)[2]]
 
     def steering_zeros(self) -> list[str]:
         """The arrays that were left out although their values reached an address or a branch."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 from drywarp.engine.native import native
 from drywarp.isa.instruction import Program
@@ -14,7 +15,15 @@ from drywarp.simulate.simulation import Simulation
 
 def run(program: Program, machine: Machine, launch: Launch, options: Options) -> Outcome:
     simulation = Simulation(program, machine, launch, options, in_place=True)
-    with simulation.execution() as execution:
-        runner = native.Runner(execution, simulation.plan(), None)
-        simulation.advance(runner, math.inf, "Running", launch.blocks)
-    return simulation.outcome(runner.instructions)
+    try:
+        with simulation.execution() as execution:
+            runner = native.Runner(execution, simulation.plan(), None)
+            simulation.advance(runner, math.inf, "Running", launch.blocks)
+    finally:  # after a fault they show how far the kernel came, as the other arrays do
+        simulation.image.copy_variables_back(launch)
+    outcome = simulation.outcome(runner.instructions)
+    lost = (
+        f"`{name}` was left out, so what the kernel wrote to it is lost. Pass an array for it."
+        for name in simulation.image.memory.written_zeros()
+    )
+    return replace(outcome, warnings=(*outcome.warnings, *lost))
