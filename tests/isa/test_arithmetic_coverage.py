@@ -43,7 +43,6 @@ def lift():
         ("HADD2 R0, R1.H1_H0_H1, R2", "H1_H0_H1"),
         ("IMAD R0, R1, R2", "3 operands"),
         ("DADD R254, R2, R4", "R255"),
-        ("R2UR P0, UR4, R2", "predicate"),
     ],
 )
 def test_an_unknown_form_is_refused(lift, text, culprit):

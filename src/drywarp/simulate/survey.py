@@ -65,7 +65,9 @@ def survey_l2(simulation: Simulation, totals: Table, timed_sms: int) -> Survey:
     own["read_misses"] = fetched * _ratio(misses, whole["l2_reads"])
     for kind, outcome in (("known", "missing"), ("fresh", "missing"), ("fresh", "late")):
         name = f"{kind}_{outcome}"
-        own[name] = fetched * _ratio(whole[name], whole[f"{kind}_visits"], own["read_misses"])
+        # The timed SMs find out for themselves when there is no more fresh data.
+        scale = math.ceil(fetched) if kind == "fresh" else fetched
+        own[name] = scale * _ratio(whole[name], whole[f"{kind}_visits"], own["read_misses"])
     own["dirtied"] = _ratio(dirtied, requested)
     own["contended"] = _ratio(seen["contended_lines"], seen["atomic_lines"])
     share = seen["executed"].sum() / totals["executed"].sum()
