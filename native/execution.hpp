@@ -93,6 +93,15 @@ struct Execution {
         if (!w.active) w.reschedule();
     }
 
+    // Executes the instructions of a `batch_run`.
+    void step_batch(Warp& w, const Instruction& first) {
+        frame.files[kWarpFile] = w.registers;
+        frame.active = frame.written = w.active;
+        first.batch(&program.ops[first.first_op], first.batch_run, frame);
+        w.pc += first.batch_run;
+        w.executed += first.batch_run;
+    }
+
     Block* start_block(u64 index, u32 sm);
     void end_block(Block* block) { idle_blocks_.push_back(block); }
 

@@ -35,13 +35,17 @@ struct Record {
     }
 };
 
-constexpr u32 kLongestIdleRun = 1024;
+constexpr u32 kLongestRun = 1024;
 
-void mark_idle_runs(std::vector<Instruction>& instructions) {
+void mark_runs(std::vector<Instruction>& instructions) {
     u32 length = 0;
+    const Instruction* next = &instructions.back();
     for (auto it = instructions.rbegin(); it != instructions.rend(); ++it) {
         const bool idle = it->first_op == it->end_op && it->guard == kNone;
-        it->idle_run = u16(length = idle ? length % kLongestIdleRun + 1 : 0);
+        it->idle_run = u16(length = idle ? length % kLongestRun + 1 : 0);
+        if (it->batch && it->end_op == it->first_op + 1 && it->guard == kNone && !it->uniform)
+            it->batch_run = (next->batch == it->batch ? next->batch_run % kLongestRun : 0) + 1;
+        next = &*it;
     }
 }
 
@@ -101,6 +105,7 @@ Program read_program(nb::handle object, int lanes) {
             std::fill(std::transform(sources.begin(), sources.end(), op.sources, slot),
                       std::end(op.sources), spare);
             program.ops.push_back(op);
+            instruction.batch = op.mode % 4 ? nullptr : found->second.batch;
         }
         instruction.end_op = u32(program.ops.size());
     }
@@ -109,7 +114,7 @@ Program read_program(nb::handle object, int lanes) {
     require(last.guard == kNone && last.first_op < last.end_op &&
                 program.ops[last.first_op].handler == operations().at("refuse").handler,
             "a program must end in a refusal");
-    mark_idle_runs(program.instructions);
+    mark_runs(program.instructions);
     return program;
 }
 

@@ -89,11 +89,15 @@ struct Lanewise<F, R (F::*)(A...) const> {
         }
     }
 
-    [[gnu::flatten]] static void run(const MicroOp& op, const Frame& frame) {
+    [[gnu::flatten, gnu::noinline]] static void run(const MicroOp& op, const Frame& frame) {
         if (frame.lanes != kChunk || u32(frame.written) != ~0u) return run_masked(op, frame);
         u32* results[kResults];
         for (int r = 0; r < kResults; ++r) results[r] = frame[op.results[r]];
         compute(op, frame, 0, results);
+    }
+
+    static void run_several(const MicroOp* ops, u32 count, const Frame& frame) {
+        for (u32 i = 0; i < count; ++i) run(ops[i], frame);
     }
 };
 
@@ -106,7 +110,7 @@ using Words = std::array<u32, N>;
 template <class F>
 Operation lanewise(F) {
     using L = detail::Lanewise<F, decltype(&F::operator())>;
-    return {L::run, L::kResults, L::kSources};
+    return {L::run, L::kResults, L::kSources, L::run_several};
 }
 
 }  // namespace drywarp

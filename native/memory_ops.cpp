@@ -10,8 +10,6 @@
 namespace drywarp {
 namespace {
 
-using LaneWords = u32[MicroOp::kMaxResults][kMaxLanes];
-
 template <class T>
 void gather(char* const* pointers, int lanes, u32 byte, u32* out) {
     for (int lane = 0; lane < lanes; ++lane) {
@@ -21,7 +19,7 @@ void gather(char* const* pointers, int lanes, u32 byte, u32* out) {
     }
 }
 
-void gather_four_words(char* const* pointers, int lanes, LaneWords& out) {
+void gather_four_words(char* const* pointers, int lanes, u32* const* out) {
 #ifdef __AVX2__
     for (int first = 0; first < lanes; first += 8) {
         __m256 row[4];
@@ -48,7 +46,11 @@ void gather_four_words(char* const* pointers, int lanes, LaneWords& out) {
 void deliver(const MicroOp& op, const Frame& frame, char* const* pointers) {
     const MemoryMode mode{op.mode};
     const u32 words = (mode.bytes() + 3) / 4;
-    alignas(32) LaneWords out;
+    const bool in_place = frame.written == frame.execution->all_lanes;
+    alignas(32) u32 buffers[MicroOp::kMaxResults][kMaxLanes];
+    u32* out[MicroOp::kMaxResults];
+    for (u32 word = 0; word < words; ++word)
+        out[word] = in_place ? frame[op.results[word]] : buffers[word];
     if (mode.bytes() == 16)
         gather_four_words(pointers, frame.lanes, out);
     else if (mode.bytes() == 1)
@@ -59,6 +61,7 @@ void deliver(const MicroOp& op, const Frame& frame, char* const* pointers) {
     else
         for (u32 word = 0; word < words; ++word)
             gather<u32>(pointers, frame.lanes, 4 * word, out[word]);
+    if (in_place) return;
     for (u32 word = 0; word < words; ++word) store_lanes(frame, op.results[word], out[word]);
 }
 

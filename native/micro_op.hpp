@@ -40,6 +40,7 @@ struct Frame {
 
 struct MicroOp;
 using Handler = void (*)(const MicroOp&, const Frame&);
+using Batch = void (*)(const MicroOp*, u32 count, const Frame&);
 
 // A result may share its slot with a source, so a handler reads before it writes.
 struct MicroOp {
@@ -55,6 +56,7 @@ struct Operation {
     static constexpr int kAny = -1;
     Handler handler;
     int results, sources;
+    Batch batch = nullptr;  // for ops with no effects, in modes whose two low bits are 0
 };
 
 using Operations = std::map<std::string, Operation>;

@@ -15,6 +15,11 @@ struct Instruction {
     bool guard_negated = false;
     bool uniform = false;
     u16 idle_run = 0;  // unguarded instructions from here on that compute nothing
+
+    // Unguarded instructions from here on that are one micro-op each, all of one kind. Untimed,
+    // they run in one call, which spares an indirect call for each.
+    u16 batch_run = 0;
+    Batch batch = nullptr;
 };
 
 struct Program {

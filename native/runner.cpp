@@ -27,6 +27,11 @@ u64 run_turn(Execution& e, Warp& warp, u64 limit, Tally* tally, u64& memory_work
             warp.executed += length;
             continue;
         }
+        if (const Instruction& first = instructions[warp.pc]; first.batch_run && !tally) {
+            e.step_batch(warp, first);
+            steps += first.batch_run - 1;
+            continue;
+        }
         e.step(warp);
         if (tally) memory_work += tally->add_step(e);
     }
