@@ -42,6 +42,7 @@ def regular_cases(rng: np.random.Generator) -> Iterator[Case]:
         args = [n, 2.0, zeros(n), zeros(n)]
         yield Case(f"saxpy {n:,}", True, "saxpy.cu", "saxpy", args, -(-n // 256), 256)
     n = 1 << 23
+    yield Case("fill", True, SHAPES, "fill", [zeros(4 * n)], 4 * n // 1024, 1024)
     args = [zeros(n), zeros(8 * n), 8, 0]
     yield Case("copy, stride 8", True, "strided_copy.cu", "strided_copy", args, n // 256, 256)
     args = [zeros(8 * n), zeros(8 * n), 2 * n]

@@ -88,6 +88,7 @@ bool Gpu::advance(u64 instructions) {
             for (u32 seat : sm.vacated) {
                 TimedBlock& block = blocks[occupant(number, seat)];
                 block.end = sm.seats[seat].end + skipped_cycles;
+                block.backlog = std::max(0.0, levels.drained() - sm.seats[seat].end);
                 last_end_ = std::max(last_end_, block.end);
                 lives_ += block.end - block.start;
                 ++finished;

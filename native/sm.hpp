@@ -18,7 +18,8 @@ struct TimedBlock {
     double share;      // the blocks that it stands for in the whole launch
     u64 instructions;  // in all, or 0 if that is not known
     double start, end;
-    u64 seat;  // over all SMs
+    double backlog;  // at its end: the cycles until all writes so far are done
+    u64 seat;        // over all SMs
 };
 
 // What the SMs of a timed launch have in common, and where they write their findings.

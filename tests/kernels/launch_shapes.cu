@@ -26,6 +26,8 @@ KERNEL grid_stride(float4* out, const float4* in, int n) {
   for (int i = thread_number(); i < n; i += gridDim.x * blockDim.x) out[i] = in[i];
 }
 
+KERNEL fill(float* out) { out[thread_number()] = 1; }
+
 KERNEL gather(float* out, const float* table, const int* index) {
   out[thread_number()] = table[index[thread_number()]];
 }

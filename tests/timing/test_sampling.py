@@ -36,6 +36,11 @@ def test_a_stream():
     compare(kernel, n, 2.0, zeros(n), zeros(n), grid=-(-n // 256), block=256, tolerance=0.05)
 
 
+def test_stores_that_no_warp_waits_for():
+    kernel = drywarp.load(SHAPES, GPU, "fill")
+    compare(kernel, zeros(1 << 24), grid=1 << 14, block=1024, tolerance=0.05)
+
+
 def test_a_transpose_with_conflicts():
     kernel, n = drywarp.load(KERNELS / "transpose.cu", GPU, "transpose<0>"), 3072
     compare(kernel, zeros(n * n), zeros(n * n), n, n, grid=(96, 96), block=(32, 8), tolerance=0.05)

@@ -15,8 +15,8 @@ from drywarp.isa.memory_mode import Space
 BLOCK_WORK = np.dtype([(n, "u8") for n in ("index", "instructions", "longest_warp", "memory")])
 TIMED_BLOCK = np.dtype(
     {
-        "names": ["index", "weight", "share", "instructions", "start", "end", "seat"],
-        "formats": ["u8", "f8", "f8", "u8", "f8", "f8", "u8"],
+        "names": ["index", "weight", "share", "instructions", "start", "end", "backlog", "seat"],
+        "formats": ["u8", "f8", "f8", "u8", "f8", "f8", "f8", "u8"],
     }
 )
 _RATES = (

@@ -188,6 +188,10 @@ def launch_times(
     typical = middle & ~np.isin(timed["index"], miniature.outliers)
     typical = typical if typical.any() else middle
     wave = held[typical].sum() / efforts[typical].sum() * miniature.middle_effort
+    # A few waves' writes can pile up in the queues. Those of many must be waited for.
+    backlog = timed["backlog"][: miniature.middle.stop]
+    growth = backlog[-places:].mean() - backlog[: miniature.middle.start].mean()
+    wave += max(0, growth) * places / middle.sum()
     added = wave * (miniature.middle_waves - middle.sum() / places)
     passed = np.cumsum(np.where(typical, efforts, 0)) / efforts[typical].sum()
     return timed["end"] + added * passed, float(added)
