@@ -43,6 +43,11 @@ def memory_shape(machine: Machine) -> Record:
     )
 
 
+def l1_cache_bytes(machine: Machine, carveout: int) -> int:
+    """What shared memory leaves of L1."""
+    return max(0, machine.l1.bytes - carveout)
+
+
 def dram_sector_cycles(machine: Machine, clock_mhz: float) -> float:
     """How long DRAM takes over a sector at its peak rate."""
     return machine.l1.sector_bytes * clock_mhz * 1e6 / machine.dram.bytes_per_second
@@ -128,7 +133,7 @@ def _memory(machine: Machine, clock_mhz: float, carveout: int) -> Record:
     l1, l2, dram = machine.l1, machine.l2, machine.dram
     dram_cycles = dram_sector_cycles(machine, clock_mhz)
     return Record(
-        l1_bytes=max(0, l1.bytes - carveout),
+        l1_bytes=l1_cache_bytes(machine, carveout),
         l1_bytes_per_cycle=l1.bytes_per_cycle,
         pending_sectors=l1.pending_sectors,
         tag_cycles=1 / l1.tags_per_cycle,

@@ -11,7 +11,7 @@ from typing import Any
 from drywarp.engine.encoding import Cost, EncodedProgram, encode_costs
 from drywarp.engine.native import native
 from drywarp.engine.records import RunPlan, Stop
-from drywarp.engine.tables import memory_shape
+from drywarp.engine.tables import l1_cache_bytes, memory_shape
 from drywarp.errors import Error, KernelFault
 from drywarp.isa.instruction import Program
 from drywarp.machine.occupancy import occupancy
@@ -128,7 +128,7 @@ class Simulation:
     ) -> tuple[Any, Any]:
         """A native `Runner`, and the `Tally` of what it runs."""
         l1_lines = (
-            max(0, self.machine.l1.bytes - self.occupancy.carveout) // self.machine.l1.line_bytes
+            l1_cache_bytes(self.machine, self.occupancy.carveout) // self.machine.l1.line_bytes
         )
         tally = native.Tally(
             execution, self.costs, memory_shape(self.machine), l2, l1_lines, sm_stride
