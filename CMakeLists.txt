@@ -13,10 +13,11 @@ if(DRYWARP_SANITIZE)
   add_link_options(${checks})
 endif()
 
-file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS native/*.cpp)
 
 function(add_engine name)
   nanobind_add_module(${name} NB_STATIC NOMINSIZE NB_DOMAIN ${name} ${sources})
+  target_include_directories(${name} PRIVATE native)
   target_compile_definitions(${name} PRIVATE DRYWARP_MODULE=${name})
   # Results must be exact to the bit: nothing is fused unless the source says so.
   target_compile_options(${name} PRIVATE -Wall -ffp-contract=off -fno-math-errno

@@ -20,10 +20,10 @@ import msgspec
 import numpy as np
 from corpus import Case, read_cases
 
-from drywarp.analyze.agreement import total
-from drywarp.comparison import Agreement, Rate
 from drywarp.machine.accuracy import FILE
 from drywarp.machine.schema import Accuracy
+from drywarp.tools.replay.agreement import total
+from drywarp.tools.replay.result import Agreement, Rate
 
 PLOT = Path(__file__).parents[1] / "docs" / "accuracy.svg"
 _SHORT_CYCLES, _WORST = 20_000, 12

@@ -20,8 +20,8 @@ import numpy as np
 
 import drywarp
 from drywarp.machine.catalog import find_system
-from drywarp.system.collective import predict
-from drywarp.system.traffic import Group
+from drywarp.tools.system.collective import predict
+from drywarp.tools.system.traffic import Group
 
 TABLES = {
     "hgx-a100-8": "nccl-a100_sxm.csv",

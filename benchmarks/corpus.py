@@ -9,20 +9,19 @@ from pathlib import Path
 from msgspec import structs
 
 from drywarp import Error
-from drywarp.analyze import build_report
-from drywarp.analyze.agreement import score
-from drywarp.comparison import Agreement
+from drywarp.counts import Counts
 from drywarp.isa.instruction import Program
 from drywarp.isa.sass import decode_program
 from drywarp.loader.nsight import Measurement, NsightFile, Recording
 from drywarp.machine.assemble import assemble
 from drywarp.machine.fields import checked
 from drywarp.machine.schema import Figure, Machine
-from drywarp.replaying import recorded_machine
-from drywarp.simulate.counts import Counts
-from drywarp.simulate.replay import launch_of
-from drywarp.simulate.replay.run import ScriptBench, residency
-from drywarp.simulate.replay.script import Scripted, write_script
+from drywarp.report.build import build_report
+from drywarp.tools.replay.agreement import score
+from drywarp.tools.replay.predict import recorded_machine
+from drywarp.tools.replay.result import Agreement
+from drywarp.tools.replay.script.script import Scripted, write_script
+from drywarp.tools.replay.timing import ScriptBench, launch_of, residency
 
 Values = dict[str, float]  # machine figures, by path
 

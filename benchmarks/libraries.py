@@ -22,10 +22,10 @@ import numpy as np
 
 from drywarp.isa.instruction import Instruction
 from drywarp.isa.sass import build_program
-from drywarp.loader import fatbin
 from drywarp.loader.code_object import CodeObject, ListedInstruction
-from drywarp.loader.cubin import Cubin
-from drywarp.loader.kernel import reachable_code, read_kernel
+from drywarp.loader.cuda import fatbin
+from drywarp.loader.cuda.cubin import Cubin
+from drywarp.loader.cuda.kernel import reachable_code, read_kernel
 from drywarp.loader.request import Target
 from drywarp.loader.tools import workshop
 

@@ -17,7 +17,7 @@ import ml_dtypes
 import numpy as np
 
 import drywarp
-from drywarp.loader import toolkit
+from drywarp.loader.cuda import toolkit
 
 HERE = Path(__file__).parent
 EXAMPLES = HERE.parent / "examples"

@@ -10,7 +10,7 @@ that of CUDA 13.5 and Triton 3.9. Other releases emit a few forms less, and may 
 import math
 from contextlib import suppress
 from functools import lru_cache
-from importlib import metadata
+from importlib import import_module, metadata
 
 import pytest
 from support import has_reference_cuda
@@ -21,11 +21,10 @@ from drywarp.isa import confirmed
 WITNESSES = tuple(
     f"tests/{name}"
     for name in (
-        *("isa/", "tensor/", "acceptance/", "jit/"),
-        *("amd/test_arithmetic", "amd/test_lanes", "amd/test_memory"),
-        *(f"execution/test_{topic}" for topic in ("atomics", "control_flow", "known_answers")),
-        *(f"execution/test_{topic}" for topic in ("libraries", "mbarriers", "memory")),
-        *(f"execution/test_{topic}" for topic in ("parameters", "printf", "waiting")),
+        *("isa/", "acceptance/", "frontends/triton/"),
+        *(f"execute/test_{topic}" for topic in ("atomics", "control_flow", "known_answers")),
+        *(f"execute/test_{topic}" for topic in ("libraries", "mbarriers", "memory")),
+        *(f"execute/test_{topic}" for topic in ("parameters", "printf", "waiting")),
     )
 )
 _seen = set()
@@ -37,16 +36,14 @@ def pytest_addoption(parser):
 
 @lru_cache(maxsize=4)
 def _forms(program):
-    from drywarp.isa import gcn, sass
-
-    isa = gcn if program.code.wave else sass
+    isa = import_module(f"drywarp.isa.{program.code.vendor.isa}")
     return [isa.program.form_of(isa.syntax.parse(each.text)) for each in program.instructions]
 
 
 def _executed(program, machine, launch, options):
     """For each instruction, whether a thread executes it. The launch's arrays stay as they are."""
     from drywarp.engine.records import read_counters
-    from drywarp.simulate.simulation import Simulation
+    from drywarp.execute.simulation import Simulation
 
     simulation = Simulation(program, machine, launch, options, in_place=False)
     with simulation.execution() as execution:
@@ -57,7 +54,7 @@ def _executed(program, machine, launch, options):
 
 @pytest.fixture(autouse=True, scope="session")
 def _watch_runs(request):
-    from drywarp.simulate import run as module
+    from drywarp.execute import run as module
 
     def watched(program, *launch):
         forms = _forms(program)

@@ -1,12 +1,14 @@
 """What no report may contradict, whatever was sampled."""
 
+from drywarp.vendors import AMD
+
 ROUNDING = 1.001
 
 
 def assert_possible(report, machine):
     summary, warp_slots = report.summary, next(iter(report.occupancy_curves.values())).slots
     resident = summary["occupancy"] * warp_slots / machine.issue.schedulers
-    assert summary["issued_warps"] <= ROUNDING * summary["eligible_warps"] or machine.is_amd
+    assert summary["issued_warps"] <= ROUNDING * summary["eligible_warps"] or machine.vendor is AMD
     assert summary["eligible_warps"] <= summary["resident_warps"] <= ROUNDING * resident
     assert summary["achieved_occupancy"] <= ROUNDING * summary["occupancy"]
     assert summary["active_lanes"] <= machine.issue.lanes
@@ -16,7 +18,7 @@ def assert_possible(report, machine):
         assert traffic.read <= ROUNDING * (traffic.peak or float("inf")) * report.seconds, level
     for precision, operations in report.operations.items():
         assert operations.count <= ROUNDING * operations.peak * report.seconds, precision
-    if not machine.is_amd:
+    if machine.vendor is not AMD:
         assert report.metrics["sm__cycles_active.avg"] <= report.cycles
         slots = report.cycles * machine.sms * machine.issue.schedulers
         assert summary["warp_instructions"] <= slots

@@ -6,10 +6,12 @@ from pathlib import Path
 
 import drywarp
 from drywarp.files import replacing
-from drywarp.loader import toolkit
 from drywarp.loader.code_object import CodeObject, ListedInstruction
+from drywarp.loader.cuda import toolkit
 
-KERNELS = Path(__file__).parent / "kernels"
+ROOT = Path(__file__).parents[1]
+KERNELS = ROOT / "tests" / "kernels"
+STORED_REPORT = ROOT / "tests" / "report" / "format_1.json"
 ONE_GPU_PER_TARGET = ("t4", "a100", "rtx3090", "rtx4090", "h100", "b200", "rtx5090")
 ONE_GPU_PER_FAMILY = ("t4", "a100", "h100", "rtx5090")
 AMD_GPUS = ("mi100", "mi210", "mi300x")

@@ -8,7 +8,7 @@ import sys
 
 from launches import BUILD, chosen
 
-from drywarp.loader import toolkit
+from drywarp.loader.cuda import toolkit
 
 
 def main(arch: str, *suites: str) -> None:

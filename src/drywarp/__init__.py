@@ -8,13 +8,19 @@ from typing import TYPE_CHECKING
 from drywarp.errors import Error, KernelFault, Unsupported
 
 if TYPE_CHECKING:
-    from drywarp.api import diff, load, occupancy, probe, replay, schedule, triton
-    from drywarp.kernel import Kernel
-    from drywarp.report import Report
-    from drywarp.simulate.tensor_map import TensorMap
-    from drywarp.sweeping.api import sweep
-    from drywarp.system.collective import collective
-    from drywarp.system.step import Step
+    from drywarp.frontends.load import load
+    from drywarp.frontends.python.kernel import Kernel
+    from drywarp.frontends.python.report import Report
+    from drywarp.frontends.python.tensor_map import TensorMap
+    from drywarp.frontends.triton.profiling import triton
+    from drywarp.tools.diff.api import diff
+    from drywarp.tools.occupancy.api import occupancy
+    from drywarp.tools.probe.api import probe
+    from drywarp.tools.replay.api import replay
+    from drywarp.tools.schedule.api import schedule
+    from drywarp.tools.sweep.api import sweep
+    from drywarp.tools.system.collective import collective
+    from drywarp.tools.system.step import Step
 
 __all__ = [
     "Error",
@@ -35,12 +41,19 @@ __all__ = [
     "triton",
 ]
 _MODULES = {
-    "Kernel": "kernel",
-    "Report": "report",
-    "Step": "system.step",
-    "TensorMap": "simulate.tensor_map",
-    "collective": "system.collective",
-    "sweep": "sweeping.api",
+    "Kernel": "frontends.python.kernel",
+    "Report": "frontends.python.report",
+    "Step": "tools.system.step",
+    "TensorMap": "frontends.python.tensor_map",
+    "collective": "tools.system.collective",
+    "diff": "tools.diff.api",
+    "load": "frontends.load",
+    "occupancy": "tools.occupancy.api",
+    "probe": "tools.probe.api",
+    "replay": "tools.replay.api",
+    "schedule": "tools.schedule.api",
+    "sweep": "tools.sweep.api",
+    "triton": "frontends.triton.profiling",
 }
 
 
@@ -48,7 +61,7 @@ def __getattr__(name: str) -> object:
     """Imports on first use, so that the command line starts quickly."""
     if name not in __all__:
         raise AttributeError(f"module 'drywarp' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"drywarp.{_MODULES.get(name, 'api')}"), name)
+    return getattr(importlib.import_module(f"drywarp.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

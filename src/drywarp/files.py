@@ -115,3 +115,19 @@ def scratch() -> Iterator[Path]:
             check_room()
             raise
         check_room()
+
+
+def save_text(path: str | os.PathLike[str], text: str) -> None:
+    """Writes a result for a Python caller. An existing file is replaced whole or not at all."""
+    try:
+        target = Path(os.path.realpath(path))
+        if target.exists() and not target.is_file():
+            raise Error(f"Cannot write {path}: it is not a regular file.")
+        with replacing(target) as stream:
+            stream.write(f"{text}\n".encode())
+    except (OSError, ValueError) as error:
+        raise Error(f"Cannot write {path}: {reason_of(error)}.") from None
+
+
+def reason_of(error: Exception) -> str:
+    return getattr(error, "strerror", None) or str(error)

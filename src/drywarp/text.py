@@ -2,40 +2,9 @@
 
 from __future__ import annotations
 
-import re
 import unicodedata
 from collections.abc import Sequence
 from pathlib import PurePath
-
-_AMD_WORDS = {
-    "an SM": "a CU",
-    "An SM": "A CU",
-    "SM": "CU",
-    "scheduler": "SIMD",
-    "Scheduler": "SIMD",
-    "full wave": "full round",
-    "whole wave": "whole round",
-    "wavefront": "phase",
-    "warp": "wave",
-    "Warp": "Wave",
-    "block": "workgroup",
-    "Block": "Workgroup",
-    "tensor core": "matrix core",
-    "L1 and shared memory": "L1",
-    "shared memory": "LDS",
-    "A shared": "An LDS",
-    "a shared": "an LDS",
-    "local memory": "scratch memory",
-    "tensor pipe": "matrix pipe",
-    "__launch_bounds__, -maxrregcount": "__launch_bounds__",
-}
-
-
-def in_words_of(arch: str, text: str) -> str:
-    """Our own text is written in NVIDIA's words. It must hold none of the user's."""
-    if not arch.startswith("gfx"):
-        return text
-    return re.sub(rf"\b({'|'.join(_AMD_WORDS)})(?=s?\b)", lambda word: _AMD_WORDS[word[1]], text)
 
 
 def printable(text: str) -> str:

@@ -8,14 +8,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from replay.report_writer import gather, write
-from support import KERNELS, has_reference_cuda
+from support import KERNELS, ROOT, has_reference_cuda
+from tools.replay.report_writer import gather, write
 
 import drywarp
 from drywarp.cli import main
-from drywarp.loader import toolkit
+from drywarp.loader.cuda import toolkit
 
-ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 COMMAND = re.compile(
     r"^(?:    )?drywarp ([a-z]+(?: .*)?)$|^\$ drywarp (.*)\n((?s:.*?))^```", re.MULTILINE

@@ -1,13 +1,11 @@
 import shlex
 import shutil
-from pathlib import Path
 from typing import NamedTuple
 
 import pytest
+from support import KERNELS
 
 from drywarp.cli import main
-
-KERNELS = Path(__file__).parents[1] / "kernels"
 
 
 class Result(NamedTuple):

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from drywarp.errors import Error
-from drywarp.words import arithmetic
+from drywarp.frontends.launch_spec import arithmetic
 
 NAMES = {"n": 1000, "in": 3, "step.dt": 0.5, "dims[1]": 7, "größe": 2}.__getitem__
 

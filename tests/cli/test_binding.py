@@ -7,16 +7,16 @@ import ml_dtypes
 import numpy as np
 import pytest
 from msgspec.structs import replace
+from support import KERNELS
 
+from drywarp.device.launch import Unspecified
 from drywarp.errors import Error
+from drywarp.frontends.launch_spec.binding import Binding
+from drywarp.frontends.launch_spec.request import Request, Word
 from drywarp.loader import load_code
 from drywarp.loader.code_object import Parameter
 from drywarp.machine import find_machine
-from drywarp.simulate.launch import Unspecified
-from drywarp.words.binding import Binding
-from drywarp.words.request import Request, Word
 
-KERNELS = Path(__file__).parents[1] / "kernels"
 STEP = "s.dt=1/8 s.wells=7 s.softening=0.25 s.n=5"
 
 

@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from drywarp.cli.comments import read_comments
+from drywarp.frontends.launch_spec.comments import read_comments
 
 FILL = "__global__ void {}(int* out, int v) {{ out[threadIdx.x] = v + {}; }}\n"
 ONE, TWO = FILL.format("one", 100), FILL.format("two", 200)

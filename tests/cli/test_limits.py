@@ -11,8 +11,8 @@ import pytest
 from support import KERNELS
 
 from drywarp.cli import results
-from drywarp.cli.comments import read_comments
-from drywarp.words import sparse
+from drywarp.frontends.launch_spec import sparse
+from drywarp.frontends.launch_spec.comments import read_comments
 
 SAXPY = (KERNELS / "saxpy.cu").read_text()
 HUGE = 9 << 30

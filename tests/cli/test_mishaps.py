@@ -70,7 +70,7 @@ def test_a_full_temporary_folder_is_named_and_nothing_is_cached(drywarp, monkeyp
 
 
 def test_a_sweep_needs_no_cache_and_forgets_a_full_disk(drywarp, monkeypatch, tmp_path):
-    from drywarp.sweeping import store, work
+    from drywarp.tools.sweep import store, work
 
     monkeypatch.setenv("DRYWARP_CACHE_DIR", str(tmp_path / "saxpy.cu"))
     with pytest.warns(UserWarning, match="cannot be resumed"), store.in_cache(tmp_path, False):

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support import ROOT
 
-ROOT = Path(__file__).parents[2]
 KERNEL = "// drywarp: --grid 1 --block 1\n__global__ void k(float* x) { x[0] = Z; }\n"
 FILES = {
     "k.cu": f'#include "outer.h"\n{KERNEL}',

@@ -3,8 +3,9 @@ import shutil
 from pathlib import Path
 
 import pytest
+from support import ROOT
 
-HYPOTHESES = Path(__file__).parents[2] / "examples" / "hypotheses"
+HYPOTHESES = ROOT / "examples" / "hypotheses"
 THREE = "fp64 fp32 --gpu holds-port.toml --gpu iterates.toml --gpu queued.toml"
 
 

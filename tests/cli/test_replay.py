@@ -3,7 +3,7 @@ import os
 from pathlib import Path
 
 import pytest
-from replay.report_writer import SOURCE, Module, caller, gather, write
+from tools.replay.report_writer import SOURCE, Module, caller, gather, write
 
 import drywarp as library
 

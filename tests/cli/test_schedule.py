@@ -3,8 +3,9 @@ import shutil
 from pathlib import Path
 
 import pytest
+from support import ROOT
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "block.s"
+EXAMPLE = ROOT / "examples" / "block.s"
 
 
 @pytest.fixture(autouse=True)

@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 
 import pytest
-from replay.report_writer import gather, write
 from report.paper_launch import paper_report
+from tools.replay.report_writer import gather, write
 
 SAXPY = "profile saxpy.cu n=1024 a=2 x=ones:n y=ones:n --grid 4 --block 256"
 

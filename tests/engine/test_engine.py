@@ -11,13 +11,13 @@ import pytest
 from support import KERNELS
 
 import drywarp
+from drywarp.device.launch import Options
 from drywarp.engine.native import native
 from drywarp.engine.records import Geometry
+from drywarp.execute.run import run
+from drywarp.frontends.python.arguments import make_launch
 from drywarp.isa.sass import build_program
-from drywarp.simulate.arguments import make_launch
-from drywarp.simulate.launch import Options
-from drywarp.simulate.profile import profile
-from drywarp.simulate.run import run
+from drywarp.timing.profile import profile
 
 DIGEST = """
 import hashlib, numpy as np, drywarp

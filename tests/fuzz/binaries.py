@@ -18,8 +18,8 @@ from elftools.elf.elffile import ELFFile
 from fuzz.mutations import EDGES, damaged_bytes, damaged_text, damaged_tree, few
 from fuzz.programs import launch
 from fuzz.texts import command, compiled_saxpy
-from replay import report_writer
 from support import KERNELS
+from tools.replay import report_writer
 
 import drywarp
 from drywarp.loader import cache

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from support import KERNELS
 
 import drywarp
-from drywarp.simulate import parallel, simulation
+from drywarp.execute import parallel, simulation
 
 GPUS = {"sm_75": "t4", "sm_80": "a100", "sm_86": "rtx3090", "sm_89": "rtx4090", "sm_90": "h100"}
 GPUS |= {"sm_100": "b200", "sm_120": "rtx5090"}

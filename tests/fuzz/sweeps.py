@@ -9,8 +9,8 @@ from unittest.mock import patch
 from fuzz.mutations import damaged_text, damaged_tree
 from fuzz.texts import command, compiled_saxpy, damaged_words, saxpy_report
 
-from drywarp.sweeping import executors, space
-from drywarp.sweeping.work import work
+from drywarp.tools.sweep import executors, space
+from drywarp.tools.sweep.work import work
 
 VECTOR = {"Type": "float", "MemoryType": "Vector", "Size": 64}
 T1 = {

@@ -91,7 +91,9 @@ def compiled_saxpy(comment=""):
     Path("saxpy.cu").write_text(comment + (KERNELS / "saxpy.cu").read_text())
     np.save("x.npy", np.ones(64, np.float32))
     np.savez_compressed("all.npz", y=np.ones(64, np.float32))
-    with patch("drywarp.api.load_code", lambda path, arch, *_: codes[arch.startswith("gfx")]):
+    with patch(
+        "drywarp.frontends.load.load_code", lambda path, arch, *_: codes[arch.startswith("gfx")]
+    ):
         yield
 
 

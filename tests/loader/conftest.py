@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from drywarp.loader import toolkit
+from drywarp.loader.cuda import toolkit
 
 
 @pytest.fixture

@@ -7,8 +7,9 @@ import struct
 import pytest
 
 from drywarp.errors import Error
-from drywarp.loader import load_code, toolkit
-from drywarp.loader.from_binary import runs_on
+from drywarp.loader import load_code
+from drywarp.loader.cuda import toolkit
+from drywarp.loader.cuda.from_binary import runs_on
 from drywarp.loader.request import Target
 
 PTX = """\ufeff// café\r

@@ -6,9 +6,9 @@ import sys
 import pytest
 
 from drywarp.loader import build, cache, load_code
-from drywarp.loader.includes import scan
 from drywarp.loader.options import parse_options
 from drywarp.loader.request import Request
+from drywarp.loader.source.includes import scan
 
 KERNEL = "__global__ void k(int* out) { *out = VALUE; }\n"
 

@@ -5,11 +5,12 @@ import struct
 from pathlib import Path
 
 import pytest
+from support import KERNELS
 
-from drywarp.loader import load_code, toolkit
+from drywarp.loader import load_code
+from drywarp.loader.cuda import toolkit
 
 FEATURES = Path(__file__).with_name("features.cu")
-KERNELS = Path(__file__).parents[1] / "kernels"
 
 
 @pytest.fixture(scope="module")

@@ -3,8 +3,9 @@
 import pytest
 
 from drywarp.errors import Error
-from drywarp.loader import fatbin, load_code, names
-from drywarp.loader.cubin import Cubin
+from drywarp.loader import load_code, names
+from drywarp.loader.cuda import fatbin
+from drywarp.loader.cuda.cubin import Cubin
 
 PTX = """.version 9.0
 .target sm_{}

@@ -5,9 +5,9 @@ import pytest
 from support import line_of, load_text
 
 import drywarp
-from drywarp.loader import libraries
 from drywarp.loader.cpp.declarations import split
 from drywarp.loader.cpp.tokens import source_tokens
+from drywarp.loader.source import libraries
 
 TORCH = "#include <torch/extension.h>\n"
 EXTENSION = f"""{TORCH}#include <c10/cuda/CUDAGuard.h>

@@ -5,7 +5,8 @@ import codecs
 import pytest
 
 from drywarp.errors import Error, Unsupported
-from drywarp.loader import compilers, load_code, toolkit, tools
+from drywarp.loader import load_code, tools
+from drywarp.loader.cuda import compilers, toolkit
 
 STORE = "__global__ void k(int* out) { *out = VALUE; }\n"
 TEMPLATE = """

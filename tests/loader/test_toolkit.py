@@ -2,13 +2,14 @@
 
 import sys
 import tomllib
-from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
+from support import ROOT
 
 from drywarp import Error
-from drywarp.loader import compilers, load_code, toolkit
+from drywarp.loader import load_code
+from drywarp.loader.cuda import compilers, toolkit
 
 MEND = 'pip install "cuda-toolkit[cccl,cudart,nvcc,nvrtc]==13.0.3.0"'
 
@@ -27,7 +28,7 @@ def site(tmp_path, monkeypatch):
 
 
 def test_the_requirements_admit_the_pins_of_pytorch():
-    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = (it for extra in project["optional-dependencies"].values() for it in extra)
     required = [Requirement(it) for it in (*project["dependencies"], *extras)]
     pins = {"cuda-toolkit": ("13.0.3", "13.2.1", "13.5.1"), "triton": ("3.8.0", "3.9.0")}

@@ -1,15 +1,14 @@
 """ptxas gives WGMMA instructions no lines. Each must still be shown at its own statement."""
 
 import subprocess
-from pathlib import Path
 
 import pytest
-from support import line_of, load_text
+from support import ROOT, line_of, load_text
 
 import drywarp
-from drywarp.loader import toolkit
+from drywarp.loader.cuda import toolkit
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "gemm" / "wgmma.cu"
+EXAMPLE = ROOT / "examples" / "gemm" / "wgmma.cu"
 SOURCE = r"""
 #define PRODUCT(c, a, b) asm volatile( \
     "wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {%0, %1, %2, %3}, %4, %5, 1, 1, 1, 0, 0;" \

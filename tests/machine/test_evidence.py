@@ -1,17 +1,16 @@
 """What a report, `drywarp machines` and the docs say of a GPU's comparison with hardware."""
 
 import re
-from pathlib import Path
 
 import pytest
-from support import KERNELS
+from support import KERNELS, ROOT
 
 import drywarp
 from drywarp.cli import main
 from drywarp.machine import find_machine
 from drywarp.machine.accuracy import evidence_for
 
-ACCURACY = (Path(__file__).parents[2] / "docs" / "accuracy.md").read_text()
+ACCURACY = (ROOT / "docs" / "accuracy.md").read_text()
 
 
 @pytest.mark.parametrize("gpu", ["mi100", "mi210", "mi250x", "mi300x"])

@@ -2,16 +2,16 @@
 
 import math
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
+from support import ROOT
 
 from drywarp.errors import Error
 from drywarp.machine import find_machine
 
 HEAD = 'format = 1\ninherit = "h100"\n'
-MANUAL = Path(__file__).parents[2] / "docs" / "machines.md"
+MANUAL = ROOT / "docs" / "machines.md"
 
 
 @pytest.fixture

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from drywarp.analyze import build_report
+from drywarp.counts import Counts, Outcome
+from drywarp.device.launch import Launch, Options
 from drywarp.isa.instruction import Instruction, Program, Waits
 from drywarp.loader.code_object import CodeObject, Location
 from drywarp.machine import find_machine
-from drywarp.simulate.counts import Counts, Outcome
-from drywarp.simulate.launch import Launch, Options
+from drywarp.report.build import build_report
 
 WARPS = 132 * 8 * 8 * 10  # ten full waves of 256-thread blocks on an H100
 CYCLES = 100_000

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from cases import CASES
-from report.screens import screen, source_view
+from render.screens import screen, source_view
 from support import KERNELS, line_of
 
 import drywarp

@@ -7,15 +7,16 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from render.screens import screen, source_view
 from report.paper_launch import paper_report
-from report.screens import screen, source_view
+from support import ROOT
 
-import drywarp.report
+import drywarp.report.schema
+from drywarp import Report
 from drywarp.errors import Error
-from drywarp.report import Report
 
 STORED = Path(__file__).with_name("format_1.json")  # never regenerate it: users keep such files
-DOCS = Path(__file__).parents[2] / "docs" / "report.md"
+DOCS = ROOT / "docs" / "report.md"
 
 
 def test_a_stored_report_of_format_1_opens():
@@ -91,7 +92,7 @@ def test_a_bad_file_gets_a_clear_error(tmp_path, case):
 
 
 def test_a_file_past_the_limit_is_refused(monkeypatch):
-    monkeypatch.setattr(drywarp.report, "MAX_FILE_BYTES", 1000)
+    monkeypatch.setattr(drywarp.report.schema, "MAX_FILE_BYTES", 1000)
     with pytest.raises(Error, match="limit"):
         Report.load(STORED)
 

@@ -4,12 +4,12 @@ import pytest
 @pytest.fixture
 def always_sampled(monkeypatch):
     """Launches that are small enough for a test would otherwise be timed whole."""
-    monkeypatch.setattr("drywarp.simulate.profile.WHOLE_IF_IRREGULAR", 0.3)
+    monkeypatch.setattr("drywarp.timing.profile.WHOLE_IF_IRREGULAR", 0.3)
 
 
 @pytest.fixture
 def brief_census(monkeypatch):
     """And all their blocks would be executed."""
-    monkeypatch.setattr("drywarp.simulate.sampling.census._CHEAP_STEPS", 0)
-    monkeypatch.setattr("drywarp.simulate.sampling.census._CENSUS_STEPS", 1_000_000)
-    monkeypatch.setattr("drywarp.simulate.sampling.census._SAMPLE_STEPS", 400_000)
+    monkeypatch.setattr("drywarp.timing.sampling.census._CHEAP_STEPS", 0)
+    monkeypatch.setattr("drywarp.timing.sampling.census._CENSUS_STEPS", 1_000_000)
+    monkeypatch.setattr("drywarp.timing.sampling.census._SAMPLE_STEPS", 400_000)

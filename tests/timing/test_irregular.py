@@ -97,7 +97,7 @@ def test_there_is_no_range_where_unseen_blocks_steer_by_earlier_ones(always_samp
 
 
 def test_a_storm_of_retries_is_cut_short_and_gets_no_range(always_sampled, monkeypatch):
-    monkeypatch.setattr("drywarp.simulate.sampling.regular._MOST_POLLING", 0.3)
+    monkeypatch.setattr("drywarp.timing.sampling.regular._MOST_POLLING", 0.3)
     source = """__global__ void k(int* total) {
       for (int seen = *total, old; (old = atomicCAS(total, seen, seen + 1)) != seen;)
         seen = old; }"""

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from support import code_of, line
 
+from drywarp.device.launch import Launch, Options, Pointer
+from drywarp.execute.simulation import Simulation
 from drywarp.isa.sass import build_program
 from drywarp.machine import find_machine
-from drywarp.simulate.launch import Launch, Options, Pointer
-from drywarp.simulate.sampling.plan import whole_launch
-from drywarp.simulate.simulation import Simulation
-from drywarp.simulate.timing import setup_of, time_blocks
+from drywarp.timing.issue_loop import setup_of, time_blocks
+from drywarp.timing.sampling.plan import whole_launch
 
 WARM = {
     f"{cache}_caches.{level}.{cost}_cycles": 0

@@ -46,8 +46,8 @@ def command(
     """Predict an NCCL collective on several GPUs, in the table of nccl-tests."""
     import msgspec
 
-    from drywarp.render.collective import print_collectives
-    from drywarp.system.collective import first_gpus, predict
+    from drywarp.tools.system.collective import first_gpus, predict
+    from drywarp.tools.system.render import print_collectives
 
     group = first_gpus(system, gpus)
     check_outputs(json)
@@ -77,7 +77,7 @@ def _sizes(words: list[str], factor: int) -> list[int]:
 
 
 def _size(text: str) -> int:
-    from drywarp.words.arithmetic import whole
+    from drywarp.frontends.launch_spec.arithmetic import whole
 
     refusal = Error(
         f"{text!r:.60} is no size. Give a whole number of bytes from 1 up, such as 4096, 64K or "

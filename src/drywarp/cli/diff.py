@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Context, Exit, Option
 
 from drywarp.cli import options
-from drywarp.cli.comments import Options
 from drywarp.cli.output import STDOUT, check_outputs, complain, make_console, write_json
 from drywarp.cli.request import given_options, parse_words, request_for
 from drywarp.errors import Error
 from drywarp.files import note_inputs
+from drywarp.frontends.launch_spec.comments import Options
 
 if TYPE_CHECKING:
-    from drywarp.report import Report
+    from drywarp.report.schema import LaunchReport
 
 GATE_FAILED = 1
 _OWN = ("first", "before", "after", "fail_if", "everything", "json")
@@ -77,9 +77,9 @@ def command(
     """
     from msgspec.structs import replace
 
-    from drywarp.diffing.compare import compare
-    from drywarp.diffing.gates import Condition
-    from drywarp.report import Report
+    from drywarp.report.schema import LaunchReport
+    from drywarp.tools.diff.compare import compare
+    from drywarp.tools.diff.gates import Condition
 
     conditions = [Condition(text) for text in fail_if or ()]
     given = {name: it for name, it in given_options(context).items() if name not in _OWN}
@@ -97,7 +97,7 @@ def command(
             "Say what to compare: a second file, two GPUs (--gpu a100,h100), two values of a "
             "macro (-D PAD=0,1), or other words for one side (--after '--block 128')."
         )
-    saved = [Report.load(file) if _is_report(file) else None for file in files]
+    saved = [LaunchReport.load(file) if _is_report(file) else None for file in files]
     for file, report, side in zip(files, saved, layers, strict=True):
         if report and any(side if all(saved) else side[1:]):
             raise Error(f"{file} is a saved report, which no option can change. Give its source.")
@@ -111,7 +111,7 @@ def command(
     if json is not None:
         write_json(json, diff.to_json())
     if json != STDOUT:
-        from drywarp.render.diff import print_diff
+        from drywarp.tools.diff.render import print_diff
 
         macros_of = ([f"-D {it}" for it in side.get("defines", ())] for side in own)
         parts = zip(files, macros_of, (before, after), strict=True)
@@ -142,7 +142,7 @@ def _is_report(path: Path) -> bool:
 
 def _sides(given: Options) -> tuple[Options, Options, Options]:
     """The options for both, for the first, and for the second."""
-    from drywarp.sweeping.space import parse_values
+    from drywarp.tools.sweep.space import parse_values
 
     common = dict(given)
     sides: tuple[Options, Options] = {}, {}
@@ -172,11 +172,11 @@ def _words(context: Context, text: str | None) -> Options:
 
 
 def _profile(
-    context: Context, source: Path, layers: list[Options], baseline: Report | None
-) -> Report:
+    context: Context, source: Path, layers: list[Options], baseline: LaunchReport | None
+) -> LaunchReport:
     from drywarp.cli.launching import prepare, working
+    from drywarp.frontends.launch_spec.settings import profile_settings
     from drywarp.machine import find_machine
-    from drywarp.words.settings import profile_settings
 
     request = request_for(context, source, *layers)
     if baseline and not any("gpu" in layer for layer in layers):

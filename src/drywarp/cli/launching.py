@@ -8,14 +8,14 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 
-from drywarp.api import load
 from drywarp.cli.output import complain, progress_bar
+from drywarp.device.launch import Progress
 from drywarp.errors import Error, KernelFault, NotCompiled
-from drywarp.kernel import Kernel
-from drywarp.simulate.launch import Progress
-from drywarp.words.binding import Binding
-from drywarp.words.missing import lacking_from_source
-from drywarp.words.request import Request
+from drywarp.frontends.launch_spec.binding import Binding
+from drywarp.frontends.launch_spec.missing import lacking_from_source
+from drywarp.frontends.launch_spec.request import Request
+from drywarp.frontends.load import load
+from drywarp.frontends.python.kernel import Kernel
 
 
 def prepare(request: Request) -> tuple[Kernel, Binding]:

@@ -14,11 +14,11 @@ from drywarp.cli import options
 from drywarp.cli.output import STDOUT, check_outputs, make_console, write_json
 from drywarp.cli.request import make_request
 from drywarp.errors import Error
-from drywarp.words import arithmetic
-from drywarp.words.request import Request
+from drywarp.frontends.launch_spec import arithmetic
+from drywarp.frontends.launch_spec.request import Request
 
 if TYPE_CHECKING:
-    from drywarp.kernel import Kernel
+    from drywarp.frontends.python.kernel import Kernel
     from drywarp.machine.occupancy import Occupancy
 
 JSON_FORMAT = 1
@@ -77,7 +77,7 @@ def command(
     """
     from drywarp.machine import find_multiprocessor
     from drywarp.machine.occupancy import cuts_for_another_block, occupancy, steps
-    from drywarp.render.occupancy import print_occupancy, print_steps
+    from drywarp.tools.occupancy.render import print_occupancy, print_steps
 
     check_outputs(json)
     if source is None:
@@ -95,7 +95,7 @@ def command(
     if json is not None:
         head = {"format": JSON_FORMAT, "gpu": machine.name, "kernel": name}
         given = {key: launch[key] for key in ("threads", "registers", "shared", "barriers")}
-        given |= {key: launch.get(key, 0) for key in ("sgprs", "agprs") if machine.is_amd}
+        given |= {key: launch.get(key, 0) for key in machine.vendor.extra_register_files}
         write_json(json, dumps(head | given | asdict(result), indent=2))
     if json != STDOUT:
         cuts = cuts_for_another_block(machine, result, launch)
@@ -107,11 +107,11 @@ def command(
 def _of_kernel(request: Request) -> tuple[Kernel, dict[str, int], Occupancy]:
     from msgspec import structs
 
-    from drywarp.api import load
     from drywarp.cli.launching import working
+    from drywarp.device.geometry import check_geometry
+    from drywarp.frontends.launch_spec.scope import Scope
+    from drywarp.frontends.load import load
     from drywarp.machine.occupancy import occupancy
-    from drywarp.simulate.geometry import check_geometry
-    from drywarp.words.scope import Scope
 
     with working(f"Loading {request.source.name}"):
         loaded = load(

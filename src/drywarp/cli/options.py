@@ -11,7 +11,7 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from drywarp.errors import Error
-from drywarp.words import request
+from drywarp.frontends.launch_spec import request
 
 DEFAULT_GPU = request.DEFAULT_GPU
 

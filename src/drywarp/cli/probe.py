@@ -16,9 +16,9 @@ from drywarp.text import printable
 
 if TYPE_CHECKING:
     from drywarp.machine.schema import Multiprocessor
-    from drywarp.probing.findings import Findings
-    from drywarp.probing.probe import Probe
-    from drywarp.probing.study import Study
+    from drywarp.tools.probe.findings import Findings
+    from drywarp.tools.probe.probe import Probe
+    from drywarp.tools.probe.study import Study
 
 JSON_FORMAT = 1
 MAX_PROBES = 200
@@ -65,11 +65,11 @@ def command(
         drywarp probe --gpu a.toml --gpu b.toml --compiled --measured measured.csv
     """
     from drywarp.cli.launching import working
-    from drywarp.probing import findings
-    from drywarp.probing.measurements import read_measurements
-    from drywarp.probing.probe import parse_probe
-    from drywarp.probing.study import Study
-    from drywarp.render.probes import as_json
+    from drywarp.tools.probe import findings
+    from drywarp.tools.probe.measurements import read_measurements
+    from drywarp.tools.probe.probe import parse_probe
+    from drywarp.tools.probe.render import as_json
+    from drywarp.tools.probe.study import Study
 
     if not 0 <= noise <= 20:
         raise Error(f"--noise is a percentage from 0 to 20, not {noise:g}.")
@@ -90,7 +90,7 @@ def command(
         if compiled or cuda is not None:
             findings.check_sass(study, found)
     if cuda is not None:
-        from drywarp.probing.cuda import write_program
+        from drywarp.tools.probe.cuda import write_program
 
         write_text(cuda, write_program(list(found.probes), study.arch))
     if json is not None:
@@ -111,8 +111,8 @@ def _machines(names: list[str]) -> dict[str, Multiprocessor]:
 
 
 def _classes(study: Study, words: list[str], has_probes: bool, in_cuda: bool) -> list[str]:
-    from drywarp.probing.cuda import writable_classes
-    from drywarp.probing.probe import MAX_CLASSES, check_classes, usual_classes
+    from drywarp.tools.probe.cuda import writable_classes
+    from drywarp.tools.probe.probe import MAX_CLASSES, check_classes, usual_classes
 
     machines = list(study.machines.values())
     names = list(dict.fromkeys(" ".join(words).lower().replace(",", " ").split()))
@@ -130,10 +130,10 @@ def _classes(study: Study, words: list[str], has_probes: bool, in_cuda: bool) ->
 
 
 def _screen(study: Study, found: Findings, given: list[Probe], noise: float) -> Iterator[str]:
-    from drywarp.probing.compiled import compiler_target
-    from drywarp.probing.probe import Probe
-    from drywarp.probing.timing import first_steps
-    from drywarp.render import probes as render
+    from drywarp.tools.probe import render
+    from drywarp.tools.probe.compiled import compiler_target
+    from drywarp.tools.probe.probe import Probe
+    from drywarp.tools.probe.timing import first_steps
 
     machines = list(study.machines.values())
     subject = machines[0].title if len(machines) == 1 else f"{len(machines)} hypotheses"

@@ -10,7 +10,7 @@ from drywarp.cli import options
 from drywarp.cli.output import STDOUT, check_outputs, make_console, write_json
 from drywarp.cli.request import make_request
 from drywarp.cli.views import Html, Trace, Views
-from drywarp.words.settings import profile_settings
+from drywarp.frontends.launch_spec.settings import profile_settings
 
 
 def command(

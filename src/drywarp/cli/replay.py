@@ -110,10 +110,10 @@ def _one(
 ) -> None:
     import msgspec
 
-    from drywarp.analyze.agreement import measured_beside, score
     from drywarp.loader.nsight import NsightFile
-    from drywarp.render.replay import print_launches, print_replay, print_replayed_source
-    from drywarp.replaying import predict
+    from drywarp.tools.replay.agreement import measured_beside, score
+    from drywarp.tools.replay.predict import predict
+    from drywarp.tools.replay.render import print_launches, print_replay, print_replayed_source
 
     with progress_bar(f"Replaying {path.name}"):
         file = NsightFile(path)
@@ -145,8 +145,8 @@ def _one(
 def _many(
     files: list[Path], kernel: str | None, every: bool, jobs: int | None, json: str | None
 ) -> None:
-    from drywarp.cli.error_table import error_table
-    from drywarp.render.error_table import print_error_table
+    from drywarp.tools.replay.batch import error_table
+    from drywarp.tools.replay.render_errors import print_error_table
 
     with progress_bar("Reading reports") as progress:
         table = error_table(files, kernel, every, jobs, progress)

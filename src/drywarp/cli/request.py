@@ -8,10 +8,10 @@ from typing import Any
 import typer
 from typer.core import TyperGroup
 
-from drywarp.cli.comments import Options, read_comments
 from drywarp.cli.options import parse_defines, parse_overrides, protect_negatives
 from drywarp.errors import Error
-from drywarp.words.request import CODE_FLAG, Request, Word
+from drywarp.frontends.launch_spec.comments import Options, read_comments
+from drywarp.frontends.launch_spec.request import CODE_FLAG, Request, Word
 
 # A source file may come from anywhere, so its comments neither write files nor name programs.
 _COMMAND_LINE_ONLY = {

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from drywarp.cli.output import writing
-from drywarp.simulate.datatypes import DType, is_float, is_integer
-from drywarp.words import sparse
+from drywarp.frontends.launch_spec import sparse
+from drywarp.frontends.python.datatypes import DType, is_float, is_integer
 
 
 def checksum(array: NDArray[Any]) -> int:

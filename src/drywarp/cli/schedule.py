@@ -18,8 +18,8 @@ from drywarp.text import plural, printable
 
 if TYPE_CHECKING:
     from drywarp.machine.core import Core
-    from drywarp.render.graphs import Drawing
-    from drywarp.scheduling.assembly import Schedule
+    from drywarp.tools.schedule.assembly import Schedule
+    from drywarp.tools.schedule.render_graph import Drawing
 
 T = TypeVar("T")
 JSON_FORMAT = 1
@@ -88,8 +88,8 @@ def command(
     """
     from drywarp.machine import find_model
     from drywarp.machine.core import Core
-    from drywarp.render import graphs
-    from drywarp.render.schedule import totals_json
+    from drywarp.tools.schedule import render_graph as graphs
+    from drywarp.tools.schedule.render import totals_json
 
     if (method := method.lower()) not in ("none", "list", "optimal"):
         raise Error(f"--method is {method!r:.40}. Choose from none, list, optimal.")
@@ -170,8 +170,8 @@ def _riscv(
     ready: bool,
 ) -> _View:
     from drywarp.cli.launching import working
-    from drywarp.render import schedule as render
-    from drywarp.scheduling.assembly import schedule_assembly
+    from drywarp.tools.schedule import render
+    from drywarp.tools.schedule.assembly import schedule_assembly
 
     text, name = _read(source), _name(source)
     with working(f"Scheduling {name}"):
@@ -203,11 +203,11 @@ def _riscv(
 
 
 def _sass(source: str, gpu: str, compiling: Any, wanted: list[str]) -> _View:
-    from drywarp.api import load
     from drywarp.cli.launching import working
+    from drywarp.frontends.load import load
     from drywarp.machine import find_nvidia
-    from drywarp.render import sass_blocks as render
-    from drywarp.scheduling.sass import analyse_code, analyse_pasted
+    from drywarp.tools.schedule import render_sass as render
+    from drywarp.tools.schedule.sass import analyse_code, analyse_pasted
 
     machine, name = find_nvidia(gpu, "schedule"), _name(source)
     with working(f"Analysing {name}"):

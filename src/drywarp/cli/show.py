@@ -27,13 +27,13 @@ def command(
     """
     from drywarp.render.source import print_source
     from drywarp.render.terminal import print_report
-    from drywarp.report import Report
+    from drywarp.report.schema import LaunchReport
 
     views = Views(html, trace)
     views.check(show_source)
     note_inputs(path)
     check_outputs(*views)
-    report = Report.load(path)
+    report = LaunchReport.load(path)
     views.write(report)
     if STDOUT not in views:
         console = make_console()

@@ -21,7 +21,7 @@ from drywarp.cli.request import given_options, request_for
 from drywarp.errors import Error, KernelFault
 
 if TYPE_CHECKING:
-    from drywarp.sweeping.sweeper import Description
+    from drywarp.tools.sweep.sweeper import Description
 
 
 def command(
@@ -92,7 +92,7 @@ def command(
     Arguments and comments are those of `profile`, and may use the swept values.
     Results are stored as they arrive, so the same command resumes a sweep that was stopped.
     """
-    from drywarp.sweeping.sweeper import Sweeper
+    from drywarp.tools.sweep.sweeper import Sweeper
 
     check_outputs(csv, t4, json, store)
     sweeper = Sweeper(_describe(context))
@@ -114,16 +114,16 @@ def command(
         hint = "\nCommas part the extents of one block. Repeat --block for several." * is_listed
         raise kind(f"No variant could be timed. The first failed with:\n{best.message}{hint}")
     if STDOUT not in (csv, t4, json):
-        from drywarp.render.sweep import print_sweep
+        from drywarp.tools.sweep.render import print_sweep
 
         print_sweep(result, sweeper.gpus, top, make_console())
 
 
 def _describe(context: Context) -> Description:
-    from drywarp.sweeping.documents import is_json
-    from drywarp.sweeping.space import parse_blocks, parse_values
-    from drywarp.sweeping.sweeper import Description
-    from drywarp.sweeping.t1 import T1
+    from drywarp.tools.sweep.documents import is_json
+    from drywarp.tools.sweep.space import parse_blocks, parse_values
+    from drywarp.tools.sweep.sweeper import Description
+    from drywarp.tools.sweep.t1 import T1
 
     given = given_options(context)
     source, t1 = Path(given.pop("source")), None

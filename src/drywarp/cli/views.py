@@ -10,7 +10,7 @@ from drywarp.cli.output import STDOUT, write_json, write_text
 from drywarp.errors import Error
 
 if TYPE_CHECKING:
-    from drywarp.report import Report
+    from drywarp.report.schema import LaunchReport
 
 TIMELINE = 20_000  # instructions
 
@@ -46,7 +46,7 @@ class Views(NamedTuple):
 
             require_extra()
 
-    def write(self, report: Report) -> None:
+    def write(self, report: LaunchReport) -> None:
         if self.trace:
             from drywarp.render.trace import warp_trace
 

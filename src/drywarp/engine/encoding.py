@@ -152,8 +152,8 @@ def encode_costs(instructions: Sequence[Instruction], machine: Machine) -> list[
     costs = [Cost(instructions[-1].offset, classes["none"], len(instructions))]
     for index, instruction in reversed(list(enumerate(instructions))):
         waits = instruction.waits
-        # A barrier lets arithmetic pass, so a profiler sees the warp wait at what comes after it.
-        passes = instruction.flow == "next" and not instruction.access and not machine.is_amd
+        is_arithmetic = instruction.flow == "next" and not instruction.access
+        passes = is_arithmetic and machine.vendor.barrier_lets_arithmetic_pass
         counted, limit = waits.wait_until or (None, None)
         costs.append(
             Cost(

@@ -175,7 +175,7 @@ class Waiter(NamedTuple):
 
 
 class Stop(NamedTuple):
-    """Why the engine cannot go on; `native/stop.hpp` has the fields."""
+    """Why the engine cannot go on; `native/core/stop.hpp` has the fields."""
 
     kind: str
     pc: int

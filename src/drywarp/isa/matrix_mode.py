@@ -1,4 +1,4 @@
-"""The mode of a micro-op that multiplies matrices. `native/matrix_ops.cpp` reads it."""
+"""The mode of a micro-op that multiplies matrices. `native/ops/mma.cpp` reads it."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
 """The mode of a memory micro-op, and the addresses that are not global memory.
 
-`native/addressing.hpp` reads the mode. Such an op's first sources are the two words of the address
+`native/exec/addressing.hpp` reads the mode. Such an op's first sources are the two words of the address
 and a signed offset.
 """
 

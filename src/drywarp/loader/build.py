@@ -17,10 +17,10 @@ def build(request: Request) -> tuple[CodeObject, Inputs]:
 
                 return load_amd(shop, request)
             if request.kind == "cuda":
-                from drywarp.loader.from_source import load_source
+                from drywarp.loader.cuda.from_source import load_source
 
                 return load_source(shop, request)
-            from drywarp.loader.from_binary import load_binary
+            from drywarp.loader.cuda.from_binary import load_binary
 
             return load_binary(shop, request)
     except (Damaged, ToolFailure, OSError) as error:

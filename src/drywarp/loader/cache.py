@@ -11,9 +11,9 @@ from typing import TypeVar
 import msgspec
 
 from drywarp.files import note_inputs, replacing
-from drywarp.loader import toolkit
 from drywarp.loader.amd import toolchain
 from drywarp.loader.code_object import CodeObject
+from drywarp.loader.cuda import toolkit
 from drywarp.loader.request import Request
 
 T = TypeVar("T")

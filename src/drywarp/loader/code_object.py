@@ -6,6 +6,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from drywarp.vendors import Vendor, vendor_of
+
 CONSTEXPR = "constexpr"  # the name of a type whose value is needed to compile the kernel
 
 
@@ -131,6 +133,10 @@ class CodeObject(Struct, frozen=True, kw_only=True):
     notes: tuple[str, ...] = ()  # what was assumed in loading, for the report
     segments: tuple[Variable, ...] = ()  # on AMD: the sections of data
     wave: WaveSetup | None = None
+
+    @property
+    def vendor(self) -> Vendor:
+        return vendor_of(self.arch)
 
     @property
     def needs(self) -> dict[str, int]:

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 
 from drywarp.errors import Error, Unsupported
 from drywarp.loader.options import Options
+from drywarp.vendors import AMD, vendor_of
 
 Kind = Literal["cuda", "ptx", "cubin", "container", "hip", "assembly", "code-object", "bundle"]
 
@@ -70,7 +71,7 @@ class Request(NamedTuple):
 
     @classmethod
     def checked(cls, source: Path, arch: str, name: str | None, options: Options) -> Request:
-        gfx = arch if arch.startswith("gfx") else ""
+        gfx = arch if vendor_of(arch) is AMD else ""
         sm = 0 if gfx else Target.parse(arch).sm
         if not gfx and sm < OLDEST_SM:
             raise Unsupported(

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from drywarp.errors import Error
 from drywarp.files import scratch
-from drywarp.loader import toolkit
+from drywarp.loader.cuda import toolkit
 
 TIME_LIMIT_SECONDS = 600
 MEMORY_LIMIT_BYTES = 16 << 30

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -10,11 +10,10 @@ import msgspec
 from drywarp.errors import Error, suggest
 from drywarp.machine.fields import CACHE_TABLES, FIELDS, pattern_of
 from drywarp.machine.schema import Figure, Machine, Multiprocessor, Selection
+from drywarp.vendors import VENDORS, vendor_of
 
-ARCHITECTURES = ("sm_70", "sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120")
-AMD_ARCHITECTURES = ("gfx908", "gfx90a", "gfx942")
 SM_ONLY_ARCHITECTURES = ("sm_53", "sm_60")  # whose code is not read
-SASS_LANES, SASS_REGISTERS = 32, 255
+SASS_REGISTERS = 255
 SASS_SCOREBOARDS = 6
 SASS_CLASSES = (
     *("alu", "fp32", "imad", "imad_wide", "fp16", "fp16_mma", "fp64", "xu", "convert64"),
@@ -23,8 +22,7 @@ SASS_CLASSES = (
     *("tensor", "tensor_fp32", "tensor_fp64", "tensor_warpgroup", "mbarrier", "bulk_copy"),
     *("block_fence", "return"),
 )
-GCN_LANES = 64
-GCN_CLASSES = (
+AMDGPU_CLASSES = (
     *("valu", "multiply", "transcendental", "fp64", "fp64_transcendental", "salu", "branch"),
     *(
         "scalar_memory",
@@ -37,6 +35,7 @@ GCN_CLASSES = (
         "none",
     ),
 )
+TIMING_CLASSES = {"sass": SASS_CLASSES, "amdgpu": AMDGPU_CLASSES}
 SASS_FIELDS = {
     *("tpcs", "dispatch.driver_call_cycles", "issue.scoreboards", "issue.register_banks"),
     *("issue.register_read_window", "issue.transfer_cycles", "issue.bank_cycles"),
@@ -103,12 +102,12 @@ def assemble_multiprocessor(name: str, title: str, figures: dict[str, Figure]) -
 
 def assemble(name: str, title: str, figures: dict[str, Figure]) -> Machine:
     tree = tree_of(figures, "units", "queues", "classes", *CACHE_TABLES)
-    is_amd = tree.get("arch") in AMD_ARCHITECTURES
+    isa = vendor_of(str(tree.get("arch"))).isa
     absent = tuple(f"{table}." for table in ("lds", "last_level") if table not in tree)
     fields = [key for key in FIELDS if not key.startswith(absent)]
-    if is_amd:
+    if isa != "sass":
         fields = [key for key in fields if key not in SASS_FIELDS]
-    _check_complete(tree, figures, fields, GCN_CLASSES if is_amd else SASS_CLASSES)
+    _check_complete(tree, figures, fields, TIMING_CLASSES[isa])
     for table in CACHE_TABLES:
         levels = [str(level) for level in range(len(tree[table]))]
         if set(levels) != tree[table].keys() or not 1 <= len(levels) <= MAX_CACHE_LEVELS:
@@ -122,12 +121,11 @@ def assemble(name: str, title: str, figures: dict[str, Figure]) -> Machine:
 
 
 def _check_complete(
-    tree: dict[str, Any], figures: dict[str, Figure], fields: Iterable[str], classes: Iterable[str]
+    tree: dict[str, Any], figures: dict[str, Figure], fields: Iterable[str], classes: Sequence[str]
 ) -> None:
-    known = GCN_CLASSES if tree.get("arch") in AMD_ARCHITECTURES else SASS_CLASSES
     for name in tree["classes"]:
-        if name not in known:
-            raise Error(f"There is no timing class {name!r}. {suggest(name, known)}")
+        if name not in classes:
+            raise Error(f"There is no timing class {name!r}. {suggest(name, classes)}")
     missing = []
     for pattern in fields:
         table = pattern.partition(".")[0]
@@ -144,13 +142,14 @@ def _check_complete(
 
 
 def _instruction_set(machine: Machine) -> Iterator[str]:
-    known, lanes = ARCHITECTURES + AMD_ARCHITECTURES, GCN_LANES if machine.is_amd else SASS_LANES
+    known = [arch for vendor in VENDORS for arch in vendor.architectures]
+    lanes = machine.vendor.warp_size
     if machine.arch not in known:
         remark = " RDNA is not modelled." * machine.arch.startswith("gfx1")
         yield f"arch must be one of {', '.join(known)}, not {machine.arch!r:.40}.{remark}"
     if machine.issue.lanes != lanes:
         yield f"issue.lanes must be {lanes}: {machine.arch} code is compiled for that."
-    if machine.is_amd:
+    if machine.vendor.isa != "sass":
         return
     if machine.limits.registers_per_thread > SASS_REGISTERS:
         yield f"limits.registers_per_thread must be at most {SASS_REGISTERS} for this code."

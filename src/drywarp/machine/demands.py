@@ -61,9 +61,10 @@ def demands(machine: Multiprocessor, needs: Needs, shared_supply: int) -> dict[s
         allowed = needs.shared <= rules.shared_bytes_per_block
         found["shared"] = of_block(asked, shared_supply, rules.shared_granule, allowed)
     found["warps"] = of_block(warps, rules.warps, allowed=needs.threads <= rules.threads_per_block)
-    if rules.blocks < rules.warps or not machine.is_amd:
+    if rules.blocks < rules.warps or machine.vendor.lists_block_slots:
         found["blocks"] = of_block(1, rules.blocks)
-    if needs.barriers and rules.barriers is not None and not (machine.is_amd and warps == 1):
+    takes_barrier = warps > 1 or machine.vendor.single_warp_needs_barrier
+    if needs.barriers and rules.barriers is not None and takes_barrier:
         found["barriers"] = of_block(needs.barriers, rules.barriers)
     return found
 

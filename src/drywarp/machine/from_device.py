@@ -10,10 +10,11 @@ from msgspec import structs
 
 from drywarp.errors import Error, Unsupported
 from drywarp.machine.accuracy import accuracy_of
-from drywarp.machine.assemble import ARCHITECTURES, assemble
+from drywarp.machine.assemble import assemble
 from drywarp.machine.catalog import shipped_figures, shipped_name
 from drywarp.machine.fields import KIB, checked
 from drywarp.machine.schema import Figure, Grade, Machine
+from drywarp.vendors import NVIDIA
 
 Attributes = Mapping[str, int | float | str]
 
@@ -38,7 +39,7 @@ _LARGE_SLICE_BYTES = 2048 * KIB  # from Ada on, the count of slices is not that 
 _LEAST_L1_CACHE = 28 * KIB  # beside the largest carve-out
 
 
-class Device(NamedTuple):
+class RecordedGpu(NamedTuple):
     machine: Machine
     notes: tuple[str, ...]  # what was assumed
 
@@ -50,7 +51,7 @@ def machine_of(
     l2_mhz: float | None = None,
     dram_mhz: float | None = None,
     dram_bytes_per_cycle: float | None = None,
-) -> Device:
+) -> RecordedGpu:
     """`device` has Nsight's `device__attribute_*` without the prefix. Clocks are those recorded."""
     title = str(device.get("display_name") or "Unnamed GPU")
     sm, arch = _architecture(device, title)
@@ -90,7 +91,7 @@ def machine_of(
     except Error as error:
         raise Error(f"The report's {title:.80} cannot be modelled: {error}") from None
     accuracy = accuracy_of(f"sm_{sm}")
-    return Device(structs.replace(machine, figures=figures, accuracy=accuracy), tuple(notes))
+    return RecordedGpu(structs.replace(machine, figures=figures, accuracy=accuracy), tuple(notes))
 
 
 def compute_capability(device: Attributes) -> tuple[int, int]:
@@ -110,7 +111,7 @@ def _architecture(device: Attributes, title: str) -> tuple[int, str]:
         raise Error("The report lacks the GPU's attributes. Record it with `ncu --set full`.")
     sm = 10 * major + minor
     generation = 10 if major == 11 else major  # 11.0 is the later number of 10.1
-    known = sorted(int(arch.removeprefix("sm_")) for arch in ARCHITECTURES)
+    known = sorted(int(arch.removeprefix("sm_")) for arch in NVIDIA.architectures)
     if not (kin := [it for it in known if it // 10 == generation and it <= sm]):
         raise Unsupported(
             f"The {title:.80} has compute capability {major}.{minor}. "

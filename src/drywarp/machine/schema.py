@@ -8,6 +8,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from drywarp.vendors import Vendor, vendor_of
+
 Grade = Literal["official", "engineer", "measured", "fitted", "assumed"]
 Scope = Literal["scheduler", "sm"]
 Policy = Literal["least-recent", "oldest", "youngest"]
@@ -258,8 +260,8 @@ class Multiprocessor(Model, frozen=True, kw_only=True):
     classes: dict[str, TimingClass]
 
     @property
-    def is_amd(self) -> bool:
-        return self.arch.startswith("gfx")
+    def vendor(self) -> Vendor:
+        return vendor_of(self.arch)
 
     def unit_cycles(self, timing: TimingClass, choice: str) -> int:
         """For which a class takes an entry of its `units`."""

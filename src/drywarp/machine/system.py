@@ -12,6 +12,7 @@ from drywarp.machine.assemble import tree_of
 from drywarp.machine.schema import Figure, Machine, Model, Record
 from drywarp.machine.system_fields import SYSTEM_FIELDS
 from drywarp.machine.topology import Link, Topology, Wire
+from drywarp.vendors import NVIDIA
 
 MAX_CONNECTIONS = 2048
 _DEFAULTS = {"count": 1, "copy_efficiency": 0.8, "nccl_efficiency": 0.8}
@@ -62,8 +63,10 @@ class System(Model, frozen=True, kw_only=True):
 
 def assemble_system(name: str, title: str, figures: dict[str, Figure], gpu: Machine) -> System:
     """Adds the defaults that it uses to `figures`, so that they are shown with the rest."""
-    if gpu.is_amd:
-        raise Unsupported(f"Systems are NCCL's, and the {gpu.title} is AMD's. Name an NVIDIA GPU.")
+    if gpu.vendor is not NVIDIA:
+        raise Unsupported(
+            f"Systems are NCCL's, and the {gpu.title} is {gpu.vendor.name}'s. Name an NVIDIA GPU."
+        )
     for path in SYSTEM_FIELDS:
         if "*" not in path and path not in figures:
             raise Error(

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from rich.console import Console
 from rich.text import Text
 
-from drywarp.report import NOT_WAITS, InstructionReport, Report
-from drywarp.text import amount, in_words_of, percent, place, printable
+from drywarp.report.schema import NOT_WAITS, InstructionReport, LaunchReport
+from drywarp.text import amount, percent, place, printable
 
 _HOT = 0.05  # of all warp cycles, from which a row stands out
 _NAMED, _CAUSES = 0.01, 2  # the share from which a wait names its cause, and how many it names
@@ -23,17 +23,16 @@ _LEGEND = (
 )
 
 
-def print_source(report: Report, console: Console) -> None:
+def print_source(report: LaunchReport, console: Console) -> None:
     """A table of the source lines, then the machine code in order with the lines it comes from."""
     total = sum(sum(instruction.stalls.values()) for instruction in report.instructions)
-    arch = report.method["arch"]
-    console.print(Text(in_words_of(arch, _LEGEND), "dim"))
+    console.print(Text(report.vendor.translate(_LEGEND), "dim"))
     rows = [*_source_rows(report, total), *_machine_rows(report, total, console.width)]
     # Rows are never wrapped, so that columns hold and a pager can scroll sideways.
     console.print(Text("\n").join(rows), soft_wrap=True)
 
 
-def _source_rows(report: Report, total: int) -> Iterator[Text]:
+def _source_rows(report: LaunchReport, total: int) -> Iterator[Text]:
     files: dict[str, dict[int, list[InstructionReport]]] = {}
     for it in report.instructions:
         places = [(it.file, it.line), *((call.file, call.line) for call in it.inlined_at)]
@@ -41,7 +40,7 @@ def _source_rows(report: Report, total: int) -> Iterator[Text]:
             if file is not None and line is not None:
                 files.setdefault(file, {}).setdefault(line, []).append(it)
     if not files:
-        flag = "-g" if report.method["arch"].startswith("gfx") else "-lineinfo"
+        flag = report.vendor.line_info_flag
         yield Text(f"\nThe kernel has no line information. Build it with {flag} to see its source.")
     by_offset = {it.offset: it for it in report.instructions}
     for file, lines in files.items():
@@ -53,7 +52,7 @@ def _source_rows(report: Report, total: int) -> Iterator[Text]:
             yield from _causes(instructions, by_offset, total, by_line=True)
 
 
-def _machine_rows(report: Report, total: int, width: int) -> Iterator[Text]:
+def _machine_rows(report: LaunchReport, total: int, width: int) -> Iterator[Text]:
     yield _heading("offset", f"{report.summary['kernel']} for {report.method['arch']}")
     previous, by_offset = None, {it.offset: it for it in report.instructions}
     for instruction in report.instructions:
@@ -97,7 +96,11 @@ def _heading(first: str, title: str) -> Text:
 
 
 def _rows(
-    report: Report, label: str, code: str, instructions: Sequence[InstructionReport], total: int
+    report: LaunchReport,
+    label: str,
+    code: str,
+    instructions: Sequence[InstructionReport],
+    total: int,
 ) -> Iterator[Text]:
     """A row for these instructions together, and one more for their counters if any stand out."""
     executed = sum(instruction.executed for instruction in instructions)
@@ -117,7 +120,7 @@ def _rows(
     style = "bold yellow" if max(waited, caused) >= _HOT else "" if executed else "dim"
     yield Text(printable(columns + printable(code)).rstrip(), style)
     if remarks := "; ".join(counter_remarks(counters, executed)):
-        yield Text(f"{'':>32}{in_words_of(report.method['arch'], remarks)}", "magenta")
+        yield Text(f"{'':>32}{report.vendor.translate(remarks)}", "magenta")
 
 
 def _share(share: float) -> str:

@@ -11,11 +11,10 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from drywarp.report import BUSY, NOT_WAITS, Finding, InstructionReport, Report, Summary
+from drywarp.report.schema import BUSY, NOT_WAITS, Finding, InstructionReport, LaunchReport, Summary
 from drywarp.text import (
     amount,
     duration,
-    in_words_of,
     percent,
     place,
     plural,
@@ -48,7 +47,7 @@ _WHO_WAITS = {
 }
 
 
-def print_report(report: Report, console: Console) -> None:
+def print_report(report: LaunchReport, console: Console) -> None:
     width = min(console.width, MAX_WIDTH)
     parts = [
         *headline(report),
@@ -80,15 +79,15 @@ def plain(text: str, style: str = "") -> Text:
     return Text(printable(text), style, overflow="fold")
 
 
-def _own(report: Report, text: str) -> str:
-    return in_words_of(report.method["arch"], text)
+def _own(report: LaunchReport, text: str) -> str:
+    return report.vendor.translate(text)
 
 
 def one_line(text: str, style: str = "") -> Text:
     return Text(printable(text), style, no_wrap=True, overflow="ellipsis")
 
 
-def headline(report: Report) -> Iterator[Text]:
+def headline(report: LaunchReport) -> Iterator[Text]:
     summary, method = report.summary, report.method
     shared = f"{summary['shared_bytes']:,} B shared" if summary["shared_bytes"] else "no shared"
     yield plain(summary["kernel"], "bold") + plain(f" on {summary['gpu']}", "not bold")
@@ -106,7 +105,7 @@ def headline(report: Report) -> Iterator[Text]:
     )
 
 
-def caveat(report: Report) -> Iterator[Text]:
+def caveat(report: LaunchReport) -> Iterator[Text]:
     if report.error_range is None:
         evidence = report.method.get("accuracy", "It has no error range.")
         yield plain(f"A prediction. {evidence}{_sampling_error(report)}")
@@ -123,7 +122,7 @@ def caveat(report: Report) -> Iterator[Text]:
         )
 
 
-def _sampling_error(report: Report) -> str:
+def _sampling_error(report: LaunchReport) -> str:
     error = report.method.get("sampling_error")
     return f" Timing all blocks could change the time by {percent(error)}." if error else ""
 
@@ -152,7 +151,7 @@ def bound_in_words(summary: Summary) -> str:
     }.get(bound, bound)
 
 
-def _charts(report: Report, width: int, ascii_only: bool) -> RenderableType:
+def _charts(report: LaunchReport, width: int, ascii_only: bool) -> RenderableType:
     """Speed of light beside the stall shares."""
     use = report.summary["utilization"]
     names = _SHORT_NAMES | {key: it for key, it in _RARE_NAMES.items() if use.get(key, 0) >= BUSY}
@@ -204,8 +203,8 @@ def labelled(rows: Iterable[tuple[Text, str]]) -> Table:
     return table
 
 
-def figures(report: Report, ascii_only: bool) -> Iterator[tuple[str, str]]:
-    summary, is_amd = report.summary, report.method["arch"].startswith("gfx")
+def figures(report: LaunchReport, ascii_only: bool) -> Iterator[tuple[str, str]]:
+    summary, vendor = report.summary, report.vendor
     waves = f"{summary['waves']:,.2f}" if summary["waves"] >= 0.01 else "<0.01"
     limit = (
         f" (limit: {', '.join(summary['occupancy_limiters']).replace('shared', 'shared memory')})"
@@ -215,7 +214,7 @@ def figures(report: Report, ascii_only: bool) -> Iterator[tuple[str, str]]:
         "Occupancy",
         f"{percent(summary['occupancy'])} possible{limit}, "
         f"{percent(summary['achieved_occupancy'])} achieved; "
-        f"{waves} {'rounds' if is_amd else 'waves'} of {blocks} an SM",
+        f"{waves} {vendor.wave_word}s of {blocks} an SM",
     )
     if report.residency and summary["waves"] >= _FEW_BLOCKS:
         levels = " .:-=+*#" if ascii_only else " ▁▂▃▄▅▆▇"
@@ -227,7 +226,7 @@ def figures(report: Report, ascii_only: bool) -> Iterator[tuple[str, str]]:
     yield (
         "Scheduler",
         f"{summary['resident_warps']:.1f} warps resident, {summary['eligible_warps']:.2f} "
-        f"eligible, {summary['issued_warps']:.2f} issued a {'turn' if is_amd else 'cycle'}",
+        f"eligible, {summary['issued_warps']:.2f} issued a {vendor.issue_period_word}",
     )
     work = [
         f"{amount(summary['warp_instructions'])} warp instructions of "
@@ -240,7 +239,7 @@ def figures(report: Report, ascii_only: bool) -> Iterator[tuple[str, str]]:
     yield "Work", "; ".join(work)
 
 
-def feeding(report: Report) -> Iterator[tuple[str, str]]:
+def feeding(report: LaunchReport) -> Iterator[tuple[str, str]]:
     if path := report.summary.get("data_path"):
         steps = (
             ("DRAM", path["dram"], ""),
@@ -265,7 +264,7 @@ def feeding(report: Report) -> Iterator[tuple[str, str]]:
         )
 
 
-def losses(report: Report, width: int, ascii_only: bool = False) -> Iterator[RenderableType]:
+def losses(report: LaunchReport, width: int, ascii_only: bool = False) -> Iterator[RenderableType]:
     findings = report.findings if report.sensitivity else report.findings[:_LOSSES]
     more = len(report.findings) - len(findings)
     yield Text.assemble(("Largest losses", "bold"), f"  ({more} more in the JSON)" if more else "")
@@ -289,7 +288,7 @@ def losses(report: Report, width: int, ascii_only: bool = False) -> Iterator[Ren
 _Entry = tuple[Text, str, str]  # a title, the code that it is about, and a message
 
 
-def _finding(report: Report, finding: Finding, texts: dict[int, str]) -> _Entry:
+def _finding(report: LaunchReport, finding: Finding, texts: dict[int, str]) -> _Entry:
     offset = finding.offsets[0] if finding.offsets else None
     where, code = _locate(report, finding.file, finding.line, offset, texts)
     first = next((it for it in report.instructions if it.offset == offset), None)
@@ -303,7 +302,11 @@ def _finding(report: Report, finding: Finding, texts: dict[int, str]) -> _Entry:
 
 
 def _locate(
-    report: Report, file: str | None, line: int | None, offset: int | None, texts: dict[int, str]
+    report: LaunchReport,
+    file: str | None,
+    line: int | None,
+    offset: int | None,
+    texts: dict[int, str],
 ) -> tuple[str, str]:
     """Words for a place, and its code: the source line if there is one, else the instruction."""
     instruction = "" if offset is None else texts.get(offset, "")
@@ -312,7 +315,7 @@ def _locate(
     return "" if offset is None else f" at offset {offset:#06x}", instruction
 
 
-def _hot_spots(report: Report, findings: list[Finding], count: int) -> Iterator[_Entry]:
+def _hot_spots(report: LaunchReport, findings: list[Finding], count: int) -> Iterator[_Entry]:
     """The lines, or instructions without one, that warps wait for most and no finding names."""
     named = {offset for finding in findings for offset in finding.offsets}
     total = sum(sum(instruction.caused.values()) for instruction in report.instructions)
@@ -344,7 +347,7 @@ def _waits(instructions: list[InstructionReport]) -> Counter[str]:
     return waits
 
 
-def notes(report: Report) -> Iterator[tuple[Text, str]]:
+def notes(report: LaunchReport) -> Iterator[tuple[Text, str]]:
     method = report.method
     sampling = _own(report, method["sampling"])
     if report.error_range:  # otherwise it stands beside the time

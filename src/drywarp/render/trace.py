@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from functools import partial
 
 from drywarp.errors import Error
-from drywarp.report import InstructionReport, Report, WarpTimeline
-from drywarp.text import in_words_of, place, printable
-from drywarp.trace import Slice, trace_json
+from drywarp.report.schema import InstructionReport, LaunchReport, WarpTimeline
+from drywarp.text import place, printable
+from drywarp.trace_events import Slice, trace_json
 
 NO_TIMELINE = (
     "This report has no timeline. `drywarp profile` and `replay` record one with `--html` or "
@@ -16,11 +15,11 @@ NO_TIMELINE = (
 )
 
 
-def warp_trace(report: Report) -> str:
+def warp_trace(report: LaunchReport) -> str:
     """A process for each warp slot. A cycle is shown as a nanosecond, Perfetto's smallest step."""
     if not (taken := slots(report)):
         raise Error(NO_TIMELINE)
-    own = partial(in_words_of, report.method["arch"])
+    own = report.vendor.translate
     code = {it.offset: it for it in report.instructions}
     titles: dict[int, str] = {}
     slices = []
@@ -35,7 +34,7 @@ def warp_trace(report: Report) -> str:
     return trace_json(titles, slices)
 
 
-def slots(report: Report) -> dict[int, list[list[WarpTimeline]]]:
+def slots(report: LaunchReport) -> dict[int, list[list[WarpTimeline]]]:
     """Each scheduler's warps, in as few rows as hold them one after another."""
     found: dict[int, list[list[WarpTimeline]]] = {}
     warps = (it for it in report.timeline if it.waiting and it.issued)

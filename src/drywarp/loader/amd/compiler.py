@@ -8,18 +8,18 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from drywarp.loader import includes
 from drywarp.loader.amd import headers, toolchain
 from drywarp.loader.amd.module import Module
-from drywarp.loader.compilers import (
+from drywarp.loader.cuda.compilers import (
     WANTED,
     headers_read,
     unit_text,
     unroll_factors,
     without_own_lines,
 )
-from drywarp.loader.cubin import reading
+from drywarp.loader.cuda.cubin import reading
 from drywarp.loader.request import Request
+from drywarp.loader.source import includes
 from drywarp.loader.tools import ToolFailure, Workshop
 
 _FLAGS = {  # nvcc's spellings

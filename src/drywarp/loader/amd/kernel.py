@@ -5,15 +5,15 @@ from __future__ import annotations
 from msgspec.structs import replace
 
 from drywarp.errors import Unsupported
-from drywarp.loader import toolkit
 from drywarp.loader.amd import lines, listing
 from drywarp.loader.amd.metadata import DESCRIPTOR_BYTES, KernelMetadata, read_descriptor
 from drywarp.loader.amd.module import Module
 from drywarp.loader.amd.targets import modelled_as
 from drywarp.loader.code_object import CodeObject, ListedInstruction, Parameter
+from drywarp.loader.cuda import toolkit
 from drywarp.loader.dwarf import Declarations, described, read_declarations
-from drywarp.loader.includes import source_texts
 from drywarp.loader.names import name_of
+from drywarp.loader.source.includes import source_texts
 from drywarp.loader.tools import Damaged, Workshop
 
 MAX_CODE_BYTES = 8 << 20

@@ -9,15 +9,16 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from drywarp.errors import Error, Unsupported
-from drywarp.loader import cache, includes, names
+from drywarp.loader import cache, names
 from drywarp.loader.amd import bundles, compiler
 from drywarp.loader.amd.kernel import read_kernel
 from drywarp.loader.amd.module import Module
 from drywarp.loader.amd.targets import CDNA, best_for, modelled_as
 from drywarp.loader.code_object import CodeObject
-from drywarp.loader.cubin import reading
+from drywarp.loader.cuda.cubin import reading
 from drywarp.loader.request import Request
-from drywarp.loader.source_build import build_source
+from drywarp.loader.source import includes
+from drywarp.loader.source.build import build_source
 from drywarp.loader.tools import Damaged, ToolFailure, Workshop
 
 

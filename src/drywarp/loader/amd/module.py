@@ -17,7 +17,7 @@ from elftools.elf.sections import SymbolTableSection
 from drywarp.errors import Unsupported
 from drywarp.loader.amd.metadata import read_metadata
 from drywarp.loader.code_object import Relocation, Variable
-from drywarp.loader.compilers import WANTED
+from drywarp.loader.cuda.compilers import WANTED
 from drywarp.loader.names import demangle
 from drywarp.loader.tools import Damaged
 

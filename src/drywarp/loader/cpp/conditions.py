@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from drywarp.loader import includes, libraries
 from drywarp.loader.cpp.declarations import Declaration, split
 from drywarp.loader.cpp.tokens import source_tokens
+from drywarp.loader.source import includes, libraries
 
 _DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(\w+)((?:.*\\\r?\n)*.*)", re.MULTILINE)
 HAS_INCLUDE = re.compile(r'__has_include\s*\(\s*[<"](.+?)[>"]')

@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from drywarp.loader import toolkit
 from drywarp.loader.cpp.tokens import Tokens, line_marker
+from drywarp.loader.cuda import toolkit
 
 # As nvcc writes an error, and as clang does.
 _ERROR = re.compile(r"^(.+?)(?:\((\d+)\)|:(\d+):\d+): (?:\w+ )?error\b.*", re.MULTILINE)

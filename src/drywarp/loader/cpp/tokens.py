@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from drywarp.loader import toolkit
+from drywarp.loader.cuda import toolkit
 
 _LINE_MARKER = re.compile(r'^# (\d+) "(.*)"[ \d]*\n', re.MULTILINE)
 _TOKEN = re.compile(

@@ -12,9 +12,9 @@ from msgspec.structs import replace
 
 from drywarp.errors import Error, Unsupported
 from drywarp.loader import cache
-from drywarp.loader.cubin import Cubin, Section, reading
-from drywarp.loader.disassembly import INSTRUCTION_BYTES
-from drywarp.loader.kernel import reachable_code
+from drywarp.loader.cuda.cubin import Cubin, Section, reading
+from drywarp.loader.cuda.disassembly import INSTRUCTION_BYTES
+from drywarp.loader.cuda.kernel import reachable_code
 from drywarp.loader.names import Name
 from drywarp.loader.nsight import listing, placement
 from drywarp.loader.nsight.metrics import Metrics

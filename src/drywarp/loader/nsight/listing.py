@@ -11,11 +11,11 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from drywarp.errors import Error
-from drywarp.loader import disassembly, toolkit
 from drywarp.loader.code_object import CodeObject
-from drywarp.loader.cubin import Cubin, Section
-from drywarp.loader.disassembly import Listing
-from drywarp.loader.kernel import code_alone
+from drywarp.loader.cuda import disassembly, toolkit
+from drywarp.loader.cuda.cubin import Cubin, Section
+from drywarp.loader.cuda.disassembly import Listing
+from drywarp.loader.cuda.kernel import code_alone
 from drywarp.loader.request import OLDEST_SM
 from drywarp.loader.tools import Damaged, ToolFailure, Workshop
 

@@ -17,7 +17,7 @@ from importlib.util import find_spec
 
 from drywarp.errors import Error
 from drywarp.render.page import data, prose
-from drywarp.report import Report
+from drywarp.report.schema import LaunchReport
 
 _SCRIPTS = ("common.js", "code.js", "charts.js", "timeline.js", "start.js")
 _CELL_HEIGHT = 820  # pixels
@@ -30,7 +30,7 @@ def require_extra() -> None:
         )
 
 
-def page(report: Report) -> str:
+def page(report: LaunchReport) -> str:
     require_extra()
     import jinja2
 
@@ -49,7 +49,7 @@ def page(report: Report) -> str:
     )
 
 
-def notebook_cell(report: Report) -> str:
+def notebook_cell(report: LaunchReport) -> str:
     """The page in a frame that cannot reach the notebook, nor the notebook's styles it."""
     try:
         document = page(report)

@@ -12,17 +12,18 @@ from drywarp.render.page.prose import LEVELS, capital, own_words
 from drywarp.render.page.reasons import REASONS
 from drywarp.render.source import counter_remarks
 from drywarp.render.trace import slots
-from drywarp.report import NOT_WAITS, Report
+from drywarp.report.schema import NOT_WAITS, LaunchReport
 from drywarp.text import printable, resource_title
+from drywarp.vendors import Vendor
 
 _INITIALS = r"^(fma|\w{2,4}\b)(?=\w* (pipe|port)$)"  # of a unit
 _LEAST_USE = 0.02  # of a resource that is worth a bar
 _ALWAYS_SHOWN = ("issue", "l1", "l2", "dram")
 
 
-def for_scripts(report: Report) -> dict[str, Any]:
+def for_scripts(report: LaunchReport) -> dict[str, Any]:
     own, summary = own_words(report), report.summary
-    is_amd = report.method["arch"].startswith("gfx")
+    vendor = report.vendor
 
     def title(resource: str) -> str:
         words = own(printable(resource_title(resource))).removeprefix("the ")
@@ -33,7 +34,7 @@ def for_scripts(report: Report) -> dict[str, Any]:
     numbers = {file: n for n, file in enumerate(dict.fromkeys((*named, *callers)))}
     needs = {
         "threads": own("Threads a block"),
-        "registers": "VGPRs a thread" if is_amd else "Registers a thread",
+        "registers": capital(f"{vendor.registers_word} a thread"),
         "sgprs": "SGPRs a wave",
         "shared": own("KiB of shared memory a block"),
     }
@@ -52,7 +53,7 @@ def for_scripts(report: Report) -> dict[str, Any]:
         ],
         "sensitivity": [(title(name), gain, False) for name, gain in report.sensitivity.items()],
         "operations": [
-            (_operations_title(name, is_amd), it.count, it.peak, name == "instructions")
+            (_operations_title(name, vendor), it.count, it.peak, name == "instructions")
             for name, it in report.operations.items()
             if it.count and it.peak
         ],
@@ -95,8 +96,8 @@ def for_scripts(report: Report) -> dict[str, Any]:
     }
 
 
-def _operations_title(name: str, is_amd: bool) -> str:
+def _operations_title(name: str, vendor: Vendor) -> str:
     if name == "instructions":
-        return "Vector instructions" if is_amd else "Warp instructions"
+        return vendor.instructions_title
     cores, _, precision = name.rpartition("_")
-    return precision.upper() + (" matrix" if is_amd else " tensor") * bool(cores)
+    return precision.upper() + vendor.translate(" tensor core").removesuffix(" core") * bool(cores)

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 from drywarp.render import terminal
 from drywarp.render.trace import NO_TIMELINE
-from drywarp.report import Finding, Report
-from drywarp.text import duration, in_words_of, percent, place, printable, size
+from drywarp.report.schema import Finding, LaunchReport
+from drywarp.text import duration, percent, place, printable, size
 
 LEVELS = {
     "l1": "L1",
@@ -38,15 +37,15 @@ class Level(NamedTuple):
     note: str
 
 
-def own_words(report: Report) -> Callable[[str], str]:
-    return partial(in_words_of, report.method["arch"])
+def own_words(report: LaunchReport) -> Callable[[str], str]:
+    return report.vendor.translate
 
 
 def capital(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
-def context(report: Report) -> dict[str, Any]:
+def context(report: LaunchReport) -> dict[str, Any]:
     own = own_words(report)
     _, launch, *_ = terminal.headline(report)
     figures = (*terminal.figures(report, True), *terminal.feeding(report))
@@ -72,7 +71,7 @@ def context(report: Report) -> dict[str, Any]:
     }
 
 
-def _cards(report: Report) -> Iterator[Card]:
+def _cards(report: LaunchReport) -> Iterator[Card]:
     by_offset = {it.offset: it for it in report.instructions}
     for finding in report.findings:
         where = place(finding.file, finding.line)
@@ -85,7 +84,7 @@ def _cards(report: Report) -> Iterator[Card]:
         yield Card(finding, offset, where, caller, code.strip(), gain)
 
 
-def _levels(report: Report) -> dict[str, Level]:
+def _levels(report: LaunchReport) -> dict[str, Level]:
     summary, use = report.summary, report.summary["utilization"]
     hits = {"l1": summary["l1_hit_rate"], "l2": summary["l2_hit_rate"]}
     levels = {}
@@ -107,7 +106,7 @@ def _levels(report: Report) -> dict[str, Level]:
     return levels
 
 
-def _notes(report: Report) -> Iterator[tuple[str, list[str]]]:
+def _notes(report: LaunchReport) -> Iterator[tuple[str, list[str]]]:
     method = report.method
     notes: dict[str, Sequence[str | None]] = {
         "Simulated": [own_words(report)(method["sampling"])],
@@ -127,5 +126,5 @@ def _number(value: float) -> str:
     return f"{value:,}" if isinstance(value, int) else f"{value:,.{0 if value >= 1e4 else 2}f}"
 
 
-def _provenance(report: Report, metric: str) -> str:
+def _provenance(report: LaunchReport, metric: str) -> str:
     return "recorded" if metric in report.recorded else report.provenance.get(metric, "")

@@ -2,14 +2,7 @@
 
 from __future__ import annotations
 
-from drywarp.isa.sass.lifters.operands import (
-    SIGN,
-    TRUE,
-    ZERO,
-    bitwise,
-    compare,
-    is_discarded,
-)
+from drywarp.isa.sass.lifters.operands import SIGN, TRUE, ZERO, bitwise, compare, is_discarded
 from drywarp.isa.sass.lifting import Lifting, is_predicate, lifts
 
 _LEAST = 2  # a bit of the mode of a reduction to an extreme

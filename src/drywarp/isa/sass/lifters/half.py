@@ -27,14 +27,7 @@ from drywarp.isa.sass.lifters.formats import (
     unsigned,
     widen,
 )
-from drywarp.isa.sass.lifters.operands import (
-    ZERO,
-    bitwise,
-    combine,
-    pack,
-    set_predicates,
-    suffix,
-)
+from drywarp.isa.sass.lifters.operands import ZERO, bitwise, combine, pack, set_predicates, suffix
 from drywarp.isa.sass.lifting import Lifting, lifts
 from drywarp.isa.sass.syntax import Operand
 

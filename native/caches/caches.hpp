@@ -1,0 +1,240 @@
+// Tag stores: which lines a cache holds, and from when.
+#pragma once
+
+#include <algorithm>
+#include <memory>
+#include <optional>
+#include <utility>
+
+#include "core/machine.hpp"
+#include "memory/global_memory.hpp"
+
+namespace drywarp {
+
+// Divides by a fixed number with a product, which takes a fraction of a division's time.
+class Divisor {
+  public:
+    explicit Divisor(u64 value) : value(value), inverse_(~u64(0) / value) {}
+
+    u64 quotient(u64 n) const {
+        const u64 low = u64(static_cast<unsigned __int128>(n) * inverse_ >> 64);
+        return low + (n - low * value >= value);
+    }
+    u64 remainder(u64 n) const { return n - quotient(n) * value; }
+
+    u64 value;
+
+  private:
+    u64 inverse_;
+};
+
+// Set-associative with a hashed index; the least recently used line of a set makes room.
+class SectorCache {
+  public:
+    struct Line {
+        u32 tag;           // 0 for none
+        u16 valid, dirty;  // sectors
+        Cycle ready;
+    };
+
+    static constexpr u32 kL1Ways = 8;
+    static constexpr u64 kSampleLines = 1 << 16;  // to remember what a few SMs have read
+
+    SectorCache(u64 lines, u32 ways)
+        : ways_(ways),
+          sets_(std::max<u64>(1, lines / ways)),
+          pages_(std::make_unique<ZeroPages>(sets_.value * ways * sizeof(Line))) {}
+
+    // The line, empty if it was not there.
+    Line& visit(u64 number) {
+        const auto [ways, tag] = locate(number);
+        Line carried = ways[0];
+        for (u32 way = 1; carried.tag != tag && carried.tag && way < ways_; ++way)
+            std::swap(carried, ways[way]);
+        return ways[0] = carried.tag == tag ? carried : Line{tag, 0, 0, 0};
+    }
+
+    void prefetch(u64 number) const { __builtin_prefetch(locate(number).first); }
+    void invalidate() { ++generation_; }
+
+    // Keeps the contents, but as clean data that has long been there.
+    void settle() {
+        Line* lines = reinterpret_cast<Line*>(pages_->data());
+        for (u64 i = 0; i < sets_.value * ways_; ++i)
+            if (lines[i].tag) lines[i].dirty = 0, lines[i].ready = 0;
+    }
+
+  private:
+    // A line's set and its tag. Neighbours go to neighbouring sets, so an array spreads evenly.
+    std::pair<Line*, u32> locate(u64 number) const {
+        const u64 hash = mix(sets_.quotient(number), generation_);
+        const u64 set = sets_.remainder(number + (hash >> 40));
+        return {reinterpret_cast<Line*>(pages_->data()) + set * ways_, u32(hash) | 1};
+    }
+
+    u32 ways_;
+    Divisor sets_;
+    u64 generation_ = 1;
+    std::unique_ptr<ZeroPages> pages_;
+};
+
+// Each line has its home in one partition. An SM asks its own partition, which keeps a copy of
+// what it gets from another. Or else each partition is private to a die, and holds what that asks
+// for.
+class L2Cache {
+  public:
+    static constexpr int kHomeShift = 5;  // lines that share a home, as a power of two
+
+    struct Found {
+        SectorCache::Line &near, &home;
+        bool is_far;                 // the SM's partition lacked some of it
+        u32 misses, moved;           // sectors that came from DRAM: those asked for, and all
+        bool in_last_level = false;  // they came from there instead, and none are `moved`
+    };
+
+    // DRAM gives `fetch_sectors` neighbours at once, which is a power of two.
+    L2Cache(u64 lines, u32 ways, u32 partitions, u32 fetch_sectors, bool is_private,
+            u64 last_level_lines)
+        : fetch_(fetch_sectors), is_private_(is_private) {
+        if (last_level_lines) last_level_.emplace(last_level_lines, ways);
+        for (u32 p = 0; p < partitions; ++p) partitions_.emplace_back(lines / partitions, ways);
+    }
+
+    L2Cache(const L2Cache&) = delete;
+
+    static u32 home(u64 line, u32 partitions) {
+        return partitions == 1 ? 0 : u32(mix(line >> kHomeShift, 3) >> 40) % partitions;
+    }
+    static bool is_far(u64 line, u32 sm, u32 partitions) {
+        return home(line, partitions) != sm % partitions;
+    }
+
+    void prefetch(u64 number, u32 sm) const {
+        partitions_[sm % count()].prefetch(number);
+        if (!is_private_) partitions_[home(number, count())].prefetch(number);
+    }
+
+    // These sectors and those that DRAM would fetch with them.
+    u32 with_neighbours(u32 sectors) const {
+        u32 all = 0;
+        for (u32 piece = (1u << fetch_) - 1; piece <= 0xFFFF; piece <<= fetch_)
+            if (piece & sectors) all |= piece;
+        return all;
+    }
+
+    Found read(u64 number, u32 sectors, u32 sm) {
+        SectorCache::Line& near = partitions_[sm % count()].visit(number);
+        if (!(sectors & ~near.valid)) return {near, near, false, 0, 0};
+        const bool far = !is_private_ && is_far(number, sm, count());
+        SectorCache::Line& own = far ? partitions_[home(number, count())].visit(number) : near;
+        const u32 missing = sectors & ~near.valid & ~own.valid;
+        u32 moved = with_neighbours(missing) & ~own.valid;
+        own.valid |= moved;
+        near.valid |= moved | sectors;
+        if (last_level_) {
+            SectorCache::Line& last = last_level_->visit(number);
+            moved &= ~u32(std::exchange(last.valid, last.valid | moved));
+        }
+        return {near,
+                own,
+                far,
+                u32(std::popcount(missing)),
+                u32(std::popcount(moved)),
+                missing && !moved};
+    }
+
+    // Gives the sectors that were clean.
+    u32 write(u64 number, u32 sectors, u32 sm) {
+        const u32 near = sm % count(), own = is_private_ ? near : home(number, count());
+        if (own != near) partitions_[near].visit(number).valid |= sectors;
+        if (last_level_) last_level_->visit(number).valid |= sectors;
+        SectorCache::Line& line = partitions_[own].visit(number);
+        line.valid |= sectors;
+        return std::popcount(sectors & ~u32(std::exchange(line.dirty, line.dirty | sectors)));
+    }
+
+    void settle() {
+        for (SectorCache& partition : partitions_) partition.settle();
+    }
+
+  private:
+    u32 count() const { return u32(partitions_.size()); }
+
+    u32 fetch_;
+    bool is_private_;
+    std::optional<SectorCache> last_level_;
+    std::vector<SectorCache> partitions_;
+};
+
+// The levels of an instruction or constant cache, each direct-mapped.
+class FrontCaches {
+  public:
+    FrontCaches(const std::vector<FrontCacheShape>& shapes, u32 schedulers) {
+        for (const FrontCacheShape& shape : shapes) {
+            const u32 lines = std::max(1u, shape.bytes / shape.line_bytes);
+            const u32 copies = shape.per_sm ? 1 : schedulers;
+            levels_.push_back({shape, lines, std::countr_zero(shape.line_bytes),
+                               std::make_shared<Line[]>(lines * copies), copies});
+        }
+    }
+
+    // Takes over the lines of the levels that it shares with the SM before it. `position` is this
+    // SM's on its die.
+    void share_with(const FrontCaches& before, u32 position) {
+        for (std::size_t depth = 0; depth < levels_.size(); ++depth)
+            if (position % std::max(1u, levels_[depth].shape.shared_by))
+                levels_[depth].store = before.levels_[depth].store;
+    }
+
+    // When the address is at hand. With `streaming`, a prefetcher has been asking for it.
+    Cycle fetch(u32 address, u32 scheduler, Cycle now, bool streaming, std::size_t depth = 0) {
+        if (depth == levels_.size()) return now;
+        Level& level = levels_[depth];
+        Line& line = level.line(address, scheduler);
+        if (line.number != address >> level.shift) {
+            const u32 cost = streaming ? level.shape.stream_cycles : level.shape.miss_cycles;
+            const Cycle start = std::max(now, level.free[level.shape.per_sm ? 0 : scheduler]);
+            level.free[level.shape.per_sm ? 0 : scheduler] = start + level.shape.stream_cycles;
+            line = {address >> level.shift,
+                    fetch(address, scheduler, start, streaming, depth + 1) + cost};
+        } else if (level.shape.shared_by > 1) {
+            // SMs run in turns, so the neighbour that asked for the line may be ahead in time.
+            return std::clamp(line.ready, now,
+                              std::max(now, level.free[0]) + level.shape.miss_cycles);
+        }
+        return std::max(now, line.ready);
+    }
+
+    // A launch puts the start of its code, and of constant bank 0, into some levels.
+    void preload() {
+        for (Level& level : levels_)
+            for (u32 copy = 0; copy < level.copies; ++copy)
+                for (u32 done = 0; done < level.shape.preloaded_bytes; done += 1 << level.shift)
+                    level.line(done, copy) = {done >> level.shift, level.shape.preload_cycles};
+    }
+
+    u32 line_of(u32 address) const { return levels_.empty() ? 0 : address >> levels_[0].shift; }
+
+  private:
+    struct Line {
+        u32 number = kNone;
+        Cycle ready = 0;
+    };
+    struct Level {
+        FrontCacheShape shape;
+        u32 lines;
+        int shift;
+        std::shared_ptr<Line[]> store;
+        u32 copies;
+        Cycle free[8] = {};  // to fetch another line, for each scheduler that has its own
+
+        // Constant banks are 64 KiB apart, and must not all start on one line.
+        Line& line(u32 address, u32 scheduler) {
+            const u32 index = ((address >> shift) + (address >> 16) * 11) % lines;
+            return store[(shape.per_sm ? 0 : scheduler * lines) + index];
+        }
+    };
+    std::vector<Level> levels_;
+};
+
+}  // namespace drywarp

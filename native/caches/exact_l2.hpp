@@ -1,0 +1,42 @@
+// L2 with its tags, for a launch in which every SM is timed.
+#pragma once
+
+#include "caches/l2_dram.hpp"
+
+namespace drywarp {
+
+class ExactL2 final : public SharedLevels {
+  public:
+    ExactL2(const MemoryTiming& timing, u64 dirty_room, L2Cache& cache)
+        : SharedLevels(timing, dirty_room), cache_(cache) {}
+
+    u32 dies() const override { return timing_.private_l2 ? timing_.partitions : 1; }
+
+  private:
+    double fetch(const Request& request, u64 number, u32 sectors, double served) override {
+        const L2Cache::Found found = cache_.read(number, sectors, request.sm);
+        double ready = std::clamp<double>(found.near.ready, served, latest(served));
+        if (found.misses) {
+            const double passed =
+                std::max(served, load_last_level(request, 1, found.misses, found.in_last_level));
+            if (!found.in_last_level) load_dram(request, 1, found.misses, found.moved);
+            ready = found.in_last_level ? passed + timing_.last_level_latency
+                                        : from_dram(request, number, passed);
+            found.home.ready = Cycle(ready - (&found.home != &found.near) * timing_.far_latency);
+        } else if (found.is_far) {
+            ready =
+                std::clamp<double>(found.home.ready, served, latest(served)) + timing_.far_latency;
+        }
+        if (found.misses || found.is_far) found.near.ready = Cycle(ready);
+        return ready;
+    }
+
+    Dirtied dirty(const Request& request, const Footprint::Line& line) override {
+        const u32 sectors = cache_.write(line.number, line.sectors, request.sm);
+        return {sectors, double(sectors)};
+    }
+
+    L2Cache& cache_;
+};
+
+}  // namespace drywarp

@@ -1,0 +1,272 @@
+#include "caches/footprint.hpp"
+
+#include <algorithm>
+
+namespace drywarp {
+namespace {
+
+constexpr u64 kLocalBase = 1ull << 60;  // where the caches see local memory
+
+// Whether each active lane has the address of the lane `distance` away, if that one is active.
+bool paired(const Access& access, int distance) {
+    bool same = true;
+    for_each_lane(access.shared, [&](int lane) {
+        const int other = lane ^ distance;
+        same &= !(access.shared >> other & 1) || access.offsets[lane] == access.offsets[other];
+    });
+    return same;
+}
+
+}  // namespace
+
+Coalescer::Coalescer(const MemoryShape& shape, std::size_t instructions)
+    : shape_(shape),
+      line_shift_(std::countr_zero(shape.line_bytes)),
+      sector_shift_(std::countr_zero(shape.sector_bytes)),
+      patterns_(instructions) {}
+
+Footprint& Coalescer::measure(const Execution& execution) {
+    const Access& access = execution.access;
+    Footprint& f = footprint_;
+    f.kind = access.kind;
+    f.coherent = access.coherent;
+    f.bytes = std::popcount(access.global | access.local) * access.bytes;
+    f.passes = f.bytes ? std::max(1u, access.bytes / shape_.bank_bytes) : 0;
+    if (shape_.has_lds && f.bytes)  // all lanes go through the address unit, active or not
+        f.passes = (access.bytes + 3) / 4 * execution.geometry.lanes / shape_.banks;
+    f.scattered = f.given = false;
+    f.global_sectors = f.local_sectors = f.ideal_sectors = f.global_lines = 0;
+    f.wavefronts = f.ideal_wavefronts = f.constant_count = f.line_count = 0;
+    f.bulk = access.bulk;
+    f.remote = access.remote;
+    f.copied_bytes = access.copied_bytes;
+    if (access.bulk) add_rows(access);
+    if (access.global) add_global(access);
+    if (access.local) add_local(execution);
+    if (access.shared) add_shared(execution);
+    if (access.constant) add_constant(access);
+    f.partial = f.bytes < (f.global_sectors + f.local_sectors) << sector_shift_;
+    return f;
+}
+
+inline Footprint::Line& Coalescer::touch(u64 address) {
+    Footprint& f = footprint_;
+    const u64 number = address >> line_shift_;
+    // Most scattered lines are new, which the filter shows without a search.
+    if (!f.line_count) line_filter_ = {};
+    const u64 hash = number * 0x9E3779B97F4A7C15;
+    u64& word = line_filter_[hash >> 62];
+    const u64 bit = u64(1) << (hash >> 56) % 64;
+    u32 at = std::exchange(word, word | bit) & bit ? f.line_count : 0;
+    while (at && f.lines[at - 1].number != number) --at;
+    if (!at) {
+        f.lines[f.line_count] = {number, 0, 0, 0, 0};
+        at = ++f.line_count;
+    }
+    f.lines[at - 1].sectors |= 1u << ((address & (shape_.line_bytes - 1)) >> sector_shift_) % 32;
+    return f.lines[at - 1];
+}
+
+u32 Coalescer::count_sectors() const {
+    u32 sectors = 0;
+    for (u32 i = 0; i < footprint_.line_count; ++i)
+        sectors += std::popcount(footprint_.lines[i].sectors);
+    return sectors;
+}
+
+void Coalescer::add_global(const Access& access) {
+    Footprint& f = footprint_;
+    u64 last_sector = ~u64(0);
+    u8 line = 0, line_of[kMaxLanes];
+    for_each_lane(access.global, [&](int lane) {
+        const u64 address = access.addresses[lane];
+        if (address >> sector_shift_ != last_sector) line = u8(&touch(address) - f.lines.data());
+        line_of[lane] = line;
+        last_sector = address >> sector_shift_;
+    });
+    if (access.unaligned)
+        for_each_lane(access.global, [&](int lane) {
+            const u64 first = access.addresses[lane], last = first + access.bytes - 1;
+            if ((first ^ last) >> sector_shift_) touch(last);
+        });
+    if (access.serialised) count_changes(access, line_of);
+    if (f.line_count > 1 && !shape_.has_lds) f.passes = count_passes(access, line_of);
+    u32 uneven = 0;
+    for (u32 i = 2; i < f.line_count; ++i)
+        uneven += f.lines[i].number + f.lines[i - 2].number - 2 * f.lines[i - 1].number + 2 > 4;
+    f.scattered = 2 * uneven > f.line_count;
+    f.global_lines = f.line_count;
+    if (access.coherent && access.shared) repeat_split_sectors(access, line_of);
+    f.global_sectors = count_sectors();
+    const u32 bytes = std::popcount(access.global) * access.bytes;
+    f.ideal_sectors =
+        std::min(f.global_sectors, (bytes + shape_.sector_bytes - 1) >> sector_shift_);
+}
+
+// A copy that goes past L1 lands sector by sector. One whose halves go to different sectors' worth
+// of shared memory is asked for twice.
+void Coalescer::repeat_split_sectors(const Access& access, const u8* line_of) {
+    Footprint& f = footprint_;
+    u32 seen[kMaxLanes] = {}, split[kMaxLanes] = {}, places[kMaxLanes][32];
+    for_each_lane(access.global & access.shared, [&](int lane) {
+        const u32 sector = (access.addresses[lane] % shape_.line_bytes >> sector_shift_) % 32;
+        const u32 line = line_of[lane], place = access.offsets[lane] >> sector_shift_;
+        if (seen[line] >> sector & 1 && places[line][sector] != place) split[line] |= 1u << sector;
+        seen[line] |= 1u << sector;
+        places[line][sector] = place;
+    });
+    for (u32 i = 0, lines = f.line_count; i < lines; ++i)
+        if (split[i]) f.lines[f.line_count++] = {f.lines[i].number, split[i], 0, 0, 0};
+}
+
+void Coalescer::count_changes(const Access& access, const u8* line_of) {
+    Footprint& f = footprint_;
+    Mask lanes_of[kMaxLanes] = {};  // by line
+    for_each_lane(access.global, [&](int lane) { lanes_of[line_of[lane]] |= Mask(1) << lane; });
+    for (u32 i = 0; i < std::min<u32>(f.line_count, kMaxLanes); ++i) {
+        Footprint::Line& line = f.lines[i];
+        u8 turns[16] = {};  // by sector
+        for (Mask rest = lanes_of[i]; rest;) {
+            const u64 address = access.addresses[std::countr_zero(rest)];
+            Mask same = 0;
+            for_each_lane(
+                rest, [&](int lane) { same |= Mask(access.addresses[lane] == address) << lane; });
+            rest &= ~same;
+            u8& turn = turns[(address & (shape_.line_bytes - 1)) >> sector_shift_];
+            const u8 lanes = std::popcount(same);
+            line.repeats = std::max<u16>(line.repeats, lanes);
+            line.changes += std::max(turn, lanes) - turn;
+            turn = std::max(turn, lanes);
+        }
+    }
+}
+
+// Cached data lies in the same banks as shared memory, and conflicts in the same way.
+u32 Coalescer::count_passes(const Access& access, const u8* line_of) const {
+    const u32 width = std::max(access.bytes, shape_.bank_bytes);
+    const u32 places = std::clamp<u32>(shape_.banks * shape_.bank_bytes / width, 1, kMaxLanes);
+    const int width_shift = std::countr_zero(width);
+    u32 passes = 0;
+    for (Mask rest = access.global; rest;) {
+        const Mask phase = rest & ~Mask(0) >> (64 - places) << (std::countr_zero(rest) & -places);
+        rest &= ~phase;
+        u64 lines[kMaxLanes];  // that each place has to serve
+        std::fill_n(lines, places, 0);
+        int deepest = 0;
+        for_each_lane(phase, [&](int lane) {
+            u64& own = lines[access.addresses[lane] >> width_shift & (places - 1)];
+            deepest = std::max(deepest, std::popcount(own |= u64(1) << line_of[lane]));
+        });
+        passes += deepest;
+    }
+    return std::max(passes, footprint_.passes);
+}
+
+// The rows of a box ascend, so only neighbours can share a line.
+void Coalescer::add_rows(const Access& access) {
+    Footprint& f = footprint_;
+    for (const auto& [address, bytes] : access.rows) {
+        f.bytes += bytes;
+        const u64 last = (address + bytes - 1) >> sector_shift_;
+        for (u64 sector = address >> sector_shift_; sector <= last; ++sector) {
+            const u64 number = sector >> (line_shift_ - sector_shift_);
+            if (!f.line_count || f.lines[f.line_count - 1].number != number) {
+                if (f.line_count == f.lines.size()) f.lines.resize(2 * f.line_count);
+                f.lines[f.line_count++] = {number, 0, 0, 1, 0};
+            }
+            Footprint::Line& line = f.lines[f.line_count - 1];
+            line.sectors |= 1u << (sector - (number << (line_shift_ - sector_shift_)));
+            line.changes += 1;
+        }
+    }
+    f.global_lines = f.line_count;
+    f.global_sectors = f.ideal_sectors = count_sectors();
+}
+
+// Local memory is interleaved word by word, so that lanes at one offset coalesce.
+void Coalescer::add_local(const Execution& execution) {
+    const Access& access = execution.access;
+    const Geometry& geometry = execution.geometry;
+    const Warp& warp = *execution.warp;
+    const u64 number = u64(warp.block->ordinal) * geometry.warps() + warp.index;
+    const u64 base = kLocalBase + number * geometry.local_bytes * geometry.lanes;
+    const u32 first = access.offsets[std::countr_zero(access.local)];
+    u32 differs = access.local != execution.all_lanes;
+    for (int lane = 0; lane < geometry.lanes; ++lane) differs |= access.offsets[lane] ^ first;
+    for (u32 byte = 0; byte < access.bytes; byte += 4) {
+        const auto touch_lane = [&](int lane) {
+            touch(base + (u64((access.offsets[lane] + byte) / 4) * geometry.lanes + lane) * 4);
+        };
+        if (differs)
+            for_each_lane(access.local, touch_lane);
+        else
+            for (int lane = 0; lane < geometry.lanes; lane += shape_.sector_bytes / 4)
+                touch_lane(lane);
+    }
+    footprint_.local_sectors = count_sectors() - footprint_.global_sectors;
+}
+
+void Coalescer::add_shared(const Execution& execution) {
+    const Access& access = execution.access;
+    const int lanes = execution.geometry.lanes & ~(kChunk - 1);
+    auto& pattern = patterns_[execution.pc];
+    if (!pattern) pattern = std::make_unique<Pattern>();
+
+    const u32 shift = access.offsets[std::countr_zero(access.shared)] & -shape_.bank_bytes;
+    u32 differs = pattern->lanes != access.shared;
+    const u32* __restrict offsets = access.offsets;
+    u32* __restrict remembered = pattern->offsets;
+    for (int lane = 0; lane < lanes; ++lane) {
+        differs |= remembered[lane] ^ (offsets[lane] - shift);
+        remembered[lane] = offsets[lane] - shift;
+    }
+    if (differs) count_wavefronts(access, lanes, *pattern);
+    footprint_.wavefronts = pattern->wavefronts << access.twice;
+    footprint_.ideal_wavefronts = pattern->ideal << access.twice;
+}
+
+// A wide access goes in phases of as many lanes as fill the banks once. Each phase takes as many
+// wavefronts as one bank has distinct words to serve.
+void Coalescer::count_wavefronts(const Access& access, int lanes, Pattern& pattern) const {
+    const u32 width = std::max(std::bit_ceil(access.bytes), shape_.bank_bytes);
+    const u32 places = std::clamp<u32>(shape_.banks * shape_.bank_bytes / width, 1, kMaxLanes);
+    const bool is_load = access.kind == AccessKind::kLoad;
+    const bool by_quads = shape_.quad_phases && is_load && places == 8;
+    const bool halves = !shape_.has_lds && !access.whole_rows && is_load &&
+                        width > shape_.bank_bytes && (paired(access, 1) || paired(access, 2));
+    const int phase_lanes = std::min<int>(lanes, halves ? 2 * places : places);
+    const int width_shift = std::countr_zero(width);
+    pattern.lanes = access.shared;
+    pattern.wavefronts = pattern.ideal = 0;
+    for (int first = 0; first < lanes; first += phase_lanes) {
+        Mask phase = by_quads ? 0 : ~Mask(0) >> (64 - phase_lanes) << first;
+        for (int quad = 0; by_quads && quad < 8; ++quad)
+            if ((shape_.quad_phases >> 4 * quad & 15) == u32(first) / 8 % 4)
+                phase |= Mask(15) << (4 * quad + (first & 32));
+        phase &= access.shared;
+        if (!phase) continue;
+        u32 items[kMaxLanes][kMaxLanes];
+        u8 depth[kMaxLanes] = {};
+        u8 deepest = 0;
+        for_each_lane(phase, [&](int lane) {
+            const u32 item = access.offsets[lane] >> width_shift, place = item & (places - 1);
+            u32* end = items[place] + depth[place];
+            if (!access.serialised && std::find(items[place], end, item) != end) return;
+            *end = item;
+            deepest = std::max(deepest, ++depth[place]);
+        });
+        pattern.wavefronts += deepest;
+        pattern.ideal += 1;
+    }
+}
+
+void Coalescer::add_constant(const Access& access) {
+    Footprint& f = footprint_;
+    for_each_lane(access.constant, [&](int lane) {
+        u32* end = f.constants + f.constant_count;
+        if (std::find(f.constants, end, access.offsets[lane]) == end)
+            f.constants[f.constant_count++] = access.offsets[lane];
+    });
+}
+
+}  // namespace drywarp

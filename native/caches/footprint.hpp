@@ -1,0 +1,79 @@
+// What a warp's access asks of the memory system: lines and sectors, or passes over the banks.
+#pragma once
+
+#include "core/machine.hpp"
+#include "exec/execution.hpp"
+
+namespace drywarp {
+
+struct Footprint {
+    static constexpr int kMaxLines = kMaxLanes * MicroOp::kMaxResults;
+    struct Line {
+        u64 number;
+        u32 sectors;  // one bit each
+        u32 present;  // the sectors that L1 does not pass on, if that is `given`
+        u16 repeats;  // the most lanes of an atomic on one address
+        u16 changes;  // and the sectors that it takes, since such lanes go one at a time
+    };
+
+    AccessKind kind;
+    bool coherent;
+    bool given = false;
+    bool bulk = false;  // a copy engine makes it, past L1's tags
+    bool partial;       // it covers only a part of its sectors
+    bool scattered;     // its lines follow no pattern
+    u32 bytes, passes;  // of global and local lanes together, and their passes over the banks
+    u32 global_sectors, local_sectors, ideal_sectors, global_lines;
+    u32 wavefronts, ideal_wavefronts;          // of shared lanes
+    u32 constant_count, constants[kMaxLanes];  // distinct addresses
+    u32 line_count;
+    u32 copied_bytes = 0;  // by a bulk copy, in shared memory
+    bool remote = false;   // it reaches the shared memory of another SM
+    std::vector<Line> lines = std::vector<Line>(kMaxLines);
+
+    // What it costs to simulate, in the lines of a load. The queues of atomics take longer.
+    u32 effort() const { return kind < AccessKind::kAtomic ? line_count : 3 * line_count; }
+};
+
+class Coalescer {
+  public:
+    Coalescer(const MemoryShape& shape, std::size_t instructions);
+    Coalescer(const Coalescer&) = delete;
+
+    // Of the last step, which must have made an access.
+    Footprint& measure(const Execution& execution);
+
+    u32 wavefronts(const Access& access, int lanes) const {
+        Pattern pattern;
+        count_wavefronts(access, lanes, pattern);
+        return pattern.wavefronts;
+    }
+
+  private:
+    // An instruction's shared addresses mostly repeat, but for a common shift.
+    struct Pattern {
+        Mask lanes = 0;
+        u32 offsets[kMaxLanes];
+        u32 wavefronts, ideal;
+    };
+
+    Footprint::Line& touch(u64 address);
+    u32 count_sectors() const;
+    void add_global(const Access& access);
+    void repeat_split_sectors(const Access& access, const u8* line_of);
+    void count_changes(const Access& access, const u8* line_of);
+    u32 count_passes(const Access& access, const u8* line_of) const;
+    void add_rows(const Access& access);
+    void add_local(const Execution& execution);
+    void add_shared(const Execution& execution);
+    void add_constant(const Access& access);
+    void count_wavefronts(const Access& access, int lanes, Pattern& pattern) const;
+
+    MemoryShape shape_;
+    int line_shift_, sector_shift_;
+    std::vector<std::unique_ptr<Pattern>> patterns_;
+    Footprint footprint_;
+    std::array<u64, 4> line_filter_ = {};  // one hashed bit for each line that was touched
+};
+
+}  // namespace drywarp

@@ -1,0 +1,145 @@
+#include "caches/l1.hpp"
+
+#include <cmath>
+
+namespace drywarp {
+namespace {
+
+constexpr u32 kFewestMisses = 32;  // in flight, however little of L1 is left for data
+
+Cycle whole(double time) { return Cycle(std::ceil(time)); }
+
+}  // namespace
+
+L1::L1(const MemoryTiming& timing, const MemoryShape& shape, SharedLevels& levels)
+    : timing_(timing),
+      sector_bytes_(shape.sector_bytes),
+      wavefront_sectors_(shape.banks * shape.bank_bytes / sector_bytes_),
+      levels_(levels),
+      cache_(timing.l1_bytes / shape.line_bytes, SectorCache::kL1Ways),
+      read_ahead_{std::vector<Resource>(timing.read_ahead)},
+      misses_{std::max(kFewestMisses, timing.pending_lines)},
+      writes_{timing.pending_writes},
+      atomics_{timing.pending_atomics} {}
+
+double L1::Window::make_room(double time, u32 size) {
+    while (!entries.empty() && (entries.front().first <= time || used + size > capacity)) {
+        time = std::max(time, entries.front().first);
+        used -= entries.front().second;
+        entries.pop_front();
+    }
+    used += size;
+    return time;
+}
+
+// Requests enter in order, so one that finds no room holds up all behind it. Results return in any.
+L1::Times L1::access(const Request& request, Cycle start, u32 latency) {
+    const Footprint& footprint = request.footprint;
+    if (footprint.bulk) return copy(request, start, latency);
+    if (timing_.lds_cycles && footprint.wavefronts) return access_lds(request, start, latency);
+    const bool is_load = footprint.kind == AccessKind::kLoad;
+    const double tags =
+        footprint.line_count * (is_load ? timing_.tag_cycles : timing_.write_tag_cycles);
+    const u32 wavefronts = std::max({1u, footprint.wavefronts, footprint.passes});
+    const double cycles = std::max(wavefronts * timing_.wavefront_cycles, tags);
+    const double entered = pipeline_.serve(start, cycles) - cycles;
+
+    double time = entered, done = 0;
+    if (footprint.line_count) {
+        levels_.begin(request);
+        for (u32 i = 0; i < footprint.line_count; ++i) {
+            const Footprint::Line& line = footprint.lines[i];
+            done = std::max(done, is_load ? load(request, line, time) : send(request, line, time));
+            time += cycles / footprint.line_count;
+        }
+        pipeline_.free = std::max(pipeline_.free, time - 1e-6);
+    }
+    note_holder(request.pc, pipeline_.free - entered);
+    if (footprint.kind == AccessKind::kStore || footprint.kind == AccessKind::kReduction) {
+        writes_done = std::max(writes_done, whole(done));
+        if (request.cost.write_scoreboard == kNone) done = 0;
+    }
+    const double last = pipeline_.free - timing_.wavefront_cycles;
+    const Cycle read = read_ahead_.room.free;
+    read_ahead_.enter(whole(last), request.pc);
+    if (footprint.remote)
+        done = std::max(done, outbound_.serve(last, wavefronts * wavefront_sectors_ *
+                                                        timing_.link_write_cycles) +
+                                  timing_.remote_latency);
+    return {read, whole(footprint.line_count ? last : entered),
+            whole(std::max(done, last + latency))};
+}
+
+// A write's address and data come over the same bus, a word of half a wave at a time.
+L1::Times L1::access_lds(const Request& request, Cycle start, u32 latency) {
+    const Footprint& footprint = request.footprint;
+    const u32 words =
+        footprint.kind == AccessKind::kLoad ? 0 : std::max(request.cost.registers, 1u) + 1;
+    const double cycles = std::max(footprint.wavefronts, 2 * words) * timing_.lds_cycles;
+    const double end = lds_.serve(start, cycles);
+    note_holder(request.pc, cycles);
+    return {start, whole(end - cycles), whole(end + latency)};
+}
+
+// A miss holds a line of the cache until its data is there.
+double L1::load(const Request& request, const Footprint::Line& wanted, double& time) {
+    const Footprint& footprint = request.footprint;
+    SectorCache::Line bypass{};
+    SectorCache::Line& line = footprint.coherent ? bypass : cache_.visit(wanted.number);
+    const u32 missing = wanted.sectors & ~(footprint.given ? wanted.present : line.valid);
+    const u32 count = std::popcount(missing);
+    request.counters.l1_hits += std::popcount(wanted.sectors) - count;
+    if (!missing) return line.ready;
+    time = misses_.make_room(time, 1);
+    // The links' own time is part of L2's latency; only waiting for them adds.
+    const double asked = outbound_.serve(time, timing_.link_request_cycles);
+    const double link_cycles = count * timing_.link_read_cycles;
+    const double sent =
+        inbound_.serve(asked - timing_.link_request_cycles, link_cycles) - link_cycles;
+    const double arrived = levels_.read(request, wanted.number, missing, sent);
+    misses_.entries.emplace_back(arrived, 1);
+    line.valid |= missing;
+    line.ready = std::max(line.ready, whole(arrived));
+    return line.ready;
+}
+
+// Writes go through to L2. A plain store also leaves its data here.
+double L1::send(const Request& request, const Footprint::Line& line, double& time) {
+    const Footprint& footprint = request.footprint;
+    const bool is_store = footprint.kind == AccessKind::kStore;
+    const u32 count = is_store ? std::popcount(line.sectors & ~line.present) : line.changes;
+    Window& window = is_store ? writes_ : atomics_;
+    time = window.make_room(time, count);
+    const double sent = outbound_.serve(
+        time, count * timing_.link_write_cycles +
+                  (count && footprint.partial && is_store) * timing_.link_request_cycles);
+    if (is_store) cache_.visit(line.number).valid |= line.sectors;
+    const SharedLevels::Change change = levels_.write(request, line, sent);
+    window.entries.emplace_back(change.taken, count);
+    return change.answered;
+}
+
+// A copy engine moves whole lines between L2 and shared memory.
+L1::Times L1::copy(const Request& request, Cycle start, u32 latency) {
+    const Footprint& footprint = request.footprint;
+    levels_.begin(request);
+    double sent = start, done = start;
+    if (footprint.remote) {  // its bytes count once as read and once as written
+        const double sectors = footprint.copied_bytes / 2.0 / sector_bytes_;
+        done = sent = outbound_.serve(start, sectors * timing_.link_write_cycles);
+    }
+    for (u32 i = 0; i < footprint.line_count; ++i) {
+        const Footprint::Line& line = footprint.lines[i];
+        const u32 count = std::popcount(line.sectors);
+        if (footprint.kind == AccessKind::kLoad) {
+            sent = inbound_.serve(start, count * timing_.link_read_cycles);
+            done = std::max(done, levels_.read(request, line.number, line.sectors, sent));
+        } else {
+            sent = outbound_.serve(start, count * timing_.link_write_cycles);
+            done = std::max(done, levels_.write(request, line, sent).taken);
+        }
+    }
+    return {start, whole(sent), whole(done + latency)};
+}
+
+}  // namespace drywarp

@@ -1,0 +1,143 @@
+#include "caches/l2_dram.hpp"
+
+#include <cmath>
+
+namespace drywarp {
+
+SharedLevels::SharedLevels(const MemoryTiming& timing, u64 dirty_room)
+    : timing_(timing), dirty_room_(dirty_room), atomic_queues_(AtomicTurn::queues(timing)) {}
+
+double SharedLevels::atomics_busy() const {
+    double most = 0;
+    for (const Server& server : atomic_queues_) most = std::max(most, server.busy);
+    return most;
+}
+
+void SharedLevels::begin_turn(double now, bool in_step) {
+    constexpr double kMemory = 1000;  // cycles over which DRAM's load is averaged
+    const double elapsed = now - std::exchange(now_, now);
+    const double work = dram.busy - std::exchange(dram_busy_before_, dram.busy);
+    dram_load_ = (dram_load_ * kMemory + work) / (kMemory + elapsed);
+    for (double& cycles : recent_dram_) cycles *= kMemory / (kMemory + elapsed);
+    in_step_ = in_step;
+}
+
+// A timed SM stands for many, which would not all have their bursts at once. So it may use some
+// of the time for which the server was idle.
+double SharedLevels::slack(double weight) const {
+    constexpr double kSlack = 1000, kUsualWeight = 17;  // the fewer SMs are timed, the burstier
+    return in_step_ ? 0 : kSlack * (1 - 1 / weight) * std::max(1.0, weight / kUsualWeight);
+}
+
+double SharedLevels::serve(Server& server, const Request& request, double cycles) {
+    return server.serve(now_ - slack(request.block.weight), cycles * request.block.weight);
+}
+
+// The bus has to turn round between reads and writes.
+double SharedLevels::serve_dram(const Request& request, double cycles, bool writes) {
+    recent_dram_[writes] += cycles;
+    const double others = recent_dram_[!writes] / (recent_dram_[0] + recent_dram_[1] + 1e-12);
+    return serve(dram, request, cycles * (1 + 2 * timing_.turnaround * others));
+}
+
+// Beyond a hit in the near partition. Neighbouring lines share a channel, and so its refreshes.
+double SharedLevels::dram_latency(const Request& request, u64 line) const {
+    constexpr double kFullest = 0.85;  // beyond this load, the wait for bandwidth takes over
+    const double luck = uniform(line >> kSliceShift, u64(now_) >> 10);
+    const double refresh = std::max(0.0, 1 - luck / timing_.refresh_share) * timing_.refresh_cycles;
+    const double load = std::min(dram_load_, kFullest);
+    const bool far = L2Cache::is_far(line, request.sm, timing_.partitions);
+    return timing_.dram_latency + far * timing_.far_latency + refresh +
+           timing_.dram_queue_cycles * load / (1 - load);
+}
+
+// Takes DRAM's time for `odds` of a miss that moves so many sectors.
+void SharedLevels::load_dram(const Request& request, double odds, u32 misses, double moved) {
+    const double luck = uniform(++draws_, 0);
+    request.counters.l2_misses += u64(odds * misses + luck);
+    request.counters.dram_reads += u64(odds * moved + luck);
+    const double taken = dram_sectors(timing_, request.footprint, moved);
+    request.counters.dram_excess += u64(odds * (taken - moved) + luck);
+    reads_end_ = serve_dram(request, odds * taken * timing_.dram_read_cycles, false);
+}
+
+// All that L2 misses passes through here, and a share of it goes no further. Gives when it has
+// passed.
+double SharedLevels::load_last_level(const Request& request, double odds, u32 sectors,
+                                     double hits) {
+    if (!timing_.last_level_cycles) return 0;
+    const u64 found = u64(odds * hits * sectors + uniform(++draws_, 0));
+    request.counters.l2_misses += found;
+    request.counters.last_level_hits += found;
+    return serve(last_level, request, odds * sectors * timing_.last_level_cycles);
+}
+
+double SharedLevels::from_dram(const Request& request, u64 line, double served) const {
+    // Each channel has its own queue, and in a steady state some are far longer than others.
+    double wait = std::max(0.0, reads_end_ - served);
+    if (!in_step_) wait *= -std::log(0.02 + 0.98 * uniform(line >> kSliceShift, 4));
+    return served + wait + dram_latency(request, line);
+}
+
+// SMs get here out of order, so a request may come before the one that fetches its data. It waits
+// no longer than it would for its own miss.
+double SharedLevels::latest(double served) const {
+    return served + std::max(0.0, dram.free - now_) + timing_.dram_latency + timing_.far_latency +
+           timing_.refresh_cycles;
+}
+
+double SharedLevels::read(const Request& request, u64 line, u32 sectors, double sent) {
+    const u32 count = std::popcount(sectors);
+    request.counters.l2_reads += count;
+    const double cycles = std::max(timing_.l2_request_cycles, count * timing_.l2_read_cycles);
+    // A recording's reads are those that were left after merging.
+    const bool merges = request.footprint.bulk && !request.footprint.given;
+    const double served =
+        std::max(sent, serve(l2, request, cycles * (1 - merges * timing_.merged_share)));
+    const double distance =
+        1 + timing_.latency_spread * (2 * uniform(line >> kSliceShift, request.sm) - 1);
+    return fetch(request, line, sectors, served) + std::round(timing_.l2_latency * distance);
+}
+
+// Once L2 is full of written data, each new sector pushes one out. Gives when there is room.
+double SharedLevels::write_back(const Request& request, const Footprint::Line& line) {
+    const auto [dirtied, moved] = dirty(request, line);
+    dirty_sectors += dirtied * request.block.share;
+    if (!dirtied || dirty_sectors <= dirty_room_) return 0;
+    request.counters.dram_writes += dirtied;
+    const double taken = dram_sectors(timing_, request.footprint, moved);
+    request.counters.dram_excess += std::lround(taken - moved);
+    const double written = serve_dram(request, taken * timing_.dram_write_cycles, true);
+    drained_ = std::max(drained_, written);
+    return written - timing_.write_buffer_cycles;
+}
+
+SharedLevels::Change SharedLevels::write(const Request& request, const Footprint::Line& line,
+                                         double sent) {
+    const bool is_store = request.footprint.kind == AccessKind::kStore;
+    const double there = is_store ? sent : fetch(request, line.number, line.sectors, sent);
+    const u32 count = std::popcount(line.sectors & ~line.present);
+    request.counters.l2_writes += count;
+    request.counters.l2_write_requests += 1;
+    const double cycles = timing_.l2_write_request_cycles + count * timing_.l2_write_cycles;
+    const double served = count ? serve(l2, request, cycles) : sent;
+    const double taken = std::max({sent, served, write_back(request, line)});
+    const double done = is_store ? taken : change(request, line, taken);
+    const bool far = L2Cache::is_far(line.number, request.sm, timing_.partitions);
+    const double answered =
+        done + timing_.l2_latency + far * timing_.far_latency + is_store * timing_.write_latency;
+    drained_ = std::max(drained_, answered);
+    return {done, std::max(there + timing_.l2_latency, answered)};
+}
+
+double SharedLevels::change(const Request& request, const Footprint::Line& line, double taken) {
+    const double queued = rivals(request);
+    for (const auto [queue, cycles] : AtomicTurn::of(timing_, request.cost, line)) {
+        Server& server = atomic_queues_[queue];
+        taken = std::max(taken, std::max(server.free, now_) + cycles);
+        drained_ = std::max(drained_, server.serve(now_ - slack(queued), cycles * queued));
+    }
+    return taken;
+}
+
+}  // namespace drywarp

@@ -1,0 +1,67 @@
+// L2 as rates of hits and misses, for a sample. A few SMs alone would miss on all that the others
+// fetch, so the rates come from an untimed run of many blocks.
+#pragma once
+
+#include <unordered_map>
+
+#include "caches/l2_dram.hpp"
+
+namespace drywarp {
+
+// What an instruction finds in L2.
+struct L2Rates {
+    double misses;                                    // for each sector that it asks L1 for
+    double read_misses;                               // for each that L1 passes on
+    double known_missing, fresh_missing, fresh_late;  // shares of its visits; see `Counters`
+    double first_late;                                // the same as `fresh_late`, in the first wave
+    double far;                                       // the share of hits in the other partition
+    double dirtied;                                   // for each sector
+    double moved;       // DRAM sectors for each that it misses, or that is written back
+    double contended;   // the share of atomics on lines that other SMs change too
+    double last_level;  // the share of its misses that the last-level cache holds
+    double lone;        // the share of its requests that are visits of their own
+};
+
+class StatisticalL2 final : public SharedLevels {
+  public:
+    // `rates` holds one or more tables, each with an entry for each of the `instructions`.
+    StatisticalL2(const MemoryTiming& timing, u64 dirty_room, std::vector<L2Rates> rates,
+                  std::size_t instructions)
+        : SharedLevels(timing, dirty_room),
+          instructions_(instructions),
+          rates_(std::move(rates)),
+          credits_(rates_.size()) {}
+
+    void begin(const Request& request) override;
+
+  private:
+    // Spreads a rate evenly over whole events.
+    struct Credit {
+        double dirtied = 0.5, contended = 0.5, dice[2] = {};
+        static u32 draw(double& credit, u32 most);
+    };
+
+    struct Leader {
+        u64 visit = 0;
+        double ready = 0;
+    };
+
+    double fetch(const Request& request, u64 line, u32 sectors, double served) override;
+    Dirtied dirty(const Request& request, const Footprint::Line& line) override;
+    double rivals(const Request& request) override;
+
+    std::size_t entry(const Request& request) const {
+        return request.block.rates_table * instructions_ + request.pc;
+    }
+    Visit::Outcome draw_outcome(const Request& request, bool fresh);
+    double follow_leader(const Request& request, u64 line, double served);
+
+    const std::size_t instructions_;
+    std::vector<L2Rates> rates_;
+    std::vector<Credit> credits_;
+    std::unordered_map<u64, Leader> leaders_;  // by instruction and seat
+    double misses_due_ = 1, misses_by_reads_ = 1;
+    SectorCache seen_{SectorCache::kSampleLines, 4};  // by the timed SMs
+};
+
+}  // namespace drywarp

@@ -1,0 +1,67 @@
+// What is counted for each instruction.
+#pragma once
+
+#include <utility>
+
+#include "caches/footprint.hpp"
+
+namespace drywarp {
+
+// A visit is one pass of a block's warps over a load, where any of them misses L1. Visits are
+// counted on a few SMs, and are fresh if none of those has had the data before. A late one misses
+// nothing in L2, but finds data that is still on its way. Where no barrier keeps warps
+// together, each request is a visit of its own, and lone.
+// clang-format off
+#define DRYWARP_COUNTERS(X)                                                                  \
+    X(executed) X(threads) X(threads_true) X(divergent)                                      \
+    X(global_requests) X(global_sectors) X(global_ideal_sectors) X(global_lines)             \
+    X(local_requests) X(local_sectors)                                                       \
+    X(shared_requests) X(shared_wavefronts) X(shared_ideal_wavefronts)                       \
+    X(copied_bytes) X(copy_waits) X(first_waits)                                             \
+    X(l1_hits) X(l2_reads) X(l2_writes) X(l2_write_requests) X(l2_misses) X(l2_far_hits)     \
+    X(last_level_hits)                                                                       \
+    X(dram_reads) X(dram_writes) X(dram_excess)                                              \
+    X(l2_dirtied) X(atomic_lines) X(contended_lines)                                         \
+    X(known_visits) X(known_missing) X(fresh_visits) X(fresh_missing) X(fresh_late)       \
+    X(lone_requests)
+// clang-format on
+
+// A number from 0 to 1 that looks random.
+inline double uniform(u64 a, u64 b) { return double(mix(a + 1, b) >> 40) / (1 << 24); }
+
+struct Counters {
+#define X(name) u64 name = 0;
+    DRYWARP_COUNTERS(X)
+#undef X
+
+    void add_step(Execution& execution) {
+        executed += 1;
+        threads += std::popcount(execution.active);
+        threads_true += std::popcount(execution.frame.active & execution.active);
+        divergent += std::exchange(execution.diverged, false);
+        if (!execution.waited) return;
+        copy_waits += (execution.waited & Execution::kForCopies) != 0;
+        first_waits += (std::exchange(execution.waited, 0) & Execution::kFirst) != 0;
+    }
+
+    void add_growth(const Counters& before, const Counters& after) {
+#define X(name) name += after.name - before.name;
+        DRYWARP_COUNTERS(X)
+#undef X
+    }
+
+    void add_access(const Footprint& f) {
+        global_requests += f.global_sectors != 0;
+        global_sectors += f.global_sectors;
+        global_ideal_sectors += f.ideal_sectors;
+        global_lines += f.global_lines;
+        local_requests += f.local_sectors != 0;
+        local_sectors += f.local_sectors;
+        shared_requests += f.wavefronts != 0;
+        shared_wavefronts += f.wavefronts;
+        shared_ideal_wavefronts += f.ideal_wavefronts;
+        copied_bytes += f.copied_bytes;
+    }
+};
+
+}  // namespace drywarp

@@ -1,0 +1,98 @@
+// The figures of a machine, with names turned into numbers. `machine/schema.py` explains them.
+#pragma once
+
+#include <vector>
+
+#include "core/program.hpp"
+
+namespace drywarp {
+
+using Cycle = u64;
+constexpr Cycle kNever = ~Cycle(0);
+
+// Stall reasons are numbers that the caller picks. These are the ones that the loop itself gives.
+struct Reasons {
+    u32 count;
+    u32 selected, not_selected, wait, branch, fetch, barrier, fence, sleep, drain, constant,
+        dispatch;
+};
+
+struct Unit {
+    bool per_sm;
+    u32 stall;
+};
+
+struct Queue {
+    u32 depth, stall;
+};
+
+// Either of two units, which may be the same one, for some cycles from `delay` after dispatch.
+struct UnitUse {
+    u32 first, second, cycles, delay;
+};
+
+struct TimingClass {
+    std::vector<UnitUse> at_issue, after_queue;
+    u32 port, port_cycles;  // the first may be kNone
+    u32 queue;              // or kNone
+    u32 latency, read_latency;
+    u32 stall, stall_rank;  // of a wait for its result; the lowest rank is charged first
+    bool stretches_all;
+};
+
+struct FrontCacheShape {
+    u32 bytes, line_bytes;
+    bool per_sm;
+    u32 miss_cycles, stream_cycles, preloaded_bytes, preload_cycles;
+    u32 shared_by;  // neighbouring SMs
+};
+
+// Sizes are powers of two.
+struct MemoryShape {
+    u32 line_bytes, sector_bytes, banks, bank_bytes;
+    bool has_lds;     // the banks are apart from the cache
+    u32 quad_phases;  // of a 16-byte read: four bits for each four of 32 lanes, or 0 if in order
+};
+
+struct MemoryTiming {
+    u32 l1_bytes, pending_lines, pending_writes, pending_atomics, read_ahead;
+    double wavefront_cycles, tag_cycles, write_tag_cycles;
+    double link_request_cycles, link_read_cycles, link_write_cycles;  // the last two, a sector
+    u32 slices, partitions, l2_latency, far_latency, remote_latency;
+    double latency_spread, atomic_sector_cycles, atomic_cycles, float_atomic_cycles;
+    u32 scattered_sectors;
+    double dram_latency, dram_queue_cycles, refresh_share, refresh_cycles, write_buffer_cycles,
+        turnaround;
+    // Over the whole GPU.
+    double merged_share;
+    double l2_request_cycles, l2_read_cycles, l2_write_request_cycles, l2_write_cycles;
+    double dram_read_cycles, dram_write_cycles;
+    double lds_cycles;  // a wavefront, or 0 if shared memory is in L1
+    double write_latency;
+    bool private_l2;
+    double last_level_latency, last_level_cycles;  // the second for a sector, or 0 if there is none
+};
+
+enum class Policy : u32 { kLeastRecent, kOldest, kYoungest };
+enum class Pairing : u32 { kSingle, kAdjacent, kTwoWarps };
+
+struct Machine {
+    Reasons reasons;
+    u32 schedulers, rotation, read_window, transfer_cycles;
+    Policy policy;
+    Pairing pairing;
+    bool late_ports;  // a port is found busy only once a warp has been selected
+    u32 dispatch_buffer;
+    u32 branch_resolve, branch_fetch, divergence, reconvergence, barrier_latency, barrier_takeover;
+    std::vector<Unit> units;
+    std::vector<Queue> queues;
+    std::vector<TimingClass> classes;
+    std::vector<FrontCacheShape> instruction_caches, constant_caches;
+    MemoryShape shape;
+    MemoryTiming memory;
+    double block_interval;
+    u32 block_turnover, sm_block_interval;
+    double warp_interval;
+};
+
+}  // namespace drywarp

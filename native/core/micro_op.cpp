@@ -1,0 +1,49 @@
+#include "core/micro_op.hpp"
+
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
+
+namespace drywarp {
+
+void add_integer_ops(Operations&);
+void add_float_ops(Operations&);
+void add_cross_lane_ops(Operations&);
+void add_control_ops(Operations&);
+void add_memory_ops(Operations&);
+void add_atomic_ops(Operations&);
+void add_barrier_ops(Operations&);
+void add_copy_ops(Operations&);
+void add_fragment_ops(Operations&);
+void add_matrix_ops(Operations&);
+void add_wave_ops(Operations&);
+void add_wave_matrix_ops(Operations&);
+void add_exponent_ops(Operations&);
+
+const Operations& operations() {
+    static const Operations table = [] {
+        Operations all;
+        for (auto add :
+             {add_integer_ops, add_float_ops, add_cross_lane_ops, add_control_ops, add_memory_ops,
+              add_atomic_ops, add_barrier_ops, add_copy_ops, add_fragment_ops, add_matrix_ops,
+              add_wave_ops, add_wave_matrix_ops, add_exponent_ops})
+            add(all);
+        return all;
+    }();
+    return table;
+}
+
+Mask true_lanes(const u32* predicate, int lanes) {
+    Mask mask = 0;
+#ifdef __AVX2__
+    for (int first = 0; first < lanes; first += 8) {
+        const __m256 eight = _mm256_loadu_ps(reinterpret_cast<const float*>(predicate + first));
+        mask |= Mask(_mm256_movemask_ps(eight)) << first;
+    }
+#else
+    for (int lane = 0; lane < lanes; ++lane) mask |= Mask(predicate[lane] >> 31) << lane;
+#endif
+    return mask;
+}
+
+}  // namespace drywarp

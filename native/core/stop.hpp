@@ -1,0 +1,37 @@
+// Why a launch cannot go on. Python turns this into a message.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "core/program.hpp"
+
+namespace drywarp {
+
+enum class Space : u32 { kGeneric, kGlobal, kShared, kLocal, kConstant };
+
+// What some lanes of a warp are doing when nothing can finish.
+struct Waiter {
+    u64 block;
+    u32 warp;
+    Mask lanes;
+    u32 pc;
+    std::string what;  // "barrier", "warp-sync", "reconverge", "poll(-shared)", "scan" or "loop"
+    u64 object = 0;    // the barrier's number, the awaited lanes or the polled address
+    u32 arrived = 0, expected = 0;
+    u32 caller = kNone;
+};
+
+struct Stop {
+    std::string kind;
+    u32 pc = 0;
+    u64 block = 0;
+    u32 thread = 0;
+    Space space = Space::kGeneric;
+    u64 address = 0;
+    u32 bytes = 0;
+    std::vector<Waiter> waiters = {};
+    u32 caller = kNone;  // the thread's last call from a line of the user's
+};
+
+}  // namespace drywarp

@@ -1,0 +1,90 @@
+#include "exec/cluster.hpp"
+
+#include <algorithm>
+
+namespace drywarp {
+namespace {
+
+bool has_products(const Warp& warp, u64 count) {
+    const auto& warps = warp.block->warps;
+    const u32 first = warp.index & -kWarpgroup;
+    for (u32 w = first; w < std::min<u32>(first + kWarpgroup, warps.size()); ++w)
+        if (warps[w].products < count && warps[w].state != WarpState::kDone) return false;
+    return true;
+}
+
+}  // namespace
+
+void Cluster::arrive(Warp& warp, u64 time) {
+    warp.cluster_ticket = phase_ + 1;
+    last_arrival_ = std::max(last_arrival_, time + 1);
+    if (RaceChecker* checker = warp.block->races) checker->release(warp, {Sync::kClusterArrivals});
+    open_if_complete();
+}
+
+void Cluster::wait(Warp& warp) {
+    warp.not_before = &opened_;
+    if (warp.cluster_ticket > phase_) return warp.suspend({Await::kCluster});
+    if (RaceChecker* checker = warp.block->races) checker->acquire(warp, {Sync::kCluster});
+}
+
+void Cluster::retire(Warp& warp) {
+    --live_warps;
+    if (warp.products) wake_warpgroup(warp);
+    if (live_warps && last_arrival_) open_if_complete();
+}
+
+void Cluster::open_if_complete() {
+    for (const auto& block : blocks)
+        for (const Warp& warp : block->warps)
+            if (warp.cluster_ticket <= phase_ && warp.state != WarpState::kDone) return;
+    ++phase_;
+    opened_ = last_arrival_;
+    RaceChecker* checker = blocks[0]->races;
+    if (checker) checker->publish({Sync::kClusterArrivals}, {Sync::kCluster});
+    for (const auto& block : blocks)
+        for (Warp& warp : block->warps)
+            if (warp.awaited.what == Await::kCluster) {
+                warp.wake();
+                if (checker) checker->acquire(warp, {Sync::kCluster});
+            }
+}
+
+bool Cluster::time_out() {
+    if (!suspended) return false;
+    for (const auto& block : blocks)
+        for (Warp& warp : block->warps) {
+            if (warp.awaited.what != Await::kPhase) continue;
+            for_each_lane(warp.awaited.lanes, [&](int n) { warp.awaited.result[n] = 0; });
+            warp.impatient = true;
+            warp.wake();
+        }
+    suspended = 0;
+    return true;
+}
+
+bool Cluster::has_running_warp() const {
+    for (const auto& block : blocks)
+        for (const Warp& warp : block->warps)
+            if (warp.state == WarpState::kRunning) return true;
+    return false;
+}
+
+void Cluster::stop_checking() {
+    for (const auto& block : blocks) block->races = nullptr;
+}
+
+void await_products(Warp& warp, u32 count) {
+    if (!has_products(warp, count)) warp.suspend({Await::kWarpgroup, count});
+}
+
+void wake_warpgroup(Warp& warp) {
+    auto& warps = warp.block->warps;
+    const u32 first = warp.index & -kWarpgroup;
+    for (u32 w = first; w < std::min<u32>(first + kWarpgroup, warps.size()); ++w)
+        if (warps[w].awaited.what == Await::kWarpgroup &&
+            has_products(warp, warps[w].awaited.object))
+            warps[w].wake();
+}
+
+}  // namespace drywarp

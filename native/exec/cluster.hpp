@@ -1,0 +1,44 @@
+// Blocks that run together and reach one another's shared memory. Most clusters have one block.
+#pragma once
+
+#include "check/races.hpp"
+
+namespace drywarp {
+
+// A shared address names its block in the top byte.
+constexpr int kRankShift = 24;
+constexpr u32 kOffsetMask = (1u << kRankShift) - 1;
+
+struct Cluster {
+    u64 index = 0;
+    std::vector<std::unique_ptr<Block>> blocks;  // by rank
+    u32 live_warps = 0;
+    u32 suspended = 0;      // warps that sleep until a barrier in memory changes its phase
+    bool has_read = false;  // global memory that other blocks may be changing
+    std::unique_ptr<RaceChecker> races;
+
+    // The barrier of all its warps, whose arrival and wait are apart.
+    void arrive(Warp& warp, u64 time);
+    void wait(Warp& warp);
+
+    void retire(Warp& warp);
+
+    // Ends the sleep of the suspended warps, as a time limit would. False if there were none.
+    bool time_out();
+    bool has_running_warp() const;
+
+    void stop_checking();
+    void reset_barrier() { phase_ = last_arrival_ = opened_ = 0; }
+
+  private:
+    void open_if_complete();
+
+    u64 phase_ = 0, last_arrival_ = 0, opened_ = 0;
+};
+
+// A matrix product is the work of four warps, so a wait for it is a wait for all of them.
+constexpr u32 kWarpgroup = 4;
+void await_products(Warp& warp, u32 count);
+void wake_warpgroup(Warp& warp);
+
+}  // namespace drywarp

@@ -1,0 +1,143 @@
+#include "exec/execution.hpp"
+
+#include <algorithm>
+
+#include "sampling/affine_check.hpp"
+
+namespace drywarp {
+
+Execution::Execution(Program code, const Geometry& geometry, GlobalMemory& memory,
+                     std::vector<ConstantBank> banks)
+    : program(std::move(code)),
+      geometry(geometry),
+      memory(memory),
+      banks(std::move(banks)),
+      all_lanes(~Mask(0) >> (64 - geometry.lanes)),
+      pool_(program.pool.size() * geometry.lanes * sizeof(u32)),
+      temporaries_(program.temporary_slots * geometry.lanes * sizeof(u32)) {
+    u32* pool = reinterpret_cast<u32*>(pool_.data());
+    for (u32 value : program.pool) pool = std::fill_n(pool, geometry.lanes, value);
+    frame.files[kPoolFile] = pool_.data() - kPoolFile;
+    frame.files[kTemporaryFile] = temporaries_.data() - kTemporaryFile;
+    frame.lanes = geometry.lanes;
+    frame.execution = this;
+
+    for (u32 thread = 0; thread < geometry.warps() * geometry.lanes; ++thread) {
+        thread_ids[0].push_back(thread % geometry.block[0]);
+        thread_ids[1].push_back(thread / geometry.block[0] % geometry.block[1]);
+        thread_ids[2].push_back(thread / geometry.block[0] / geometry.block[1]);
+    }
+}
+
+u64 Geometry::block_of(u64 cluster_index, u32 rank) const {
+    u64 index = 0, scale = 1;
+    for (int axis = 0; axis < 3; ++axis) {
+        const u32 across = grid[axis] / cluster[axis];
+        index += scale * (cluster_index % across * cluster[axis] + rank % cluster[axis]);
+        cluster_index /= across, rank /= cluster[axis], scale *= grid[axis];
+    }
+    return index;
+}
+
+Cluster* Execution::start_cluster(u64 index, u32 first_sm) {
+    const u32 size = geometry.cluster_size();
+    if (idle_clusters_.empty()) {
+        auto cluster = std::make_unique<Cluster>();
+        for (u32 rank = 0; rank < size; ++rank)
+            cluster->blocks.push_back(std::make_unique<Block>(
+                geometry.lanes, geometry.warps(), program.warp_slots, geometry.shared_end + 32,
+                geometry.local_bytes, u32(clusters_.size() * size + rank)));
+        idle_clusters_.push_back(clusters_.emplace_back(std::move(cluster)).get());
+    }
+    Cluster* cluster = idle_clusters_.back();
+    idle_clusters_.pop_back();
+    cluster->index = index;
+    cluster->live_warps = size * geometry.warps();
+    cluster->suspended = 0;
+    cluster->has_read = false;
+    cluster->reset_barrier();
+    if (index == 0 || index + 1 == geometry.clusters()) races.budget = i64(race_budget);
+    if (races.budget > 0 && geometry.shared_end > geometry.shared_begin)
+        cluster->races =
+            std::make_unique<RaceChecker>(races, size, geometry.warps(), geometry.shared_end);
+    for (u32 rank = 0; rank < size; ++rank) {
+        Block& block = *cluster->blocks[rank];
+        block.start(size == 1 ? index : geometry.block_of(index, rank), geometry.threads(),
+                    geometry.registers);
+        block.sm = first_sm + rank;
+        block.rank = rank;
+        block.cluster = cluster;
+        block.races = cluster->races.get();
+        if (program.entry.first_op < program.entry.end_op)
+            for (Warp& w : block.warps) set_up(w);
+    }
+    return cluster;
+}
+
+void Execution::set_up(Warp& w) {
+    warp = &w;
+    frame.files[kWarpFile] = w.registers;
+    frame.active = frame.written = w.active = w.alive = all_lanes;
+    for (u32 n = program.entry.first_op; n < program.entry.end_op; ++n)
+        if (const MicroOp& op = program.ops[n]; affine_check)
+            affine_check->apply(op);
+        else
+            op.handler(op, frame);
+}
+
+void Execution::end_cluster(Cluster* cluster) {
+    cluster->stop_checking();
+    cluster->races.reset();
+    idle_clusters_.push_back(cluster);
+}
+
+Stop Execution::stop(const char* kind, int lane, Space space, u64 address, u32 bytes) const {
+    if (!(warp->enabled >> lane % kMaxLanes & 1)) lane = std::countr_zero(warp->enabled);
+    lane %= geometry.lanes;
+    const u32 thread = warp->index * geometry.lanes + lane;
+    return {kind, pc, warp->block->index, thread, space, address, bytes, {}, warp->caller(lane)};
+}
+
+void Execution::polled(u64 signature, u64 address, bool global) {
+    constexpr u64 kReadsPerPoll = 1 << 14, kMostFirstReaders = 1 << 16;
+    Cluster& cluster = *warp->block->cluster;
+    if (global && !std::exchange(cluster.has_read, true) &&
+        first_readers.size() < kMostFirstReaders)
+        first_readers.push_back(cluster.index);
+    auto& history = warp->poll_history;
+    signature = mix(signature, pc);
+    warp->polling = std::find(history.begin(), history.end(), signature) != history.end();
+    warp->poll = {pc, address, global};
+    if (warp->polling) {
+        ends_turn = true;
+        polls += 1;
+        global_polls += global;
+    } else {
+        // A wait on many places outlasts the history, and other blocks must still get to run.
+        global_polls += global && ++global_reads % kReadsPerPoll == 0;
+        std::shift_right(history.begin(), history.end(), 1);
+        history[0] = signature;
+    }
+}
+
+std::string Execution::peek(u32 thread, u64 address, u64 bytes) {
+    const Block& block = *warp->block;
+    const auto within = [&](const char* data, u64 size) {
+        const u32 offset = u32(address);
+        return offset < size ? std::string(data + offset, std::min(bytes, size - offset)) : "";
+    };
+    if (address >> 32 == kSharedWindow) {
+        address -= block.rank << kRankShift;
+        return within(block.shared.data(), geometry.shared_end);
+    }
+    if (address >> 32 == kLocalWindow && block.local && thread < geometry.threads())
+        return within(block.local->data() + u64(thread) * geometry.local_bytes,
+                      geometry.local_bytes);
+    std::string text;
+    const Buffer* buffer = memory.nearest(address);
+    for (; buffer && buffer->holds(address, 1) && text.size() < bytes; ++address)
+        text += *buffer->readable(address - buffer->start);
+    return text;
+}
+
+}  // namespace drywarp

@@ -1,0 +1,184 @@
+// A launch in progress, and the step that executes one instruction of one warp.
+#pragma once
+
+#include <functional>
+#include <utility>
+
+#include "core/stop.hpp"
+#include "exec/cluster.hpp"
+
+namespace drywarp {
+
+class AffineCheck;
+class Snapshots;
+
+struct ConstantBank {
+    std::vector<char> data;
+    std::vector<char> known;  // one flag a byte
+};
+
+struct Geometry {
+    std::array<u32, 3> grid, block;
+    int lanes;
+    u32 shared_begin, shared_end;  // the addresses that a block may use
+    u32 local_bytes;               // a thread
+    std::array<u32, 3> cluster;
+    u32 registers;  // a thread, at the launch
+
+    u32 threads() const { return block[0] * block[1] * block[2]; }
+    u32 warps() const { return (threads() + lanes - 1) / lanes; }
+    u64 blocks() const { return u64(grid[0]) * grid[1] * grid[2]; }
+    u32 cluster_size() const { return cluster[0] * cluster[1] * cluster[2]; }
+    u64 clusters() const { return blocks() / cluster_size(); }
+    u64 block_of(u64 cluster_index, u32 rank) const;
+};
+
+// The addresses of the last instruction, for those who count or time them.
+struct Access {
+    AccessKind kind = AccessKind::kNone;
+    u32 bytes;
+    bool coherent;    // it goes past L1
+    bool serialised;  // lanes on one address take turns
+    bool whole_rows;  // its lanes' addresses are those of rows, which never pair up
+    bool bulk;        // it is of `rows`, and no lanes
+    bool unaligned;   // a lane's bytes may lie in two sectors
+    bool twice;       // the instruction makes another access of the same pattern
+    Mask global, shared, local, constant;
+    Mask remote;  // the shared lanes in other blocks, whose offsets keep the rank
+    alignas(32) u64 addresses[kMaxLanes];   // of global lanes
+    alignas(32) u32 offsets[kMaxLanes];     // of the others
+    std::vector<std::pair<u64, u32>> rows;  // global addresses, each with its bytes
+    u32 copied_bytes;                       // to or from shared memory
+
+    void begin(AccessKind of_kind, u32 size) {
+        kind = of_kind;
+        bytes = size;
+        coherent = serialised = whole_rows = bulk = unaligned = twice = false;
+        global = shared = local = constant = remote = copied_bytes = 0;
+    }
+};
+
+struct HostCall {
+    static constexpr int kWords = 8;
+    Execution* execution;
+    u32 function;
+    std::vector<std::pair<u32, std::array<u32, kWords>>> threads;  // each with its arguments
+};
+
+struct Execution {
+    Execution(Program program, const Geometry& geometry, GlobalMemory& memory,
+              std::vector<ConstantBank> banks);
+
+    const Program program;
+    const Geometry geometry;
+    GlobalMemory& memory;
+    const std::vector<ConstantBank> banks;
+    const Mask all_lanes;
+    std::array<std::vector<u32>, 3> thread_ids;
+
+    u64 overread_bytes = 0;         // how far past a buffer a read gives zeros, not a fault
+    std::map<u32, Stop> overreads;  // the first of each instruction
+    std::function<std::vector<u64>(const HostCall&)> call_host;
+
+    AffineCheck* affine_check = nullptr;  // while an untimed run is being followed
+    Snapshots* snapshots = nullptr;       // while they are recorded or replayed
+
+    RaceLog races;
+    u64 race_budget = 0;  // for the first clusters, and again for the last
+
+    u64 clock = 0, remote_cycles = 0;
+    double nanoseconds_per_cycle = 1;
+    bool clock_was_read = false;
+
+    // Of the last step.
+    Warp* warp = nullptr;
+    u32 pc = 0;
+    Mask active = 0;
+    Frame frame;
+    Access access;
+    char partial_reads[kMaxLanes][32];
+    bool diverged = false;
+    u64 sleep_cycles = 0;
+    bool ends_turn = false;  // the warp polls, sleeps or reads the clock, so others should run
+    u64 polls = 0, global_polls = 0;  // so far
+    u64 global_reads = 0;             // that might have been polls, but saw something new
+    std::vector<u64> first_readers;   // blocks, in the order of their first ordered global reads
+    u64 extra_steps = 0;              // for work that takes as long as many instructions
+    std::vector<u64*> landings;       // times that can be no earlier than its data's arrival
+
+    // What a wait on a barrier in memory was for, and whether it was the warp's first such.
+    enum Waited : u8 { kNoWait, kForCopies = 1, kForWarps = 2, kFirst = 4 };
+    u8 waited = kNoWait;
+    void note_wait(bool for_copies) {
+        waited = for_copies ? kForCopies : kForWarps;
+        if (!(warp->waits & waited)) warp->waits |= std::exchange(waited, waited | kFirst);
+    }
+
+    void step(Warp& w) {
+        step(w, [&](const MicroOp& op) { op.handler(op, frame); });
+    }
+
+    // The same, where `apply` executes each micro-op.
+    template <class Apply>
+    void step(Warp& w, Apply apply) {
+        const Instruction& instruction = program.instructions[w.pc];
+        warp = &w;
+        pc = w.pc++;
+        ++w.executed;
+        frame.files[kWarpFile] = w.registers;
+        frame.active = active = w.active & w.enabled;
+        access.kind = AccessKind::kNone;
+        if (instruction.unmasked)
+            frame.active = instruction.uniform ? all_lanes : active;
+        else if (!active)
+            return;
+        if (instruction.guard != kNone) {
+            const Mask holds = true_lanes(frame[instruction.guard], frame.lanes);
+            frame.active &= instruction.guard_negated ? ~holds : holds;
+            if (!frame.active) return;
+        }
+        frame.written = instruction.uniform ? all_lanes : frame.active;
+        const MicroOp* end = program.ops.data() + instruction.end_op;
+        for (const MicroOp* op = program.ops.data() + instruction.first_op; op != end; ++op)
+            apply(*op);
+        if (!w.active) w.reschedule();
+    }
+
+    // Executes the instructions of a `batch_run`.
+    void step_batch(Warp& w, const Instruction& first) {
+        frame.files[kWarpFile] = w.registers;
+        frame.active = frame.written = w.active & w.enabled;
+        const u32 count = (&first)[first.batch_run].first_op - first.first_op;
+        first.batch(&program.ops[first.first_op], count, frame);
+        w.pc += first.batch_run;
+        w.executed += first.batch_run;
+    }
+
+    // Its blocks are on the SMs from `first_sm` on.
+    Cluster* start_cluster(u64 index, u32 first_sm);
+    void end_cluster(Cluster* cluster);
+
+    // A stop at the current instruction.
+    Stop stop(const char* kind, int lane, Space space = Space::kGeneric, u64 address = 0,
+              u32 bytes = 0) const;
+
+    // `simulate/faults.py` has the words for each rule.
+    Stop broken_rule(int lane, const char* rule) const {
+        return stop((std::string("rule:") + rule).c_str(), lane);
+    }
+
+    // Notes what a polling instruction saw.
+    void polled(u64 signature, u64 address, bool global);
+
+    // Up to `bytes` at a generic address, as a thread of the current block sees them.
+    std::string peek(u32 thread, u64 address, u64 bytes);
+
+  private:
+    void set_up(Warp& w);
+
+    std::vector<std::unique_ptr<Cluster>> clusters_;
+    std::vector<Cluster*> idle_clusters_;
+    ZeroPages pool_, temporaries_;
+};
+
+}  // namespace drywarp

@@ -1,0 +1,198 @@
+#include "exec/mbarrier.hpp"
+
+#include <algorithm>
+
+#include "exec/addressing.hpp"
+
+namespace drywarp {
+namespace {
+
+// In 64 bits. Each count is kept negated, modulo 2^20.
+struct TransactionBarrier {
+    static constexpr i64 kLimit = 1 << 20;
+    static constexpr int kExpectedAt = 1, kBytesAt = 21, kPendingAt = 43, kPhaseAt = 63;
+    i64 expected, bytes, pending;
+    u64 phase;
+
+    explicit TransactionBarrier(u64 bits)
+        : expected(-(bits >> kExpectedAt) & (kLimit - 1)),
+          bytes(i64(bits << (64 - kBytesAt - 21)) >> (64 - 21)),
+          pending(-(bits >> kPendingAt) & (kLimit - 1)),
+          phase(bits >> kPhaseAt) {}
+
+    u64 bits() const {
+        return u64(-expected & (kLimit - 1)) << kExpectedAt |
+               u64(bytes & (2 * kLimit - 1)) << kBytesAt |
+               u64(-pending & (kLimit - 1)) << kPendingAt | phase << kPhaseAt;
+    }
+};
+
+u32 address_of(const MicroOp& op, const Frame& frame, int lane) {
+    return frame[op.sources[0]][lane] + *frame[op.sources[2]];
+}
+
+u32 operand(const MicroOp& op, const Frame& frame, int number, int lane) {
+    return frame[op.sources[MemoryMode::kAddressSources + number]][lane];
+}
+
+// The barrier unit serves all lanes at once.
+void note_access(Execution& e, AccessKind kind, u32 address) {
+    const int lane = std::countr_zero(e.frame.active);
+    e.access.begin(kind, 8);
+    e.access.shared = Mask(1) << lane;
+    e.access.offsets[lane] = address & kOffsetMask;
+}
+
+// Every use of a barrier must come after its initialisation.
+void check_for_races(Execution& e, const SharedPlace& place, u8 flags) {
+    if (RaceChecker* races = place.block.races)
+        races->touch(*e.warp, place.block.rank, place.offset, 8, {e.pc, flags});
+}
+
+void complete_phase(Block& block, u32 offset, Phase& phase) {
+    phase.completed = phase.last_arrival;
+    phase.expected_bytes = phase.landed_bytes = 0;
+    if (block.races) block.races->complete_phase(block.rank, offset);
+    if (!block.cluster->suspended) return;
+    for (Warp& warp : block.warps) {
+        if (warp.awaited.what != Await::kPhase || warp.awaited.object != offset) continue;
+        --block.cluster->suspended;
+        warp.wake();
+        if (block.races) block.races->acquire(warp, {Sync::kPhase, block.rank, offset});
+    }
+}
+
+// After the address come the two words.
+void initialise(const MicroOp& op, const Frame& frame) {
+    Execution& e = *frame.execution;
+    u32 old[2][kMaxLanes] = {};
+    for_each_lane(frame.active, [&](int lane) {
+        const SharedPlace place = own_shared(e, lane, address_of(op, frame, lane), 8, 8);
+        const u32 words[2] = {operand(op, frame, 0, lane), operand(op, frame, 1, lane)};
+        for (int w = 0; w < 2; ++w) std::memcpy(&old[w][lane], place.data() + 4 * w, 4);
+        e.memory.write(place.data(), words, 8);
+        place.block.phases[place.offset] = {};
+        check_for_races(e, place, Touch::kWrites);
+    });
+    note_access(e, AccessKind::kAtomic, address_of(op, frame, std::countr_zero(frame.active)));
+    for (int w = 0; w < 2; ++w) store_lanes(frame, op.results[w], old[w]);
+}
+
+// After the address: the arrivals, the bytes, and the arrivals to drop. The results are the barrier
+// as it was. In mode 1 it arrives once the thread's earlier asynchronous copies have landed.
+void arrive(const MicroOp& op, const Frame& frame) {
+    Execution& e = *frame.execution;
+    u32 old[2][kMaxLanes] = {};
+    e.landings.clear();
+    for_each_lane(frame.active, [&](int lane) {
+        const BarrierChange change{operand(op, frame, 0, lane), i32(operand(op, frame, 1, lane)),
+                                   i32(operand(op, frame, 2, lane)), op.mode == 1};
+        const u32 address = address_of(op, frame, lane);
+        if (RaceChecker* races = e.warp->block->races; races && change.lands)
+            races->release_copies(*e.warp,
+                                  {Sync::kArrivals, address >> kRankShift, address & kOffsetMask});
+        const u64 bits = change_barrier(e, lane, address, change);
+        old[0][lane] = u32(bits), old[1][lane] = u32(bits >> 32);
+    });
+    if (!op.mode && e.access.kind == AccessKind::kNone)
+        note_access(e, AccessKind::kAtomic, address_of(op, frame, std::countr_zero(frame.active)));
+    for (int w = 0; w < 2; ++w) store_lanes(frame, op.results[w], old[w]);
+}
+
+bool others_can_run(const Warp& warp) {
+    return std::any_of(warp.parked.begin(), warp.parked.end(),
+                       [](const Split& split) { return split.wait == Wait::kNothing; });
+}
+
+// Whether the phase in the top bit of the operand has ended. In mode 1 the warp sleeps until it
+// has, so that how often it would have asked is no part of its work.
+void test(const MicroOp& op, const Frame& frame) {
+    Execution& e = *frame.execution;
+    Warp& warp = *e.warp;
+    Block& block = *warp.block;
+    u32 ended[kMaxLanes] = {}, offset = kNone;
+    u64 signature = 0;
+    Mask waiting = 0;
+    bool is_one_barrier = true;
+    for_each_lane(frame.active, [&](int lane) {
+        const SharedPlace place = own_shared(e, lane, address_of(op, frame, lane), 8, 8);
+        if (place.offset != offset) check_for_races(e, place, Touch::kLeavesNoTrace);
+        u32 high;
+        std::memcpy(&high, place.data() + 4, 4);
+        ended[lane] = u32(i32(high ^ operand(op, frame, 0, lane)) >> 31);
+        waiting |= Mask(!ended[lane]) << lane;
+        signature += mix(place.offset + lane, high);
+        if (ended[lane] && block.races && place.offset != offset)
+            block.races->acquire(warp, {Sync::kPhase, block.rank, place.offset});
+        is_one_barrier &= offset == kNone || offset == place.offset;
+        offset = place.offset;
+    });
+    note_access(e, AccessKind::kLoad, offset);
+    Phase& phase = block.phases[offset];
+    e.note_wait(phase.counts_copies);
+    warp.not_before = &phase.completed;
+    if (!waiting) {
+        warp.impatient = warp.polling = false;
+    } else if (op.mode == 1 && !warp.impatient && is_one_barrier && !others_can_run(warp) &&
+               op.results[0] % 4 == kWarpFile) {
+        std::fill_n(ended, kMaxLanes, ~0u);
+        warp.polling = false;
+        warp.suspend({Await::kPhase, offset, frame[op.results[0]], waiting});
+        ++block.cluster->suspended;
+    } else {
+        e.polled(signature, offset, false);
+    }
+    store_lanes(frame, op.results[0], ended);
+}
+
+}  // namespace
+
+u64 change_barrier(Execution& e, int lane, u32 address, const BarrierChange& change) {
+    const SharedPlace place = cluster_shared(e, lane, address, 8, 8);
+    Block& block = place.block;
+    check_for_races(e, place, Touch::kLeavesNoTrace);
+    u64 old;
+    std::memcpy(&old, place.data(), 8);
+    TransactionBarrier barrier(old);
+    barrier.pending -= change.arrivals;
+    barrier.bytes += change.bytes;
+    barrier.expected -= change.dropped;
+
+    Phase& phase = block.phases[place.offset];
+    (change.bytes > 0 ? phase.expected_bytes : phase.landed_bytes) += u32(std::abs(change.bytes));
+    phase.counts_copies |= change.lands || change.bytes;
+    const bool is_remote = &block != e.warp->block;
+    phase.last_arrival = std::max(phase.last_arrival, e.clock + is_remote * e.remote_cycles / 2);
+    // With no arrival to come, bytes beyond those expected would keep the phase from ending.
+    const bool is_overfull = barrier.pending == 0 && barrier.bytes < 0;
+    if (is_overfull || barrier.pending < 0 ||
+        std::abs(barrier.bytes) >= TransactionBarrier::kLimit) {
+        Stop stop = e.stop("barrier-overflow", lane, Space::kShared, place.offset, 8);
+        if (is_overfull)
+            stop.waiters.push_back(
+                {block.index, 0, 0, e.pc, "bytes", 0, phase.landed_bytes, phase.expected_bytes});
+        throw stop;
+    }
+    if (block.races) block.races->release(*e.warp, {Sync::kArrivals, block.rank, place.offset});
+    const bool completes = barrier.pending == 0 && barrier.bytes == 0;
+    if (completes) {
+        barrier.pending = barrier.expected;
+        barrier.phase ^= 1;
+        complete_phase(block, place.offset, phase);
+    }
+    if (change.lands) {
+        e.landings.push_back(&phase.last_arrival);
+        if (completes) e.landings.push_back(&phase.completed);
+    }
+    const u64 bits = barrier.bits();
+    e.memory.write(place.data(), &bits, 8);
+    return old;
+}
+
+void add_barrier_ops(Operations& table) {
+    table["transaction_initialise"] = {initialise, 2, MemoryMode::kAddressSources + 2};
+    table["transaction_arrive"] = {arrive, 2, MemoryMode::kAddressSources + 3};
+    table["transaction_test"] = {test, 1, MemoryMode::kAddressSources + 1};
+}
+
+}  // namespace drywarp

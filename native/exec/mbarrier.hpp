@@ -1,0 +1,18 @@
+// A barrier in shared memory that counts arrivals and bytes.
+#pragma once
+
+#include "exec/execution.hpp"
+
+namespace drywarp {
+
+struct BarrierChange {
+    i64 arrivals = 0;
+    i64 bytes = 0;       // to expect, or if negative those that have landed
+    i64 dropped = 0;     // arrivals, from later phases
+    bool lands = false;  // it takes effect when the data of this instruction does
+};
+
+// Checks the address, which names its block, and gives the barrier as it was.
+u64 change_barrier(Execution& execution, int lane, u32 address, const BarrierChange& change);
+
+}  // namespace drywarp

@@ -1,0 +1,241 @@
+#include "exec/runner.hpp"
+
+#include "check/watchdog.hpp"
+#include "sampling/affine_check.hpp"
+
+namespace drywarp {
+namespace {
+
+constexpr u64 kTurn = 4096;             // instructions, so that no warp starves the others
+constexpr u64 kFirstWatch = 1 << 18;    // steps with no block finishing
+constexpr u64 kWatchShare = 16;         // a watch costs this fraction of the steps before it
+constexpr u64 kLongestWatch = 1 << 23;  // steps, so that Ctrl-C is not kept waiting
+constexpr u64 kCyclesPerStep = 4;       // only so that a kernel that reads the clock sees it move
+
+inline void step(Execution& e, Warp& warp) {
+    e.affine_check ? e.affine_check->step(warp) : e.step(warp);
+}
+
+}  // namespace
+
+u64 run_turn(Execution& e, Warp& warp, u64 limit, Tally* tally, Tally::Traffic& traffic) {
+    const Instruction* instructions = e.program.instructions.data();
+    const u64 end = warp.executed + limit;
+    u64 steps = 0;
+    e.ends_turn = false;
+    if (tally) tally->begin_turn(warp);
+    for (; warp.state == WarpState::kRunning && warp.executed < end && !e.ends_turn; ++steps) {
+        if (tally && tally->must_wait(warp.pc)) break;
+        if (const u32 length = instructions[warp.pc].idle_run) {
+            if (tally) tally->add_idle_run(warp.pc, length, warp.active & warp.enabled);
+            warp.pc += length;
+            warp.executed += length;
+            continue;
+        }
+        if (const Instruction& first = instructions[warp.pc]; first.batch_run && !tally) {
+            e.step_batch(warp, first);
+            steps += first.batch_run - 1;
+            continue;
+        }
+        step(e, warp);
+        if (!tally) continue;
+        tally->add_step(e, traffic);
+        steps += instructions[e.pc].extra_steps;
+    }
+    if (tally) tally->end_turn(warp);
+    return steps + std::exchange(e.extra_steps, 0);
+}
+
+Runner::Runner(Execution& execution, RunPlan plan, Tally* tally)
+    : execution_(execution),
+      plan_(std::move(plan)),
+      tally_(tally),
+      in_plan_(plan_.blocks.begin(), plan_.blocks.end()),
+      planned_(plan_.whole_launch ? std::min(plan_.end, execution.geometry.clusters())
+                                  : plan_.blocks.size()),
+      watch_after_(kFirstWatch * plan_.width) {
+    if (!plan_.whole_launch) return;
+    next_helper_ = planned_;
+    next_ = std::min(plan_.first, planned_);
+}
+
+bool Runner::advance(u64 budget) {
+    for (const u64 end = steps + budget; steps < end && !done();) {
+        if (cursor_ == 0) {
+            while (resident_.size() < plan_.width && admit_planned()) {
+            }
+            if (tally_) tally_->begin_round();
+        }
+        const bool sits_out = plan_.staggered && uniform(rounds_, resident_[cursor_]->index) < 0.5;
+        round_was_busy_ |= sits_out || run_block(cursor_);
+        if (resident_[cursor_]->live_warps)
+            ++cursor_;
+        else
+            retire(cursor_);
+        if (cursor_ == resident_.size()) end_round();
+    }
+    return done();
+}
+
+bool Runner::help() {
+    constexpr u64 kBudget = 1 << 22;
+    next_ = planned_;
+    while (resident_.size() + planned_ < plan_.capacity && admit_helper()) {
+    }
+    const u64 end = steps + kBudget;
+    // A block that stops polling runs on to its next wait, and polls there before it counts as
+    // idle.
+    for (bool busy = true; busy && steps < end;) {
+        busy = false;
+        for (std::size_t seat = 0; seat < resident_.size();) {
+            busy |= run_block(seat);
+            if (resident_[seat]->live_warps)
+                ++seat;
+            else
+                retire(seat), admit_helper();
+        }
+    }
+    return steps < end;
+}
+
+void Runner::wind_down() {
+    if (plan_.whole_launch) next_helper_ = next_;
+    plan_.helped = true;
+    planned_ = next_;
+}
+
+bool Runner::admit_planned() {
+    if (next_ == planned_) return false;
+    const std::vector<u64>& listed = plan_.whole_launch ? plan_.opening : plan_.blocks;
+    admit(next_ < listed.size() ? listed[next_] : next_, true);
+    ++next_;
+    return true;
+}
+
+bool Runner::admit_helper() {
+    while (in_plan_.contains(next_helper_)) ++next_helper_;
+    if (next_helper_ >= execution_.geometry.clusters() || !plan_.helped) return false;
+    admit(next_helper_++, false);
+    ++helpers;
+    return true;
+}
+
+void Runner::admit(u64 index, bool planned) {
+    const u32 first_sm = u32(admitted_++ % plan_.sms) * execution_.geometry.cluster_size();
+    resident_.push_back(execution_.start_cluster(index, first_sm));
+    seats_.push_back({planned});
+    planned_resident_ += planned;
+}
+
+// Starts as many blocks again as are running, if the GPU has room. False if none could start.
+bool Runner::widen() {
+    const std::size_t before = resident_.size(), most = std::min<u64>(2 * before, plan_.capacity);
+    while (resident_.size() < most && (admit_planned() || admit_helper())) {
+    }
+    widened |= resident_.size() > before;
+    return resident_.size() > before;
+}
+
+// Gives each warp a turn. False if all that the block does is poll, some of it global memory.
+bool Runner::run_block(std::size_t seat) {
+    Execution& e = execution_;
+    Cluster& cluster = *resident_[seat];
+    Seat& own = seats_[seat];
+    const u64 polls_before = e.global_polls, lines_before = own.traffic.effort;
+    bool runnable = false, busy = false;
+    for (const auto& block : cluster.blocks) {
+        if (tally_) tally_->begin_visit();
+        for (Warp& warp : block->warps) {
+            if (warp.state != WarpState::kRunning) continue;
+            const u64 before = warp.executed;
+            e.sleep_cycles = 0;
+            const u64 taken = run_turn(e, warp, kTurn, tally_, own.traffic);
+            steps += taken;
+            own.steps += taken;
+            instructions += warp.executed - before;
+            e.clock += taken * kCyclesPerStep + e.sleep_cycles;
+            runnable = true;
+            busy |= !warp.polling || warp.executed - before >= kTurn ||
+                    warp.state != WarpState::kRunning;
+        }
+    }
+    lines += own.traffic.effort - lines_before;
+    if (!runnable && cluster.live_warps && !cluster.time_out()) {
+        std::vector<Waiter> waiters;
+        for (const auto& block : cluster.blocks) add_blocked_lanes(*block, waiters);
+        give_up(std::move(waiters));
+    }
+    return busy || e.global_polls == polls_before;
+}
+
+void Runner::retire(std::size_t seat) {
+    Cluster* cluster = resident_[seat];
+    if (seats_[seat].planned) {
+        --planned_resident_;
+        ++finished;
+        if (tally_) {
+            const Seat& own = seats_[seat];
+            BlockWork& w = work.emplace_back(BlockWork{cluster->index, 0, own.steps});
+            w.memory = float(own.traffic.memory);
+            w.lines = float(own.traffic.effort);
+            for (const auto& block : cluster->blocks)
+                for (const Warp& warp : block->warps) {
+                    w.instructions += warp.executed;
+                    w.longest_warp = std::max(w.longest_warp, float(warp.executed));
+                }
+            tally_->finish_block(*cluster, w);
+        }
+    }
+    execution_.end_cluster(cluster);
+    resident_.erase(resident_.begin() + seat);
+    seats_.erase(seats_.begin() + seat);
+    steps_at_last_finish_ = steps;
+    instructions_at_last_finish = instructions;
+}
+
+void Runner::end_round() {
+    cursor_ = 0;
+    ++rounds_;
+    if (!std::exchange(round_was_busy_, false)) widen();
+    if (!resident_.empty() && steps - steps_at_last_finish_ > watch_after_) watch();
+}
+
+void Runner::watch() {
+    const auto counted_step = [&](Warp& warp) {
+        Tally::Traffic traffic;
+        if (tally_) tally_->begin_turn(warp);
+        step(execution_, warp);
+        ++instructions;
+        if (tally_) tally_->add_step(execution_, traffic), tally_->end_turn(warp);
+    };
+    std::vector<Block*> blocks;
+    for (Cluster* cluster : resident_)
+        for (const auto& block : cluster->blocks) blocks.push_back(block.get());
+    const u64 polls_before = execution_.global_polls, reads_before = execution_.global_reads;
+    auto waiters = find_repetition(
+        execution_, blocks, std::min(watch_after_ / kWatchShare, kLongestWatch), counted_step);
+    if (waiters.empty()) {
+        watch_after_ += watch_after_ / 2;
+        // A wait for another block need not repeat its state, so let others start in any case.
+        if (execution_.global_polls > polls_before || execution_.global_reads > reads_before)
+            widen();
+        return;
+    }
+    const bool polls = std::any_of(waiters.begin(), waiters.end(), [](const Waiter& w) {
+        return w.what == "poll" || w.what == "scan";
+    });
+    if (polls && widen()) {
+        while (widen()) {
+        }
+        return;
+    }
+    if (polls && !plan_.whole_launch && resident_.size() < execution_.geometry.clusters())
+        throw Stop{"needs-other-blocks"};
+    give_up(std::move(waiters));
+}
+
+void Runner::give_up(std::vector<Waiter> waiters) const {
+    throw Stop{.kind = "stuck", .waiters = std::move(waiters)};
+}
+
+}  // namespace drywarp

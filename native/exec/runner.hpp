@@ -1,0 +1,79 @@
+// Executes blocks with no timing. Where a launch has clusters, a "block" here is a whole cluster.
+#pragma once
+
+#include <unordered_set>
+
+#include "sampling/tally.hpp"
+
+namespace drywarp {
+
+// Which blocks to run, and how many at once.
+struct RunPlan {
+    std::vector<u64> blocks;  // or, if `whole_launch`, every block in order
+    bool whole_launch = false;
+    u32 width = 1;     // blocks at once, until they wait for one another
+    u32 capacity = 1;  // the most that the GPU holds at once
+    u32 sms = 1;
+    bool helped = false;            // other blocks may run when those in the plan wait for them
+    u64 first = 0, end = ~u64(0);   // of `whole_launch`, if it runs in parts
+    std::vector<u64> opening = {};  // of `whole_launch`: its first blocks, in another order
+    bool staggered = false;         // each block sits out half of the rounds, so none keeps ahead
+};
+
+// Runs a warp for up to `limit` instructions, or until it should let others run. Gives the steps
+// that this took; a run of instructions that compute nothing is one step.
+u64 run_turn(Execution& execution, Warp& warp, u64 limit, Tally* tally, Tally::Traffic& traffic);
+
+class Runner {
+  public:
+    Runner(Execution& execution, RunPlan plan, Tally* tally);
+
+    // Goes on for about this many steps. True when the planned blocks are done.
+    bool advance(u64 budget);
+
+    // For a plan whose blocks run elsewhere: runs the others until they too wait, or are done.
+    bool help();
+
+    // Stops starting planned blocks, but for those that running ones wait for.
+    void wind_down();
+
+    u64 steps = 0, instructions = 0;
+    u64 lines = 0;  // the `Footprint::effort` of their accesses, if there is a tally
+    u64 instructions_at_last_finish = 0;
+    u64 finished = 0, helpers = 0;
+    bool widened = false;         // blocks waited for ones that had not started
+    std::vector<BlockWork> work;  // of finished blocks of the plan, if there is a tally
+
+  private:
+    struct Seat {
+        bool planned;
+        Tally::Traffic traffic = {};
+        u64 steps = 0;
+    };
+
+    bool done() const { return next_ == planned_ && !planned_resident_; }
+    bool admit_planned();
+    bool admit_helper();
+    void admit(u64 index, bool planned);
+    bool widen();
+    bool run_block(std::size_t seat);
+    void retire(std::size_t seat);
+    void end_round();
+    void watch();
+    [[noreturn]] void give_up(std::vector<Waiter> waiters) const;
+
+    Execution& execution_;
+    RunPlan plan_;
+    Tally* tally_;
+    std::unordered_set<u64> in_plan_;
+    u64 planned_, next_ = 0, next_helper_ = 0, admitted_ = 0;
+    u32 planned_resident_ = 0;
+    std::vector<Cluster*> resident_;
+    std::vector<Seat> seats_;
+    std::size_t cursor_ = 0;
+    u64 rounds_ = 0;
+    bool round_was_busy_ = false;
+    u64 steps_at_last_finish_ = 0, watch_after_;
+};
+
+}  // namespace drywarp

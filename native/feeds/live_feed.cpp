@@ -1,0 +1,126 @@
+#include "feeds/live_feed.hpp"
+
+#include "check/watchdog.hpp"
+
+namespace drywarp {
+
+void LiveFeed::start_block(u32 seat, u64 index, u32 rank, u32 sm) {
+    if (rank == 0) starting_ = execution_.start_cluster(index, sm);
+    Block* block = starting_->blocks.at(rank).get();
+    if (seat >= seats_.size()) seats_.resize(seat + 1);
+    if (block->ordinal >= seat_of_.size()) seat_of_.resize(block->ordinal + 1);
+    seats_[seat] = block;
+    seat_of_[block->ordinal] = seat;
+}
+
+void LiveFeed::end_block(u32 seat) {
+    Cluster* cluster = seats_[seat]->cluster;
+    for (const auto& block : cluster->blocks) seats_[seat_of_[block->ordinal]] = nullptr;
+    execution_.end_cluster(cluster);
+}
+
+WarpPosition LiveFeed::position(u32 seat, u32 warp) const {
+    const Warp& w = seats_[seat]->warps[warp];
+    return {w.pc, w.state, w.not_before ? *w.not_before : 0};
+}
+
+Issued LiveFeed::issue(u32 seat, u32 warp, Cycle now, Counters& counters) {
+    Execution& e = execution_;
+    Block& block = *seats_[seat];
+    Warp& w = block.warps[warp];
+    if (e.program.instructions[w.pc].idle_run && !w.polling) {
+        const int lanes = std::popcount(w.active & w.enabled);
+        counters.executed += 1;
+        counters.threads += lanes;
+        counters.threads_true += lanes;
+        ++w.executed;
+        return {{++w.pc, WarpState::kRunning}, nullptr, 0, 0, false};
+    }
+    return execute(block, w, now, counters);
+}
+
+[[gnu::noinline]] Issued LiveFeed::execute(Block& block, Warp& w, Cycle now, Counters& counters) {
+    constexpr u64 kPollsATimeOut = 1 << 14;
+    Execution& e = execution_;
+    e.clock = now;
+    e.sleep_cycles = 0;
+    e.landings.clear();
+    w.not_before = nullptr;
+    e.step(w);
+    steps += e.program.instructions[e.pc].timed_steps();
+    const bool diverged = e.diverged;
+    counters.add_step(e);
+    if (w.state != WarpState::kRunning || w.polling) {
+        // A warp that sleeps may be what the others wait for, once its time limit has passed.
+        Cluster& cluster = *block.cluster;
+        const bool runs = w.state == WarpState::kRunning;
+        if (cluster.suspended &&
+            (runs ? ++polls_ % kPollsATimeOut == 0 : !cluster.has_running_warp()))
+            cluster.time_out();
+    }
+    if (is_clustered_) tell_peers(block, now);
+    Issued issued{{w.pc, w.state, w.not_before ? *w.not_before : 0},
+                  nullptr,
+                  e.sleep_cycles,
+                  std::exchange(block.released, 0),
+                  diverged};
+    if (e.access.kind != AccessKind::kNone) {
+        issued.footprint = &coalescer_.measure(e);
+        counters.add_access(*issued.footprint);
+        lines += issued.footprint->effort();
+        if (logs_shared && e.access.shared && !e.access.remote) log.note(e.pc, e.access);
+        if (others_) help_if_waiting();
+    }
+    return issued;
+}
+
+void LiveFeed::tell_peers(const Block& block, Cycle now) {
+    for (const auto& peer : block.cluster->blocks)
+        if (peer->released && peer.get() != &block)
+            wakenings.push_back(
+                {seat_of_[peer->ordinal], std::exchange(peer->released, 0), now, execution_.pc});
+}
+
+u64 LiveFeed::transferred(u32, u32, Cycle landed) {
+    for (u64* time : execution_.landings) *time = std::max<u64>(*time, landed);
+    return 0;
+}
+
+void LiveFeed::help_if_waiting() {
+    if (execution_.global_polls == polls_at_last_help_) return;
+    others_->help();
+    polls_at_last_help_ = execution_.global_polls;
+}
+
+u64 LiveFeed::skip(u32 seat, std::vector<u64> instructions) {
+    constexpr u64 kTurn = 4096;
+    Cluster& cluster = *seats_[seat]->cluster;
+    u64 total = 0;
+    Tally::Traffic traffic;
+    for (u64 before = ~total; total != before;) {
+        before = total;
+        for (const auto& block : cluster.blocks)
+            for (Warp& warp : block->warps) {
+                u64& left = instructions.at(block->rank * block->warps.size() + warp.index);
+                const u64 start = warp.executed;
+                run_turn(execution_, warp, std::min(left, kTurn), nullptr, traffic);
+                left -= std::min(left, warp.executed - start);
+                total += warp.executed - start;
+                if (warp.polling) left = 0;  // how long it waits is for the timing to say
+            }
+    }
+    if (!cluster.has_running_warp()) cluster.time_out();
+    for (const auto& block : cluster.blocks) block->released = 0;
+    execution_.diverged = false;
+    execution_.waited = Execution::kNoWait;
+    return total;
+}
+
+void LiveFeed::give_up() {
+    Stop stop{"stuck"};
+    for (const Block* block : seats_)
+        if (block) add_blocked_lanes(*block, stop.waiters);
+    throw stop;
+}
+
+}  // namespace drywarp

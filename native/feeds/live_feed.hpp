@@ -1,0 +1,50 @@
+// The feed that executes each instruction as it issues.
+#pragma once
+
+#include "exec/runner.hpp"
+#include "feeds/feed.hpp"
+#include "timing/shared_log.hpp"
+
+namespace drywarp {
+
+class LiveFeed final : public Feed {
+  public:
+    // `others` runs the blocks that are not timed, whenever the timed ones wait for them.
+    LiveFeed(Execution& execution, const MemoryShape& shape, Runner* others)
+        : execution_(execution),
+          coalescer_(shape, execution.program.instructions.size()),
+          others_(others) {}
+
+    std::size_t instructions() const override { return execution_.program.instructions.size(); }
+    u32 cluster_size() const override { return execution_.geometry.cluster_size(); }
+    bool blocks_may_talk() const override {
+        return execution_.program.polls_global_memory || cluster_size() > 1;
+    }
+    void start_block(u32 seat, u64 index, u32 rank, u32 sm) override;
+    void end_block(u32 seat) override;
+    WarpPosition position(u32 seat, u32 warp) const override;
+    Issued issue(u32 seat, u32 warp, Cycle now, Counters& counters) override;
+    u64 transferred(u32 seat, u32 pc, Cycle landed) override;
+    u64 skip(u32 seat, std::vector<u64> instructions) override;
+    [[noreturn]] void give_up() override;
+
+    bool logs_shared = false;
+    SharedLog log;
+    u64 steps = 0, lines = 0;  // as in `Runner`
+
+  private:
+    Issued execute(Block& block, Warp& warp, Cycle now, Counters& counters);
+    void help_if_waiting();
+    void tell_peers(const Block& block, Cycle now);
+
+    Execution& execution_;
+    Coalescer coalescer_;
+    Runner* others_;
+    std::vector<Block*> seats_;
+    std::vector<u32> seat_of_;  // by a block's ordinal
+    const bool is_clustered_ = cluster_size() > 1;
+    Cluster* starting_ = nullptr;
+    u64 polls_ = 0, polls_at_last_help_ = 0;
+};
+
+}  // namespace drywarp

@@ -1,0 +1,101 @@
+// Feeds the issue loop with paths that were worked out beforehand. Nothing is computed.
+#pragma once
+
+#include "feeds/feed.hpp"
+
+namespace drywarp {
+
+struct Span {
+    u32 first, end;
+};
+
+// What an instruction does on average. `simulate/replay/habits.py` explains the fields.
+struct Habit {
+    enum Sync : u32 { kNothing, kBarrier, kArrive, kAwait, kTransfer };
+
+    double requests, lines, sectors, misses, wavefronts, passes, changes, repeats, early, divergent,
+        pause, stretch;
+    u32 kind, bulk, partial, scattered, bunched, constants;
+    u32 leader, sharers, targets;
+    u32 sync, barrier, barrier_warps;
+};
+
+// An awaiting warp goes on after this many transfers have landed, or else this many awaits of
+// the kind that `signals` have begun.
+struct Need {
+    u32 transfers, awaits, signals;
+};
+
+struct Script {
+    u32 warps;  // a block
+    std::vector<Habit> habits;
+    std::vector<Span> steps;  // of instructions
+    std::vector<Need> needs;
+    std::vector<Span> warp_steps, warp_needs;  // by block, and then by warp
+};
+
+class ScriptFeed : public Feed {
+  public:
+    explicit ScriptFeed(Script script);
+
+    std::size_t instructions() const override { return script_.habits.size(); }
+    bool blocks_may_talk() const override { return false; }
+    void start_block(u32 seat, u64 index, u32 rank, u32 sm) override;
+    void end_block(u32) override {}
+    WarpPosition position(u32 seat, u32 warp) const override;
+    Issued issue(u32 seat, u32 warp, Cycle now, Counters& counters) override;
+    u64 transferred(u32 seat, u32 pc, Cycle landed) override;
+    u64 skip(u32, std::vector<u64>) override { return 0; }
+    [[noreturn]] void give_up() override;
+
+    // The cycles from each issue to the next of its block: as they were, and times `stretch`.
+    double lived = 0, stretched = 0;
+
+  private:
+    static constexpr u32 kBarriers = 16 + 64;  // those with a number, and one for each group
+
+    struct Actor {
+        u32 pc, end;
+        Span steps, needs;
+        WarpState state;
+        Cycle not_before;
+        Need awaited;
+    };
+
+    struct Barrier {
+        u32 arrived = 0, expected = 0;
+        u64 waiting = 0;
+    };
+
+    struct Seat {
+        u64 block;
+        u64 live, held, awaiting;  // warps
+        Cycle last_issue;
+        std::vector<Actor> actors;
+        std::vector<u32> requests;     // by access
+        std::vector<u32> visits, led;  // by access and then by warp, or by group of warps
+        std::vector<Cycle> landings, awaits;
+        std::array<Barrier, kBarriers> barriers;
+    };
+
+    // Spreads an average evenly over whole numbers.
+    struct Credit {
+        double requests = 0.5, lines = 0.5, sectors = 0.5, misses = 0.5, wavefronts = 0.5,
+               passes = 0.5, changes = 0.5;
+    };
+
+    void advance(Seat& seat, u32 warp);
+    void synchronise(Seat& seat, u32 warp, const Habit& habit, Cycle now);
+    u64 release(Seat& seat);
+    u32 draw_misses(Seat& seat, u32 warp, u32 pc, u32 sectors);
+    Footprint* access(Seat& seat, u32 warp, u32 pc);
+
+    const Script script_;
+    std::vector<u32> access_numbers_;  // by instruction
+    std::vector<Credit> credits_;      // by access
+    std::vector<Seat> seats_;
+    u64 draws_ = 0;
+    Footprint footprint_ = {};
+};
+
+}  // namespace drywarp

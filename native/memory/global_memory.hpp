@@ -1,0 +1,168 @@
+// Device memory: buffers with exact bounds, far apart in the address space.
+#pragma once
+
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "core/micro_op.hpp"
+
+namespace drywarp {
+
+// Zeros that cost no memory until they are written.
+class ZeroPages {
+  public:
+    explicit ZeroPages(u64 bytes);
+    ZeroPages(const ZeroPages&) = delete;
+    ~ZeroPages();
+    char* data() const { return data_; }
+    void release();
+
+  private:
+    char* data_;
+    u64 bytes_;
+};
+
+// The high words of generic addresses that are not global memory.
+constexpr u32 kSharedWindow = 0x31, kLocalWindow = 0x32, kCodeWindow = 0x33, kHostWindow = 0x34;
+
+inline u64 mix(u64 a, u64 b) {
+    const u64 x = (a ^ std::rotl(b, 29)) * 0x9E3779B97F4A7C15 + b;
+    return (x ^ x >> 31) * 0xD6E8FEB86659FD93;
+}
+
+u64 hash_bytes(u64 seed, const void* data, u64 bytes);
+
+// Which words of a buffer have been read and written.
+class Marks {
+  public:
+    static constexpr u64 kPageWords = 1024;
+    struct Page {
+        u64 read[kPageWords / 64], written[kPageWords / 64];
+        bool listed;
+    };
+
+    explicit Marks(u64 bytes) : pages_((bytes / 4 / kPageWords + 1) * sizeof(Page)) {}
+
+    Page& page(u64 number) const { return reinterpret_cast<Page*>(pages_.data())[number]; }
+    Page& touch(u64 number) {
+        if (!std::exchange(page(number).listed, true)) touched.push_back(number);
+        return page(number);
+    }
+    void add(u64 offset, u32 bytes, bool writes) {
+        for (u64 word = offset / 4; 4 * word < offset + bytes; ++word) {
+            Page& marked = touch(word / kPageWords);
+            (writes ? marked.written : marked.read)[word % kPageWords / 64] |= u64(1) << word % 64;
+        }
+    }
+    void clear() {
+        for (u64 number : std::exchange(touched, {})) page(number) = {};
+    }
+
+    std::vector<u64> touched;
+
+  private:
+    ZeroPages pages_;
+};
+
+class Buffer {
+  public:
+    // Without `data` it holds zeros. Unless `in_place`, writes go to private copies of its pages.
+    Buffer(u64 start, char* data, u64 size, bool in_place);
+
+    const u64 start, size;
+    bool steers = false;      // a value from it reached an address or a branch
+    bool needed = false;      // a value from it was used by a sliced program
+    bool incomplete = false;  // a sliced program left out a write to it
+    bool read = false, written = false;
+
+    // In a draft. Reads are marked only once some draft has written to the buffer.
+    std::unique_ptr<Marks> marks;
+    bool marks_reads = false;
+
+    bool is_marking(bool writes) const { return marks && (writes || marks_reads); }
+    void mark(u64 offset, u32 bytes, bool writes) {
+        if (is_marking(writes)) marks->add(offset, bytes, writes);
+    }
+
+    bool holds(u64 address, u32 bytes) const {
+        return bytes <= size && address - start <= size - bytes;
+    }
+
+    // An access that crosses from one page to the next needs both copied, or neither.
+    void join_pages(u64 offset, u32 bytes, bool writes) {
+        const u64 last = offset + bytes - 1;
+        if (offset / kPage != last / kPage && (writes || has_private_writes()))
+            writable(offset), writable(last);
+    }
+
+    char* readable(u64 offset) const {
+        return (!copied_pages_.empty() && copied_->data()[offset / kPage] ? copies_->data()
+                                                                          : data_) +
+               offset;
+    }
+    char* writable(u64 offset) {
+        if (in_place_) return data_ + offset;
+        if (!copied_->data()[offset / kPage]) copy_page(offset / kPage);
+        return copies_->data() + offset;
+    }
+    bool has_private_writes() const { return !copied_pages_.empty(); }
+    void roll_back();
+
+  private:
+    friend class GlobalMemory;
+    static constexpr u64 kPage = 4 * Marks::kPageWords;
+    bool collides(const Buffer& draft) const;
+    void take_writes(const Buffer& draft);
+    void copy_page(u64 page);
+
+    char* data_;
+    bool in_place_;
+    std::unique_ptr<ZeroPages> zeros_, copies_, copied_;
+    std::vector<u64> copied_pages_;
+};
+
+class GlobalMemory {
+  public:
+    // Each buffer has a stretch of 2^38 addresses, with room before it to catch stray accesses.
+    static constexpr int kStretchBits = 38;
+    static constexpr u64 kLead = 1ull << 35, kMaxBytes = 6 * kLead;
+
+    GlobalMemory() = default;
+    GlobalMemory(const GlobalMemory&) = delete;
+
+    u64 add(char* data, u64 size, bool in_place);
+    void roll_back();
+
+    // The same memory, for blocks that run beside others. What they write stays in the draft.
+    std::unique_ptr<GlobalMemory> draft() const;
+
+    // Takes in the drafts in order, up to the first that touched what an earlier one wrote. So the
+    // result is that of running them one after another. Gives how many were taken.
+    std::size_t commit(const std::vector<GlobalMemory*>& drafts);
+
+    Buffer* nearest(u64 address) {
+        const u64 index = (address >> kStretchBits) - 1;
+        return index < index_.size() ? index_[index].get() : nullptr;
+    }
+
+    // While `watched`, `changes` is a hash of how all memory, shared and local too, differs from
+    // when watching began.
+    bool watched = false;
+    u64 changes = 0;
+
+    void write(char* to, const void* from, u32 bytes) {
+        if (watched) {
+            const u64 place = reinterpret_cast<std::uintptr_t>(to);
+            changes += place_hash(place, from, bytes) - place_hash(place, to, bytes);
+        }
+        std::memcpy(to, from, bytes);
+    }
+
+  private:
+    static u64 place_hash(u64 place, const void* data, u32 bytes);
+
+    std::vector<std::unique_ptr<Buffer>> index_;
+};
+
+}  // namespace drywarp

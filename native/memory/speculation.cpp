@@ -1,0 +1,78 @@
+// Blocks on several threads, with the results that they would give on one.
+#include <algorithm>
+#include <stdexcept>
+
+#include "memory/global_memory.hpp"
+
+namespace drywarp {
+
+std::unique_ptr<GlobalMemory> GlobalMemory::draft() const {
+    auto memory = std::make_unique<GlobalMemory>();
+    for (const auto& buffer : index_) {
+        memory->add(buffer->data_, buffer->size, false);
+        memory->index_.back()->marks = std::make_unique<Marks>(buffer->size);
+    }
+    return memory;
+}
+
+// `marks` holds what the earlier drafts wrote.
+bool Buffer::collides(const Buffer& draft) const {
+    if (!in_place_) return draft.has_private_writes() || (draft.read && has_private_writes());
+    if (marks->touched.empty()) return false;
+    if (draft.read && !draft.marks_reads) return true;
+    u64 both = 0;
+    for (u64 number : draft.marks->touched) {
+        const Marks::Page &earlier = marks->page(number), &own = draft.marks->page(number);
+        for (u64 i = 0; i < std::size(own.read); ++i)
+            both |= earlier.written[i] & (own.read[i] | own.written[i]);
+    }
+    return both;
+}
+
+void Buffer::take_writes(const Buffer& draft) {
+    read |= draft.read;
+    steers |= draft.steers;
+    for (u64 number : draft.copied_pages_) {
+        Marks::Page& all = marks->touch(number);
+        for (u64 i = 0; i < std::size(all.written); ++i) {
+            u64 words = draft.marks->page(number).written[i];
+            all.written[i] |= words;
+            while (words) {
+                const int first = std::countr_zero(words), count = std::countr_one(words >> first);
+                const u64 at = number * kPage + 4 * (64 * i + first);
+                std::memcpy(data_ + at, draft.copies_->data() + at,
+                            std::min<u64>(4 * count, size - at));
+                words &= words + (u64(1) << first);
+            }
+        }
+    }
+}
+
+std::size_t GlobalMemory::commit(const std::vector<GlobalMemory*>& drafts) {
+    for (const GlobalMemory* draft : drafts)
+        if (draft->index_.size() != index_.size()) throw std::invalid_argument("not a draft");
+    for (auto& buffer : index_) buffer->marks = std::make_unique<Marks>(buffer->size);
+    std::size_t taken = 0;
+    for (const GlobalMemory* draft : drafts) {
+        bool collides = false;
+        for (std::size_t b = 0; b < index_.size(); ++b)
+            collides |= index_[b]->collides(*draft->index_[b]);
+        if (collides) break;
+        for (std::size_t b = 0; b < index_.size(); ++b) index_[b]->take_writes(*draft->index_[b]);
+        ++taken;
+    }
+    for (std::size_t b = 0; b < index_.size(); ++b) {
+        index_[b]->marks_reads |= !std::exchange(index_[b]->marks, nullptr)->touched.empty();
+        for (GlobalMemory* draft : drafts) {
+            Buffer& own = *draft->index_[b];
+            own.marks_reads = index_[b]->marks_reads;
+            own.read = false;
+            own.marks->clear();
+            own.roll_back();
+            own.copies_->release();
+        }
+    }
+    return taken;
+}
+
+}  // namespace drywarp

@@ -1,0 +1,182 @@
+// Micro-ops that read, change and write memory in one step.
+#include "ops/atomic.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "ops/narrow_float.hpp"
+
+namespace drywarp {
+namespace {
+
+// In the order of `isa/memory_mode.py`.
+enum Change : u32 {
+    kAdd,
+    kMin,
+    kMax,
+    kIncrement,
+    kDecrement,
+    kAnd,
+    kOr,
+    kXor,
+    kExchange,
+    kCompareSwap,
+    kCount,
+    kArrive
+};
+
+template <class T>
+T integer_change(u32 change, T old, T operand) {
+    switch (change) {
+        case kMin:
+            return std::min(old, operand);
+        case kMax:
+            return std::max(old, operand);
+        case kIncrement:
+            return old >= operand ? 0 : old + 1;
+        case kDecrement:
+            return old == 0 || old > operand ? operand : old - 1;
+        case kAnd:
+            return old & operand;
+        case kOr:
+            return old | operand;
+        case kXor:
+            return old ^ operand;
+        default:
+            return old + operand;
+    }
+}
+
+u16 narrow_change(u32 change, u16 old, u16 operand, u16 (*add)(u16, u16), float (*widen)(u16)) {
+    if (change == kAdd) return add(old, operand);
+    const float a = widen(old), b = widen(operand);
+    if (std::isnan(a)) return std::isnan(b) ? 0x7FFF : operand;
+    const bool less = b < a || (b == a && operand > old), more = b > a || (b == a && operand < old);
+    return (change == kMin ? less : more) ? operand : old;
+}
+
+float flushed(float x) { return std::fpclassify(x) == FP_SUBNORMAL ? std::copysign(0.0f, x) : x; }
+float canonical(float x) { return std::isnan(x) ? std::bit_cast<float>(0x7FFFFFFFu) : x; }
+
+template <class T, class F>
+void each_element(u32* words, const u32* operands, u32 bytes, F f) {
+    for (u32 at = 0; at + sizeof(T) <= bytes; at += sizeof(T)) {
+        T old, operand;
+        std::memcpy(&old, reinterpret_cast<char*>(words) + at, sizeof(T));
+        std::memcpy(&operand, reinterpret_cast<const char*>(operands) + at, sizeof(T));
+        const T value = f(old, operand);
+        std::memcpy(reinterpret_cast<char*>(words) + at, &value, sizeof(T));
+    }
+}
+
+// A barrier of two words: the first holds minus its count, and the second counts up from there
+// to a carry into its top bit, which is the phase.
+void arrive(u32* words) {
+    constexpr u32 kPhase = 1u << 31;
+    if (++words[1] << 1 == 0) words[1] |= (words[0] | kPhase >> 1) & ~kPhase;
+}
+
+// A generic atomic on shared memory stands for a loop of plain additions, which flush nothing.
+void apply(MemoryMode mode, bool global, u32* words, const u32* operands) {
+    const u32 change = mode.operation(), bytes = mode.bytes();
+    if (change == kArrive) return arrive(words);
+    if (change == kExchange || change == kCompareSwap) {
+        if (change == kExchange)
+            std::memcpy(words, operands, bytes);
+        else if (std::memcmp(words, operands, bytes) == 0)
+            std::memcpy(words, operands + (bytes + 3) / 4, bytes);
+        return;
+    }
+    const auto integer = [&](auto old, auto operand) {
+        return integer_change(change, old, operand);
+    };
+    const auto real = [&](auto a, auto b) {
+        return change == kMin ? std::fmin(a, b) : change == kMax ? std::fmax(a, b) : a + b;
+    };
+    switch (mode.type() == kF32Flushed && !global ? kF32 : mode.type()) {
+        case kI32:
+            return each_element<i32>(words, operands, bytes, integer);
+        case kU64:
+            return each_element<u64>(words, operands, bytes, integer);
+        case kI64:
+            return each_element<i64>(words, operands, bytes, integer);
+        case kHalf:
+            return each_element<u16>(words, operands, bytes, [&](u16 a, u16 b) {
+                return narrow_change(change, a, b, add_f16, widen_f16);
+            });
+        case kBrainFloat:
+            return each_element<u16>(words, operands, bytes, [&](u16 a, u16 b) {
+                return narrow_change(change, a, b, add_bf16, widen_bf16);
+            });
+        case kF32:
+            return each_element<float>(words, operands, bytes,
+                                       [&](float a, float b) { return canonical(real(a, b)); });
+        case kF32Flushed:
+            return each_element<float>(words, operands, bytes, [](float a, float b) {
+                return canonical(flushed(flushed(a) + flushed(b)));
+            });
+        case kF64:
+            return each_element<double>(words, operands, bytes, real);
+        default:
+            return each_element<u32>(words, operands, bytes, integer);
+    }
+}
+
+// After the address come the operand's words; for a compare-and-swap, those to compare and then
+// those to store. The results are the old value. With none, it is a reduction.
+void atomic(const MicroOp& op, const Frame& frame) {
+    constexpr int kWords = 8;
+    const MemoryMode mode{op.mode};
+    Execution& e = *frame.execution;
+    char* pointers[kMaxLanes];
+    resolve(op, frame, op.result_count ? AccessKind::kAtomic : AccessKind::kReduction, pointers);
+    e.access.coherent = true;
+    e.access.serialised = mode.operation() != kCount;
+    if (mode.skips_data()) return;
+    if (mode.polls()) note_poll(frame, pointers);
+
+    const u32 bytes = std::min(mode.bytes(), 16u);
+    const int operand_count = std::min(op.source_count - MemoryMode::kAddressSources, kWords);
+    u32 old[kWords / 2][kMaxLanes] = {};
+    for_each_lane(frame.active, [&](int lane) {
+        u32 words[kWords] = {}, operands[2 * kWords] = {};
+        for (int w = 0; w < operand_count; ++w)
+            operands[w] = frame[op.sources[MemoryMode::kAddressSources + w]][lane];
+        std::memcpy(words, pointers[lane], bytes);
+        for (int w = 0; w < kWords / 2; ++w) old[w][lane] = words[w];
+        apply(mode, e.access.global >> lane & 1, words, operands);
+        e.memory.write(pointers[lane], words, bytes);
+    });
+    for (int w = 0; w < std::min<int>(op.result_count, kWords / 2); ++w)
+        store_lanes(frame, op.results[w], old[w]);
+}
+
+// The lanes arrive at a barrier of two words once the warp's earlier copies have landed.
+void arrive_after_copies(const MicroOp& op, const Frame& frame) {
+    Execution& e = *frame.execution;
+    e.landings.clear();
+    for_each_lane(frame.active, [&](int lane) {
+        const u32 address = frame[op.sources[0]][lane] + *frame[op.sources[2]];
+        const SharedPlace place = own_shared(e, lane, address, 8, 8);
+        u32 words[2];
+        std::memcpy(words, place.data(), 8);
+        arrive(words);
+        e.memory.write(place.data(), words, 8);
+        e.landings.push_back(&place.block.phases[place.offset].completed);
+        if (RaceChecker* races = place.block.races)
+            races->release_copies(*e.warp, {Sync::kWord, place.block.rank, place.offset});
+    });
+}
+
+}  // namespace
+
+void apply_atomic(MemoryMode mode, bool global, u32* words, const u32* operands) {
+    apply(mode, global, words, operands);
+}
+
+void add_atomic_ops(Operations& table) {
+    table["atomic"] = {atomic, Operation::kAny, Operation::kAny};
+    table["arrive_after_copies"] = {arrive_after_copies, 0, MemoryMode::kAddressSources};
+}
+
+}  // namespace drywarp

@@ -1,0 +1,298 @@
+// Micro-ops for branches, calls, convergence, barriers and the registers that name a thread.
+#include <algorithm>
+
+#include "exec/execution.hpp"
+#include "ops/lanewise.hpp"
+
+namespace drywarp {
+namespace {
+
+int first_lane(const Frame& frame) { return std::countr_zero(frame.active); }
+u32 scalar(const Frame& frame, Slot slot) { return frame[slot][first_lane(frame)]; }
+
+// Calls `f` with each distinct key among the active lanes, and the lanes that have it.
+template <class Key, class F>
+void for_each_group(const Frame& frame, Key key, F f) {
+    for (Mask rest = frame.active; rest;) {
+        const auto value = key(std::countr_zero(rest));
+        Mask group = 0;
+        for_each_lane(rest, [&](int lane) { group |= Mask(key(lane) == value) << lane; });
+        f(value, group);
+        rest &= ~group;
+    }
+}
+
+void take_branch(Execution& e, Mask lanes, u32 target) {
+    e.diverged |= lanes && (lanes & e.active) != e.active;
+    e.warp->jump(lanes, target);
+}
+
+// The mode is the target. The source is a further condition.
+void branch(const MicroOp& op, const Frame& frame) {
+    const Mask taken = frame.active & true_lanes(frame[op.sources[0]], frame.lanes);
+    take_branch(*frame.execution, taken, op.mode);
+}
+
+// Whether some living lane of a mask is not running, or a predicate fails in a running one.
+void is_divergent(const MicroOp& op, const Frame& frame) {
+    const Warp& warp = *frame.execution->warp;
+    const Mask present = warp.active & true_lanes(frame[op.sources[1]], frame.lanes);
+    const Mask missing = ((scalar(frame, op.sources[0]) & warp.alive) | warp.active) & ~present;
+    store_broadcast(frame, op.results[0], missing ? ~0u : 0);
+}
+
+void any_lane(const MicroOp& op, const Frame& frame) {
+    const Mask holds = frame.active & true_lanes(frame[op.sources[0]], frame.lanes);
+    store_broadcast(frame, op.results[0], holds ? ~0u : 0);
+}
+
+u64 address_in(const Frame& frame, const MicroOp& op, int lane) {
+    return u64(frame[op.sources[1]][lane]) << 32 | frame[op.sources[0]][lane];
+}
+
+void jump_to(Execution& e, u64 address, Mask lanes) {
+    const auto& offsets = e.program.offsets;
+    const auto found = std::lower_bound(offsets.begin(), offsets.end(), u32(address));
+    if (address >> 32 != kCodeWindow || found == offsets.end() || *found != u32(address))
+        throw e.stop("bad-jump", std::countr_zero(lanes), Space::kGeneric, address);
+    take_branch(e, lanes, u32(found - offsets.begin()));
+}
+
+void jump(const MicroOp& op, const Frame& frame) {
+    for_each_group(
+        frame, [&](int lane) { return address_in(frame, op, lane); },
+        [&](u64 address, Mask lanes) { jump_to(*frame.execution, address, lanes); });
+}
+
+// A jump that may lead to a function of the host's. After the address come that function's
+// arguments. The results are its value, or else the first two arguments unchanged.
+void call(const MicroOp& op, const Frame& frame) {
+    Execution& e = *frame.execution;
+    u32 value[2][kMaxLanes];
+    for (int word = 0; word < 2; ++word)
+        std::copy_n(frame[op.sources[2 + word]], frame.lanes, value[word]);
+    const auto call_group = [&](u64 address, Mask lanes) {
+        if (address >> 32 != kHostWindow) return jump_to(e, address, lanes);
+        lanes &= e.warp->enabled;
+        HostCall request{&e, u32(address), {}};
+        for_each_lane(lanes, [&](int lane) {
+            auto& [thread, words] = request.threads.emplace_back();
+            thread = e.warp->index * frame.lanes + lane;
+            for (int w = 0; w < HostCall::kWords; ++w) words[w] = frame[op.sources[2 + w]][lane];
+        });
+        const std::vector<u64> answers = e.call_host(request);
+        std::size_t next = 0;
+        for_each_lane(lanes, [&](int lane) {
+            value[0][lane] = u32(answers.at(next));
+            value[1][lane] = u32(answers.at(next++) >> 32);
+        });
+    };
+    for_each_group(frame, [&](int lane) { return address_in(frame, op, lane); }, call_group);
+    for (int word = 0; word < 2; ++word) store_lanes(frame, op.results[word], value[word]);
+}
+
+void note_call(const MicroOp&, const Frame& frame) {
+    Execution& e = *frame.execution;
+    e.warp->has_called |= frame.active;
+    for_each_lane(frame.active, [&](int lane) { e.warp->callers[lane] = e.pc; });
+}
+
+void exit(const MicroOp& op, const Frame& frame) {
+    frame.execution->warp->exit(frame.active & true_lanes(frame[op.sources[0]], frame.lanes));
+}
+
+void trap(const MicroOp&, const Frame& frame) {
+    throw frame.execution->stop("trap", first_lane(frame));
+}
+
+void refuse(const MicroOp&, const Frame& frame) {
+    throw frame.execution->stop("refused", first_lane(frame));
+}
+
+// The value of a convergence barrier.
+void active_lanes(const MicroOp& op, const Frame& frame) {
+    store_broadcast(frame, op.results[0], u32(frame.active));
+}
+
+Slot convergence_barrier(const MicroOp& op, const Frame& frame) {
+    if (op.sources[0] % 4 != kWarpFile) refuse(op, frame);
+    return op.sources[0];
+}
+
+void reconverge(const MicroOp& op, const Frame& frame) {
+    Warp& warp = *frame.execution->warp;
+    if (frame.active != warp.alive)
+        warp.wait(frame.active, Wait::kReconverge, convergence_barrier(op, frame));
+}
+
+// Takes the lanes in which the second source holds out of a convergence barrier.
+void leave(const MicroOp& op, const Frame& frame) {
+    const u32 leaving = u32(frame.active & true_lanes(frame[op.sources[1]], frame.lanes));
+    u32* groups = frame[convergence_barrier(op, frame)];
+    for (int lane = 0; lane < frame.lanes; ++lane) groups[lane] &= ~leaving;
+}
+
+// Waits for the lanes of a mask. In mode 1, lanes with different masks go on apart. Higher modes
+// name collective operations: lanes that wait for the same one go on together at one address.
+void warp_sync(const MicroOp& op, const Frame& frame) {
+    Warp& warp = *frame.execution->warp;
+    const u32* masks = frame[op.sources[0]];
+    if (op.mode == 0) {
+        if (frame.active == warp.alive) return;
+        Mask awaited = frame.active;
+        for_each_lane(frame.active, [&](int lane) { awaited |= masks[lane]; });
+        return warp.wait(frame.active, Wait::kWarpSync, awaited);
+    }
+    const Wait what = op.mode == 1 ? Wait::kWarpSync : Wait::kCollective;
+    for_each_group(
+        frame, [&](int lane) { return masks[lane]; },
+        [&](u32 mask, Mask lanes) { warp.wait(lanes, what, mask | lanes, op.mode); });
+}
+
+// Divergent lanes take turns only when the running ones seem to wait for something, so that a
+// warp stays as converged as it can. Mode 1 also frees the lanes that wait to reconverge.
+void yield(const MicroOp& op, const Frame& frame) {
+    Warp& warp = *frame.execution->warp;
+    if (warp.parked.empty() || warp.state != WarpState::kRunning) return;
+    if (++warp.yields >= warp.patience)
+        warp.patience = std::max(warp.patience / 4, Warp::kLeastPatience);
+    else if (!warp.polling)
+        return;
+    warp.polling = false;
+    warp.yields = 0;
+    warp.yield(op.mode, frame.lanes);
+}
+
+// In nanoseconds, or in mode 1 in cycles.
+void sleep(const MicroOp& op, const Frame& frame) {
+    constexpr u32 kLongestNanoseconds = 1'000'000;
+    Execution& e = *frame.execution;
+    const u32 time = std::min(scalar(frame, op.sources[0]), kLongestNanoseconds);
+    e.sleep_cycles = op.mode ? time : u64(time / e.nanoseconds_per_cycle);
+    e.ends_turn = true;
+}
+
+// Sources: the barrier's number, its threads (0 for all) and a vote. Mode 1 arrives and goes on.
+void barrier(const MicroOp& op, const Frame& frame) {
+    Warp& warp = *frame.execution->warp;
+    const auto at_barrier = [](const Split& split) { return split.wait == Wait::kBarrier; };
+    if (std::none_of(warp.parked.begin(), warp.parked.end(), at_barrier)) warp.arrival = {};
+    warp.arrival.threads = scalar(frame, op.sources[1]) & 0xFFF;
+    warp.arrival.blocks = op.mode == 0;
+    warp.arrival.voters += std::popcount(frame.active);
+    warp.arrival.votes +=
+        std::popcount(frame.active & true_lanes(frame[op.sources[2]], frame.lanes));
+    warp.wait(frame.active, Wait::kBarrier, scalar(frame, op.sources[0]) % Block::kBarriers);
+    warp.poll_history = {};
+    warp.polling = false;
+}
+
+// Mode 0 arrives at the cluster's barrier, and mode 1 waits for it.
+void cluster_barrier(const MicroOp& op, const Frame& frame) {
+    Execution& e = *frame.execution;
+    Cluster& cluster = *e.warp->block->cluster;
+    op.mode ? cluster.wait(*e.warp) : cluster.arrive(*e.warp, e.clock + e.remote_cycles / 2);
+}
+
+void fence(const MicroOp&, const Frame& frame) {
+    const Warp& warp = *frame.execution->warp;
+    if (warp.block->races) warp.block->races->fenced(warp) = true;
+}
+
+// A warp's registers come from, and go to, those that others of its block have given up. The
+// result says whether there were enough.
+void set_register_limit(const MicroOp& op, const Frame& frame) {
+    Execution& e = *frame.execution;
+    u32 &spare = e.warp->block->spare_registers, &limit = e.warp->register_limit;
+    const u32 wanted = scalar(frame, op.sources[0]);
+    const bool enough = wanted <= limit + spare;
+    if (enough) spare += std::exchange(limit, wanted) - wanted;
+    e.ends_turn |= !enough;
+    store_broadcast(frame, op.results[0], enough ? ~0u : 0);
+}
+
+// The votes at the last barrier, and whether they were unanimous.
+void barrier_votes(const MicroOp& op, const Frame& frame) {
+    const Warp& warp = *frame.execution->warp;
+    store_broadcast(frame, op.results[0], warp.votes);
+    store_broadcast(frame, op.results[1], warp.votes == warp.voters ? ~0u : 0);
+    store_broadcast(frame, op.results[2], warp.votes ? ~0u : 0);
+}
+
+void thread_index(const MicroOp& op, const Frame& frame) {
+    const Execution& e = *frame.execution;
+    store_lanes(frame, op.results[0], &e.thread_ids[op.mode % 3][e.warp->index * frame.lanes]);
+}
+
+void block_index(const MicroOp& op, const Frame& frame) {
+    const Execution& e = *frame.execution;
+    u64 index = e.warp->block->index;
+    for (u32 axis = 0; axis < op.mode % 3; ++axis) index /= e.geometry.grid[axis];
+    store_broadcast(frame, op.results[0], u32(index % e.geometry.grid[op.mode % 3]));
+}
+
+// The lane's number, its bit, and the bits of the lanes below it.
+void lane_index(const MicroOp& op, const Frame& frame) {
+    u32 values[3][kMaxLanes];
+    for (u32 lane = 0; lane < kMaxLanes; ++lane) {
+        values[0][lane] = lane;
+        values[1][lane] = 1u << lane % 32;
+        values[2][lane] = values[1][lane] - 1;
+    }
+    for (int r = 0; r < 3; ++r) store_lanes(frame, op.results[r], values[r]);
+}
+
+// The warp's number in its block, the SM's, and the block's rank in its cluster.
+void placement(const MicroOp& op, const Frame& frame) {
+    const Warp& warp = *frame.execution->warp;
+    store_broadcast(frame, op.results[0], warp.index);
+    store_broadcast(frame, op.results[1], warp.block->rank);
+}
+
+void sm_index(const MicroOp& op, const Frame& frame) {
+    store_broadcast(frame, op.results[0], frame.execution->warp->block->sm);
+}
+
+// In cycles, or in units of as many nanoseconds as the mode says.
+void clock(const MicroOp& op, const Frame& frame) {
+    Execution& e = *frame.execution;
+    const u64 time = op.mode ? u64(e.clock * e.nanoseconds_per_cycle / op.mode) : e.clock;
+    e.clock_was_read = e.ends_turn = true;
+    store_broadcast(frame, op.results[0], u32(time));
+    store_broadcast(frame, op.results[1], u32(time >> 32));
+}
+
+}  // namespace
+
+void add_control_ops(Operations& table) {
+    table["branch"] = {branch, 0, 1};
+    table["is_divergent"] = {is_divergent, 1, 2};
+    table["any_lane"] = {any_lane, 1, 1};
+    table["jump"] = {jump, 0, 2};
+    table["call"] = {call, 2, 2 + HostCall::kWords};
+    table["note_call"] = {note_call, 0, 0};
+    table["exit"] = {exit, 0, 1};
+    table["trap"] = {trap, 0, 0};
+    table["refuse"] = {refuse, 0, 0};
+    table["active_lanes"] = {active_lanes, 1, 0};
+    table["reconverge"] = {reconverge, 0, 1};
+    table["leave"] = {leave, 0, 2};
+    table["warp_sync"] = {warp_sync, 0, 1};
+    table["yield"] = {yield, 0, 0};
+    table["sleep"] = {sleep, 0, 1};
+    table["barrier"] = {barrier, 0, 3};
+    table["barrier_threads"] = lanewise([](u32 packed) { return packed >> 16; });
+    table["is_zero"] = lanewise([](u32 a) { return a ? 0 : ~0u; });
+    table["barrier_votes"] = {barrier_votes, 3, 0};
+    table["thread_index"] = {thread_index, 1, 0};
+    table["block_index"] = {block_index, 1, 0};
+    table["lane_index"] = {lane_index, 3, 0};
+    table["placement"] = {placement, 2, 0};
+    table["sm_index"] = {sm_index, 1, 0};
+    table["cluster_barrier"] = {cluster_barrier, 0, 0};
+    table["fence"] = {fence, 0, 0};
+    table["set_register_limit"] = {set_register_limit, 1, 1};
+    table["clock"] = {clock, 2, 0};
+}
+
+}  // namespace drywarp

@@ -1,0 +1,71 @@
+// Micro-ops that move 8 x 8 matrices of 16-bit elements, each in one register of a warp.
+#include "exec/addressing.hpp"
+
+namespace drywarp {
+namespace {
+
+constexpr u32 kRows = 8, kRowBytes = 16, kMostMatrices = 4;
+using Matrix = u16[kRows][kRows];
+
+void transpose(Matrix& matrix) {
+    for (u32 row = 1; row < kRows; ++row)
+        for (u32 column = 0; column < row; ++column)
+            std::swap(matrix[row][column], matrix[column][row]);
+}
+
+// The first 8 lanes name the rows of the first matrix, and so on. The mode's operation is the
+// number of matrices, and its type says whether they are transposed.
+u32 resolve_rows(const MicroOp& op, const Frame& frame, AccessKind kind, char** pointers) {
+    Execution& e = *frame.execution;
+    const MemoryMode mode{op.mode};
+    const u32 count = mode.operation();
+    if (count - 1 >= kMostMatrices || mode.bytes() != kRowBytes) throw e.stop("refused", 0);
+    if (frame.active != e.all_lanes)
+        throw e.broken_rule(std::countr_zero(frame.active), "whole-warp");
+    Frame rows = frame;
+    rows.active = (Mask(1) << kRows * count) - 1;
+    resolve(op, rows, kind, pointers);
+    e.access.whole_rows = true;
+    return mode.skips_data() ? 0 : count;
+}
+
+void load_matrices(const MicroOp& op, const Frame& frame) {
+    char* pointers[kMaxLanes];
+    const u32 count = resolve_rows(op, frame, AccessKind::kLoad, pointers);
+    for (u32 n = 0; n < count; ++n) {
+        Matrix matrix;
+        for (u32 row = 0; row < kRows; ++row)
+            std::memcpy(matrix[row], pointers[kRows * n + row], kRowBytes);
+        if (MemoryMode{op.mode}.type()) transpose(matrix);
+        std::memcpy(frame[op.results[n]], matrix, sizeof matrix);
+    }
+}
+
+void store_matrices(const MicroOp& op, const Frame& frame) {
+    char* pointers[kMaxLanes];
+    const u32 count = resolve_rows(op, frame, AccessKind::kStore, pointers);
+    for (u32 n = 0; n < count; ++n) {
+        Matrix matrix;
+        std::memcpy(matrix, frame[op.sources[MemoryMode::kAddressSources + n]], sizeof matrix);
+        if (MemoryMode{op.mode}.type()) transpose(matrix);
+        for (u32 row = 0; row < kRows; ++row)
+            frame.execution->memory.write(pointers[kRows * n + row], matrix[row], kRowBytes);
+    }
+}
+
+void transpose_matrix(const MicroOp& op, const Frame& frame) {
+    Matrix matrix;
+    std::memcpy(matrix, frame[op.sources[0]], sizeof matrix);
+    transpose(matrix);
+    std::memcpy(frame[op.results[0]], matrix, sizeof matrix);
+}
+
+}  // namespace
+
+void add_fragment_ops(Operations& table) {
+    table["load_matrices"] = {load_matrices, Operation::kAny, MemoryMode::kAddressSources};
+    table["store_matrices"] = {store_matrices, 0, Operation::kAny};
+    table["transpose_matrix"] = {transpose_matrix, 1, 1};
+}
+
+}  // namespace drywarp

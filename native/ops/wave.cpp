@@ -1,0 +1,140 @@
+// Micro-ops for waves, whose program enables lanes by a mask. A mask is two words, the low first.
+#include <algorithm>
+
+#include "exec/execution.hpp"
+#include "ops/lanewise.hpp"
+
+namespace drywarp {
+namespace {
+
+Mask enabled(const Frame& frame) { return frame.execution->warp->enabled; }
+Mask mask_in(const MicroOp& op, const Frame& frame) {
+    return (Mask(*frame[op.sources[1]]) << 32 | *frame[op.sources[0]]) & frame.execution->all_lanes;
+}
+void fill(const Frame& frame, Slot slot, u32 value) {
+    std::fill_n(frame[slot], frame.lanes, value);
+}
+
+void set_mask(const MicroOp& op, const Frame& frame) {
+    const Mask now = mask_in(op, frame),
+               before = std::exchange(frame.execution->warp->enabled, now);
+    frame.execution->diverged = now && now != before && !(now & ~before);
+}
+
+// The enabled lanes in which a predicate holds. Every lane gets the result.
+void to_mask(const MicroOp& op, const Frame& frame) {
+    const Mask lanes = true_lanes(frame[op.sources[0]], frame.lanes) & enabled(frame);
+    fill(frame, op.results[0], u32(lanes));
+    fill(frame, op.results[1], u32(lanes >> 32));
+}
+
+void from_mask(const MicroOp& op, const Frame& frame) {
+    const Mask mask = mask_in(op, frame);
+    u32 members[kMaxLanes];
+    for (u32 lane = 0; lane < kChunk; ++lane) {
+        members[lane] = -(u32(mask) >> lane & 1);
+        members[lane + kChunk] = -(u32(mask >> 32) >> lane & 1);
+    }
+    store_lanes(frame, op.results[0], members);
+}
+
+// The lane that the second source names, or in mode 1 the first that is enabled.
+void read_lane(const MicroOp& op, const Frame& frame) {
+    const u32 lane = op.mode ? std::countr_zero(enabled(frame)) : *frame[op.sources[1]];
+    fill(frame, op.results[0], frame[op.sources[0]][lane % frame.lanes]);
+}
+
+// Each lane reads the one that it names. The second result says whether that is enabled; if it is
+// not, the first is zero.
+template <class F>
+void gather(const MicroOp& op, const Frame& frame, F source_of) {
+    const u32* values = frame[op.sources[0]];
+    const Mask present = enabled(frame);
+    u32 taken[kMaxLanes], valid[kMaxLanes];
+    for (int lane = 0; lane < frame.lanes; ++lane) {
+        const u32 source = source_of(lane);
+        valid[lane] = predicate(source < u32(frame.lanes) && present >> source & 1);
+        taken[lane] = valid[lane] ? values[source] : 0;
+    }
+    store_lanes(frame, op.results[0], taken);
+    store_lanes(frame, op.results[1], valid);
+}
+
+void gather_lanes(const MicroOp& op, const Frame& frame) {
+    const u32* sources = frame[op.sources[1]];
+    gather(op, frame, [&](int lane) { return sources[lane] % kMaxLanes; });
+}
+
+// The lane that a DPP control has this one read, or kNone.
+u32 neighbour(u32 control, u32 lane) {
+    const u32 row = lane & ~15u, place = lane & 15, n = control & 15;
+    if (control < 0x100) return (lane & ~3u) | (control >> 2 * (lane & 3) & 3);
+    if (control < 0x110) return place + n < 16 ? lane + n : kNone;
+    if (control < 0x120) return place >= n ? lane - n : kNone;
+    if (control < 0x130) return row | (place - n) % 16;
+    switch (control) {
+        case 0x130:
+            return lane + 1;
+        case 0x134:
+            return (lane + 1) % kMaxLanes;
+        case 0x138:
+            return lane - 1;
+        case 0x13C:
+            return (lane - 1) % kMaxLanes;
+        case 0x140:
+            return lane ^ 15;
+        case 0x141:
+            return lane ^ 7;
+        case 0x142:
+            return row - 1;
+        case 0x143:
+            return (lane & 32) - 1;
+        default:
+            return row | n;
+    }
+}
+
+void gather_neighbours(const MicroOp& op, const Frame& frame) {
+    gather(op, frame, [&](int lane) { return neighbour(op.mode, lane); });
+}
+
+// Each lane writes to the one that it names, and the highest wins.
+void scatter_lanes(const MicroOp& op, const Frame& frame) {
+    const u32 *values = frame[op.sources[0]], *targets = frame[op.sources[1]];
+    u32 received[kMaxLanes] = {};
+    for_each_lane(frame.active,
+                  [&](int lane) { received[targets[lane] % kMaxLanes] = values[lane]; });
+    store_lanes(frame, op.results[0], received);
+}
+
+// It lists its operands. The sources are an index, a value, and the registers among which
+// the index chooses. If it writes, its results are those same registers.
+template <bool kWrites>
+void move_indexed(const MicroOp& op, const Frame& frame) {
+    Execution& e = *frame.execution;
+    const Slot *results = e.program.operands.data() + op.listed,
+               *sources = results + op.result_count;
+    const int lane = std::countr_zero(frame.active) % frame.lanes;
+    if (!op.result_count || op.source_count < 3 || frame[sources[0]][lane] >= op.source_count - 2u)
+        throw e.broken_rule(lane, "register-index");
+    const Slot chosen = sources[2 + frame[sources[0]][lane]];
+    u32 values[kMaxLanes];
+    std::copy_n(frame[kWrites ? sources[1] : chosen], frame.lanes, values);
+    store_lanes(frame, kWrites ? chosen : results[0], values);
+}
+
+}  // namespace
+
+void add_wave_ops(Operations& table) {
+    table["set_mask"] = {set_mask, 0, 2};
+    table["to_mask"] = {to_mask, 2, 1};
+    table["from_mask"] = {from_mask, 1, 2};
+    table["read_lane"] = {read_lane, 1, 2};
+    table["gather_lanes"] = {gather_lanes, 2, 2};
+    table["gather_neighbours"] = {gather_neighbours, 2, 1};
+    table["scatter_lanes"] = {scatter_lanes, 1, 2};
+    table["read_indexed"] = {move_indexed<false>, Operation::kListed, Operation::kListed};
+    table["write_indexed"] = {move_indexed<true>, Operation::kListed, Operation::kListed};
+}
+
+}  // namespace drywarp

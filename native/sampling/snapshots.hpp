@@ -1,0 +1,44 @@
+// What some blocks found in memory when the whole launch ran in order.
+//
+// A block's work may depend on what earlier blocks wrote: a table that fills, or a counter. A
+// sample leaves those blocks out. So each sampled block is timed on a private copy of the sectors
+// that it touched, as they were when its turn came.
+#pragma once
+
+#include "exec/execution.hpp"
+
+namespace drywarp {
+
+class Snapshots {
+  public:
+    // It records for the listed blocks, and of the buffers at the listed addresses.
+    Snapshots(const std::vector<u64>& blocks, const std::vector<u64>& buffers);
+
+    // Ends the recording, or an earlier replay.
+    void replay();
+
+    // Turns the lanes of an access to the block's own copies, or records what they find.
+    void redirect(Execution& execution, Mask lanes, char** pointers);
+
+  private:
+    static constexpr u64 kSectorBytes = 32;  // which no aligned access crosses
+    struct Sector {
+        u64 address = 0;
+        char data[kSectorBytes];
+    };
+
+    // A hash table that probes linearly, and is at most half full.
+    struct Sectors {
+        Sector& find(u64 address);
+        void reserve(std::size_t more);
+
+        std::vector<Sector> table;
+        std::size_t used = 0;
+    };
+
+    std::vector<u64> stretches_;
+    std::unordered_map<u64, Sectors> recorded_, live_;  // by block
+    bool is_replaying_ = false;
+};
+
+}  // namespace drywarp

@@ -1,0 +1,114 @@
+// Counts what blocks do when they run untimed, and what they would find in L2.
+#pragma once
+
+#include <map>
+
+#include "sampling/demand_meter.hpp"
+
+namespace drywarp {
+
+struct CacheSurvey {
+    L2Cache* l2 = nullptr;
+    u64 l1_lines = 0;
+    u32 sm_stride = 1;  // visits are counted on every SM whose number is a multiple of this
+
+    // If blocks run one after another: how many the GPU would hold at once. Each block then has an
+    // L1 of its own, and its demands are measured.
+    u32 wave = 0;
+    bool is_consecutive = false;  // the blocks follow one another, so their misses are true ones
+
+    // One less than a power of two: only one line in so many is followed, through smaller caches.
+    u32 skipped_lines = 0;
+};
+
+class Tally {
+  public:
+    // With an L2, a warp's turn ends where it would wait for L2, so that the accesses of
+    // resident warps interleave about as they would in time.
+    Tally(const Execution& execution, std::vector<Cost> costs, const Machine& machine,
+          const CacheSurvey& survey);
+
+    void begin_round() { ++round_; }
+    void begin_visit() { ++visit_; }
+    void begin_turn(const Warp& warp) {
+        awaited_ = 0;
+        if (!meter_) return;
+        meter_->begin_turn(warp);
+        visit_ += is_lone_ = !meter_->is_synchronised();
+    }
+    void end_turn(const Warp& warp) {
+        if (meter_) meter_->end_turn(warp.state == WarpState::kRunning && must_wait(warp.pc));
+    }
+    bool must_wait(u32 pc) const { return awaited_ & waits_[pc]; }
+
+    void add_idle_run(u32 pc, u32 length, Mask lanes) {
+        idle_edges_[pc].first += 1;
+        idle_edges_[pc].second += std::popcount(lanes);
+        idle_edges_[pc + length].first -= 1;
+        idle_edges_[pc + length].second -= std::popcount(lanes);
+        if (meter_) meter_->add_idle_run(pc);
+    }
+
+    struct Traffic {
+        u64 effort = 0, memory = 0;  // as in `BlockWork`
+    };
+    void add_step(Execution& execution, Traffic& traffic) {
+        counters_[execution.pc].add_step(execution);
+        if (meter_) meter_->add_step(execution);
+        if (execution.access.kind != AccessKind::kNone) add_access(execution, traffic);
+    }
+
+    void finish_block(const Cluster& cluster, BlockWork& work);
+
+    std::vector<Counters> counters() const;
+    double longest_queue() const { return meter_ ? meter_->longest_queue : 0; }
+
+    // The counters of accesses to global and local memory again, by `BlockWork::group`.
+    std::map<u32, std::vector<Counters>> groups;
+
+  private:
+    void add_access(Execution& execution, Traffic& traffic);
+    void follow_caches(const Footprint& footprint, u32 pc, u32 sm);
+    Cycle read_l2(const Footprint& footprint, u32 pc, u32 sm, u64 number, u32 sectors, Cycle now);
+    bool is_new_to_sm(u64 number, u32 sectors, u32 sm);
+
+    struct Visit {
+        u64 number = 0;
+        bool fresh = false, missed = false, late = false;
+    };
+    void note_read(u32 pc, Visit read);
+    void await(u32 pc, Cycle wait);
+
+    struct AtomicOwner {
+        u64 line = 0;
+        u32 sm = 0;
+        bool contended = false;
+    };
+
+    std::vector<Cost> costs_;
+    std::vector<u32> waits_;  // the scoreboards that an instruction, or its idle run, waits for
+    std::vector<Counters> counters_;
+    std::vector<std::pair<u64, u64>> idle_edges_;  // changes in executions and threads
+    Coalescer coalescer_;
+    CacheSurvey survey_;
+    u32 cluster_size_;
+    std::optional<DemandMeter> meter_;
+    u32 lower_half_;    // of a line's sectors
+    SectorCache seen_;  // by the SMs on which visits are counted, or with a meter by this block
+    std::vector<std::pair<u16, u16>> read_by_sms_;  // hashed by line and SM: a tag, and sectors
+    std::vector<SectorCache> l1s_;
+    std::vector<Visit> visits_;
+    std::vector<Cycle> last_waits_;  // of each load, which stand for its lines that are skipped
+    std::vector<AtomicOwner> atomic_owners_;
+    u64 round_ = 0, visit_ = 0;
+    // Latencies, by the meter's clock. Without one, time is in rounds and all takes just one.
+    Cycle l2_cycles_ = 0, far_cycles_ = 0, dram_cycles_ = 0;
+    u32 awaited_ = 0;
+    bool is_lone_ = false;
+
+    // The accesses that the current block has made, each with its counters from before that.
+    std::vector<std::pair<u32, Counters>> before_block_;
+    std::vector<bool> is_noted_;
+};
+
+}  // namespace drywarp

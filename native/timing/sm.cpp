@@ -1,0 +1,589 @@
+#include "timing/sm.hpp"
+
+namespace drywarp {
+
+Sm::Sm(Timing& timing, Feed& feed, SharedLevels& levels, u32 index)
+    : seats(timing.blocks_per_sm),
+      l1(timing.machine.memory, timing.machine.shape, levels),
+      timing_(timing),
+      machine_(timing.machine),
+      feed_(feed),
+      index_(index),
+      warps_(timing.blocks_per_sm * timing.warps_per_block),
+      units_(machine_.units.size() * machine_.schedulers),
+      register_files_(machine_.schedulers),
+      visits_(timing.blocks_per_sm * kVisits),
+      instruction_caches_(machine_.instruction_caches, machine_.schedulers),
+      constant_caches_(machine_.constant_caches, machine_.schedulers) {
+    instruction_caches_.preload();
+    constant_caches_.preload();
+    schedulers_.reserve(machine_.schedulers);
+    for (u32 s = 0; s < machine_.schedulers; ++s) {
+        std::vector<Resource*> units;
+        for (std::size_t u = 0; u < machine_.units.size(); ++u)
+            units.push_back(&units_[u * machine_.schedulers + (machine_.units[u].per_sm ? 0 : s)]);
+        schedulers_.emplace_back(machine_, s, std::move(units));
+    }
+    for (const TimingClass& timing_class : machine_.classes) {
+        if (timing_class.port != kNone && machine_.units[timing_class.port].per_sm) lead_ = 0;
+        for (const UnitUse& use : timing_class.at_issue)
+            if (machine_.units[use.first].per_sm || machine_.units[use.second].per_sm) lead_ = 0;
+    }
+    if (machine_.pairing != Pairing::kSingle) lead_ = 0;  // a second instruction may be any kind
+    u32 histories = 0;
+    for (const Cost& cost : timing.costs)
+        histories = std::max({histories, cost.counted_scoreboard + 1,
+                              2u * ((cost.counts[0] & cost.counts[1]) != kNone)});
+    for (u32 w = 0; w < warps_.size(); ++w) {
+        TimedWarp& warp = warps_[w];
+        warp.scheduler = w % machine_.schedulers;
+        warp.place = w / machine_.schedulers;
+        warp.seat = w / timing.warps_per_block;
+        warp.gone = true;
+        warp.histories.resize(histories);
+    }
+}
+
+// Successive blocks put their first warps on different schedulers, whatever their size.
+inline Sm::TimedWarp& Sm::warp_at(u32 seat, u32 warp) {
+    const u32 warps = timing_.warps_per_block;
+    const u32 turn = warps % machine_.schedulers ? 0 : seats[seat].age % machine_.schedulers;
+    return warps_[seat * warps + (warp + turn) % warps];
+}
+
+Cycle Sm::start_block(u32 seat, const TimedBlock& block, u64 wave, Cycle offered) {
+    const Cycle start = std::max(offered, next_start_);
+    const auto after = [&](u32 warps) { return start + Cycle(warps * machine_.warp_interval); };
+    next_start_ = std::max(start + machine_.sm_block_interval, after(timing_.warps_per_block));
+    seats[seat] = {true, &block, timing_.warps_per_block, start, 0, started_++};
+    std::fill_n(&visits_[seat * kVisits], kVisits, Visit{wave << 32});
+    feed_.start_block(feed_seat(seat), block.index, index_ % timing_.cluster_size, index_);
+    for (u32 w = 0; w < timing_.warps_per_block; ++w) {
+        TimedWarp& warp = warp_at(seat, w);
+        warp.index = w;
+        warp.cursor = warp.last_issue = after(w);
+        warp.stores_sent = warp.copies_landed = warp.window_instructions = 0;
+        warp.held = warp.gone = false;
+        warp.share = block.share;
+        warp.fetched_line = warp.delayer = kNone;
+        warp.next_draw = kNever;
+        warp.longest.cycles = 0;
+        warp.dice.state = u32(mix(block.index, w));
+        warp.pc = warp.previous = feed_.position(feed_seat(seat), w).pc;
+        await_operands(warp, true);
+    }
+    return start;
+}
+
+void Sm::prefetch() const {
+    for (const Scheduler& scheduler : schedulers_) scheduler.prefetch();
+    for (std::size_t unit = 0; unit < units_.size(); unit += 4) __builtin_prefetch(&units_[unit]);
+}
+
+Cycle Sm::wake() const {
+    Cycle earliest = kNever;
+    for (const Scheduler& scheduler : schedulers_) earliest = std::min(earliest, scheduler.wake);
+    return earliest;
+}
+
+// Schedulers meet only at queued units and at barriers. So the one that is furthest behind may
+// run ahead of the others on arithmetic, by less than it takes a barrier to open.
+[[gnu::flatten]] void Sm::run(Cycle horizon) {
+    const u32 count = machine_.schedulers;
+    const bool is_plain = machine_.pairing == Pairing::kSingle && !machine_.late_ports;
+    for (u32 s = 0;;) {
+        Cycle earliest = kNever, others = kNever;
+        for (u32 n = count, next = s; n--;) {
+            next = next + 1 == count ? 0 : next + 1;
+            const Cycle wake = schedulers_[next].wake;
+            others = std::min(others, std::max(wake, earliest));
+            s = wake < earliest ? next : s;
+            earliest = std::min(earliest, wake);
+        }
+        if (earliest >= horizon) return;
+        Scheduler& scheduler = schedulers_[s];
+        do {
+            const Cycle now = scheduler.wake;
+            if (scheduler.selected == kNone) scheduler.select();
+            if (scheduler.selected == kNone) continue;
+            TimedWarp& warp = warps_[scheduler.selected * count + s];
+            const Cost& cost = timing_.costs[warp.pc];
+            if (now > others &&
+                (cost.flow != Flow::kNext || machine_.classes[cost.timing_class].queue != kNone))
+                break;
+            scheduler.issuing(now);
+            if (!is_plain) {
+                issue_under_hypotheses(scheduler, warp, now);
+                break;
+            }
+            if (issue(scheduler, warp, now) || cost.flow != Flow::kNext) break;
+        } while (scheduler.wake < horizon &&
+                 (scheduler.wake <= others || scheduler.wake - others < lead_));
+    }
+}
+
+// The cycle of a selected warp, where that may be lost at its port or shared with a second issue.
+[[gnu::noinline]] void Sm::issue_under_hypotheses(Scheduler& scheduler, TimedWarp& warp,
+                                                  Cycle now) {
+    const Cost& cost = timing_.costs[warp.pc];
+    if (!scheduler.can_dispatch(cost.timing_class, now)) {
+        const u32 port = machine_.classes[cost.timing_class].port;
+        withdraw(warp, now);
+        hold(warp, now + 1, machine_.units[port].stall, warp.pc, scheduler.units[port]->cause);
+        return contend(warp);
+    }
+    issue(scheduler, warp, now);
+    TimedWarp* second = nullptr;
+    if (machine_.pairing == Pairing::kAdjacent) {
+        // The compiler marks the first of a pair with a stall count of 0.
+        if (cost.stall == 0 && cost.flow == Flow::kNext && can_follow(warp, now)) second = &warp;
+    } else if (machine_.pairing == Pairing::kTwoWarps) {
+        if (const u32 place = scheduler.select_second(now); place != kNone)
+            second = &warps_[place * machine_.schedulers + warp.scheduler];
+    }
+    if (second && scheduler.can_dispatch(timing_.costs[second->pc].timing_class, now))
+        issue(scheduler, *second, now);
+}
+
+// Whether a warp that has just issued could have issued its next instruction as well.
+bool Sm::can_follow(const TimedWarp& warp, Cycle now) const {
+    if (warp.gone || warp.held || warp.cursor != now + 1) return false;
+    const Cost& cost = timing_.costs[warp.pc];
+    bool ready = schedulers_[warp.scheduler].accepts(cost.timing_class, now);
+    for_each_lane(cost.wait_mask, [&](int n) { ready &= warp.scoreboards[n].clear <= now; });
+    return ready;
+}
+
+inline void Sm::hold(TimedWarp& warp, Cycle until, u32 reason, u32 waiting, u32 cause) {
+    if (until <= warp.cursor) return;
+    timing_.charge(waiting, cause, reason, i64(until - warp.cursor) * warp.share);
+    if (until - warp.cursor > warp.longest.cycles)
+        warp.longest = {until - warp.cursor, reason, cause};
+    warp.cursor = until;
+}
+
+// For cycles that no other instruction causes.
+inline void Sm::hold_own(TimedWarp& warp, Cycle until, u32 reason) {
+    if (until <= warp.cursor) return;
+    timing_.stalls[warp.pc * machine_.reasons.count + reason] +=
+        i64(until - warp.cursor) * warp.share;
+    warp.cursor = until;
+}
+
+// Charges the cycles that a warp spent with its scheduler. If no hazard held it, it was eligible.
+inline void Sm::withdraw(TimedWarp& warp, Cycle now) {
+    schedulers_[warp.scheduler].withdraw(warp.place, now, [&](u32 cycles, u32 reason, u32 cause) {
+        hold(warp, warp.cursor + cycles, reason, warp.pc, cause);
+    });
+    hold_own(warp, now, machine_.reasons.not_selected);
+}
+
+inline Cycle Sm::take(Scheduler& scheduler, const UnitUse& use, Cycle from, u32 pc, u32 cycles) {
+    // The later of two free units is tried first, which leaves the earlier to what needs it.
+    const Cycle second_free = scheduler.units[use.second]->free;
+    const u32 number =
+        second_free <= std::max(from, scheduler.units[use.first]->free) ? use.second : use.first;
+    Resource& unit = *scheduler.units[number];
+    const Cycle start = std::max(from, unit.free);
+    unit = {start + cycles, pc};
+    timing_.unit_busy[number] += cycles;
+    return start;
+}
+
+// Gives the cycle in which the instruction is dispatched.
+inline Cycle Sm::cross_port(Scheduler& scheduler, const TimedWarp& warp, Cycle now) {
+    const TimingClass& timing_class = machine_.classes[timing_.costs[warp.pc].timing_class];
+    const u32 port = timing_class.port;
+    if (port == kNone) return now;
+    // Another scheduler may have taken a shared port since this warp was selected.
+    const Cycle sent = take(scheduler, {port, port}, now, warp.pc, timing_class.port_cycles);
+    if (sent > now && machine_.dispatch_buffer) scheduler.wait_in_buffer(sent, warp.pc);
+    return sent;
+}
+
+// A bank gives one register a cycle. Dispatch stops while the reads run too far behind.
+inline void Sm::read_registers(Scheduler& scheduler, const TimedWarp& warp, const Cost& cost,
+                               Cycle now) {
+    RegisterFile& file = register_files_[warp.scheduler];
+    Cycle last = 0;
+    if (cost.bank_cycles)
+        for (Cycle& free : file.bank_free)
+            last = std::max(last, free = std::max(free, now) + cost.bank_cycles);
+    for (u32 r = 0; r < cost.read_count; ++r) {
+        const BankRead& read = cost.reads[r];
+        const u32 tag = (warp.place + 1) << 16 | read.reg;
+        u32& kept = file.reusable[read.bank][read.slot];
+        Cycle& free = file.bank_free[read.bank];
+        free = std::max(free, now) + (kept != tag);
+        kept = read.keep ? tag : 0;
+        last = std::max(last, free);
+    }
+    if (last > now + machine_.read_window)
+        scheduler.register_ports = {last - machine_.read_window + 1, warp.pc};
+}
+
+// A bulk copy is the whole block's.
+inline Visit& Sm::visit(const TimedWarp& warp, bool is_bulk) {
+    Visit& visit = visits_[warp.seat * kVisits + warp.pc % kVisits];
+    if (is_bulk || visit.requests >= seats[warp.seat].live_warps) visit = {visit.number + 1};
+    ++visit.requests;
+    return visit;
+}
+
+// Through L1, and over the scheduler's bus to or from it. The latency allows for one register.
+inline L1::Times Sm::access(TimedWarp& warp, const Footprint& footprint, Cycle now, Cycle start) {
+    const Cost& cost = timing_.costs[warp.pc];
+    const u32 latency = machine_.classes[cost.timing_class].latency;
+    const Request request{warp.pc,
+                          index_,
+                          warp.seat,
+                          cost,
+                          footprint,
+                          timing_.counters[warp.pc],
+                          *seats[warp.seat].block,
+                          visit(warp, footprint.bulk && !footprint.given)};
+    L1::Times times = l1.access(request, start, latency);
+    times.read = std::max(times.read, now);
+    const bool is_load = footprint.kind == AccessKind::kLoad,
+               returns = cost.write_scoreboard != kNone;
+    if (returns || !is_load) {
+        Cycle& bus = register_files_[warp.scheduler].bus_free[returns];
+        const Cycle first = std::max(bus, returns ? times.passed : now);
+        const Cycle last = first + (std::max(cost.registers, 1u) - 1) * machine_.transfer_cycles;
+        bus = last + machine_.transfer_cycles;
+        times.done = std::max(times.done, last + latency);
+        times.passed = std::max(times.passed, returns ? first : last);
+        if (!returns) times.read = std::max(times.read, last);
+    }
+    if (!footprint.line_count) return times;
+    if (!is_load) warp.stores_sent = times.done;
+    if (!returns && is_load != footprint.bulk)  // a bulk load is counted by a barrier instead
+        warp.copies_landed = std::max(warp.copies_landed, times.done);
+    return times;
+}
+
+inline void Sm::set_scoreboard(TimedWarp& warp, u32 number, Cycle clear) {
+    if (number == kNone) return;
+    Scoreboard& scoreboard = warp.scoreboards[number];
+    if (clear >= scoreboard.clear) {
+        scoreboard.clear = clear;
+        scoreboard.cause = warp.pc;
+        scoreboard.source = &machine_.classes[timing_.costs[warp.pc].timing_class];
+    }
+    if (number < warp.histories.size())
+        warp.histories[number][scoreboard.count++ % kHistory] = {scoreboard.clear,
+                                                                 scoreboard.cause};
+}
+
+// Sends the instruction to its units and sets its scoreboards. Gives its start and its result.
+inline std::pair<Cycle, Cycle> Sm::dispatch(Scheduler& scheduler, TimedWarp& warp,
+                                            const Footprint* footprint, Cycle now) {
+    const Cost& cost = timing_.costs[warp.pc];
+    const TimingClass& timing_class = machine_.classes[cost.timing_class];
+    // More work lengthens the use of the first unit, and the latency by as much.
+    i64 longer = 0;
+    const auto length = [&](const UnitUse& use, bool first) {
+        if (cost.work == 1 || !(first || timing_class.stretches_all)) return use.cycles;
+        const u32 cycles = std::max(1u, u32(use.cycles * cost.work + 0.5f));
+        longer = i64(cycles) - use.cycles;
+        return cycles;
+    };
+    for (const UnitUse& use : timing_class.at_issue)
+        take(scheduler, use, now + use.delay, warp.pc,
+             length(use, &use == timing_class.at_issue.data()));
+    read_registers(scheduler, warp, cost, now);
+
+    QueueState* queue =
+        timing_class.queue == kNone ? nullptr : &scheduler.queues[timing_class.queue];
+    Cycle start = now;
+    if (queue) {
+        // Each further address of a constant load is another pass.
+        const u32 passes = footprint ? std::max(1u, footprint->constant_count) : 1;
+        for (u32 pass = 0; pass < passes; ++pass)
+            for (const UnitUse& use : timing_class.after_queue)
+                start = take(scheduler, use, start, warp.pc,
+                             length(use, &use == timing_class.after_queue.data()));
+    }
+    u32 filler = warp.pc;  // of the queue, until this instruction leaves it
+    Cycle read = start, done = start + std::max<i64>(0, timing_class.latency + longer);
+    const auto read_constant = [&](u32 address) {
+        done = std::max(done, constant_caches_.fetch(address, warp.scheduler, start, false) +
+                                  timing_class.latency);
+    };
+    if (footprint && footprint->constant_count) {
+        std::for_each_n(footprint->constants, footprint->constant_count, read_constant);
+    } else if (footprint) {
+        const L1::Times times = access(warp, *footprint, now, start);
+        if (times.passed > start + 1) filler = l1.holder;
+        std::tie(read, start, done) = std::tie(times.read, times.passed, times.done);
+    } else if (cost.flow == Flow::kCommit) {
+        done = std::max(done, warp.copies_landed);
+    } else if (cost.constant != kNone && cost.write_scoreboard != kNone) {
+        read_constant(cost.constant);
+    }
+    if (queue) queue->enter(start, filler);
+    if (is_what_if_ && timing_.reliefs[warp.pc].hastened) done -= (std::max(done, now) - now) / 2;
+    set_scoreboard(warp, cost.read_scoreboard, read + timing_class.read_latency);
+    set_scoreboard(warp, cost.write_scoreboard, done);
+    return {start, done};
+}
+
+inline void Sm::finish_flow(TimedWarp& warp, const Issued& issued, Cycle stalled, Cycle done) {
+    const Reasons& reasons = machine_.reasons;
+    const u32 pc = warp.pc;
+    const Cost& cost = timing_.costs[pc];
+    switch (cost.flow) {
+        case Flow::kBranch:
+            hold(warp, warp.last_issue + issued.sleep_cycles, reasons.fence, pc + 1, pc);
+            if (!issued.diverged || issued.next.state == WarpState::kDone) return;
+            return hold(warp, stalled + machine_.divergence, reasons.branch, issued.next.pc, pc);
+        case Flow::kReconverge:
+            return hold(warp, stalled + machine_.reconvergence, reasons.branch, pc + 1, pc);
+        case Flow::kBarrier:
+            seats[warp.seat].barrier_opens = std::max(seats[warp.seat].barrier_opens, done);
+            return hold(warp, std::max(stalled, issued.next.not_before), reasons.barrier,
+                        timing_.costs[pc + 1].barrier_charge, pc);
+        case Flow::kIndirect:
+            return hold(warp, done, machine_.classes[cost.timing_class].stall, issued.next.pc, pc);
+        case Flow::kFence:
+            // One that stays inside the SM takes no queue, and waits for no write to reach L2.
+            if (machine_.classes[cost.timing_class].queue != kNone)
+                done = std::max(done, l1.writes_done);
+            return hold(warp, done, reasons.fence, pc + 1, pc);
+        case Flow::kSleep:
+            return hold(warp, warp.last_issue + issued.sleep_cycles, reasons.sleep, pc + 1, pc);
+        case Flow::kAwait:
+            return hold(warp, issued.next.not_before, machine_.classes[cost.timing_class].stall,
+                        timing_.costs[pc + 1].barrier_charge, pc);
+        case Flow::kInvalidate:
+            return l1.invalidate();
+        default:
+            return;
+    }
+}
+
+// True if it woke other warps.
+inline bool Sm::issue(Scheduler& scheduler, TimedWarp& warp, Cycle now) {
+    const Reasons& reasons = machine_.reasons;
+    const u32 pc = warp.pc;
+    const Cost& cost = timing_.costs[pc];
+    withdraw(warp, now);
+    Issued issued = feed_.issue(feed_seat(warp.seat), warp.index, now, timing_.counters[pc]);
+    if (is_what_if_) relieve(pc, issued);
+    const Cycle sent = cross_port(scheduler, warp, now);
+    const auto [started, done] = dispatch(scheduler, warp, issued.footprint, sent);
+    if (events_left_) record(warp, now, sent, started, done);
+    if (now >= warp.next_draw) draw_delayer(warp, now);
+    warp.longest.cycles = 0;
+    ++timing_.issued;
+    ++warp.window_instructions;
+    warp.last_issue = now;
+    warp.previous = pc;
+    hold_own(warp, now + machine_.rotation, reasons.selected);
+    if (sent > now) hold(warp, sent + 1, reasons.dispatch, pc + 1, pc);
+
+    // The stall count comes first, and falls on the next address even if the warp jumps.
+    const Cycle stalled = sent + std::max(cost.stall, cost.yields ? 2u : 1u);
+    const bool meets = cost.flow == Flow::kBarrier || cost.flow == Flow::kReconverge;
+    if (issued.next.state != WarpState::kDone)
+        hold(warp, meets ? std::min(stalled, now + machine_.barrier_takeover) : stalled,
+             reasons.wait, pc + 1, pc);
+    if (cost.flow != Flow::kNext)
+        finish_flow(warp, issued, stalled, done);
+    else if (issued.next.not_before > stalled)  // it has read a barrier that copies arrive at
+        hold(warp, issued.next.not_before, machine_.classes[cost.timing_class].stall, pc + 1, pc);
+    if (cost.counted_scoreboard != kNone)
+        await_count(warp, cost.counted_scoreboard, cost.counted_limit, pc + 1);
+    // The last warp to arrive waits for the barrier to open like the others.
+    const bool opened_own = issued.released >> warp.index & 1;
+    u64 released = issued.released;
+    if (cost.flow == Flow::kCommit || (issued.footprint && issued.footprint->bulk))
+        released |= feed_.transferred(feed_seat(warp.seat), pc, done);
+    move_on(warp, issued.next.pc, opened_own ? WarpState::kAtBarrier : issued.next.state);
+    if (released)
+        release(warp.seat, released, now + machine_.barrier_latency, pc, warp.delayer);
+    else if (cost.flow == Flow::kBarrier && warp.held && seats[warp.seat].gathering == kNever)
+        begin_gathering(warp.seat, now);
+    return released;
+}
+
+inline void Sm::move_on(TimedWarp& warp, u32 pc, WarpState state) {
+    if (state == WarpState::kDone) return retire(warp);
+    warp.held = state != WarpState::kRunning;
+    if (warp.held) return;
+    warp.pc = pc;
+    const bool jumped = pc != warp.previous + 1;
+    if (jumped) {
+        hold(warp, warp.cursor + machine_.branch_resolve, machine_.reasons.branch, warp.pc,
+             warp.previous);
+        hold(warp, warp.cursor + machine_.branch_fetch, machine_.reasons.fetch, warp.pc,
+             warp.previous);
+    }
+    await_operands(warp, jumped);
+}
+
+// Until no more than `limit` of a scoreboard's instructions are outstanding. They end in order.
+void Sm::await_count(TimedWarp& warp, u32 number, u32 limit, u32 waiting) {
+    const u32 count = warp.scoreboards[number].count;
+    if (limit >= std::min(count, kHistory)) return;
+    const Resource& last = warp.histories[number][(count - 1 - limit) % kHistory];
+    const u32 reason = machine_.classes[timing_.costs[last.cause].timing_class].stall;
+    hold(warp, last.free, reason, reason == machine_.reasons.barrier ? warp.pc : waiting,
+         last.cause);
+}
+
+inline void Sm::await_scoreboards(TimedWarp& warp) {
+    const u32 pc = warp.pc;
+    const Cost& cost = timing_.costs[pc];
+    if ((cost.counts[0] & cost.counts[1]) != kNone)
+        for (u32 number : {0, 1}) await_count(warp, number, cost.counts[number], pc);
+    for (u32 mask = cost.wait_mask; mask;) {
+        const Scoreboard* first = nullptr;
+        for_each_lane(mask, [&](int number) {
+            const Scoreboard& s = warp.scoreboards[number];
+            if (s.clear <= warp.cursor)
+                mask &= ~(1u << number);
+            else if (!first || s.source->stall_rank < first->source->stall_rank ||
+                     (s.source->stall_rank == first->source->stall_rank && s.clear > first->clear))
+                first = &s;
+        });
+        if (first) hold(warp, first->clear, first->source->stall, pc, first->cause);
+    }
+}
+
+[[gnu::noinline]] void Sm::relieve(u32 pc, Issued& issued) {
+    const Relief& relief = timing_.reliefs[pc];
+    issued.diverged &= !relief.converged;
+    if (issued.footprint) timing_.reliever.apply(relief, machine_.shape, *issued.footprint);
+}
+
+// Executes what a what-if takes away. It still waits for its operands, which later instructions
+// rely on. False if the warp has stopped.
+[[gnu::noinline]] bool Sm::pass_over(TimedWarp& warp) {
+    for (;;) {
+        const Relief& relief = timing_.reliefs[warp.pc];
+        if (!relief.passed || warp.dice.roll() >= relief.passed) return true;
+        const Cost& cost = timing_.costs[warp.pc];
+        await_scoreboards(warp);
+        const Cycle now = warp.last_issue;
+        const Issued issued =
+            feed_.issue(feed_seat(warp.seat), warp.index, now, timing_.counters[warp.pc]);
+        if (relief.keeps_traffic && issued.footprint && issued.footprint->line_count)
+            access(warp, *issued.footprint, now, now);
+        set_scoreboard(warp, cost.write_scoreboard, 0);
+        ++timing_.issued;
+        ++warp.window_instructions;
+        warp.previous = warp.pc;
+        if (issued.released) release(warp.seat, issued.released, warp.cursor, warp.pc);
+        if (issued.next.state != WarpState::kRunning) {
+            move_on(warp, issued.next.pc, issued.next.state);
+            return false;
+        }
+        warp.pc = issued.next.pc;
+    }
+}
+
+// Charges what the next instruction waits for, in the order in which a profiler names it: the
+// instruction itself, scoreboards, a constant.
+void Sm::await_operands(TimedWarp& warp, bool jumped) {
+    if (is_what_if_ && !pass_over(warp)) return;
+    const u32 pc = warp.pc;
+    const Cost& cost = timing_.costs[pc];
+    if (const u32 line = instruction_caches_.line_of(cost.offset); line != warp.fetched_line) {
+        // The fetch of a following line starts when the one before is there, up to a lead.
+        const Cycle asked = jumped ? warp.cursor : warp.fetch_asked;
+        const Cycle there = instruction_caches_.fetch(cost.offset, warp.scheduler, asked, !jumped);
+        hold(warp, there, machine_.reasons.fetch, pc, pc);
+        warp.fetched_line = line;
+        warp.fetch_asked = std::max(there, std::max(warp.cursor, kPrefetchLead) - kPrefetchLead);
+    }
+    await_scoreboards(warp);
+    if (cost.constant != kNone && cost.write_scoreboard == kNone &&
+        machine_.classes[cost.timing_class].queue == kNone)
+        hold(warp, constant_caches_.fetch(cost.constant, warp.scheduler, warp.cursor, false),
+             machine_.reasons.constant, pc, pc);
+    contend(warp);
+}
+
+// The warps of one block take turns.
+inline void Sm::contend(const TimedWarp& warp) {
+    const u64 age = seats[warp.seat].age;
+    const u64 block_rank = machine_.policy == Policy::kLeastRecent ? 0
+                           : machine_.policy == Policy::kOldest    ? age
+                                                                   : ~age;
+    const u64 rank = block_rank << 38 | warp.last_issue % (u64(1) << 38);
+    schedulers_[warp.scheduler].expect(warp.place, timing_.costs[warp.pc].timing_class, warp.cursor,
+                                       rank);
+}
+
+[[gnu::noinline]] void Sm::release(u32 seat, u64 warps, Cycle when, u32 cause, u32 delayer) {
+    if (std::exchange(seats[seat].gathering, kNever) != kNever)
+        for (u32 w = 0; w < timing_.warps_per_block; ++w) {
+            TimedWarp& warp = warps_[seat * timing_.warps_per_block + w];
+            warp.delayer = kNone;
+            warp.next_draw = kNever;
+        }
+    for_each_lane(warps, [&](int w) {
+        TimedWarp& warp = warp_at(seat, w);
+        const WarpPosition next = feed_.position(feed_seat(seat), w);
+        if (const Cost& held_at = timing_.costs[warp.previous]; held_at.flow == Flow::kAwait) {
+            hold(warp, std::max(when, next.not_before),
+                 machine_.classes[held_at.timing_class].stall,
+                 timing_.costs[next.pc].barrier_charge, warp.previous);
+        } else {
+            const u32 barrier = timing_.costs[cause].flow == Flow::kBarrier ? cause : warp.previous;
+            if (delayer != kNone)
+                hold(warp, when - machine_.barrier_latency, machine_.reasons.barrier,
+                     timing_.costs[next.pc].barrier_charge, delayer);
+            hold(warp, std::max({when, next.not_before, seats[seat].barrier_opens}),
+                 machine_.reasons.barrier, timing_.costs[next.pc].barrier_charge, barrier);
+        }
+        move_on(warp, next.pc, next.state);
+    });
+}
+
+[[gnu::noinline]] void Sm::retire(TimedWarp& warp) {
+    Cycle outstanding = warp.stores_sent;
+    for (Scoreboard& scoreboard : warp.scoreboards) {
+        outstanding = std::max(outstanding, scoreboard.clear);
+        scoreboard.clear = scoreboard.count = 0;
+    }
+    hold(warp, outstanding, machine_.reasons.drain, warp.previous + 1, warp.previous);
+    warp.gone = true;
+    Seat& seat = seats[warp.seat];
+    seat.end = std::max(seat.end, warp.cursor);
+    if (--seat.live_warps) return;
+    seat.taken = false;
+    vacated.push_back(warp.seat);
+}
+
+u64 Sm::window_instructions(u32 seat) const {
+    u64 total = 0;
+    for (u32 w = 0; w < timing_.warps_per_block; ++w)
+        total += warps_[seat * timing_.warps_per_block + w].window_instructions;
+    return total;
+}
+
+void Sm::end_window(u32 seat, double ratio, std::vector<u64>& skips) {
+    seats[seat].instructions += window_instructions(seat);
+    for (u32 w = 0; w < timing_.warps_per_block; ++w)
+        skips.push_back(u64(ratio * std::exchange(warp_at(seat, w).window_instructions, 0)));
+}
+
+void Sm::resume(u32 seat, Cycle now) {
+    for (u32 w = 0; w < timing_.warps_per_block; ++w) {
+        TimedWarp& warp = warp_at(seat, w);
+        if (warp.gone) continue;
+        const WarpPosition next = feed_.position(feed_seat(seat), w);
+        if (!warp.held) withdraw(warp, now);
+        const Cost& last = timing_.costs[warp.previous];
+        hold(warp, now,
+             last.flow == Flow::kAwait ? machine_.classes[last.timing_class].stall
+                                       : machine_.reasons.barrier,
+             warp.pc, warp.previous);
+        warp.previous = std::max(next.pc, 1u) - 1;
+        move_on(warp, next.pc, next.state);
+    }
+}
+
+}  // namespace drywarp

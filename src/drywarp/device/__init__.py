@@ -1,0 +1,1 @@
+"""A simulated GPU as its driver shows it: memory, modules and launches."""

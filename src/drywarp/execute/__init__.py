@@ -1,0 +1,1 @@
+"""Executes a launch for its values, and explains its faults."""

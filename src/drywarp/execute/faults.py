@@ -1,0 +1,306 @@
+"""Puts into words why a kernel stopped."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+
+from drywarp.device.abi.image import Image
+from drywarp.device.launch import Dim3, Launch
+from drywarp.engine.records import Stop, Waiter
+from drywarp.errors import Error, KernelFault, Unsupported
+from drywarp.isa.dataflow.tiles import COPIES
+from drywarp.isa.instruction import Instruction, Program
+from drywarp.isa.memory_mode import HOST_WINDOW, SHARED_WINDOW, Space
+from drywarp.loader.code_object import Location
+from drywarp.text import place, plural, printable
+
+_RANK_SHIFT, _MOST_RANKS = 24, 16  # of a block, in a shared address
+_VERBS = {"load": "read", "store": "write", None: "read"}
+# What a stuck warp may be doing, the likeliest cause of the trouble first.
+_CAUSES = (
+    "loop",
+    "scan",
+    "poll-shared",
+    "poll",
+    "warp-sync",
+    "barrier",
+    "cluster",
+    "warpgroup",
+    "reconverge",
+)
+_EXTERN_SHARED = re.compile(r"\bextern\b[^;{]{0,100}\b__shared__|\b__shared__\s+extern\b")
+_BROKEN_RULES = {
+    "whole-warp": "This instruction needs all 32 threads of the warp, but some are not here",
+    "whole-warpgroup": "A warpgroup product needs four whole warps, from a multiple of four on",
+    "rank": "A shared address names a block that is not in the cluster. Is --cluster given?",
+    "map-alignment": "A tensor map must lie at a multiple of 64 bytes",
+    "map-contents": "This is no valid tensor map: its address must be a multiple of 16 bytes, and "
+    "not null. Pass a drywarp.TensorMap, or tensormap:ARRAY:BOX on the command line",
+    "map-rank": "A tensor copy must have as many coordinates as its tensor map has dimensions",
+    "map-box": "A tensor map's box must have rows of a multiple of 16 bytes, within its swizzle",
+    "map-reduction": "This reduction is not defined for the tensor map's type of element",
+    "tensor-corner": "A tensor copy's first coordinate must be at a multiple of 16 bytes",
+    "tensor-negative": "A tensor store cannot have a negative coordinate",
+}
+_UNMODELLED = {
+    "rule:buffer-straddle": "an access that lies partly outside its buffer descriptor's range",
+    "rule:buffer-swizzle": "a swizzled buffer",
+    "rule:register-index": "a register index of 32 or more, or past the kernel's registers",
+    "rule:map-interleaved": "an interleaved tensor map",
+    "rule:map-narrow": "a box that is narrower than its swizzle",
+}
+_MOST_GROUPS = 12  # of waiting warps, in a message
+
+
+def unravel(index: int, extents: Dim3) -> Dim3:
+    x, y, _ = extents
+    return index % x, index // x % y, index // (x * y)
+
+
+class Narrator:
+    def __init__(self, program: Program, launch: Launch, image: Image, capacity: int) -> None:
+        self._program = program
+        self._launch = launch
+        self._image = image
+        self._capacity = capacity  # the blocks that the GPU holds at once
+
+    def error(self, stop: Stop, refusals: dict[int, str]) -> Error:
+        kind: str
+        match stop.kind:
+            case "refused":
+                return self._unsupported(stop, refusals.get(stop.pc, "this form"))
+            case "unknown-constant":
+                return self._unsupported(stop, f"the constant c[0x0][{stop.address:#x}]")
+            case rule if rule in _UNMODELLED:
+                return self._unsupported(stop, _UNMODELLED[rule])
+            case rule if rule.startswith("rule:"):
+                kind, text = "trap", _BROKEN_RULES[rule.removeprefix("rule:")]
+            case "stuck":
+                return self._stuck(stop.waiters)
+            case "out-of-bounds" if stop.address >> 32 == HOST_WINDOW:
+                what = "AMD's runtime (for grid.sync(), or a binary's printf, assert or malloc)"
+                return self._unsupported(stop, what)
+            case "out-of-bounds" if stop.space == Space.LOCAL and self._overflows(stop):
+                stack = plural(self._image.geometry.local_bytes, "byte")
+                kind, text = stop.kind, f"Stack overflow: the thread needs more than its {stack}"
+            case "out-of-bounds":
+                text = f"Out-of-bounds {self.access(stop)}"
+                return self.fault(stop.kind, text, stop, self._shared_hint(stop))
+            case "misaligned":
+                kind = stop.kind
+                text = (
+                    f"Misaligned {self.access(stop)}: its address is not a multiple of {stop.size}"
+                )
+            case "barrier-overflow":
+                kind, where = stop.kind, self._where(stop.space, stop.address, stop.size)
+                text = f"The mbarrier {where} got more arrivals or bytes than it can count"
+                for counts in stop.waiters:
+                    text = (
+                        f"The mbarrier {where} expects {counts.expected:,} bytes in this phase, "
+                        f"but copies deliver {counts.arrived:,}"
+                    )
+            case "bad-jump" if stop.address == 0:
+                kind, text = "trap", "A call through a null pointer"
+            case "bad-jump":
+                kind, text = "trap", f"A jump or call to {stop.address:#x}, where there is no code"
+            case _:
+                kind, text = "trap", "The kernel trapped"
+        return self.fault(kind, text, stop)
+
+    def _overflows(self, stop: Stop) -> bool:
+        code = self._program.code
+        return code.stack is None if code.vendor.stack_grows_up else _signed(stop.address) < 0
+
+    def _shared_hint(self, stop: Stop) -> list[str]:
+        """Too little dynamic shared memory is a mistake in the launch, not in the kernel."""
+        space, address = _resolved(stop.space, stop.address)
+        if space != Space.SHARED or _signed(address) < self._image.shared.user_begin:
+            return []
+        code, dynamic = self._program.code, self._launch.shared
+        rank, offset = divmod(address, 1 << _RANK_SHIFT)
+        if 0 < rank < _MOST_RANKS and offset < self._image.shared.end:
+            return ["It may be another block's address. Is --cluster given?"]
+        declared = any(map(_EXTERN_SHARED.search, code.sources.values()))
+        if code.static_shared and not dynamic and not declared:
+            return ["A bulk copy moves its whole box."] * self._instruction(stop.pc).is_bulk
+        return [
+            f"The launch has {plural(dynamic, 'byte')} for `extern __shared__` arrays. "
+            "Set that with --shared, or shared= in Python."
+        ]
+
+    def fault(self, kind: str, text: str, stop: Stop, details: Sequence[str] = ()) -> KernelFault:
+        location = self._location(stop)
+        blocks = unravel(stop.block, self._launch.grid)
+        threads = unravel(stop.thread, self._launch.block)
+        lines = [text, f"at {self.site(stop)}, in block {blocks}, thread {threads}"]
+        if location and (source := self._program.code.sources.get(location.file)):
+            lines += [
+                f"  {line.strip()[:200]}" for line in source.split("\n")[location.line - 1 :][:1]
+            ]
+        return KernelFault(
+            "\n".join(map(printable, [*lines, *details])),
+            kind,
+            location.file if location else None,
+            location.line if location else None,
+            blocks,
+            threads,
+        )
+
+    def site(self, stop: Stop | Waiter) -> str:
+        if location := self._location(stop):
+            return place(location.file, location.line)
+        instruction = self._instruction(stop.pc)
+        return f"offset {instruction.offset:#x} ({instruction.text})"
+
+    def _location(self, stop: Stop | Waiter) -> Location | None:
+        """Within a library's function that is not inlined, this is the line that called it."""
+        location = self._instruction(stop.pc).location
+        is_own = location and location.file in self._program.code.user_files
+        if is_own or stop.caller >= len(self._program.instructions):
+            return location
+        return self._instruction(stop.caller).location
+
+    def access(self, stop: Stop) -> str:
+        instruction = self._instruction(stop.pc)
+        verb = _VERBS.get(instruction.access, "atomic")
+        if stop.space == Space.SHARED and any(op.name in COPIES for op in instruction.ops):
+            verb = "write" if instruction.access == "load" else "read"
+        where = self._where(stop.space, stop.address, stop.size)
+        return f"{verb} of {plural(stop.size, 'byte')}, {where}"
+
+    def _instruction(self, pc: int) -> Instruction:
+        return self._program.instructions[min(pc, len(self._program.instructions) - 1)]
+
+    def _where(self, space: Space, address: int, width: int) -> str:
+        space, address = _resolved(space, address)
+        if space == Space.CONSTANT:
+            bank, address = address >> 32, _signed(address % (1 << 32))
+            size = len(self._program.code.constant_banks.get(bank, b""))
+            name, start = "constant memory" if bank else "the parameters", 0
+            if not bank:
+                start, size = self._program.code.parameter_base, len(self._launch.parameters)
+        elif space == Space.GLOBAL:
+            buffer = self._image.memory.nearest(address)
+            if buffer is None:
+                null = "through a null pointer, " if address < 1 << 32 else ""
+                return f"{null}at {address:#x}, which is in no array"
+            name, start, size = buffer.title, buffer.address, buffer.size
+        else:
+            address = _signed(address)
+            shared = self._image.shared
+            name, start, size = "the thread's stack", 0, self._image.geometry.local_bytes
+            if space == Space.SHARED:
+                name, start = "shared memory", shared.user_begin
+                size = shared.user_end - shared.user_begin
+        offset, extent = address - start, f"({plural(size, 'byte')})"
+        if offset < 0:
+            return f"{plural(-offset, 'byte')} before {name} {extent}"
+        if offset + width > size:
+            return f"{plural(offset + width - size, 'byte')} past {name} {extent}"
+        return f"at byte {offset:,} of {name}"
+
+    def _unsupported(self, stop: Stop, what: str) -> Unsupported:
+        instruction = self._instruction(stop.pc)
+        line = f", from {self.site(stop)}" if self._location(stop) else ""
+        return Unsupported(
+            printable(
+                f"drywarp does not model {what}: `{instruction.text}` at offset "
+                f"{instruction.offset:#x} of {self._program.code.name}{line}."
+            )
+        )
+
+    def _stuck(self, waiters: Sequence[Waiter]) -> KernelFault:
+        waiters = [self._at_loop_test(it) if it.what in ("loop", "scan") else it for it in waiters]
+        first = min(waiters, key=lambda waiter: _CAUSES.index(waiter.what))
+        groups: dict[tuple[str, str], dict[int, list[int]]] = defaultdict(dict)
+        for waiter in waiters:
+            warps = groups[self.site(waiter), self._activity(waiter)].setdefault(waiter.block, [])
+            warps.append(waiter.warp)
+        details = [
+            f"{self._who(blocks)}: {activity} at {site}"
+            for (site, activity), blocks in list(groups.items())[:_MOST_GROUPS]
+        ]
+        if len(groups) > _MOST_GROUPS:
+            details.append(f"and {len(groups) - _MOST_GROUPS:,} more groups of warps")
+        started = len({waiter.block for waiter in waiters})
+        if first.what in ("poll", "scan") and self._capacity == started < self._launch.blocks:
+            details.append(f"No other block can start while these {started:,} fill the GPU.")
+        kind, text = "deadlock", "Deadlock: every warp waits for something that none will do"
+        if first.what in ("loop", "scan"):
+            kind, text = "endless-loop", "Endless loop: its registers and memory repeat"
+        lane = (first.lanes & -first.lanes).bit_length() - 1
+        thread = first.warp * self._image.geometry.lanes + max(lane, 0)
+        stop = Stop(kind, first.pc, first.block, thread, Space.GENERIC, 0, 0, (), first.caller)
+        return self.fault(kind, text, stop, details)
+
+    def _at_loop_test(self, waiter: Waiter) -> Waiter:
+        """A loop that ends in a plain jump back has its test, and so its line, further up."""
+        instructions = self._program.instructions
+        jump = instructions[waiter.pc]
+        if jump.falls_through or not jump.targets:
+            return waiter
+        for pc in reversed(range(waiter.pc)):
+            if instructions[pc].offset < min(jump.targets):
+                break
+            if any(target > jump.offset for target in instructions[pc].targets):
+                return waiter._replace(pc=pc)
+        return waiter
+
+    def _who(self, blocks: dict[int, list[int]]) -> str:
+        block, warps = next(iter(blocks.items()))
+        others = f" (and {plural(len(blocks) - 1, 'more block')})" if len(blocks) > 1 else ""
+        noun = "warp" if len(set(warps)) == 1 else "warps"
+        return f"block {unravel(block, self._launch.grid)}{others}, {noun} {_ranges(warps)}"
+
+    def _activity(self, waiter: Waiter) -> str:
+        match waiter.what:
+            case "barrier":
+                arrived = f"{waiter.arrived} of {waiter.expected} warps have arrived"
+                return f"waits at barrier {waiter.object} ({arrived})"
+            case "warp-sync":
+                return f"waits for lanes {waiter.object & ~waiter.lanes:#010x} to synchronise"
+            case "reconverge":
+                return "has lanes that wait for the others"
+            case "cluster":
+                return "waits at the cluster's barrier"
+            case "warpgroup":
+                return "waits for the other warps of its warpgroup to commit their products"
+            case "loop" | "scan" if self._asks_for_registers(waiter.pc):
+                return "asks with setmaxnreg for more registers than the others have given up,"
+            case "loop" | "scan":
+                return "loops"
+        space = Space.GLOBAL if waiter.what == "poll" else Space.SHARED
+        where = self._where(space, waiter.object, 1)
+        if self._instruction(waiter.pc).opcode == "SYNCS":
+            counts = f" which has {waiter.arrived:,} of {waiter.expected:,} bytes,"
+            return f"waits for the phase of the mbarrier {where}," + counts * (
+                waiter.arrived != waiter.expected
+            )
+        return f"waits for a change {where},"
+
+    def _asks_for_registers(self, branch: int) -> bool:
+        loop = self._program.instructions[max(0, branch - 3) : branch]
+        return any(op.name == "set_register_limit" for it in loop for op in it.ops)
+
+
+def _resolved(space: Space, address: int) -> tuple[Space, int]:
+    """A generic address just below the shared window was meant for shared memory."""
+    if space == Space.GLOBAL and -(1 << 31) <= address - (SHARED_WINDOW << 32) < 0:
+        return Space.SHARED, address % (1 << 32)
+    return space, address
+
+
+def _signed(word: int) -> int:
+    return word - (word >> 31 << 32)
+
+
+def _ranges(numbers: list[int]) -> str:
+    runs: list[list[int]] = []
+    for number in sorted(set(numbers)):
+        if runs and runs[-1][1] == number - 1:
+            runs[-1][1] = number
+        else:
+            runs.append([number, number])
+    return ", ".join(str(low) if low == high else f"{low}-{high}" for low, high in runs)

@@ -1,0 +1,89 @@
+"""Puts races in shared memory into words."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from drywarp.counts import Race
+from drywarp.isa.dataflow.tiles import COPIES
+from drywarp.isa.instruction import Instruction, Program
+from drywarp.text import place
+
+WORDS_CHECKED = 12_000_000  # from the first block on, and as many again in the last
+_MOST = 12  # pairs of lines
+
+
+class _Side(NamedTuple):
+    instruction: Instruction
+    writes: bool
+
+    @property
+    def site(self) -> str:
+        location = self.instruction.location
+        return (
+            place(location.file, location.line)
+            if location
+            else f"offset {self.instruction.offset:#x}"
+        )
+
+    @property
+    def agent(self) -> str | None:
+        """None for a warp's own access."""
+        names = {op.name for op in self.instruction.ops}
+        if "multiply_shared" in names:
+            return "the warpgroup product"
+        return "the asynchronous copy" if names.intersection(COPIES) else None
+
+    def __str__(self) -> str:
+        kind = "write" if self.writes else "read"
+        if any(op.name.startswith("transaction") for op in self.instruction.ops):
+            kind = "mbarrier's initialisation" if self.writes else "mbarrier's use"
+        elif self.instruction.access in ("atomic", "reduction"):
+            kind = "atomic"
+        return f"{self.agent or f'the {kind}'} at {self.site}"
+
+
+def describe_races(
+    program: Program, found: Iterable[tuple[int, int, bool, bool]], has_clusters: bool
+) -> tuple[Race, ...]:
+    """One for each pair of source lines. Each is two instructions, and whether they write."""
+    instructions = program.instructions
+    races: dict[frozenset[str], Race] = {}
+    for earlier, later, earlier_writes, later_writes in sorted(
+        found, key=lambda it: (it[2:], it), reverse=True
+    ):
+        second = _Side(instructions[later], later_writes)
+        if earlier >= len(instructions):
+            text = (
+                f"Nothing keeps the other block from exiting before {second} reaches its shared "
+                "memory. End the kernel with a cluster barrier."
+            )
+            races.setdefault(frozenset([second.site, ""]), Race((later,), text))
+            continue
+        first = _Side(instructions[earlier], earlier_writes)
+        # Warps that write one place from one line are mostly writing the same value.
+        if not (first.writes and second.writes and first.site == second.site):
+            race = Race((later, earlier), _message(first, second, has_clusters))
+            races.setdefault(frozenset([first.site, second.site]), race)
+    return tuple(sorted(races.values())[:_MOST])
+
+
+def _message(first: _Side, second: _Side, has_clusters: bool) -> str:
+    if first.agent and first.writes:
+        verb = "write over" if second.writes else "read"
+        text = f"{second} may {verb} shared memory before {first} has landed"
+        advice = "Wait for the copy first, and pass a barrier if another warp made it."
+    elif first.agent:
+        text = f"{second} may overwrite shared memory that {first} is still reading"
+        advice = "Wait for that to finish before the tile is released or reused."
+    elif second.agent and second.writes:
+        text = f"{second} may overwrite shared memory that is still in use by {first}"
+        advice = "Wait for the copy before reading its tile, and for the readers before filling it."
+    else:
+        text = (
+            f"{first} and {second} reach the same shared memory from different warps, in no order"
+        )
+        advice = "Put a barrier between them"
+        advice += ", of the whole cluster if they are in different blocks." if has_clusters else "."
+    return f"{text[0].upper()}{text[1:]}. {advice}"

@@ -1,0 +1,296 @@
+"""One launch on the engine. Each pass over it starts from the same memory."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from drywarp.counts import Outcome
+from drywarp.device.abi.cuda import CudaImage
+from drywarp.device.abi.hsa import HsaImage
+from drywarp.device.geometry import PORTABLE_CLUSTER
+from drywarp.device.host_functions import HEAP_BYTES, OUTPUT_BYTES, CallFailed, HostFunctions
+from drywarp.device.launch import Launch, Options
+from drywarp.engine.encoding import Cost, EncodedProgram, encode_costs
+from drywarp.engine.native import native
+from drywarp.engine.records import RunPlan, Stop
+from drywarp.engine.tables import l1_cache_bytes, machine_tables
+from drywarp.errors import Error, KernelFault
+from drywarp.execute.faults import Narrator
+from drywarp.execute.races import WORDS_CHECKED, describe_races
+from drywarp.isa.dataflow import slicing
+from drywarp.isa.instruction import Program
+from drywarp.machine.occupancy import occupancy
+from drywarp.machine.schema import Machine
+from drywarp.text import size
+
+OVERREAD_BYTES = 2 << 20  # the driver hands out memory in pages of this size
+PATIENCE = 400_000_000  # warp instructions with no block finishing, unless the user sets a limit
+STRIDE = 1 << 20  # steps between two looks at the limits, the progress and Ctrl-C
+
+
+class NeedsAllValues(Exception):
+    """The kernel steers by what a slice left out of memory, so all has to be computed."""
+
+
+class NeedsOtherBlocks(Exception):
+    """The chosen blocks wait for others."""
+
+
+class Following(NamedTuple):
+    """How an untimed run follows the caches; `native/sampling/tally.hpp` has more."""
+
+    sm_stride: int = 1  # visits are counted on one SM in so many
+    one_at_a_time: bool = False  # blocks run so, and their demands are measured
+    consecutive: bool = False  # they are the launch's, in order
+    line_stride: int = 1  # one line in so many is followed; a power of two
+
+
+class Simulation:
+    """With `in_place` the launch writes to its arrays. With `sliced` it computes no outputs.
+
+    Where the launch has clusters, each counts as one of its `blocks`, and a group of SMs that holds
+    one as one of its `sms`. So all that plans and samples a launch works on whole clusters.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        machine: Machine,
+        launch: Launch,
+        options: Options,
+        *,
+        in_place: bool = False,
+        sliced: bool = False,
+    ) -> None:
+        self.program, self.machine, self.launch, self.options = program, machine, launch, options
+        classes = (instruction.timing_class for instruction in program.instructions)
+        self.clock_mhz = options.clock_mhz or machine.boost_mhz(classes)
+        self.occupancy = occupancy(
+            machine,
+            threads=launch.threads_per_block,
+            shared=program.code.static_shared + launch.shared,
+            carveout=options.carveout,
+            **program.code.needs,
+        )
+        self.stride = min(STRIDE, (options.max_instructions or PATIENCE) // 8 + 1)
+        self.expected_instructions = 0.0  # once a census has shown that its blocks end
+        self.blocks = launch.blocks // launch.cluster_size
+        self.sms = machine.cluster_places(launch.cluster_size)
+        self.capacity = self.occupancy.blocks * self.sms
+        self.image = {"hsa": HsaImage, "cuda": CudaImage}[machine.vendor.abi](
+            program, machine, launch, in_place
+        )
+        self._narrator = Narrator(program, launch, self.image, self.capacity * launch.cluster_size)
+        self._in_place, self._sliced = in_place, sliced
+
+        instructions = slicing.mark_steering(program)
+        self.steering = slicing.steering_reads(instructions)
+        self.polling_reads = slicing.polling_reads(instructions)
+        if sliced:
+            instructions = slicing.sliced(program, True)
+        elif slicing.gaps(program):
+            self.steering.add("load")  # what was taken for tiles may not be
+        self._encoded = EncodedProgram(instructions, program.entry, self.image.resolve)
+        self._untimed = self._encoded
+        self._heap_address = 0
+        if any(name.endswith("malloc") for name in self.image.host_functions):
+            self._heap_address = self.image.memory.add_zeros("the device heap", HEAP_BYTES)
+        self._overreads: dict[int, Stop] = {}
+        self._races: set[tuple[int, int, bool, bool]] = set()
+        self.called: set[str] = set()  # functions of the driver's
+        self.opening: Sequence[int] = ()  # the order of its first blocks, where that matters
+        self.state: set[int] = set()  # the addresses of buffers that it both writes and steers by
+
+    @contextmanager
+    def execution(self, checks_races: bool = False, timed: bool = False) -> Iterator[Any]:
+        """A fresh native `Execution`. What stops it leaves this block as one of our errors."""
+        image = self.image
+        image.memory.native.roll_back()
+        execution = self._execution = self.execution_on(image.memory.native, timed)
+        execution.call_host = self._host = HostFunctions(image, self._heap_address, self._in_place)
+        execution.race_budget = WORDS_CHECKED * checks_races
+        try:
+            yield execution
+        except (native.NativeStop, CallFailed, KernelFault) as stopped:
+            raise self._error(stopped) from None
+        finally:
+            self.called |= self._host.called
+            native_memory = image.memory.native
+            addresses = (it.address for it in image.memory.buffers)
+            self.state.update(filter(native_memory.steers_by_own_writes, addresses))
+            self._races.update(execution.races())
+            self.note_overreads(execution)
+
+    def execution_on(self, memory: Any, timed: bool = False) -> Any:
+        encoded = self._encoded if timed else self._untimed
+        execution = native.Execution(encoded, self.image.geometry, memory, self.image.banks())
+        execution.nanoseconds_per_cycle = 1000 / self.clock_mhz
+        execution.remote_cycles = self.machine.l1.remote_latency
+        execution.overread_bytes = OVERREAD_BYTES if self.options.allow_overread else 0
+        return execution
+
+    @property
+    def counts_guarded_lanes(self) -> bool:
+        return self._untimed is self._encoded
+
+    def skip_guards_when_untimed(self) -> None:
+        """Math functions guard their fix-ups by their data, which is costly and takes no time."""
+        if not self._sliced:
+            return
+        lean, full = (slicing.sliced(self.program, all_guards) for all_guards in (False, True))
+        if any(one.ops != other.ops for one, other in zip(lean, full, strict=True)):
+            self._untimed = EncodedProgram(lean, self.program.entry, self.image.resolve)
+
+    @cached_property
+    def timed_steps(self) -> NDArray[np.float64]:
+        """For each instruction: the steps that executing it adds to timing it."""
+        execution = self.execution_on(self.image.memory.native, timed=True)
+        return np.array(execution.timed_steps()[:-1], np.float64)
+
+    def note_overreads(self, execution: Any) -> None:
+        for stop in map(Stop.read, execution.overreads()):
+            self._overreads.setdefault(stop.pc, stop)
+
+    @property
+    def is_order_free(self) -> bool:
+        """Whether only their accesses to memory could tell blocks in what order they run."""
+        names = {op.name for it in self.program.instructions for op in it.ops}
+        talks = self._encoded.polls_global_memory or self.image.host_functions
+        return not talks and names.isdisjoint(("clock", "sm_index"))
+
+    def _error(self, stopped: Exception) -> Exception:
+        error = stopped
+        if isinstance(stopped, CallFailed):
+            error = self._narrator.fault("trap", str(stopped), stopped.place)
+        elif not isinstance(stopped, Error):
+            stop = Stop.read(stopped.args)
+            if stop.kind == "needs-all-values" or (
+                self._sliced and stop.kind.startswith("rule:map")
+            ):
+                return NeedsAllValues()
+            if stop.kind == "needs-other-blocks":
+                return NeedsOtherBlocks()
+            error = self._narrator.error(stop, self._encoded.refusals)
+        if isinstance(error, KernelFault):
+            error.output = self._host.output
+            error.args = ("\n".join([str(error), *self._zero_warnings()]),)
+        return error
+
+    def plan(
+        self, blocks: Sequence[int] | None = None, width: int = 1, helped: bool = False
+    ) -> RunPlan:
+        return RunPlan(blocks, width, self.capacity, self.sms, helped, opening=self.opening)
+
+    @cached_property
+    def costs(self) -> list[Cost]:
+        return encode_costs(self.program.instructions, self.machine)
+
+    @property
+    def block_warps(self) -> int:
+        return self.occupancy.warps // self.occupancy.blocks
+
+    @cached_property
+    def dirty_room(self) -> int:
+        """The written sectors that the caches keep before they start to write to DRAM."""
+        machine = self.machine
+        room = machine.l2.bytes + (machine.last_level.bytes if machine.last_level else 0)
+        return int(room * machine.l2.dirty_share) // machine.l1.sector_bytes
+
+    @cached_property
+    def _tables(self) -> SimpleNamespace:
+        return machine_tables(self.machine, self.clock_mhz, self.occupancy.carveout)
+
+    def runner(self, execution: Any, plan: RunPlan, tally: Any = None) -> Any:
+        return native.Runner(execution, plan, tally)
+
+    def tally(self, execution: Any, l2: Any, how: Following) -> Any:
+        """A native `Tally`."""
+        l1 = l1_cache_bytes(self.machine, self.occupancy.carveout) // self.machine.l1.line_bytes
+        if how.one_at_a_time:  # each block gets its share of L1
+            l1 //= min(self.occupancy.blocks, -(-self.blocks // self.sms))
+        return native.Tally(
+            *(execution, self.costs, self._tables, l2, l1 // how.line_stride, how.sm_stride),
+            *(self.capacity * how.one_at_a_time, how.consecutive, how.line_stride - 1),
+        )
+
+    def empty_l2(self, line_stride: int = 1) -> Any:
+        """With a `line_stride` it is for only one line in so many, and so much smaller."""
+        l1, l2 = self.machine.l1, self.machine.l2
+        fetch_sectors, each = (
+            self.machine.dram.fetch_bytes // l1.sector_bytes,
+            l1.line_bytes * line_stride,
+        )
+        beyond = self.machine.last_level.bytes // each if self.machine.last_level else 0
+        return native.Cache(
+            l2.bytes // each, l2.ways, l2.partitions, fetch_sectors, l2.private, beyond
+        )
+
+    def check(self, instructions: int, at_last_finish: int, doing: str, done: float) -> None:
+        """Called between strides of a pass: stops it at the limit, and reports progress."""
+        limit = self.options.max_instructions
+        patience = PATIENCE + round(3 * self.expected_instructions)
+        if instructions > (at_last_finish + patience if limit is None else limit):
+            stop = Stop.read(self._execution.where())
+            text = f"Stopped at the limit of {limit or patience:,} warp instructions"
+            text += " with no block finishing" if limit is None else ""
+            advice = "No state has repeated, so it may yet end. Raise --max-instructions to go on."
+            raise self._narrator.fault("instruction-limit", text, stop, [advice])
+        if self.options.progress:
+            self.options.progress(doing, min(done, 1.0))
+
+    def strides(
+        self,
+        runner: Any,
+        steps: float,
+        doing: str,
+        blocks: int,
+        stride: int = STRIDE,
+        before: int = 0,
+    ) -> Iterator[bool]:
+        """Runs up to about `steps`. After each stride, tells if the runner's blocks are done."""
+        finished = False
+        while not finished and runner.steps < steps:
+            finished = runner.advance(math.ceil(min(steps - runner.steps, stride, self.stride)))
+            done = max((before + runner.finished) / blocks, runner.steps / steps)
+            self.check(runner.instructions, runner.instructions_at_last_finish, doing, done)
+            yield finished
+
+    def advance(self, runner: Any, steps: float, doing: str, blocks: int, before: int = 0) -> bool:
+        """`before` of the `blocks` had finished when the runner began."""
+        return any(self.strides(runner, steps, doing, blocks, before=before))
+
+    def outcome(self, instructions: int) -> Outcome:
+        warnings = [
+            f"{self._narrator.site(stop)}: {self._narrator.access(stop)}. It gave zeros here; a "
+            "GPU gives whatever lies there."
+            for _, stop in sorted(self._overreads.items())
+        ]
+        warnings += self._zero_warnings()
+        warnings += [
+            f"`{name}` is read-only, so what the kernel wrote to it is lost. Pass a copy."
+            for name in self.image.memory.dropped_writes()
+        ]
+        if self._host.output_is_full:
+            warnings.append(f"printf wrote more than {size(OUTPUT_BYTES)}; the rest was dropped.")
+        if self.launch.cluster_size > PORTABLE_CLUSTER:
+            warnings.append(
+                f"A cluster of over {PORTABLE_CLUSTER} blocks launches only with the opt-in "
+                "cudaFuncAttributeNonPortableClusterSizeAllowed, which is taken as given."
+            )
+        races = describe_races(self.program, self._races, self.launch.cluster_size > 1)
+        return Outcome(self._host.output, tuple(dict.fromkeys(warnings)), instructions, races)
+
+    def _zero_warnings(self) -> list[str]:
+        return [
+            f"`{name}` was left out, so it holds zeros, and its values reach an address or a "
+            "branch. Pass real data for it."
+            for name in self.image.memory.steering_zeros()
+        ]

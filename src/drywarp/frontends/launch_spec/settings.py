@@ -1,0 +1,31 @@
+"""The options of a request that `Kernel.profile` takes and `run` does not."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from drywarp.errors import Error
+from drywarp.frontends.launch_spec.request import Request
+
+
+def profile_settings(request: Request) -> dict[str, Any]:
+    """All but the carveout, which may be arithmetic over the kernel's arguments."""
+    given = request.options
+    settings: dict[str, Any] = {k: given[k] for k in ("exact", "what_if", "cache") if k in given}
+    settings["overrides"] = request.overrides
+    if "clock" in given:
+        settings["clock"] = _parse_clock(given["clock"])
+    return settings
+
+
+def _parse_clock(text: str) -> Any:
+    if (word := text.strip().lower()) in ("base", "boost"):
+        return word
+    try:
+        megahertz = float(word.removesuffix("mhz"))
+    except ValueError:
+        megahertz = math.nan
+    if not 10 <= megahertz < math.inf:  # a smaller figure is in GHz by mistake
+        raise Error(f"--clock takes base, boost or megahertz, such as 1410, not {word!r}.")
+    return megahertz

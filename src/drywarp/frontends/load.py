@@ -1,0 +1,50 @@
+"""`drywarp.load`"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from drywarp.errors import Error
+from drywarp.files import note_inputs
+from drywarp.frontends.python.checks import PathOrName, gpu_name
+from drywarp.frontends.python.kernel import Kernel
+from drywarp.loader import load_code
+from drywarp.machine import find_machine
+
+if TYPE_CHECKING:
+    pass
+
+
+def load(
+    source: object,
+    gpu: PathOrName,
+    name: str | None = None,
+    defines: Mapping[str, object] | None = None,
+    include: Sequence[PathOrName] = (),
+    flags: Sequence[str] = (),
+) -> Kernel:
+    """Compiles the kernel `name` of a source file for `gpu`, or picks it out of a binary.
+
+    A Triton kernel, in a file or as a function, is compiled when it is launched.
+    """
+    source = Path(source) if isinstance(source, str | PathLike) else source
+    if isinstance(source, Path):
+        note_inputs(source)
+    is_function = any(it.__module__.startswith("triton.") for it in type(source).__mro__)
+    if is_function or (isinstance(source, Path) and source.suffix.lower() == ".py"):
+        from drywarp.frontends.triton.kernel import TritonKernel
+
+        if include or flags:
+            raise Error("Triton takes no include folders or flags. Its options are defines.")
+        return TritonKernel(source, gpu_name(gpu), name, defines or {})
+    if not isinstance(source, Path):
+        raise Error(
+            f"The source must be a path or a @triton.jit function, not a {type(source).__name__}."
+        )
+    folders = [include] if isinstance(include, str | PathLike) else include
+    arch = find_machine(gpu_name(gpu)).arch
+    code = load_code(source, arch, name, defines, [Path(f) for f in folders], flags)
+    return Kernel(code, gpu_name(gpu))

@@ -1,0 +1,1 @@
+"""`Kernel` and `Report`: launches whose arguments are Python values."""

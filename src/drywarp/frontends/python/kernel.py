@@ -1,0 +1,168 @@
+"""A compiled kernel, and its two ways to be launched."""
+
+from __future__ import annotations
+
+import math
+import sys
+import warnings
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from numbers import Real
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Never
+
+from drywarp.errors import Error
+from drywarp.files import note_inputs
+from drywarp.frontends.python.checks import check_extras, one_of
+from drywarp.isa import build_program
+from drywarp.loader import CodeObject
+from drywarp.machine import find_machine
+from drywarp.machine.schema import Machine
+
+if TYPE_CHECKING:
+    from drywarp.counts import Outcome
+    from drywarp.device.launch import Progress
+    from drywarp.frontends.python.report import Report
+    from drywarp.isa.instruction import Program
+
+Dims = int | Sequence[int]
+
+
+class Kernel:
+    """A kernel compiled for a GPU. `load` makes one."""
+
+    def __init__(self, code: CodeObject, gpu: str | Path) -> None:
+        note_inputs(*code.user_files)
+        self._gpu = gpu
+        self.code = code
+        self.machine = find_machine(gpu)
+
+    def __repr__(self) -> str:
+        return f"<drywarp.Kernel {self.code.name} for {self.machine.name}>"
+
+    @cached_property
+    def _program(self) -> Program:
+        return build_program(self.code)
+
+    def run(
+        self,
+        *args: object,
+        grid: Dims,
+        block: Dims | None = None,
+        shared: int = 0,
+        cluster: Dims | None = None,
+        symbols: Mapping[str, object] | None = None,
+        max_instructions: int | None = None,
+        allow_overread: bool = False,
+        progress: Progress | None = None,
+        **unknown: Never,
+    ) -> Outcome:
+        """Executes every block. Arrays change in place, and `printf` goes to standard output."""
+        from drywarp.device.launch import Options
+        from drywarp.execute.run import run
+        from drywarp.frontends.python.arguments import make_launch
+
+        self._refuse_keywords("run", unknown)
+        launch = make_launch(
+            self.code,
+            self.machine,
+            args,
+            grid=grid,
+            block=block,
+            shared=shared,
+            cluster=cluster,
+            symbols=symbols,
+            writable=True,
+        )
+        options = Options(_limit(max_instructions), allow_overread, progress)
+        outcome = run(self._program, self.machine, launch, options)
+        sys.stdout.write(outcome.output)
+        _warn(outcome)
+        return outcome
+
+    def profile(
+        self,
+        *args: object,
+        grid: Dims,
+        block: Dims | None = None,
+        shared: int = 0,
+        cluster: Dims | None = None,
+        symbols: Mapping[str, object] | None = None,
+        exact: bool = False,
+        cache: Literal["cold", "warm"] = "cold",
+        clock: float | Literal["base", "boost"] | None = None,
+        carveout: int | None = None,
+        what_if: Literal["none", "top", "all"] = "top",
+        overrides: Mapping[str, object] | None = None,
+        timeline: int = 0,
+        max_instructions: int | None = None,
+        allow_overread: bool = False,
+        progress: Progress | None = None,
+        **unknown: Never,
+    ) -> Report:
+        """Predicts how the launch would run. Arrays stay as they were."""
+        from drywarp.device.launch import Options
+        from drywarp.frontends.python.arguments import make_launch
+        from drywarp.frontends.python.report import Report
+        from drywarp.report.build import build_report
+        from drywarp.timing.profile import profile
+        from drywarp.timing.whatif.trials import Trials
+
+        self._refuse_keywords("profile", unknown)
+        one_of("cache", cache, ("cold", "warm"))
+        check_extras(what_if, timeline)
+        machine = find_machine(self._gpu, overrides) if overrides else self.machine
+        launch = make_launch(
+            self.code,
+            machine,
+            args,
+            grid=grid,
+            block=block,
+            shared=shared,
+            cluster=cluster,
+            symbols=symbols,
+            writable=False,
+        )
+        clock_mhz = _clock_mhz(machine, clock)
+        limit = _limit(max_instructions)
+        options = Options(
+            limit, allow_overread, progress, exact, cache, clock_mhz, carveout, timeline
+        )
+        counts, bench = profile(self._program, machine, launch, options)
+        _warn(counts.outcome)
+        trials = Trials(bench, counts, is_short=what_if == "top")
+        return Report.of(
+            build_report(self._program, machine, launch, options, counts, what_if, trials)
+        )
+
+    def _refuse_keywords(self, method: str, unknown: Mapping[str, object]) -> None:
+        from drywarp.frontends.python.datatypes import signature
+
+        if unknown:
+            raise Error(
+                f"{method}() has no keyword {next(iter(unknown))!r}. A kernel's arguments go by "
+                f"position.\nThe kernel is {signature(self.code)}"
+            )
+
+
+def _limit(max_instructions: Any) -> int | None:
+    if max_instructions is None:
+        return None
+    if not isinstance(max_instructions, Real) or not 1 <= float(max_instructions) < math.inf:
+        raise Error(f"max_instructions must be a number from 1 up, not {max_instructions!r}.")
+    return int(float(max_instructions))
+
+
+def _clock_mhz(machine: Machine, clock: object) -> float | None:
+    if clock is None or clock == "boost":
+        return None
+    if clock == "base":
+        return machine.base_clock_mhz
+    if not isinstance(clock, Real) or not 10 <= float(clock) <= 100_000:
+        raise Error(f'The clock is in MHz, from 10 to 100000, or "base" or "boost"; not {clock!r}.')
+    return float(clock)
+
+
+def _warn(outcome: Outcome) -> None:
+    for message in outcome.warnings:
+        warnings.warn(message, stacklevel=3)

@@ -1,0 +1,1 @@
+"""Runs the Python around a Triton kernel, to get at the kernel and its launches."""

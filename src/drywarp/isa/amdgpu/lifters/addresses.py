@@ -1,0 +1,64 @@
+"""Where an access goes, for each way of naming a place in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from drywarp.isa.amdgpu.facts import SCRATCH
+from drywarp.isa.amdgpu.lifting import Lifting
+from drywarp.isa.amdgpu.syntax import Operand
+from drywarp.isa.builder import Refusal, Source
+from drywarp.isa.memory_mode import Flag, Space
+
+
+class Place(NamedTuple):
+    low: Source
+    high: Source
+    offset: int
+    space: Space
+    flags: int = 0
+
+
+def address_operands(family: str) -> int:
+    return {"flat": 1, "global": 2, "scratch": 2, "buffer": 3}[family]
+
+
+def place_of(s: Lifting, family: str, operands: Sequence[Operand], size: int) -> Place:
+    """The first operand is the lanes' part, and the others are the wave's."""
+    lanes, offset = operands[0], s.setting("offset")
+    if family == "buffer":
+        return _in_buffer(s, lanes, operands[1], operands[2], offset, size)
+    if family == "scratch":
+        terms = [s.word(it) for it in operands if it.text != "off"]
+        return _in_scratch(s, terms, offset, lanes.text == "off")
+    space = Space.GLOBAL if family == "global" else Space.GENERIC
+    if family == "flat" or operands[1].text == "off":
+        low, high = s.read(lanes, "b64")
+    else:
+        low, high = s.ops("add64", *s.read(operands[1], "b64"), s.word(lanes), 0, results=2)
+    return Place(low, high, offset, space)
+
+
+def _in_scratch(s: Lifting, terms: Sequence[Source], offset: int, is_fixed: bool) -> Place:
+    s.is_spill = is_fixed and bool(s.code.wave and s.code.wave.spills)
+    total = s.op("add", *terms) if len(terms) == 2 else terms[0] if terms else 0
+    return Place(total, 0, offset, Space.LOCAL)
+
+
+def _in_buffer(
+    s: Lifting, lanes: Operand, descriptor: Operand, wave: Operand, offset: int, size: int
+) -> Place:
+    has_index, has_offset = s.flag("idxen"), s.flag("offen")
+    words = s.registers(lanes, has_index + has_offset) if has_index or has_offset else ()
+    if SCRATCH in s.facts.get(descriptor.number + 3, ("", 0))[0]:
+        if has_index:
+            raise Refusal("an index into scratch memory")
+        # The wave's part counts the bytes of all its lanes.
+        frame = [] if wave.text == "0" else [s.op("shift_right", s.word(wave), 6)]
+        return _in_scratch(s, [*words, *frame], offset, not words)
+    within: Source = words[-1] if has_offset else 0
+    within = s.op("add", within, offset) if offset else within
+    sources = (*s.registers(descriptor, 4), words[0] if has_index else 0, within, s.word(wave))
+    low, high = s.ops("buffer_address", *sources, results=2, mode=size | has_index << 8)
+    return Place(low, high, 0, Space.GLOBAL, Flag.BOUNDED)

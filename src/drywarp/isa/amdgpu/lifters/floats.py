@@ -1,0 +1,261 @@
+"""Vector operations on floating-point numbers, and conversions."""
+
+from __future__ import annotations
+
+import struct
+from functools import partial
+
+from drywarp.isa.amdgpu.lifters.forms import (
+    HALF,
+    SIGN,
+    Function,
+    define,
+    first,
+    limited,
+    narrowed,
+    op,
+    widened,
+)
+from drywarp.isa.amdgpu.lifters.integers import define_extremes
+from drywarp.isa.amdgpu.lifting import Lifting, Words
+from drywarp.isa.amdgpu.syntax import VCC
+from drywarp.isa.builder import ALL_ONES, Refusal, Source
+from drywarp.isa.instruction import Register
+
+FP8 = {"fp8": 4 << 8 | 3 << 12, "bf8": 5 << 8 | 2 << 12}  # formats, in the mode of a conversion
+_NEAREST, _DOWN, _UP, _TOWARD_ZERO = range(4)
+_SIGNED, _NAN_TO_ZERO = 4, 8
+_LEAST_NORMAL = {"f32": 1 << 23, "f16": 0x38800000}
+_BELOW_ONE = {"f32": (0x3F7FFFFF,), "f16": (0x3F7FE000,), "f64": (ALL_ONES, 0x3FEFFFFF)}
+
+
+def constant(number: float, kind: str) -> tuple[int, ...]:
+    """Its words, as functions take them."""
+    packed = struct.pack("<d" if kind == "f64" else "<f", number)
+    return struct.unpack(f"<{len(packed) // 4}I", packed)
+
+
+def arithmetic(name: str, kind: str) -> Function:
+    """`add`, `multiply` or `fma`, in the wave's modes."""
+
+    def function(s: Lifting, *words: Source) -> Words:
+        operation = f"{name}_{'f64' if kind == 'f64' else 'f32'}{'_ftz' * s.flushes(kind)}"
+        if (name, kind) == ("fma", "f16"):
+            operation = "fma_to_odd_f32"
+        return s.ops(operation, *words, results=1 + (kind == "f64"), mode=s.rounding(kind))
+
+    return function
+
+
+def flushed(s: Lifting, word: Source, kind: str) -> Source:
+    return s.op("flush_f32", word, 1 << 23) if kind == "f32" and s.flushes(kind) else word
+
+
+def _minding_denormals(name: str, kind: str, *more: int, mode: int = 0) -> Function:
+    """A micro-op of one float, and perhaps other sources after it."""
+
+    def function(s: Lifting, *words: Source) -> Words:
+        if kind == "f64":
+            return s.ops(f"{name}_f64", *words, *more, results=1 + (name != "exponent"), mode=mode)
+        result = s.op(f"{name}_f32", flushed(s, words[0], kind), *words[1:], *more, mode=mode)
+        return (result if name == "exponent" else flushed(s, result, kind),)
+
+    return function
+
+
+def _unfused(s: Lifting, a: Source, b: Source, c: Source, kind: str) -> Source:
+    """It flushes denormals in any mode."""
+    flush = partial(lambda word: s.op("flush_f32", word, _LEAST_NORMAL[kind]))
+    product: Source = s.op("multiply_f32", flush(a), flush(b), mode=s.rounding(kind))
+    if kind == "f16":
+        product = widened(s, narrowed(s, product, kind), kind)
+    total: Source = flush(s.op("add_f32", flush(product), flush(c), mode=s.rounding(kind)))
+    return total
+
+
+def _fraction(kind: str) -> Function:
+    def function(s: Lifting, *words: Source) -> Words:
+        name, results = ("f64", 2) if kind == "f64" else ("f32", 1)
+        *low, high = s.ops(f"integral_{name}", *words, results=results, mode=_DOWN)
+        rest = s.ops(f"add_{name}", *words, *low, s.op("xor", high, SIGN), results=results)
+        is_one = s.op(f"compare_{name}", *rest, *_BELOW_ONE[kind], mode=4)
+        return [s.op("select", is_one, *pair) for pair in zip(_BELOW_ONE[kind], rest, strict=True)]
+
+    return function
+
+
+def _last_step(kind: str) -> Function:
+    def function(s: Lifting, *words: Source) -> Words:
+        is_scaled = s.op("from_mask", Register("s", VCC), Register("s", VCC + 1))
+        return s.ops(f"division_fma_{kind}", *words, is_scaled, results=len(words) // 3)
+
+    return function
+
+
+def _to_integer(kind: str, signed: bool, rounding: int = _TOWARD_ZERO) -> Function:
+    return op(f"{kind}_to_i32", mode=rounding | _SIGNED * signed | _NAN_TO_ZERO)
+
+
+def _from_integer(kind: str, signed: bool) -> Function:
+    def function(s: Lifting, word: Source) -> Words:
+        mode = s.rounding(kind) | _SIGNED * signed
+        return s.ops(f"i32_to_{kind}", word, results=1 + (kind == "f64"), mode=mode)
+
+    return function
+
+
+def _define_by_kind(kind: str) -> None:
+    one, two, three = (f"{kind} " * count for count in (2, 3, 4))
+    is_half, name, words = kind == "f16", "f64" if kind == "f64" else "f32", 1 + (kind == "f64")
+    add, fma = arithmetic("add", kind), arithmetic("fma", kind)
+    define(f"add_{kind}", two, add)
+    define(f"mul_{kind}", two, arithmetic("multiply", kind))
+    define(f"fma_{kind} fmaak_{kind} fmamk_{kind}", three, fma, keeps_half=True)
+    define(f"fma_legacy_{kind}", three, fma)
+    define(f"fmac_{kind}", three, fma, accumulates=True, keeps_half=True)
+    define_extremes(kind, *(_minding_denormals("extreme", kind, least) for least in (ALL_ONES, 0)))
+    for rounding, opcode in enumerate(("rndne", "floor", "ceil", "trunc")):
+        define(f"{opcode}_{kind}", one, _minding_denormals("integral", kind, mode=rounding))
+    define(f"fract_{kind}", one, _fraction(kind))
+    power = "i16" if is_half else "i32"
+    define(f"ldexp_{kind}", f"{one} {power}", _minding_denormals("scale", kind))
+    define(f"frexp_mant_{kind}", one, _minding_denormals("significand", kind))
+    define(f"frexp_exp_{power}_{kind}", f"{power} {kind}", _minding_denormals("exponent", kind))
+    fix = op(f"division_fix_{name}", results=words)
+    define(f"div_fixup_{kind}", three, fix, keeps_half=True)
+    define(f"div_fixup_legacy_{kind}", three, fix)
+    define(f"div_fmas_{kind}", three, _last_step(name))
+    for opcode, operation in (("rcp", "reciprocal"), ("rsq", "reciprocal_root"), ("sqrt", "root")):
+        define(
+            f"{opcode}_{kind} {opcode}_iflag_{kind}", one, op(f"{operation}_{name}", results=words)
+        )
+    for letter in "iu":
+        whole, signed = f"{letter}{16 if is_half else 32}", letter == "i"
+        define(f"cvt_{kind}_{whole}", f"{kind} {whole}", _from_integer(name, signed))
+        define(f"cvt_{whole}_{kind}", f"{whole} {kind}", _to_integer(name, signed))
+    if kind == "f64":
+        return
+    define(f"sub_{kind}", two, lambda s, a, b: add(s, a, s.op("xor", b, SIGN)))
+    define(f"subrev_{kind}", two, lambda s, a, b: add(s, b, s.op("xor", a, SIGN)))
+    unfused = partial(_unfused, kind=kind)
+    define(f"mad_{kind} madak_{kind} madmk_{kind}", three, unfused, keeps_half=True)
+    define(f"mac_{kind}", three, unfused, accumulates=True, keeps_half=True)
+    define(f"exp_{kind} exp_legacy_{kind}", one, op("exp2_f32"))
+    define(f"log_{kind} log_legacy_{kind}", one, op("log2_f32"))
+    define(f"sin_{kind}", one, op("sine_of_turns_f32"))
+    define(f"cos_{kind}", one, op("cosine_of_turns_f32"))
+
+
+def _normalised(s: Lifting, word: Source, kind: str) -> Source:
+    """A number up to 1 becomes an integer over the whole range."""
+    most = 32767 if kind == "i16" else 65535
+    scaled = s.op("multiply_f32", word, *constant(most, "f32"))
+    whole = s.op("f32_to_i32", scaled, mode=_NEAREST | _SIGNED | _NAN_TO_ZERO)
+    return s.op("extreme", limited(s, whole, kind), -most, 0, mode=1)
+
+
+def _define_short(kind: str) -> None:
+    define(
+        f"cvt_{kind}_f16", f"{kind} f16", lambda s, a: limited(s, first(s, "cvt_i32_f32", a), kind)
+    )
+    define(f"cvt_norm_{kind}_f16", f"{kind} f16", partial(_normalised, kind=kind))
+    for source in ("f16", "f32"):
+        define(
+            f"cvt_pknorm_{kind}_{source}",
+            f"b32 {source} {source}",
+            lambda s, a, b: s.insert(_normalised(s, a, kind), _normalised(s, b, kind), 16, 16),
+        )
+
+
+def _pack_halves(rounding: int) -> Function:
+    def function(s: Lifting, *words: Source) -> Source:
+        low, high = (s.op("narrow_from_f32", word, mode=HALF | rounding) for word in words)
+        return s.insert(low, high, 16, 16)
+
+    return function
+
+
+def _pack_byte(s: Lifting, number: Source, place: Source, old: Source) -> Source:
+    byte = limited(s, s.op("f32_to_i32", number, mode=_NEAREST | _NAN_TO_ZERO), "u8", False)
+    mask = s.op("shift_left", 255, s.op("shift_left", place, 3))
+    return s.op("select", mask, s.op("multiply_add", byte, 0x01010101, 0), old)
+
+
+def _dot(s: Lifting, a: Source, b: Source, total: Source) -> Source:
+    negated = s.selection("neg_lo"), s.selection("neg_hi")
+    if any(negated[0][:2] + negated[1]):
+        raise Refusal("negated halves in a dot product")
+    total = s.op("xor", total, SIGN) if negated[0][2] else total
+
+    def normal(word: Source, kind: str) -> Source:
+        return s.op("flush_f32", word, _LEAST_NORMAL[kind]) if s.flushes_products else word
+
+    total = normal(total, "f32")
+    for position in (0, 16):
+        factors = (normal(widened(s, word, "f16", position), "f16") for word in (a, b))
+        total = s.op("fma_f32", *factors, total)
+    return normal(total, "f32")
+
+
+def _legacy_multiply(s: Lifting, a: Source, b: Source) -> Source:
+    """Zero times anything is zero."""
+    is_zero = s.op("or", *(s.op("compare_f32", word, 0, mode=2) for word in (a, b)))
+    return s.op("select", is_zero, 0, first(s, "mul_f32", a, b))
+
+
+def _define_byte_floats(name: str) -> None:
+    widen = partial(lambda s, word: s.op("widen_fnuz", word, mode=FP8[name]))
+    define(f"cvt_f32_{name}", "f32 b32", widen)
+    define(
+        f"cvt_pk_f32_{name}",
+        "b64 b32",
+        lambda s, a: [widen(s, a), widen(s, s.op("shift_right", a, 8))],
+    )
+    define(
+        f"cvt_pk_{name}_f32",
+        "b16 f32 f32",
+        lambda s, *words: s.insert(
+            *(s.op("narrow_fnuz", it, mode=FP8[name]) for it in words), 8, 8
+        ),
+        keeps_half=True,
+    )
+
+
+def _byte_to_float(byte: int) -> Function:
+    return lambda s, word: s.op("i32_to_f32", s.field(word, 8 * byte, 8))
+
+
+for _kind in ("f16", "f32", "f64"):
+    _define_by_kind(_kind)
+for _kind in ("i16", "u16"):
+    _define_short(_kind)
+for _kind in FP8:
+    _define_byte_floats(_kind)
+for _byte in range(4):
+    define(f"cvt_f32_ubyte{_byte}", "f32 b32", _byte_to_float(_byte))
+define("cvt_f16_f32", "f16 f32", lambda s, a: (a,))
+define("cvt_f32_f16", "f32 f16", lambda s, a: (a,))
+define("cvt_f64_f32", "f64 f32", lambda s, a: s.ops("f32_to_f64", flushed(s, a, "f32"), results=2))
+define(
+    "cvt_f32_f64",
+    "f32 f64",
+    lambda s, *words: flushed(s, s.op("f64_to_f32", *words, mode=s.rounding("f32")), "f32"),
+)
+define("cvt_flr_i32_f32", "i32 f32", _to_integer("f32", True, _DOWN))
+define(
+    "cvt_rpi_i32_f32",
+    "i32 f32",
+    lambda s, a: first(s, "cvt_flr_i32_f32", s.op("add_f32", a, *constant(0.5, "f32"), mode=_DOWN)),
+)
+define(
+    "cvt_off_f32_i4",
+    "f32 b32",
+    lambda s, a: s.op("scale_f32", first(s, "cvt_f32_i32", s.field(a, 0, 4, True)), -4),
+)
+define("cvt_pkrtz_f16_f32", "b32 f32 f32", _pack_halves(_TOWARD_ZERO))
+define("pack_b32_f16", "b32 h16 h16", lambda s, a, b: s.insert(a, b, 16, 16))
+define("cvt_pk_u8_f32", "b32 f32 b32 b32", _pack_byte)
+define("mul_legacy_f32", "f32 f32 f32", _legacy_multiply)
+define("trig_preop_f64", "f64 f64 b32", op("two_over_pi", results=2))
+define("dot2_f32_f16", "f32 b32 b32 f32", _dot)
+define("dot2c_f32_f16", "f32 b32 b32 f32", _dot, accumulates=True)

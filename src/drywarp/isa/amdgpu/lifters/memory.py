@@ -1,0 +1,195 @@
+"""Loads, stores and atomics: scalar, vector and in LDS."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from drywarp.isa.amdgpu.decode import element_bytes
+from drywarp.isa.amdgpu.entry import BANKS
+from drywarp.isa.amdgpu.facts import HIGH
+from drywarp.isa.amdgpu.lifters.addresses import Place, address_operands, place_of
+from drywarp.isa.amdgpu.lifting import LANE, Lifting, Words, lifts
+from drywarp.isa.amdgpu.syntax import M0, Operand, integer
+from drywarp.isa.builder import Refusal, Source
+from drywarp.isa.instruction import Constant, Register
+from drywarp.isa.memory_mode import Change, Element, Flag, Space, memory_mode
+
+_FAMILY = "(flat|global|scratch|buffer)"
+_DATA = r"(?:[us]?(?:byte|short)|dword(?:x[234])?)(?:_d16(?:_hi)?)?"
+_CHANGES = {
+    **{
+        name: Change[name.upper()]
+        for name in ("add", "min", "max", "inc", "dec", "and", "or", "xor")
+    },
+    "sub": Change.ADD,
+    "pk_add": Change.ADD,
+    "swap": Change.EXCH,
+    "wrxchg": Change.EXCH,
+    "cmpswap": Change.CAS,
+    "cmpst": Change.CAS,
+}
+_CHANGE = "|".join(_CHANGES)
+_FLOATS = {"f16": Element.F16, "bf16": Element.BF16, "f32": Element.F32, "f64": Element.F64}
+_MOST_WORDS = 8  # of one micro-op
+
+
+def _caching(s: Lifting) -> int:
+    """Consumes the modifiers for scope and caching, and gives the flags for them."""
+    if s.flag("slc", "nt"):
+        s.assumption = "Non-temporal hints on loads and stores have no effect."
+    beyond_unit, ordered = s.flag("glc", "scc", "sc1"), s.flag("sc0")
+    return int(Flag.ORDERED * (ordered or beyond_unit) | Flag.COHERENT * beyond_unit)
+
+
+def _mode(place: Place, size: int, flags: int = 0) -> int:
+    return memory_mode(size, place.space, place.flags | Flag.LOOSE | flags)
+
+
+def _load(s: Lifting, place: Place, flags: int = 0) -> Words:
+    size, is_signed = element_bytes(s.opcode), re.search(r"_(sbyte|sshort|i8|i16)", s.opcode)
+    mode = _mode(place, size, flags | Flag.SIGN_EXTENDS * bool(is_signed))
+    return s.effect("load", *place[:3], results=(size + 3) // 4, mode=mode)
+
+
+def _deliver(s: Lifting, to: Operand, words: Words) -> None:
+    if "_d16" in s.opcode:
+        s.assumption = "A load of half a register keeps the other half, as it does without ECC."
+        words = [s.insert(s.word(to), words[0], 16 * s.opcode.endswith("_hi"), 16)]
+    s.write(to, *words)
+
+
+def _store(s: Lifting, place: Place, data: Operand, flags: int = 0) -> None:
+    size = element_bytes(s.opcode)
+    words: Words = s.registers(data, (size + 3) // 4)
+    if s.opcode.endswith("_hi"):
+        words = [s.op("shift_right", words[0], 16)]
+    s.effect("store", *place[:3], *words, mode=_mode(place, size, flags))
+
+
+def _atomic(
+    s: Lifting, place: Place, name: str, kind: str, data: Words, to: Sequence[Operand]
+) -> None:
+    """To compare and swap, `data` is what to compare and then what to store."""
+    size = element_bytes(s.opcode)
+    integers = (Element.S32, Element.S64) if kind.startswith("i") else (Element.U32, Element.U64)
+    if name == "sub":
+        low, high = (s.op("xor", word, -1) for word in (*data, 0)[:2])
+        data = s.ops("add64", low, high, 1, 0, results=2)[: size // 4]
+    if name == "cmpst" and kind in _FLOATS:
+        raise Refusal("a comparison of floats in memory")
+    element = _FLOATS.get(kind, integers[size == 8])
+    mode = memory_mode(size, place.space, place.flags, _CHANGES[name], element)
+    old = s.effect("atomic", *place[:3], *data, results=size // 4 * len(to), mode=mode)
+    for operand in to:
+        s.write(operand, *old)
+
+
+@lifts(rf"{_FAMILY}_load_(lds_)?{_DATA}")
+def load(s: Lifting, name: re.Match[str]) -> None:
+    to_lds, count = s.flag("lds") or bool(name[2]), address_operands(name[1])
+    offset = integer(s.modifiers.get("offset", "0")) or 0
+    operands = s.operands[-count:] if to_lds and len(s.operands) >= count else s.take(count + 1)[1:]
+    words = _load(s, place_of(s, name[1], operands, element_bytes(s.opcode)), _caching(s))
+    if not to_lds:
+        _deliver(s, s.operands[0], words)
+        return
+    address = s.op("multiply_add", LANE, 4 * len(words), s.field(Register("s", M0), 0, 18))
+    place = Place(address, 0, offset, Space.SHARED, Flag.UNCOUNTED)
+    s.effect("store", *place[:3], *words, mode=_mode(place, 4 * len(words)))
+
+
+def _data_and_place(s: Lifting, family: str, operands: Sequence[Operand]) -> tuple[Operand, Place]:
+    rest = list(operands)
+    data = rest.pop(0 if family == "buffer" else 1)
+    return data, place_of(s, family, rest, element_bytes(s.opcode))
+
+
+@lifts(rf"{_FAMILY}_store_{_DATA}")
+def store(s: Lifting, name: re.Match[str]) -> None:
+    data, place = _data_and_place(s, name[1], s.take(address_operands(name[1]) + 1))
+    _store(s, place, data, _caching(s))
+
+
+@lifts(rf"{_FAMILY}_atomic_([su]??)({_CHANGE})(?:_(x2|b?f\d\d))?")
+def atomic(s: Lifting, name: re.Match[str]) -> None:
+    returns, is_buffer = s.flag("glc", "sc0"), name[1] == "buffer"
+    _caching(s)
+    count, width = address_operands(name[1]) + 1, element_bytes(s.opcode) // 4
+    operands = s.take(count + (returns and not is_buffer))
+    data, place = _data_and_place(s, name[1], operands[-count:])
+    words = s.registers(data, width * (2 if name[3] == "cmpswap" else 1))
+    to = [operands[0]._replace(width=width)] * returns
+    kind = "i" if name[2] == "s" else name[4] or "u"
+    _atomic(s, place, name[3], kind, words[width:] + words[:width], to)
+
+
+def _in_lds(s: Lifting, address: Operand, offset: int) -> Place:
+    return Place(s.word(address), 0, offset, Space.SHARED)
+
+
+def _pair_in_lds(s: Lifting, address: Operand, is_strided: str | None) -> list[Place]:
+    step = element_bytes(s.opcode) * (64 if is_strided else 1)
+    return [_in_lds(s, address, step * s.setting(f"offset{n}")) for n in range(2)]
+
+
+@lifts(r"ds_read_(?:b(?:32|64|96|128)|[iu](?:8|16)(?:_d16(?:_hi)?)?)")
+def read(s: Lifting, _: re.Match[str]) -> None:
+    to, address = s.take(2)
+    _deliver(s, to, _load(s, _in_lds(s, address, s.setting("offset"))))
+
+
+@lifts(r"ds_write_b(?:8|16|32|64|96|128)(?:_d16_hi)?")
+def write(s: Lifting, _: re.Match[str]) -> None:
+    address, data = s.take(2)
+    _store(s, _in_lds(s, address, s.setting("offset")), data)
+
+
+@lifts(r"ds_read2(st64)?_b(?:32|64)")
+def read_two(s: Lifting, name: re.Match[str]) -> None:
+    to, address = s.take(2)
+    places = _pair_in_lds(s, address, name[1])
+    s.write(to, *(word for place in places for word in _load(s, place, Flag.TWICE)))
+
+
+@lifts(r"ds_write2(st64)?_b(?:32|64)")
+def write_two(s: Lifting, name: re.Match[str]) -> None:
+    address, *data = s.take(3)
+    for place, operand in zip(_pair_in_lds(s, address, name[1]), data, strict=True):
+        _store(s, place, operand, Flag.TWICE)
+
+
+@lifts(rf"ds_({_CHANGE})(_rtn)?_(b?[fiub]\d\d)")
+def atomic_in_lds(s: Lifting, name: re.Match[str]) -> None:
+    results = int(bool(name[2]))
+    operands = s.take(results + 2 + (name[1] == "cmpst"))
+    address, *data = operands[results:]
+    words = [word for it in data for word in s.registers(it, element_bytes(s.opcode) // 4)]
+    _atomic(
+        s, _in_lds(s, address, s.setting("offset")), name[1], name[3], words, operands[:results]
+    )
+
+
+@lifts(r"s_(buffer_)?load_dword(?:x(?:2|4|8|16))?")
+def load_scalar(s: Lifting, name: re.Match[str]) -> None:
+    (to, base, added), count = s.take(3), element_bytes(s.opcode) // 4
+    fixed, flags = integer(added.text), _caching(s) | Flag.SCALAR
+    offset = s.setting("offset") + (fixed or 0)
+    pointer, start = s.facts.get(base.number, ("", 0))
+    is_known = pointer in BANKS and s.facts.get(base.number + 1) == (pointer + HIGH, 0)
+    if is_known and fixed is not None and not name[1]:
+        s.constant = Constant(BANKS[pointer], start + offset & ~3)
+        s.write(to, *(s.constant._replace(offset=s.constant.offset + 4 * n) for n in range(count)))
+        return
+    address: Words = s.registers(base, 4 if name[1] else 2)[:2]
+    if name[1]:
+        s.assumption = "Scalar buffer loads are not held to their descriptor's range."
+        address = address[0], s.field(address[1], 0, 16)
+    if fixed is None:
+        address = s.ops("add64", *address, s.word(added), 0, results=2)
+    words: list[Source] = []
+    for first in range(0, count, _MOST_WORDS):
+        results = min(count, _MOST_WORDS)
+        mode = memory_mode(4 * results, Space.GLOBAL, flags | Flag.LOOSE)
+        words += s.effect("load", *address, offset + 4 * first, results=results, mode=mode)
+    s.write(to, *words)

@@ -1,0 +1,131 @@
+"""Programs that compute only what addresses and branches depend on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import lru_cache
+
+from drywarp.isa.dataflow.dependences import CONTROL_OPS, Dependences, access_of, publishes
+from drywarp.isa.dataflow.tiles import COPIES, PRODUCTS, tile_writers
+from drywarp.isa.instruction import Instruction, MicroOp, Program, Register
+from drywarp.isa.memory_mode import ADDRESS_SOURCES, Flag, Space, space_of
+
+_KEPT_PROGRAMS = 4  # a kernel is often launched many times
+
+
+@lru_cache(maxsize=2 * _KEPT_PROGRAMS)
+def _for_slice(program: Program, left_out: frozenset[int], all_guards: bool) -> Dependences:
+    return Dependences(program.instructions, all_guards, left_out)
+
+
+@lru_cache(maxsize=_KEPT_PROGRAMS)
+def gaps(program: Program) -> frozenset[int]:
+    """The instructions whose writes to shared memory are taken to be tiles, and are never needed.
+
+    So a table beside the tiles does not make all products needed. The engine notices if a sliced
+    program reads from a gap.
+    """
+    instructions = program.instructions
+    found = tile_writers(instructions)
+    if not found:
+        return found
+    needed = _for_slice(program, found, True).needed
+    products_steer = any(
+        is_needed and op.name in PRODUCTS
+        for instruction, flags in zip(instructions, needed, strict=True)
+        for op, is_needed in zip(instruction.ops, flags, strict=True)
+    )
+    return frozenset() if products_steer else found
+
+
+@lru_cache(maxsize=_KEPT_PROGRAMS)
+def mark_steering(program: Program) -> Sequence[Instruction]:
+    """Flags the reads whose values reach an address or a branch, and those that might poll."""
+    instructions = program.instructions
+    has_fence = any(instruction.flow == "fence" for instruction in instructions)
+
+    def marked(op: MicroOp, needed: bool) -> MicroOp:
+        if needed and op.name in COPIES:
+            return op._replace(mode=int(op.mode | Flag.STEERS))
+        if not needed or op.name not in ("load", "atomic"):
+            return op
+        space = space_of(op.mode)
+        # Nothing marks a volatile load of shared memory.
+        is_plain = op.name == "load" and space != Space.SHARED and not op.mode & Flag.ORDERED
+        polls = space != Space.LOCAL and (has_fence or not is_plain)
+        return op._replace(mode=int(op.mode | Flag.STEERS | Flag.POLLS * polls))
+
+    needed = Dependences(instructions, False, gaps(program)).needed
+    return [
+        _with_ops(instruction, tuple(map(marked, instruction.ops, flags)))
+        for instruction, flags in zip(instructions, needed, strict=True)
+    ]
+
+
+def steering_reads(marked: Sequence[Instruction]) -> set[str]:
+    """The kinds of micro-op, `load` and `atomic`, by which global memory steers the kernel."""
+    return {
+        "atomic" if op.name == "atomic" else "load"
+        for instruction in marked
+        for op in instruction.ops
+        if op.name in ("load", "atomic", *COPIES)
+        and op.mode & Flag.STEERS
+        and space_of(op.mode) in (Space.GLOBAL, Space.GENERIC)
+    }
+
+
+def polling_reads(marked: Sequence[Instruction]) -> list[int]:
+    """The instructions by which a block can see what others do: steering atomics, ordered loads."""
+    return [
+        index
+        for index, instruction in enumerate(marked)
+        if any(
+            op.name in ("load", "atomic")
+            and op.mode & Flag.POLLS
+            and space_of(op.mode) in (Space.GLOBAL, Space.GENERIC)
+            for op in instruction.ops
+        )
+    ]
+
+
+@lru_cache(maxsize=2 * _KEPT_PROGRAMS)
+def sliced(program: Program, all_guards: bool) -> Sequence[Instruction]:
+    """A program that takes the same paths and touches the same addresses, and does no more.
+
+    Without `all_guards`, it does not work out on which lanes arithmetic that it skips would run.
+    """
+    instructions = mark_steering(program)
+    dependences = _for_slice(program, gaps(program), all_guards)
+    minds_gaps = bool(gaps(program)) and dependences.reads_shared
+    polls = bool(polling_reads(instructions))
+
+    def kept(op: MicroOp, needed: bool) -> Iterable[MicroOp]:
+        if minds_gaps and op.name not in PRODUCTS and access_of(op):
+            op = op._replace(mode=int(op.mode | Flag.MINDS_GAPS))
+        if needed or op.name in CONTROL_OPS or publishes(op) or (polls and _stores_a_constant(op)):
+            yield op
+        elif access := access_of(op):
+            results = op.results[:1] if op.name == "atomic" else ()  # a reduction has none
+            mode = int(op.mode | Flag.SKIPS_DATA)
+            yield MicroOp(op.name, results, op.sources[: access.addresses], mode)
+
+    cut = [
+        _with_ops(instruction, tuple(op for ops in map(kept, instruction.ops, flags) for op in ops))
+        for instruction, flags in zip(instructions, dependences.needed, strict=True)
+    ]
+    if all_guards:
+        return cut
+    return [
+        it if it.ops or it.refusal else replace(it, guard=None, guard_negated=False) for it in cut
+    ]
+
+
+def _stores_a_constant(op: MicroOp) -> bool:
+    """As when the last block resets a counter. To skip that saves nothing and spoils the slice."""
+    data = op.sources[ADDRESS_SOURCES:]
+    return op.name == "store" and not any(isinstance(it, Register) for it in data)
+
+
+def _with_ops(instruction: Instruction, ops: tuple[MicroOp, ...]) -> Instruction:
+    return instruction if ops == instruction.ops else replace(instruction, ops=ops)

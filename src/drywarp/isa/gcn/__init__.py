@@ -1,5 +1,0 @@
-"""The instruction set of AMD's CDNA, from LLVM's disassembly."""
-
-from drywarp.isa.gcn.program import build_program
-
-__all__ = ["build_program"]

@@ -1,5 +1,0 @@
-"""Importing this registers every lifter."""
-
-from drywarp.isa.gcn.lifters import control, cross_lane, matrix, memory, packed, scalar, vector
-
-__all__ = ["control", "cross_lane", "matrix", "memory", "packed", "scalar", "vector"]

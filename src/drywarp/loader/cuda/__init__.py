@@ -1,0 +1,1 @@
+"""NVIDIA's kernels: CUDA C++, PTX, cubins and fatbins."""

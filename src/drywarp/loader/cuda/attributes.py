@@ -1,0 +1,90 @@
+"""What the `.nv.info` sections tell a driver about a function.
+
+A record is a format byte, an attribute byte and 16 bits, which are the value itself or the length
+of the words that follow. `cuobjdump -elf` prints the same records by name.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections import defaultdict
+from collections.abc import Iterator
+from enum import IntEnum
+
+from drywarp.loader.code_object import Parameter
+from drywarp.loader.cuda.cubin import Cubin
+from drywarp.loader.tools import Damaged
+
+_SIZED = 4  # the format of a record that words follow
+UNBOUNDED = 0xFFFFFFFF
+
+Words = tuple[int, ...]
+
+
+class Attribute(IntEnum):
+    MAX_THREADS = 0x05
+    PARAM_CBANK = 0x0A
+    REQNTID = 0x10
+    MIN_STACK_SIZE = 0x12
+    KPARAM_INFO = 0x17
+    REGCOUNT = 0x2F
+    INDIRECT_BRANCH_TARGETS = 0x34
+    CTA_PER_CLUSTER = 0x3D
+    KPARAM_INFO_V2 = 0x45
+    NUM_BARRIERS = 0x4C
+
+
+def _records(data: bytes) -> Iterator[tuple[int, Words]]:
+    position = 0
+    while position < len(data):
+        form, attribute, value = struct.unpack_from("<BBH", data, position)
+        position += 4
+        if form == _SIZED:
+            yield attribute, struct.unpack_from(f"<{value // 4}I", data, position)
+            position += -(-value // 4) * 4
+        else:
+            yield attribute, (value,)
+
+
+class Attributes:
+    """The records of one function: its own section's, and the module's that name it."""
+
+    def __init__(self, cubin: Cubin, function: str) -> None:
+        self._records: dict[int, list[Words]] = defaultdict(list)
+        for attribute, words in _records(cubin.contents(f".nv.info.{function}")):
+            self._records[attribute].append(words)
+        if kernel := cubin.kernels.get(function):
+            for attribute, words in _records(cubin.contents(".nv.info")):
+                if attribute in (Attribute.REGCOUNT, Attribute.MIN_STACK_SIZE):
+                    self._records[attribute] += [words[1:]] if words[0] == kernel.number else []
+
+    def number(self, attribute: Attribute, default: int) -> int:
+        return max((words[0] for words in self._records[attribute]), default=default)
+
+    def triple(self, attribute: Attribute) -> tuple[int, int, int] | None:
+        for x, y, z in self._records[attribute]:
+            return x, y, z
+        return None
+
+    @property
+    def parameter_base(self) -> int | None:
+        for _, place in self._records[Attribute.PARAM_CBANK]:
+            return place & 0xFFFF
+        return None
+
+    @property
+    def parameters(self) -> list[Parameter]:
+        # The second form is for kernels with more than 4 KiB of parameters.
+        sizes = {place: rest >> 18 for _, place, rest in self._records[Attribute.KPARAM_INFO]}
+        sizes |= {at: rest & 0xFFFF for _, at, rest in self._records[Attribute.KPARAM_INFO_V2]}
+        by_ordinal = {place & 0xFFFF: Parameter(place >> 16, size) for place, size in sizes.items()}
+        if sorted(by_ordinal) != list(range(len(by_ordinal))):
+            raise Damaged("its table of parameters has gaps")
+        return [by_ordinal[ordinal] for ordinal in sorted(by_ordinal)]
+
+    def indirect_targets(self) -> Iterator[tuple[int, Words]]:
+        for words in self._records[Attribute.INDIRECT_BRANCH_TARGETS]:
+            while words:
+                jump, _, count = words[:3]
+                yield jump, words[3 : 3 + count]
+                words = words[3 + count :]

@@ -1,0 +1,120 @@
+"""nvdisasm's text, as a listing in which a kernel and the functions it calls share one space.
+
+Instruction text stays as printed, less its annotations. These symbolic forms occur in it:
+
+    `(name)                       a label or function in `labels`, or else the driver's function
+    32@lo(name), 32@hi(name)      half of the address of a variable, a function or the driver's
+    32@lo((name + 0x10))          the same, with an addend
+    32@lo((function + .L@srel))   half of the address of the label `.L`: `labels[".L"]` is the sum
+
+Shared and constant addresses are always numbers, because relocatable code is linked first.
+Numeric code offsets (jump tables, BRX, the return address of CALL.REL) count from the start of
+their own section, which is `labels[".text." + function]`.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from drywarp.errors import Unsupported
+from drywarp.loader.code_object import ListedInstruction, Location
+from drywarp.loader.cuda import toolkit
+from drywarp.loader.cuda.cubin import Cubin, Section
+from drywarp.loader.tools import Damaged, Job, Workshop
+
+INSTRUCTION_BYTES = 16
+MAX_INSTRUCTIONS = 1 << 20
+
+_LINE = re.compile(
+    r"^(?:[ \t]+/\*(?P<offset>[0-9a-f]{4,})\*/[ \t]+(?P<text>[^;\n]*);"
+    r'|\t//## File "(?P<file>.*?)", line (?P<line>\d+)(?P<inlined> inlined at)?'
+    r"|\t\.section\t(?P<section>[^,\n]+)"
+    r"|(?P<label>\S+):$)",
+    re.MULTILINE,
+)
+
+
+class Listing(NamedTuple):
+    instructions: list[ListedInstruction]
+    labels: dict[str, int]
+    spills: frozenset[int]
+
+
+def start(shop: Workshop, cubin: Cubin, sections: Sequence[Section], ptx: Path | None) -> Job:
+    """With `ptx`, the file that the cubin was assembled from, lines are that file's."""
+    return shop.start("nvdisasm", *arguments(cubin, sections, ptx is not None), cubin.path)
+
+
+def arguments(cubin: Cubin, sections: Sequence[Section], ptx_lines: bool = False) -> list[str]:
+    if sum(section.size for section in sections) > MAX_INSTRUCTIONS * INSTRUCTION_BYTES:
+        raise Unsupported(f"The kernel is over the limit of {MAX_INSTRUCTIONS:,} instructions.")
+    numbers = {section.number for section in sections}
+    functions = {
+        symbol.section: str(symbol.number)
+        for symbol in cubin.symbols
+        if symbol.kind == "STT_FUNC" and symbol.section in numbers and symbol.value == 0
+    }
+    return ["-c", "-gp" if ptx_lines else "-gi", "-fun", ",".join(functions.values())]
+
+
+def parse(text: str, sections: Sequence[Section], ptx: Path | None) -> Listing:
+    """The code of `sections`, one after another in that order."""
+    places: dict[str, tuple[int, Section]] = {}
+    end = 0
+    for section in sections:
+        places[section.name] = end, section
+        end += section.size
+
+    instructions: list[ListedInstruction] = []
+    labels: dict[str, int] = {}
+    spills: set[int] = set()
+    place: tuple[int, Section] | None = None
+    position = 0
+    chain: tuple[Location, ...] = ()
+    chain_continues = False
+    for match in _LINE.finditer(text):
+        if match["section"]:
+            place = places.get(match["section"])
+            position, chain = place[0] if place else 0, ()
+        elif place is None:
+            continue
+        elif match["label"]:
+            labels[match["label"]] = position
+            if match["label"].startswith("$"):  # a subroutine may have no lines of its own
+                chain = ()
+        elif match["file"] is not None:
+            location = Location(_file(match["file"], ptx), int(match["line"]))
+            chain = (*chain, location) if chain_continues else (location,)
+            chain_continues = bool(match["inlined"])
+        else:
+            offset = int(match["offset"], 16)
+            position = place[0] + offset
+            operation, _, annotation = match["text"].partition('(*"')
+            if "SpillRefill" in annotation:
+                spills.add(position)
+            encoding = place[1].data[offset : offset + INSTRUCTION_BYTES]
+            instructions.append(
+                ListedInstruction(position, " ".join(operation.split()), encoding, chain)
+            )
+            position += INSTRUCTION_BYTES
+            chain_continues = False
+
+    instructions.sort(key=lambda instruction: instruction.offset)
+    if [each.offset for each in instructions] != list(range(0, end, INSTRUCTION_BYTES)):
+        raise Damaged("not all of its code can be disassembled")
+    return Listing(instructions, labels, frozenset(spills))
+
+
+@functools.cache
+def _file(printed: str, ptx: Path | None) -> str:
+    # ptxas splits folder from name at the last backslash, even one inside an escaped character.
+    rejoined = "\\".join(printed.rsplit("/", 1))
+    readings = [toolkit.unescape_path(reading) for reading in (printed, rejoined)]
+    whole = next((reading for reading in readings if reading.isprintable()), readings[0])
+    path = os.path.normpath(ptx or whole)
+    return os.fsencode(path).decode(errors="replace")

@@ -1,0 +1,220 @@
+"""A kernel from PTX, a cubin, or a file that holds several, chosen as the driver would."""
+
+from __future__ import annotations
+
+import codecs
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from drywarp.errors import Error
+from drywarp.loader import cache, names
+from drywarp.loader.code_object import CodeObject
+from drywarp.loader.cuda import fatbin
+from drywarp.loader.cuda.cubin import Cubin, reading
+from drywarp.loader.cuda.kernel import read_kernel
+from drywarp.loader.cuda.linking import linked
+from drywarp.loader.elf_tables import Tables
+from drywarp.loader.request import OLDEST_SM, Request, Target
+from drywarp.loader.source.includes import without_comments
+from drywarp.loader.tools import Damaged, ToolFailure, Workshop
+
+_LONGEST_LINE = 4096
+
+
+class Image(NamedTuple):
+    """The code of one translation unit for one target. A library has too many to keep read."""
+
+    target: Target
+    kernels: list[str]
+    is_ptx: bool
+    is_linked: bool
+    read: Callable[[], bytes]
+
+    @property
+    def preference(self) -> tuple[bool, bool, int, bool]:
+        """Machine code before PTX, linked before not, then the newest and most specific."""
+        return not self.is_ptx, self.is_linked, self.target.sm, self.target.variant == "a"
+
+    def save(self, shop: Workshop, number: int) -> Path:
+        path = shop.folder / f"input{number}.{'ptx' if self.is_ptx else 'cubin'}"
+        path.write_bytes(_plain_ptx(self.read()) if self.is_ptx else self.read())
+        return path
+
+
+def runs_on(target: Target, sm: int, *, is_ptx: bool) -> bool:
+    """CUDA's rules of compatibility, less the machine code that nvdisasm no longer reads."""
+    if not is_ptx and target.sm < OLDEST_SM:
+        return False
+    if target.variant == "a":
+        return target.sm == sm
+    if is_ptx and not target.variant:
+        return target.sm <= sm
+    return target.sm <= sm and target.sm // 10 == sm // 10
+
+
+def load_binary(shop: Workshop, request: Request) -> tuple[CodeObject, cache.Inputs]:
+    file = request.path.name
+    try:
+        with reading(), _images(request) as images:
+            code = _load(shop, request, images)
+    except Damaged as error:
+        raise Error(f"{file} is truncated or damaged: {error}. Build or copy it again.") from None
+    except ToolFailure as failure:
+        message = str(failure).replace(f"{shop.folder}/", "")
+        raise Error(f"{file} is truncated or damaged. Build or copy it again.\n{message}") from None
+    return code, {Path(source): cache.digest(Path(source)) for source in code.user_files}
+
+
+def _load(shop: Workshop, request: Request, images: list[Image]) -> CodeObject:
+    file = request.path.name
+    best = _best_images(images)
+    symbol = names.choose(best, request.name, file).symbol
+    image = best[symbol]
+    path = image.save(shop, 0)
+    alike = (each for each in images if each is not image and each.preference == image.preference)
+    peers = (each.save(shop, number) for number, each in enumerate(alike, 1))
+    if image.is_ptx:
+        cubin = _compile_ptx(shop, request, path, peers)
+    else:
+        cubin = Cubin(path)
+        needs_peers = cubin.is_relocatable and cubin.has_undefined_symbols
+        cubin = linked(shop, cubin, [*map(Cubin, peers)] if needs_peers else [], file)
+        if not runs_on(cubin.target, request.sm, is_ptx=False):
+            raise Damaged(f"its code for {image.target} is for {cubin.target}")
+    if symbol not in cubin.kernels:
+        raise Error(f"{file} declares the kernel {names.demangle(symbol)}, but does not define it.")
+
+    is_source = request.kind == "ptx" and not re.search(rb"\.loc\s", path.read_bytes())
+    maker = "ptxas" if image.is_ptx else "CUDA"
+    code = read_kernel(
+        shop, cubin, symbol, maker, lambda: cubin, request.path if is_source else None
+    )
+    return replace(code, notes=tuple(_notes(request, image)))
+
+
+def _best_images(images: list[Image]) -> dict[str, Image]:
+    """Each kernel's symbol, to the image that a driver would take it from."""
+    best: dict[str, Image] = {}
+    leaders: dict[str, Image] = {}
+    for image in sorted(images, key=lambda image: image.preference, reverse=True):
+        for symbol in image.kernels:
+            # The symbol of a static kernel can differ between targets, so go by signature.
+            if leaders.setdefault(names.demangle(symbol), image).preference == image.preference:
+                best.setdefault(symbol, image)
+    return best
+
+
+def _notes(request: Request, image: Image) -> Iterator[str]:
+    file, options = request.path.name, request.options
+    if image.is_ptx and request.kind != "ptx":
+        yield (
+            f"{file} has no usable machine code for sm_{request.sm}, so its PTX for "
+            f"{image.target} was compiled. A driver's own compiler may give other code."
+        )
+    elif not image.is_ptx and image.target.sm != request.sm:
+        yield f"The code was built for {image.target}, which sm_{request.sm} also runs."
+    applied = _ptxas_flags(request) if image.is_ptx else []
+    if options.macros or options.include or {*options.device, *options.ptxas}.difference(applied):
+        yield f"Some compiler options were not applied, since {file} is past that stage."
+
+
+@contextmanager
+def _images(request: Request) -> Iterator[list[Image]]:
+    """The images that run on the GPU."""
+
+    def fits(code: Image | fatbin.Entry) -> bool:
+        return runs_on(code.target, request.sm, is_ptx=code.is_ptx)
+
+    def usable(images: list[Image], held: Sequence[Image | fatbin.Entry]) -> list[Image]:
+        if fitting := [image for image in images if fits(image)]:
+            return fitting
+        if not held:
+            raise Error(
+                f"{request.path.name} holds no CUDA machine code or PTX, or is truncated. "
+                "Name the file that nvcc built, or the kernel's source."
+            )
+        kinds = sorted({(each.target, each.is_ptx) for each in held})
+        raise Error(
+            f"{request.path.name} has no code to load for sm_{request.sm}; it holds "
+            f"{', '.join(_describe(*kind) for kind in kinds)}. "
+            f"Choose another GPU, or build it with -arch=sm_{request.sm}."
+        )
+
+    read = request.path.read_bytes
+    if request.kind != "container":
+        is_ptx = request.kind == "ptx"
+        image = _ptx_image(read) if is_ptx else _cubin_image(read, Cubin(request.path).target)
+        yield usable([image], [image])
+        return
+    with fatbin.entries(request.path) as entries:
+        images = [
+            _ptx_image(entry.read) if entry.is_ptx else _cubin_image(entry.read, entry.target)
+            for entry in filter(fits, entries)
+        ]
+        yield usable(images, entries)
+
+
+def _describe(target: Target, is_ptx: bool) -> str:
+    if is_ptx:
+        return f"PTX for {target}"
+    return f"{target} (too old to disassemble)" if target.sm < OLDEST_SM else str(target)
+
+
+def _cubin_image(read: Callable[[], bytes], target: Target) -> Image:
+    tables = Tables(read())
+    return Image(target, tables.kernels(), False, not tables.is_relocatable, read)
+
+
+def _plain_ptx(text: bytes) -> bytes:
+    """ptxas refuses all but ASCII, even in comments."""
+    lines = text.removeprefix(codecs.BOM_UTF8).rstrip(b"\0").splitlines()
+    return without_comments(b"\n".join(lines))
+
+
+def _ptx_image(read: Callable[[], bytes]) -> Image:
+    text = read()
+    if b"/*" in text or b"\r" in text:
+        text = _plain_ptx(text)
+
+    def declared(pattern: bytes) -> Iterator[re.Match[bytes]]:
+        # Taking out every comment would take most of the time for a library of PTX.
+        for match in re.finditer(pattern, text):
+            line = text[max(match.start() - _LONGEST_LINE, 0) : match.start()].rpartition(b"\n")[2]
+            if b"//" not in line:
+                yield match
+
+    if not (target := next(declared(rb"\.target\s[^\n]*?(?:sm|compute)_(\d{2,3})([af]?)"), None)):
+        raise Damaged("it has no .target directive")
+    kernels = [entry[1].decode() for entry in declared(rb"\.entry\s+([\w$%]+)")]
+    return Image(Target(int(target[1]), target[2].decode()), kernels, True, False, read)
+
+
+def _ptxas_flags(request: Request) -> list[str]:
+    shared = (flag for flag in request.options.device if flag.startswith(("-maxrreg", "-fmad")))
+    return [*shared, *request.options.ptxas]
+
+
+def _compile_ptx(shop: Workshop, request: Request, path: Path, peers: Iterator[Path]) -> Cubin:
+    def assemble(source: Path, *flags: str) -> Cubin:
+        output = source.with_suffix(".ptx.cubin")
+        lines = "-g" if re.search(rb"\.target\s.*\bdebug\b", source.read_bytes()) else "-lineinfo"
+        flags = (f"-arch={request.target}", lines, *flags, *_ptxas_flags(request))
+        shop.run("ptxas", *flags, source.name, "-o", output.name)
+        return Cubin(output)
+
+    try:
+        try:
+            return assemble(path)
+        except ToolFailure as failure:
+            if "Unresolved extern" not in str(failure):
+                raise
+        first, *others = (assemble(each, "-c") for each in (path, *peers))
+    except ToolFailure as failure:
+        message = str(failure).replace(path.name, request.path.name)
+        raise Error(f"{request.path.name} does not compile:\n{message}") from None
+    return linked(shop, first, others, request.path.name)

@@ -1,0 +1,121 @@
+"""One kernel of a linked cubin, as a code object."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from drywarp.loader.code_object import CodeObject
+from drywarp.loader.cuda import disassembly, toolkit
+from drywarp.loader.cuda.attributes import UNBOUNDED, Attribute, Attributes
+from drywarp.loader.cuda.cubin import Cubin, Section, Symbol, reading
+from drywarp.loader.cuda.module_data import read_data
+from drywarp.loader.cuda.stack import has_unbounded_stack
+from drywarp.loader.cuda.wgmma_lines import with_wgmma_lines
+from drywarp.loader.dwarf import Declarations, described, read_declarations
+from drywarp.loader.names import name_of
+from drywarp.loader.source.includes import source_texts
+from drywarp.loader.tools import Workshop
+
+_RESERVED_SHARED_BYTES = 1024  # from sm_90 on, a kernel's shared section starts with the driver's
+
+
+def read_kernel(
+    shop: Workshop,
+    cubin: Cubin,
+    symbol: str,
+    compiler: str,
+    debug: Callable[[], Cubin | None],
+    ptx: Path | None = None,
+) -> CodeObject:
+    """`debug` gives a cubin with the DWARF of the same source, and runs beside the disassembler.
+
+    `ptx` is the source, if that is PTX with no lines of another language in it.
+    """
+    data = read_data(cubin, symbol)
+    sections = reachable_code(cubin, [cubin.kernels[symbol], *data.functions])
+    disassembler = disassembly.start(shop, cubin, sections, ptx)
+
+    declared = Declarations(None, {})
+    if (debug_cubin := debug()) and debug_cubin.contents(".debug_info"):
+        named = {each.name for each in data.variables if not each.name.startswith(("$", "__"))}
+        with reading():
+            # pyelftools knows no CUDA relocation, and only addresses would need one.
+            dwarf = debug_cubin.elf.get_dwarf_info(relocate_dwarf_sections=False)
+            declared = read_declarations(dwarf, symbol, named)
+
+    listing = disassembly.parse(disassembler.output(), sections, ptx)
+    listing = with_wgmma_lines(shop, cubin, sections, listing, ptx)
+    code = code_alone(cubin, symbol, compiler, sections, listing)
+    return replace(
+        code,
+        parameters=described(list(code.parameters), declared),
+        constant_banks=data.banks,
+        variables=tuple(
+            replace(each, type=declared.variables.get(each.name)) for each in data.variables
+        ),
+        relocations=tuple(data.relocations),
+        sources=source_texts(code.user_files),
+    )
+
+
+def code_alone(
+    cubin: Cubin, symbol: str, compiler: str, sections: list[Section], listing: disassembly.Listing
+) -> CodeObject:
+    """The kernel without its module's data, its declarations or its source."""
+    attributes = Attributes(cubin, symbol)
+    files = {place.file: None for each in listing.instructions for place in each.locations}
+    stack = attributes.number(Attribute.MIN_STACK_SIZE, 0)
+    bounds = attributes.triple(Attribute.MAX_THREADS)
+    return CodeObject(
+        name=name_of(symbol).name,
+        symbol=symbol,
+        arch=str(cubin.target),
+        compiler=f"{compiler} {cubin.release}" if cubin.release else compiler,
+        listing=tuple(listing.instructions),
+        labels=listing.labels,
+        parameters=tuple(attributes.parameters),
+        parameter_base=attributes.parameter_base or len(cubin.contents(f".nv.constant0.{symbol}")),
+        # Older cubins keep these two in the header of the code's section.
+        registers=attributes.number(Attribute.REGCOUNT, sections[0].info >> 24),
+        barriers=attributes.number(Attribute.NUM_BARRIERS, sections[0].flags >> 20 & 0x1F),
+        static_shared=_static_shared(cubin, symbol),
+        stack=None if stack == UNBOUNDED or has_unbounded_stack(listing) else stack,
+        max_threads=math.prod(bounds) if bounds else None,
+        required_block=attributes.triple(Attribute.REQNTID),
+        required_cluster=attributes.triple(Attribute.CTA_PER_CLUSTER),
+        indirect_targets=_indirect_targets(cubin, sections),
+        spill_offsets=listing.spills,
+        user_files=tuple(file for file in files if not toolkit.is_library_header(file)),
+    )
+
+
+def reachable_code(cubin: Cubin, roots: list[Symbol]) -> list[Section]:
+    """The sections of these functions and of all that they refer to, the first function's first."""
+    sections: dict[int, Section] = {}
+    for symbol in roots:  # which grows
+        if symbol.section is not None and symbol.section not in sections:
+            section = sections[symbol.section] = cubin.numbered[symbol.section]
+            referred = (entry.symbol for entry in cubin.relocations(section))
+            roots += (each for each in referred if each.kind == "STT_FUNC" and not each.is_kernel)
+    return list(sections.values())
+
+
+def _indirect_targets(cubin: Cubin, sections: list[Section]) -> dict[int, tuple[int, ...]]:
+    targets = {}
+    base = 0
+    for section in sections:
+        attributes = Attributes(cubin, section.name.removeprefix(".text."))
+        for jump, offsets in attributes.indirect_targets():
+            targets[base + jump] = tuple(base + offset for offset in offsets)
+        base += section.size
+    return targets
+
+
+def _static_shared(cubin: Cubin, symbol: str) -> int:
+    section = cubin.sections.get(f".nv.shared.{symbol}")
+    reserved = _RESERVED_SHARED_BYTES if cubin.target.sm >= 90 else 0
+    return max(section.size - reserved, 0) if section else 0

@@ -1,0 +1,30 @@
+"""Linking relocatable device code, which settles its shared and constant addresses."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from drywarp.errors import Error
+from drywarp.loader.cuda import toolkit
+from drywarp.loader.cuda.cubin import Cubin
+from drywarp.loader.tools import ToolFailure, Workshop
+
+
+def linked(shop: Workshop, cubin: Cubin, others: Sequence[Cubin], file: str) -> Cubin:
+    """The cubin as it is if it can run, or else linked with `others` and the device runtime."""
+    if not cubin.is_relocatable:
+        return cubin
+    output = shop.folder / "linked.cubin"
+    libraries = [f"-L{root / folder}" for root in toolkit.roots() for folder in ("lib", "lib64")]
+    objects = [each.path for each in (cubin, *others)]
+    try:
+        shop.run(
+            "nvlink", f"-arch={cubin.target}", *objects, *libraries, "-lcudadevrt", "-o", output
+        )
+    except ToolFailure as failure:
+        message = str(failure).replace(f"{shop.folder}/", "")
+        raise Error(
+            f"The device code of {file} does not link:\n{message}\n"
+            "Load the linked program, or include the files that define what is missing."
+        ) from None
+    return Cubin(output)

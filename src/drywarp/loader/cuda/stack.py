@@ -1,0 +1,40 @@
+"""Whether a kernel's stack can grow without bound.
+
+CUDA 13.5's ptxas says so in the cubin. 13.0's states only the kernel's own frame, so it is read
+from the code.
+"""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect
+from collections import defaultdict
+from graphlib import CycleError, TopologicalSorter
+
+from drywarp.loader.cuda.disassembly import Listing
+
+_ALLOCA = re.compile(r"(?:IADD|VIADD|IMAD\.IADD)\S* R1, .*\bR1\b.*, -U?R\d")  # R1 less a register
+_CALL = re.compile(
+    r"CALL\.\S+ (?:`\((?P<callee>[^)]+)\)|U?R\d+ `)"
+)  # by name, or through a pointer
+
+
+def has_unbounded_stack(listing: Listing) -> bool:
+    """Whether the code calls `alloca`, or has a function that may call itself."""
+    functions = {name: at for name, at in listing.labels.items() if not name.startswith(".")}
+    starts = sorted({0, *functions.values()})
+    callees: dict[int, set[int]] = defaultdict(set)
+    for instruction in listing.instructions:
+        if _ALLOCA.search(instruction.text):
+            return True
+        if call := _CALL.search(instruction.text):
+            caller = starts[bisect(starts, instruction.offset) - 1]
+            if call["callee"] is None:
+                callees[caller].update(starts[1:])
+            elif call["callee"] in functions:
+                callees[caller].add(functions[call["callee"]])
+    try:
+        TopologicalSorter(callees).prepare()
+    except CycleError:
+        return True
+    return False

@@ -1,0 +1,1 @@
+"""From a simulation's counts to a report: its schema, metrics, headline figures and findings."""

@@ -1,0 +1,102 @@
+"""How the tensor cores are fed: the bytes at each step, and who waits for whom."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+import numpy as np
+
+from drywarp.isa.instruction import ProductSize
+from drywarp.report.evidence import Evidence, Selection, share
+from drywarp.report.findings.loss import SATURATED
+from drywarp.report.schema import DataPath, Pipeline, Step
+
+_NOTABLE = 0.1  # of warp cycles, from which one side is said to wait for the other
+_WAITS = ("long_scoreboard", "short_scoreboard", "barrier", "sleeping")
+
+
+def data_path(evidence: Evidence) -> DataPath | None:
+    """None unless a matrix product was executed."""
+    total, counters, machine = evidence.total, evidence.counters, evidence.machine
+    sizes = np.array([it.product or ProductSize(0, 0, 0) for it in evidence.instructions])
+    operations, from_registers, from_shared = map(int, counters["executed"] @ sizes)
+    if not operations:
+        return None
+    sector, row = machine.l1.sector_bytes, machine.l1.bytes_per_cycle
+    widths = np.array([it.access_bytes for it in evidence.instructions])
+    moved = counters["threads_true"] * widths * ~evidence.bulk
+    loads = evidence.accesses["load"] & ~evidence.select(lambda it: it.unmasked)
+    in_shared = counters["shared_requests"] > 0
+    copies = in_shared & (counters["global_requests"] > 0) | evidence.bulk
+    shared_bytes = moved[in_shared & ~evidence.accesses["atomic"]].sum() + total("copied_bytes")
+    shared_use = evidence.use_elapsed(evidence.shared_pipeline)
+    shared_use += from_shared / (row * machine.sms * evidence.cycles)
+    threads = evidence.occupancy.warps * machine.issue.lanes
+    registers = evidence.code.registers + evidence.code.needs.get("agprs", 0)
+    writes = (counters["global_requests"] > 0) & ~loads
+    waited = sum(evidence.stalls.values(), start=np.zeros(len(writes)))
+
+    def step(nbytes: float, use: float) -> Step:
+        return Step(bytes=int(nbytes), use=min(1.0, use))
+
+    return DataPath(
+        dram=step(evidence.dram_bytes, evidence.use_elapsed("dram")),
+        l2=step((total("l2_reads") + total("l2_writes")) * sector, evidence.use_elapsed("l2")),
+        shared=step(shared_bytes + from_shared, shared_use),
+        registers=step(
+            moved[loads & ~copies].sum(),
+            threads * registers / machine.limits.registers,
+        ),
+        tensor=step(from_registers + from_shared, evidence.use_elapsed("tensor")),
+        epilogue=step(
+            total("global_sectors", writes) * sector,
+            share(waited[_epilogue(evidence, writes)].sum(), evidence.warp_cycles),
+        ),
+        operations=operations,
+    )
+
+
+def _epilogue(evidence: Evidence, writes: Selection) -> Selection:
+    """What lies between a product, or the end of its loop, and the global writes that follow."""
+    found = np.zeros_like(writes)
+    product = start = None
+    for index in np.flatnonzero(evidence.counters["executed"]).tolist():
+        instruction = evidence.instructions[index]
+        if instruction.product:
+            product, start = instruction.offset, index + 1
+        elif product is not None and writes[index]:
+            found[start : index + 1] = True
+        elif product is not None and not found[start:].any():
+            repeats = (
+                instruction.flow == "branch" and min(instruction.targets, default=np.inf) <= product
+            )
+            start = index + 1 if repeats else start
+    return found
+
+
+def pipeline(evidence: Evidence) -> Pipeline | None:
+    """None unless warps wait for asynchronous copies again and again."""
+    counters = evidence.counters
+    awaits = evidence.select(lambda it: it.flow == "await") & (counters["executed"] > 0)
+    commits = evidence.select(lambda it: it.flow == "commit" and not it.is_bulk)
+    warps = evidence.launch.blocks * evidence.occupancy.demands["warps"].asked
+    for_copies = awaits & (counters["copy_waits"] > 0)
+    firsts = evidence.total("first_waits", for_copies) or warps
+    if evidence.total("copy_waits") + evidence.total("executed", commits) <= firsts:
+        return None
+
+    cycles = evidence.caused(*_WAITS)
+    # No depth of pipeline hides the first tile's journey.
+    filling = firsts * evidence.machine.dram_latency(evidence.counts.clock_mhz)
+    producer = float(cycles[awaits & ~for_copies].sum())
+    consumer = max(0.0, float(cycles[for_copies | commits].sum()) - filling)
+    consumer_waits = share(consumer, evidence.warp_cycles - producer)
+    producer_waits = share(producer, evidence.warp_cycles)
+    # A consumer that waits while its own products keep the tensor cores full loses nothing.
+    starved = consumer_waits >= _NOTABLE and evidence.use_active("tensor") < SATURATED
+    waiter: Literal["producer", "consumer", "neither"] = "neither"
+    if starved:
+        waiter = "consumer"
+    elif producer_waits >= _NOTABLE / 4:  # producers are few among the warps
+        waiter = "producer"
+    return Pipeline(waiting=waiter, consumer_waits=consumer_waits, producer_waits=producer_waits)

@@ -1,0 +1,222 @@
+"""A simulation's counts beside the kernel and machine that they belong to."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+
+from drywarp.counts import Counts, PerInstruction
+from drywarp.device.launch import Launch, Options
+from drywarp.engine.encoding import unit_demands
+from drywarp.isa.instruction import Instruction, Program, Value
+from drywarp.isa.memory_mode import ADDRESS_SOURCES
+from drywarp.loader.code_object import Location
+from drywarp.machine.occupancy import Occupancy, occupancy
+from drywarp.machine.schema import Machine
+from drywarp.what_if import Selection as Selection
+
+Busy = TypeVar("Busy", float, PerInstruction)
+
+MEMORY = ("l1", "lds", "l2", "last_level", "dram")
+# The GPU has one of each.
+SHARED_BY_SMS = (
+    "l2",
+    "last_level",
+    "dram",
+    "dram_scattered",
+    "dispatch",
+    "atomics",
+)
+
+
+def ratio(part: float, whole: float) -> float:
+    return float(part / whole) if whole else 0.0
+
+
+def share(part: float, whole: float) -> float:
+    """A ratio that sampling and rounding cannot push outside 0 to 1."""
+    return min(1.0, max(0.0, ratio(part, whole)))
+
+
+def _whole(arrays: dict[str, PerInstruction]) -> dict[str, PerInstruction]:
+    """Extrapolated counts are rounded once, here, so that totals equal the sums of their parts."""
+    return {name: np.rint(values) for name, values in arrays.items()}
+
+
+def _with_whole_fma(busy: dict[str, Busy]) -> dict[str, Busy]:
+    """As in Nsight, an FMA pipe of two halves is judged whole, and by the half that does more."""
+    if "fmaheavy" not in busy or "fmalite" not in busy:
+        return busy
+    rest = {name: cycles for name, cycles in busy.items() if name != "fmalite"}
+    return rest | {"fma": (busy["fmaheavy"] + busy["fmalite"]) / 2}
+
+
+class Evidence:
+    def __init__(
+        self, program: Program, machine: Machine, launch: Launch, options: Options, counts: Counts
+    ) -> None:
+        self.code = program.code
+        self.instructions = program.instructions
+        self.machine = machine
+        self.launch = launch
+        self.options = options
+        self.counts = counts
+        self.counters = _whole(counts.counters)
+        self.stalls = _whole(counts.stalls)
+        self.causes = _whole(counts.causes)
+
+        self.cycles = max(1, round(counts.cycles))
+        self.seconds = self.cycles / (counts.clock_mhz * 1e6)
+        self.working_cycles = max(1, self.cycles - machine.launch_cycles(counts.clock_mhz))
+        self.scheduler_cycles = counts.active_cycles * machine.issue.schedulers
+        self.warp_cycles = float(sum(cycles.sum() for cycles in self.stalls.values()))
+        self.shared_bytes = self.code.static_shared + launch.shared
+        self.occupancy = self.occupancy_with()
+        self.usable_sms = machine.cluster_places(launch.cluster_size) * launch.cluster_size
+        self.waves = ratio(launch.blocks, counts.blocks_per_sm * self.usable_sms)
+        self.launch_share = 1 - self.working_cycles / self.cycles
+        self.idle_sm_share = 1 - share(counts.active_cycles, self.working_cycles * machine.sms)
+
+    def occupancy_with(
+        self, threads: int | None = None, registers: int | None = None, shared: int | None = None
+    ) -> Occupancy:
+        """The launch's occupancy, with some of its needs changed."""
+        return occupancy(
+            self.machine,
+            threads=self.launch.threads_per_block if threads is None else threads,
+            shared=self.shared_bytes if shared is None else shared,
+            carveout=self.options.carveout,
+            **self.code.needs | ({} if registers is None else {"registers": registers}),
+        )
+
+    @property
+    def is_triton(self) -> bool:
+        return self.code.compiler.startswith("Triton")
+
+    def select(self, test: Callable[[Instruction], bool]) -> Selection:
+        return np.array([test(instruction) for instruction in self.instructions], dtype=bool)
+
+    @cached_property
+    def accesses(self) -> dict[str, Selection]:
+        """The instructions that make each kind of access, in any memory space."""
+        kinds = np.array([instruction.access or "" for instruction in self.instructions])
+        return {kind: kinds == kind for kind in ("load", "store", "atomic", "reduction")}
+
+    @cached_property
+    def bulk(self) -> Selection:
+        return self.select(lambda instruction: instruction.is_bulk)
+
+    @cached_property
+    def indirect(self) -> Selection:
+        """The accesses whose addresses come from global data that differs from lane to lane.
+
+        Values are followed in address order, so one that only a loop carries back is missed.
+        """
+        counters = self.counters
+        varying = counters["global_sectors"] > counters["global_requests"]
+        found = np.zeros(len(self.instructions), dtype=bool)
+        loaded: set[Value] = set()
+        for index in np.flatnonzero(counters["executed"]).tolist():
+            instruction = self.instructions[index]
+            for op in instruction.ops:
+                is_data = not loaded.isdisjoint(op.sources)
+                if op.name in ("load", "store"):
+                    found[index] |= not loaded.isdisjoint(op.sources[:ADDRESS_SOURCES])
+                    is_data |= varying[index]
+                if is_data:
+                    loaded.update(op.results)
+                else:
+                    loaded.difference_update(op.results)
+        return found
+
+    def total(self, counter: str, where: Selection | None = None) -> int:
+        values = self.counters[counter]
+        return int((values if where is None else values[where]).sum())
+
+    @property
+    def dram_bytes(self) -> int:
+        return (self.total("dram_reads") + self.total("dram_writes")) * self.machine.l1.sector_bytes
+
+    def caused(self, *reasons: str) -> PerInstruction:
+        """The warp cycles for which each instruction kept warps waiting for these reasons."""
+        found = (self.causes[reason] for reason in reasons if reason in self.causes)
+        return sum(found, start=np.zeros(len(self.instructions)))
+
+    def stalled(self, *reasons: str) -> int:
+        return int(sum(self.stalls[reason].sum() for reason in reasons if reason in self.stalls))
+
+    def by_line(self, where: Selection) -> Iterable[Selection]:
+        """These instructions, grouped by source line. Those that have none form one group."""
+        groups: dict[Location | None, list[int]] = {}
+        for index in np.flatnonzero(where).tolist():
+            groups.setdefault(self.instructions[index].location, []).append(index)
+        for indices in groups.values():
+            group = np.zeros_like(where)
+            group[indices] = True
+            yield group
+
+    @cached_property
+    def busy(self) -> dict[str, float]:
+        """`Counts.busy`, with the schedulers' issue slots and the dispatcher of blocks."""
+        # In a rotation, each category's port is an issue slot of its own.
+        slots = {"issue": self.total("executed")} if self.machine.issue.rotation == 1 else {}
+        dispatch = self.launch.blocks * self.machine.dispatch.block_interval
+        return _with_whole_fma(self.counts.busy) | slots | {"dispatch": dispatch}
+
+    @property
+    def issue_rate(self) -> float:
+        """Instructions a turn, for each scheduler of an SM that has work."""
+        return ratio(self.total("executed") * self.machine.issue.rotation, self.scheduler_cycles)
+
+    @property
+    def shared_pipeline(self) -> str:
+        return "lds" if self.machine.lds else "l1"
+
+    @cached_property
+    def unit_cycles(self) -> dict[str, PerInstruction]:
+        """Each unit's busy cycles, shared out among the instructions that take it."""
+        demands = unit_demands(self.instructions, self.machine)
+        weights = {unit: each * self.counters["executed"] for unit, each in demands.items()}
+        cycles = {
+            unit: weight * ratio(self.counts.busy.get(unit, 0), weight.sum())
+            for unit, weight in weights.items()
+        }
+        return _with_whole_fma(cycles) | {"issue": self.counters["executed"]}
+
+    def units_of(self, resource: str) -> tuple[str, ...]:
+        """The machine's own names for it."""
+        if resource == "fma" and resource not in self.machine.units:
+            return "fmaheavy", "fmalite"
+        return ("dram" if resource == "dram_scattered" else resource,)
+
+    def copies(self, resource: str) -> int:
+        """How many of a resource the GPU has."""
+        if resource in SHARED_BY_SMS:
+            return 1
+        unit = self.machine.units.get(resource)
+        one_an_sm = resource in ("l1", "lds") or (unit is not None and unit.scope == "sm")
+        return self.machine.sms * (1 if one_an_sm else self.machine.issue.schedulers)
+
+    def use_elapsed(self, resource: str) -> float:
+        """A resource's share of its peak over the whole launch."""
+        return share(self.busy.get(resource, 0), self.copies(resource) * self.cycles)
+
+    def use_active(self, resource: str, relief: float = 0.0) -> float:
+        """Its share of its peak while it had work to do, were `relief` busy cycles taken away."""
+        cycles: float = self.working_cycles
+        if resource not in SHARED_BY_SMS:
+            cycles = self.counts.active_cycles / self.machine.sms
+        return share(self.busy.get(resource, 0) - relief, self.copies(resource) * cycles)
+
+    @cached_property
+    def busiest_use(self) -> float:
+        return max(map(self.use_active, self.busy))
+
+    @cached_property
+    def utilization(self) -> dict[str, float]:
+        """`use_elapsed` of every resource, largest first."""
+        names = sorted(self.busy, key=lambda name: (-self.use_elapsed(name), name))
+        return {name: self.use_elapsed(name) for name in names}

@@ -1,0 +1,1 @@
+"""Finds where a launch loses time, and what to change."""

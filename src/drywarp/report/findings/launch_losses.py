@@ -1,0 +1,148 @@
+"""Losses in the shape of a launch: its size, its last wave and its occupancy."""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_left
+from collections.abc import Iterator
+
+from drywarp.report.evidence import Evidence, share
+from drywarp.report.findings.loss import SATURATED, Loss, gain, spreading_gain
+from drywarp.text import duration, percent, plural
+from drywarp.what_if import Change
+
+_LATENCIES = ("long_scoreboard", "short_scoreboard", "wait", "barrier")
+_LIMITERS = {"shared": "shared memory", "warps": "warp slots", "blocks": "block slots"}
+_RAMP = 0.1  # SMs idle for up to this share as even blocks start and end
+
+_Step = tuple[int, int, str]  # resident warps, threads a block, and what to change
+
+
+def overhead(evidence: Evidence) -> Loss:
+    return Loss(
+        "launch-bound",
+        f"{duration(evidence.launch_share * evidence.seconds)} of the {duration(evidence.seconds)} "
+        f"is the fixed cost of a launch, here of {plural(evidence.launch.blocks, 'block')} for "
+        f"{evidence.machine.sms} SMs. Give it more work, or fuse it with its neighbours.",
+        evidence.launch_share,
+    )
+
+
+def find(evidence: Evidence) -> Iterator[Loss]:
+    yield from _idle_room(evidence)
+    if evidence.usable_sms < evidence.machine.sms <= evidence.launch.blocks:
+        yield _unusable_sms(evidence)
+    if evidence.waves > 1 and evidence.busiest_use < SATURATED:
+        yield from _occupancy(evidence)
+
+
+def _unusable_sms(evidence: Evidence) -> Loss:
+    sms, left = evidence.machine.sms, evidence.machine.sms - evidence.usable_sms
+    return Loss(
+        "cluster",
+        f"A cluster of {evidence.launch.cluster_size} blocks must fit in one GPC, which leaves "
+        f"{left} of {sms} SMs without work. Use smaller clusters.",
+        spreading_gain(evidence, left / sms),
+    )
+
+
+def _idle_room(evidence: Evidence) -> Iterator[Loss]:
+    """The room for blocks that stands empty, under the one reason that explains most of it."""
+    blocks, sms, waves = evidence.launch.blocks, evidence.usable_sms, evidence.waves
+    wave = evidence.counts.blocks_per_sm * sms
+    idle = max(0.0, 1 - (1 - evidence.idle_sm_share) * evidence.machine.sms / sms)
+    unfilled = 1 - waves / math.ceil(waves)
+    most = math.ceil(blocks / sms)
+    uneven = 1 - blocks / (most * sms)
+    # The blocks of a partial wave run the faster, the more they had to share in a full one.
+    empty = max(idle, uneven, unfilled * (1 - evidence.busiest_use))
+    if empty < _RAMP:
+        return
+    kind = "tail"
+    if unfilled < idle / 2:
+        message = (
+            f"SMs stand idle for {percent(idle)} of the time while the slowest blocks finish. "
+            "Even out the blocks' work, split the long ones, or start them first."
+        )
+    elif waves > 1:
+        message = (
+            f"{blocks:,} blocks make {plural(blocks // wave, 'full wave')} of {wave:,} and a last "
+            f"one of {blocks % wave:,}. Size the grid to whole waves, or make the blocks shorter."
+        )
+    elif blocks > sms and uneven >= unfilled / 3:
+        message = (
+            f"The busiest SMs ({blocks % sms} of {sms}) get {most} blocks each, and the others "
+            f"{most - 1}. Make the grid a multiple of {sms}, or use more and shorter blocks."
+        )
+    else:
+        kind = "small-grid"
+        lead = f"{sms - blocks} of {sms} SMs get no block, and the" if blocks < sms else "The"
+        message = (
+            f"{lead} grid has {blocks:,} of the {wave:,} blocks that the GPU can hold. Split the "
+            "work over more threads, or run other kernels beside it."
+        )
+    yield Loss(kind, message, spreading_gain(evidence, empty), change=Change(balanced=True))
+
+
+def _occupancy(evidence: Evidence) -> Iterator[Loss]:
+    """The next step up in resident warps, and what it takes."""
+    now = evidence.occupancy
+    step = _smaller_needs(evidence) or _other_block_size(evidence)
+    if step is None:
+        return
+    warps, threads, advice = step
+    # Larger blocks are timed as more blocks of this size, which come at no further cost.
+    speeds = {"dispatch": threads / evidence.launch.threads_per_block}
+    blocks = max(now.blocks + 1, now.blocks * warps // now.warps)
+    # The grid may run out of blocks before the SMs are full.
+    factor = min(warps / now.warps, evidence.waves)
+    limiters = " and ".join(_LIMITERS.get(name, name) for name in now.limiters)
+    waiting = evidence.caused(*_LATENCIES)
+    yield Loss(
+        "occupancy",
+        f"An SM holds {now.warps} of {now.max_warps} warps, limited by "
+        f"{limiters}: too few to hide the "
+        f"{percent(share(waiting.sum(), evidence.warp_cycles))} of their time that they wait, most "
+        f"of all here. With {advice} it would hold {warps}.",
+        gain(evidence, evidence.warp_cycles * (1 - 1 / factor)),
+        waiting,
+        change=Change(resident_blocks=blocks, speeds=speeds),
+    )
+
+
+def _smaller_needs(evidence: Evidence) -> _Step | None:
+    """The warps resident with fewer registers or shared bytes, if those are the limit.
+
+    The aim is one block more, or twice as many where under a third of the warps are resident.
+    """
+    now = evidence.occupancy
+    fixed = min(n for name, n in now.limits.items() if name not in ("registers", "shared"))
+    aim = min(fixed, now.blocks + (now.blocks if 3 * now.warps < now.max_warps else 1))
+
+    def most(limiter: str, used: int) -> int:
+        def too_much(need: int) -> bool:
+            return evidence.occupancy_with(**{limiter: need}).limits[limiter] < aim
+
+        return bisect_left(range(1, used + 1), True, key=too_much)
+
+    registers = most("registers", evidence.code.registers)
+    shared = most("shared", evidence.shared_bytes)
+    changes = []
+    if registers < evidence.code.registers:
+        changes.append(f"{registers} registers a thread, not {evidence.code.registers},")
+    if shared < evidence.shared_bytes:
+        changes.append(f"{shared:,} bytes of shared memory, not {evidence.shared_bytes:,},")
+    warps = evidence.occupancy_with(registers=registers, shared=shared).warps
+    threads = evidence.launch.threads_per_block
+    return (warps, threads, " and ".join(changes)) if warps > now.warps else None
+
+
+def _other_block_size(evidence: Evidence) -> _Step | None:
+    """The nearest block size that keeps most warps resident, if that is more than now."""
+    machine, threads = evidence.machine, evidence.launch.threads_per_block
+    sizes = range(machine.issue.lanes, machine.limits.threads_per_block + 1, machine.issue.lanes)
+    warps = {size: evidence.occupancy_with(threads=size).warps for size in sizes}
+    best = max(sizes, key=lambda size: (warps[size], -abs(size - threads)))
+    if warps[best] <= evidence.occupancy.warps:
+        return None
+    return warps[best], best, f"{best} threads a block, not {threads},"

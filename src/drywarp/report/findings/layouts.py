@@ -1,0 +1,108 @@
+"""The padding or swizzle that removes a bank conflict, tried on the recorded addresses."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from drywarp.engine.native import native
+from drywarp.engine.tables import memory_shape
+from drywarp.report.evidence import Evidence, Selection
+
+Offsets = NDArray[np.int64]  # by request and lane, from the start of their array
+
+_ENOUGH = 0.5  # of the conflicts, for a layout to be worth naming
+_PADS, _SHIFTS = (1, 2, 4, 8), range(4)
+_PITCHES = 4  # that are tried
+
+
+class _Layout(NamedTuple):
+    text: str
+    offsets: Offsets
+    added_bytes: int = 0
+
+
+def better_layout(evidence: Evidence, requests: NDArray[Any], where: Selection) -> str | None:
+    """For the array that the worst of these instructions uses, with all its other users."""
+    counters = evidence.counters
+    excess = (counters["shared_wavefronts"] - counters["shared_ideal_wavefronts"]) * where
+    worst = requests[requests["pc"] == np.argmax(excess)]
+    # Copy engines and warpgroup products have layouts of their own, and are not recorded.
+    if not len(worst) or evidence.bulk.any() or evidence.is_triton:
+        return None
+    requests = _same_array(requests, worst)
+    pcs, start = requests["pc"], int(requests["low"].min())
+    l1 = evidence.machine.l1
+    piece, span = max(int(requests["bytes"].max()), l1.bank_bytes), l1.banks * l1.bank_bytes
+    if evidence.machine.lds:  # of an instruction's two accesses, only the second is recorded
+        start -= start % span
+    weights, mine = counters["shared_requests"][pcs] / np.bincount(pcs)[pcs], where[pcs]
+    offsets = (requests["offsets"].astype(np.int64) - start).clip(0)
+
+    def wavefronts(moved: Offsets) -> NDArray[np.float64]:
+        requests["offsets"] = start + moved
+        shape, lanes = memory_shape(evidence.machine), evidence.machine.issue.lanes
+        return np.asarray(weights * native.count_wavefronts(shape, requests.tobytes(), lanes))
+
+    def cost(layout: _Layout) -> tuple[float, bool]:
+        fits = evidence.occupancy_with(shared=evidence.shared_bytes + layout.added_bytes).blocks
+        total = round(wavefronts(layout.offsets).sum()) if fits else np.inf
+        return total, fits < evidence.occupancy.blocks
+
+    layouts = (
+        layout
+        for pitch in _pitches(worst, span, piece)
+        for layout in _layouts(offsets, pitch, piece, span, int(requests["high"].max()) - start)
+    )
+    if (best := min(layouts, key=cost, default=None)) is None:
+        return None
+    before, after = wavefronts(offsets), wavefronts(best.offsets)
+    wasted = excess[pcs].sum() / counters["shared_wavefronts"][pcs].sum()
+    if 1 - after.sum() / before.sum() < _ENOUGH * wasted:
+        return None
+    now = (
+        counters["shared_wavefronts"][pcs[mine]].sum()
+        / counters["shared_requests"][pcs[mine]].sum()
+    )
+    then = now * after[mine].sum() / before[mine].sum()
+    return f"{best.text}. On the recorded addresses, {now:.3g} wavefronts become {then:.3g}."
+
+
+def _same_array(requests: NDArray[Any], seed: NDArray[Any]) -> NDArray[Any]:
+    """Those whose ranges of addresses overlap, directly or through others."""
+    while True:
+        found = requests[
+            (requests["low"] < seed["high"].max()) & (requests["high"] > seed["low"].min())
+        ]
+        if len(found) == len(seed):
+            return np.asarray(found)
+        seed = found
+
+
+def _pitches(requests: NDArray[Any], span: int, piece: int) -> list[int]:
+    """Likely lengths of a row: the steps between neighbouring lanes, and those within a bank."""
+    steps: list[int] = []
+    for request in requests:
+        active = (request["lanes"] >> np.arange(64, dtype=np.uint64)) % 2 == 1
+        offsets = np.unique(request["offsets"][active]).astype(np.int64)
+        in_bank = offsets[(offsets - offsets[0]) % span == 0]
+        steps += [int(np.gcd.reduce(np.diff(it))) for it in (offsets, in_bank)]
+    return [it for it in dict.fromkeys(steps) if it > piece and it % piece == 0][:_PITCHES]
+
+
+def _layouts(offsets: Offsets, pitch: int, piece: int, span: int, size: int) -> Iterator[_Layout]:
+    rows = offsets // pitch
+    for pad in (piece * count for count in _PADS if piece * count < pitch):
+        text = f"Pad each row of {pitch:,} bytes by {pad} bytes"
+        yield _Layout(text, offsets + rows * pad, size // pitch * pad)
+    if (choices := min(span, pitch & -pitch) // piece) > 1:
+        for shift in _SHIFTS:
+            row = f"row / {1 << shift}" if shift else "row"
+            yield _Layout(
+                f"In rows of {pitch:,} bytes, XOR the index of each {piece}-byte piece with "
+                f"{row} % {choices}",
+                rows * pitch + (offsets % pitch ^ (rows >> shift) % choices * piece),
+            )

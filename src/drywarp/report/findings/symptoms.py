@@ -1,0 +1,173 @@
+"""Where the time goes when no defect explains it: exposed latency, and a resource at its peak."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from drywarp.counts import PerInstruction
+from drywarp.isa.instruction import Instruction
+from drywarp.report.evidence import Evidence, Selection, ratio
+from drywarp.report.findings.loss import SATURATED, Loss, gain
+from drywarp.text import percent, resource_title, size
+from drywarp.what_if import Change
+
+_NOTABLE = 0.15  # of warp cycles; every kernel waits a little for everything
+_LESS = 0.1
+
+
+class _Wait(NamedTuple):
+    kind: str
+    reasons: tuple[str, ...]
+    awaited: str
+    advice: str
+    only: Callable[[Instruction], bool] | None = None  # the awaited instructions that are meant
+
+
+_WAITS = (
+    _Wait(
+        "dependency",
+        ("barrier", "long_scoreboard", "short_scoreboard"),
+        "a warpgroup's matrix products",
+        "Keep a group of products in flight while the next is issued, or add a warpgroup.",
+        lambda instruction: instruction.timing_class == "tensor_warpgroup",
+    ),
+    _Wait(
+        "barrier",
+        ("barrier", "long_scoreboard", "short_scoreboard"),
+        "a copy or for other warps at an mbarrier",
+        "Add stages to the pipeline, or speed up the side that is waited for.",
+        lambda instruction: instruction.timing_class == "mbarrier",
+    ),
+    _Wait(
+        "memory-latency",
+        ("long_scoreboard",),
+        "their asynchronous copies",
+        "Start later tiles before waiting for this one: use more stages (in Triton, num_stages).",
+        lambda instruction: instruction.flow == "commit",
+    ),
+    _Wait(
+        "memory-latency",
+        ("long_scoreboard",),
+        "global or local memory",
+        "Keep more bytes in flight: load several elements before using any, or wider ones.",
+    ),
+    _Wait(
+        "barrier",
+        ("barrier",),
+        "the rest of their block at a barrier",
+        "The slowest warp is here meanwhile: even out the work, or use smaller blocks.",
+    ),
+    _Wait(
+        "dependency",
+        ("wait", "short_scoreboard"),
+        "the result of arithmetic or shared memory",
+        "Interleave independent work, such as several accumulators or elements a thread.",
+    ),
+    _Wait(
+        "fence",
+        ("membar",),
+        "a memory fence",
+        "Fence less often, from fewer threads, or at a narrower scope.",
+    ),
+    _Wait(
+        "instruction-cache",
+        ("no_instruction",),
+        "instructions to be fetched",
+        "Make the hot loop shorter: unroll and inline less.",
+    ),
+)
+
+_PEAKS = {
+    "dram": ("bandwidth", "Move fewer bytes: narrower types, reuse on the chip, or fused kernels."),
+    "dram_scattered": ("bandwidth", "Sort or bin the accesses, so that neighbours share lines."),
+    "l2": ("bandwidth", "Reuse data within the SM, in registers, shared memory or L1."),
+    "l1": ("bandwidth", "Keep more in registers: several outputs a thread, and wider accesses."),
+    "lds": ("bandwidth", "Keep more in registers: several outputs a thread, and wider accesses."),
+    "last_level": ("bandwidth", "Let the blocks of one die share data: they go round the dies."),
+    "valu": ("pipe", "Only less arithmetic, packed math or tensor cores will help."),
+    "atomics": ("atomics", "Combine the updates within the warp or the block first."),
+    "dispatch": ("small-blocks", "Use fewer blocks that each do more."),
+    "issue": ("pipe", "Execute fewer instructions: unroll, hoist indexing, use wider accesses."),
+    "lsu": ("pipe", "Use fewer and wider loads and stores, and keep more in registers."),
+    "xu": ("pipe", "Use fewer divisions, roots, transcendentals and conversions (0.5f, not 0.5)."),
+    "tensor": ("pipe", "Only fewer products, or narrower types for A and B, will help."),
+    "fma": ("pipe", "Only less arithmetic, half precision or tensor cores will help."),
+}
+
+
+def latencies(evidence: Evidence, explained: Selection) -> Iterator[Loss]:
+    """Waits for instructions other than the `explained`. The gain is that of halving the wait."""
+    if evidence.busiest_use >= SATURATED:
+        return
+    others = ~evidence.select(lambda it: any(wait.only and wait.only(it) for wait in _WAITS))
+    # A wait at a barrier for a warp that waits for memory is a wait for memory.
+    is_load = evidence.counters["global_requests"] + evidence.counters["local_requests"] > 0
+    behind_loads = evidence.caused("barrier") * (is_load & others & ~explained)
+    turn = evidence.machine.vendor.issue_period_word
+    for wait in _WAITS:
+        awaited = evidence.select(wait.only) if wait.only else others
+        cycles = evidence.caused(*wait.reasons) * (awaited & ~explained)
+        if wait.only is None and wait.kind in ("memory-latency", "barrier"):
+            cycles += behind_loads * (1 if wait.kind == "memory-latency" else -1)
+        part = ratio(cycles.sum(), evidence.warp_cycles)
+        if part >= _NOTABLE:
+            message = (
+                f"Warps wait for {wait.awaited} {percent(part)} of their time, most of all here, "
+                f"and schedulers issue {evidence.issue_rate:.2f} instructions a {turn}. "
+                f"{wait.advice}"
+            )
+            yield Loss(
+                wait.kind,
+                message,
+                gain(evidence, cycles.sum() / 2),
+                cycles,
+                change=_halving(wait, cycles > 0),
+                is_wait=True,
+            )
+
+
+def _halving(wait: _Wait, awaited: Selection) -> Change | None:
+    """A wait for other warps cannot be cut short without changing what they do."""
+    if wait.kind == "instruction-cache":
+        return Change(speeds={"fetch": 2})
+    return None if wait.kind == "barrier" else Change(hastened=awaited)
+
+
+def peak(evidence: Evidence, resource: str) -> Loss:
+    """The resource that bounds the launch. The gain is that of a tenth less work on it."""
+    use, load = evidence.utilization[resource], _load(evidence, resource)
+    title = resource_title(resource)
+    message = f"{title[0].upper()}{title[1:]} is at {percent(use)} of peak"
+    if load is not None:
+        if resource == "dram":
+            nbytes = load.sum() * evidence.machine.l1.sector_bytes
+            message += f", {size(nbytes)} at {size(nbytes / evidence.seconds)}/s"
+        opcodes: dict[str, float] = defaultdict(float)
+        for instruction, part in zip(evidence.instructions, load, strict=True):
+            opcodes[instruction.opcode] += part
+        opcode = max(opcodes, key=opcodes.__getitem__)
+        message += f"; {opcode} is {percent(ratio(opcodes[opcode], load.sum()))} of that"
+    kind, advice = _PEAKS.get(resource, ("pipe", "Do less of this work, or use other pipes."))
+    change = Change(speeds=dict.fromkeys(evidence.units_of(resource), 1 / (1 - _LESS)))
+    if resource in evidence.unit_cycles:  # whose times are too short to take a tenth off
+        change = Change(thinned=np.where(evidence.unit_cycles[resource] > 0, _LESS, 0))
+    return Loss(kind, f"{message}. {advice}", use * _LESS, load, change=change, most=_LESS)
+
+
+def _load(evidence: Evidence, resource: str) -> PerInstruction | None:
+    """Each instruction's part in a resource's work."""
+    counters = evidence.counters
+    if resource in ("dram", "l2"):
+        return counters[f"{resource}_reads"] + counters[f"{resource}_writes"]
+    if resource == "dram_scattered":
+        return counters["dram_reads"] + counters["dram_writes"] + counters["dram_excess"]
+    if resource == "l1":
+        lines = np.maximum(counters["global_lines"], counters["local_requests"])
+        return lines + counters["shared_wavefronts"] * (evidence.shared_pipeline == "l1")
+    if resource in ("lds", "last_level"):
+        return counters["shared_wavefronts" if resource == "lds" else "l2_misses"]
+    return evidence.unit_cycles.get(resource)

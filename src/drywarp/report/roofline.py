@@ -1,0 +1,144 @@
+"""A launch's arithmetic and its traffic, each beside what the GPU could do in a second."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from drywarp.isa.instruction import Instruction
+from drywarp.report.evidence import Evidence
+from drywarp.report.schema import Operations, Traffic
+
+_SASS = re.compile(r"(?P<type>[FDH])(?:ADD|MUL|(?P<fused>FMA))(?P<pair>2)?(?:_?32I)?")
+_GCN = re.compile(
+    r"v_(?P<pair>pk_)?(?:add|sub|subrev|mul|(?P<fused>(?:fma|mad|mac)\w*?))"
+    r"(?:_legacy)?_f(?P<type>16|32|64)(?:_\w+)?"
+)
+_PRECISIONS = {"H": "fp16", "F": "fp32", "D": "fp64"}
+# The compiler's ways to set a register to a constant, and to widen a half.
+_NO_ARITHMETIC = re.compile(r"HFMA2\S* \w+, -RZ, RZ,|HADD2\.F32 ")
+# The type of A and B. Of the patterns that match an instruction, the first counts.
+_PRODUCT_INPUTS = {
+    "fp64": r"DMMA|v_mfma_f64",
+    "tf32": r"\.TF32|xf32",
+    "bf16": r"\.BF16|bf16",
+    "fp8": r"QG?MMA|_(fp|bf)8",
+    "fp4": r"OMMA",
+    "int4": r"IMMA\S*\.[SU]4",
+    "int8": r"IG?MMA|v_mfma_i32",
+    "int1": r"BG?MMA",
+    "fp16": r"HG?MMA|f16",
+    "fp32": r"",
+}
+
+
+class _Arithmetic(NamedTuple):
+    precision: str
+    operations: int  # a thread
+    most: int  # of a multiply-add that is as wide
+
+
+@cache
+def _arithmetic(opcode: str) -> _Arithmetic | None:
+    if re.match(r"v_dot2c?_f32_f16", opcode):
+        return _Arithmetic("fp16", 4, 4)
+    if not (found := _SASS.fullmatch(opcode) or _GCN.fullmatch(opcode)):
+        return None
+    width = 2 if found["pair"] else 1
+    precision = _PRECISIONS.get(found["type"], f"fp{found['type']}")
+    return _Arithmetic(precision, width * (2 if found["fused"] else 1), 2 * width)
+
+
+def operations(evidence: Evidence) -> dict[str, Operations]:
+    """By precision, the most first, and then the instructions that take an issue slot.
+
+    A peak is that of multiply-adds in the fastest form that the kernel uses, on every SM.
+    """
+    machine, counters = evidence.machine, evidence.counters
+    counts: Counter[str] = Counter()
+    rates: defaultdict[str, dict[tuple[str, ...], float]] = defaultdict(dict)
+    for index in np.flatnonzero(counters["threads_true"]).tolist():
+        instruction = evidence.instructions[index]
+        if instruction.product:
+            name = next(k for k, it in _PRODUCT_INPUTS.items() if re.search(it, instruction.text))
+            name, most = f"tensor_{name}", instruction.product.operations
+            counts[name] += most * int(counters["executed"][index])
+        elif (each := _arithmetic(instruction.opcode)) and not _NO_ARITHMETIC.search(
+            instruction.text
+        ):
+            name, most = each.precision, each.most * machine.issue.lanes
+            counts[name] += each.operations * int(counters["threads_true"][index])
+        else:
+            continue
+        units = machine.classes[instruction.timing_class].units
+        rate = most * _instructions_a_cycle(evidence, instruction)
+        rates[name][units] = max(rate, rates[name].get(units, 0))
+
+    hertz = evidence.counts.clock_mhz * 1e6
+    found = {
+        name: Operations(count=float(count), peak=hertz * sum(rates[name].values()))
+        for name, count in counts.most_common()
+    }
+    slotted = evidence.select(lambda it: it.opcode.startswith(machine.vendor.issue_slot_prefix))
+    found["instructions"] = Operations(
+        count=float(evidence.total("executed", slotted)),
+        peak=hertz * evidence.copies("issue") / machine.issue.rotation,
+    )
+    return found
+
+
+def _instructions_a_cycle(evidence: Evidence, instruction: Instruction) -> float:
+    """Of the whole GPU, were it to run nothing else."""
+    machine = evidence.machine
+    timing = machine.classes[instruction.timing_class]
+    return min(
+        (
+            sum(map(evidence.copies, choice.split("|")))
+            / (machine.peak_cycles(timing, choice) * instruction.work)
+            for choice in timing.units
+        ),
+        default=evidence.copies("issue"),
+    )
+
+
+def traffic(evidence: Evidence) -> dict[str, Traffic]:
+    """What each level gives to the one nearer the SM, and takes from it."""
+    machine, counters, total = evidence.machine, evidence.counters, evidence.total
+    l1, l2, clock_mhz = machine.l1, machine.l2, evidence.counts.clock_mhz
+    sector, row, sm_hertz = l1.sector_bytes, l1.banks * l1.bank_bytes, machine.sms * clock_mhz * 1e6
+    loads, bulk = evidence.accesses["load"], evidence.bulk
+
+    def level(read: float, written: float, peak: float | None) -> Traffic:
+        return Traffic(read=float(read), written=float(written), peak=peak)
+
+    sectors = (counters["global_sectors"] + counters["local_sectors"]) * sector * ~bulk
+    copied = counters["copied_bytes"]
+    banked = counters["shared_wavefronts"] * row * ~bulk
+    # A load from global memory that takes wavefronts is a copy, which writes shared memory.
+    from_shared = loads & (counters["global_requests"] == 0)
+    operands = [it.product.shared_bytes if it.product else 0 for it in evidence.instructions]
+    levels = {
+        "l1": level(sectors[loads].sum(), sectors[~loads].sum(), l1.bytes_per_cycle * sm_hertz),
+        "shared": level(
+            banked[from_shared].sum() + counters["executed"] @ operands,
+            banked[~from_shared].sum(),
+            (machine.lds or l1).bytes_per_cycle * sm_hertz,
+        ),
+    }
+    if copied.any():
+        levels["bulk"] = level(copied[loads].sum(), copied[~loads].sum(), None)
+    l2_hertz = machine.l2_clock_ratio(clock_mhz) * clock_mhz * 1e6
+    levels["l2"] = level(
+        total("l2_reads") * sector,
+        total("l2_writes") * sector,
+        l2.slices * l2_hertz * sector / l2.read_sector_cycles if l2.read_sector_cycles else None,
+    )
+    read, written = total("dram_reads") * sector, total("dram_writes") * sector
+    if machine.last_level:
+        hits = total("last_level_hits") * sector
+        levels["last_level"] = level(read + hits, written, machine.last_level.bytes_per_second)
+    return levels | {"dram": level(read, written, machine.dram.bytes_per_second)}

@@ -1,0 +1,289 @@
+"""The report of one launch. Its attributes are the keys of its JSON; docs/report.md has both.
+
+Within a format, keys are only ever added, each with a default, and a reader skips those that it
+does not know. So any release opens any report of its own format.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from pathlib import Path
+from typing import Annotated, Literal, NotRequired, Self, TypedDict
+
+import msgspec
+from msgspec import Meta, Struct
+
+from drywarp.errors import Error
+from drywarp.files import reason_of, save_text
+from drywarp.text import duration, percent, place, printable
+from drywarp.vendors import Vendor, vendor_of
+
+FORMAT = 1
+NOT_WAITS = ("selected", "not_selected", "ISSUED")  # among the stalls
+BUSY = 0.6  # of its peak, from which a resource is named as the bound; Nsight's rule has the same
+MAX_FILE_BYTES = 256 << 20
+
+Provenance = Literal["counted", "modelled", "extrapolated"]
+WhatIf = Literal["none", "top", "all"]
+Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+Amount = Annotated[float, Meta(ge=0, le=1e30)]
+Share = Annotated[float, Meta(ge=0, le=1)]
+
+
+class Step(TypedDict):
+    bytes: Count
+    use: Share
+
+
+class DataPath(TypedDict):
+    """From DRAM to the tensor cores and back. A step's use is a share of its peak, unless noted."""
+
+    dram: Step
+    l2: Step
+    shared: Step  # written and read
+    registers: Step  # loaded from memory; the share of the file that resident warps hold
+    tensor: Step  # of A and B
+    epilogue: Step  # written to global memory; its share of warp cycles
+    operations: Count  # of the tensor cores, two for each multiply-add
+
+
+class Pipeline(TypedDict):
+    """A loop in which copies produce tiles and warps consume them."""
+
+    waiting: Literal["producer", "consumer", "neither"]
+    consumer_waits: Share  # for tiles, of the warp cycles that are not `producer_waits`
+    producer_waits: Share  # for a free slot, of all warp cycles
+
+
+class WriteBack(TypedDict):
+    """Written data that is still in the caches when the kernel ends, and so not in its time."""
+
+    bytes: Count
+    seconds: Amount  # that DRAM will need for it, at the cost of whatever runs next
+
+
+class Summary(TypedDict):
+    """The headline figures, under keys that are the same for every vendor."""
+
+    kernel: str
+    gpu: str
+    grid: list[int]
+    block: list[int]
+    registers: Count  # a thread
+    shared_bytes: Count  # a block, static and dynamic
+    bound: str  # "launch", "parallelism", "latency", or a key of `utilization`
+    launch_share: Share
+    utilization: dict[str, Share]  # of each resource's peak over the launch, largest first
+    compute_throughput: Share
+    memory_throughput: Share
+    dram_bytes: Count
+    l1_hit_rate: Share | None  # of loads; None where there are none
+    l2_hit_rate: Share | None
+    occupancy: Share
+    achieved_occupancy: Share
+    occupancy_limiters: list[str]
+    resident_blocks: Count  # that fit in an SM
+    waves: Amount
+    resident_warps: Amount  # a scheduler, on average, as are the next two
+    eligible_warps: Amount
+    issued_warps: Amount
+    warp_instructions: Count
+    active_lanes: Amount  # of an average instruction
+    cluster: NotRequired[list[int]]
+    data_path: NotRequired[DataPath]
+    pipeline: NotRequired[Pipeline]
+    write_back: NotRequired[WriteBack]
+
+
+class Method(TypedDict):
+    """How the figures came about."""
+
+    compiler: str
+    arch: str
+    machine: str
+    clock_mhz: Amount
+    cache: str
+    counters: Provenance
+    timing: Provenance
+    sampling: str
+    gains: str | None  # how the findings' gains were found; None if they were not asked for
+    assumptions: list[str]
+    accuracy: NotRequired[str]  # what `error_range` rests on, or why there is none
+    sampling_error: NotRequired[Amount]  # timing every block may change the time by this share
+    unseen: NotRequired[str]  # which blocks were neither executed nor shown to work like others
+    tuned: NotRequired[str]  # what Triton's autotuner chose
+    recorded: NotRequired[str]  # in a replay: what was taken from a profiler, and not simulated
+
+
+class SourceLine(Struct, frozen=True, kw_only=True):
+    file: str
+    line: int
+
+
+class Wait(Struct, frozen=True, kw_only=True):
+    offset: Count  # of the instruction that was waited for
+    reason: str
+    cycles: Count
+
+
+class InstructionReport(Struct, frozen=True, kw_only=True):
+    """One machine instruction. Its tables leave out what is zero."""
+
+    offset: Count  # bytes from the kernel's start
+    text: str
+    file: str | None
+    line: int | None
+    inlined_at: list[SourceLine]  # the calls that lead to `line`, innermost first
+    executed: Count  # warp instructions
+    stalls: dict[str, Count]  # reason to warp cycles that were spent waiting to issue it
+    caused: dict[str, Count]  # reason to warp cycles that were spent waiting for it
+    counters: dict[str, Count]
+    waits_for: list[Wait] = []  # its stalls by what caused them, the longest first
+
+
+class Finding(Struct, frozen=True, kw_only=True):
+    """A loss of time, at the line that causes it. One of the launch's shape has no line."""
+
+    kind: str
+    file: str | None
+    line: int | None
+    message: str
+    gain: Share | None  # of the launch's time that the change would save
+    offsets: list[Count]  # the instructions concerned, the largest part first
+    simulated: bool = False  # the gain comes from timing the launch again, and is no estimate
+    fix: str | None = None  # a change that was checked on the recorded addresses
+
+
+class WarpTimeline(Struct, frozen=True, kw_only=True):
+    """One warp's first instructions. The lists run in step, and times are in cycles."""
+
+    block: Count
+    warp: Count
+    scheduler: Count
+    offsets: list[Count]
+    waiting: list[Count]  # from when it was the warp's next instruction
+    issued: list[Count]
+    done: list[Count]  # its result is there
+    reasons: list[str]  # of the longest part of its wait
+    causes: list[Count]  # the offset of the instruction that this part was for
+
+
+class Operations(Struct, frozen=True, kw_only=True):
+    count: Amount  # two for each multiply-add
+    peak: Amount  # a second
+
+
+class Traffic(Struct, frozen=True, kw_only=True):
+    """The bytes that a level of memory gives towards the SM, and takes from that side."""
+
+    read: Amount
+    written: Amount
+    peak: Amount | None  # a second
+
+
+class OccupancyCurve(Struct, frozen=True, kw_only=True):
+    """Resident warps an SM against one need of the launch, with the others as they are."""
+
+    now: Count
+    up_to: list[Count]
+    warps: list[Count]  # with up to so much
+    slots: Count  # the warps that an SM can hold
+
+
+class LaunchReport(Struct, frozen=True, kw_only=True):
+    """What a launch would take on a GPU, and why."""
+
+    format: int = FORMAT
+    cycles: Count
+    seconds: Amount
+    error_range: tuple[Amount, Amount] | None  # the least and most seconds
+    summary: Summary
+    stalls: dict[str, Share]
+    findings: list[Finding]
+    warnings: list[str]
+    method: Method
+    metrics: dict[str, int | float]
+    provenance: dict[str, Provenance]
+    instructions: list[InstructionReport]
+    sources: dict[str, dict[int, str]]  # file to line number to text
+    operations: dict[str, Operations] = {}  # by precision
+    traffic: dict[str, Traffic] = {}  # by level
+    occupancy_curves: dict[str, OccupancyCurve] = {}  # by need
+    residency: list[Amount] = []  # blocks an SM, on average, in equal parts of the launch
+    recorded: list[str] = []  # in a replay: the metrics that follow from its inputs
+    sensitivity: dict[str, Share] = {}  # resource to the time saved were it twice as fast
+    timeline: list[WarpTimeline] = []  # of one SM, if it was asked for
+
+    @property
+    def vendor(self) -> Vendor:
+        return vendor_of(self.method["arch"])
+
+    def to_json(self) -> str:
+        return msgspec.json.format(msgspec.json.encode(self), indent=1).decode()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the JSON. An existing file is replaced whole or not at all."""
+        save_text(path, self.to_json())
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read back what `save` or `--json` wrote."""
+        document = _read_json(Path(path))
+        version = document.get("format") if isinstance(document, dict) else None
+        if type(version) is not int or version < 1:
+            raise Error(f"{path} is not a drywarp report. `drywarp profile --json` writes one.")
+        if version > FORMAT:
+            raise Error(
+                f"{path} is a report of format {version}, and this drywarp reads format {FORMAT}. "
+                "Upgrade drywarp to open it."
+            )
+        try:
+            return msgspec.convert(document, cls, str_keys=True)
+        except (msgspec.ValidationError, UnicodeError) as error:
+            raise Error(
+                f"{path} is damaged, or is not the report of one launch: {error}. "
+                "Profile the kernel again."
+            ) from None
+
+    def __repr__(self) -> str:
+        kernel, gpu = self.summary["kernel"], self.summary["gpu"]
+        return f"<Report of {kernel!r} on {gpu!r}: {duration(self.seconds)}>"
+
+    def __str__(self) -> str:
+        summary = self.summary
+        shares = sorted(self.stalls.items(), key=lambda stall: -stall[1])
+        stalls = [f"{name} {percent(share)}" for name, share in shares if share > 0.02]
+        lines = [
+            f"{summary['kernel']} on {summary['gpu']}: {duration(self.seconds)} predicted "
+            f"({self.cycles:,} cycles)",
+            *([self.method["unseen"]] if "unseen" in self.method else []),
+            f"bound: {summary['bound']}; compute {percent(summary['compute_throughput'])}, "
+            f"memory {percent(summary['memory_throughput'])}, "
+            f"occupancy {percent(summary['occupancy'])}",
+            f"stalls: {', '.join(stalls)}",
+        ]
+        for finding in self.findings:
+            where = "" if finding.line is None else f" at {place(finding.file, finding.line)}"
+            gain = "" if finding.gain is None else f" (gain {percent(finding.gain)})"
+            lines.append(f"{finding.kind}{where}{gain}: {finding.message}")
+            lines += [f"  fix: {finding.fix}"] * bool(finding.fix)
+        lines += [f"warning: {warning}" for warning in self.warnings]
+        return "\n".join(map(printable, lines))
+
+
+def _read_json(path: Path) -> object:
+    try:
+        with path.open("rb") as stream:
+            data = stream.read(MAX_FILE_BYTES + 1)
+    except (OSError, ValueError) as error:
+        raise Error(f"Cannot read {path}: {reason_of(error)}.") from None
+    if len(data) > MAX_FILE_BYTES:
+        raise Error(f"{path} is over {MAX_FILE_BYTES >> 20} MiB, the limit for a report.")
+    try:
+        return json.loads(data)  # unlike msgspec, it reads a BOM and a shell's UTF-16
+    except (ValueError, RecursionError) as error:
+        raise Error(
+            f"{path} is damaged or is not a drywarp report ({error}). "
+            "`drywarp profile --json` writes one."
+        ) from None

@@ -1,0 +1,25 @@
+"""Which resource would buy most."""
+
+from __future__ import annotations
+
+from drywarp.report.evidence import Evidence
+from drywarp.what_if import Change, WhatIfs
+
+_IN_USE = 0.1  # of its peak; a resource that does less is not tried
+_UNTIMED = ("issue", "dram_scattered")
+
+
+def sensitivity(evidence: Evidence, trials: WhatIfs) -> dict[str, float]:
+    """The share of the time saved with each resource twice as fast, largest first."""
+    busy = [name for name, use in evidence.utilization.items() if use >= _IN_USE]
+    changes = {
+        name: Change(speeds=dict.fromkeys(evidence.units_of(name), 2))
+        for name in (*busy, "latency", "clock")
+        if name not in _UNTIMED and not name.endswith("_port")
+    }
+    now = evidence.occupancy
+    if evidence.waves > 1 and (most := now.limits["warps"]) > now.blocks:
+        changes["occupancy"] = Change(resident_blocks=min(2 * now.blocks, most))
+    gains = {name: trials.gain(change) for name, change in changes.items()}
+    found = {name: round(max(gain, 0), 4) for name, gain in gains.items() if gain is not None}
+    return dict(sorted(found.items(), key=lambda item: -item[1]))

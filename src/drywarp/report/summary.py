@@ -1,0 +1,79 @@
+"""The headline figures, and the verdict on what bounds a launch."""
+
+from __future__ import annotations
+
+from drywarp.report.data_path import data_path, pipeline
+from drywarp.report.evidence import Evidence, ratio
+from drywarp.report.metrics import nsight as metrics
+from drywarp.report.schema import BUSY, Summary, WriteBack
+
+SHORT_LAUNCH = 1 / 3  # of the time in fixed overhead, from which that is named
+
+
+def bound(evidence: Evidence) -> str:
+    """The verdict, from the resources' use and the idle time."""
+    use = evidence.utilization
+    most = max(use.values())
+    if most < BUSY and evidence.launch_share >= SHORT_LAUNCH:
+        return "launch"
+    if most < BUSY * (1 - evidence.launch_share):
+        return "parallelism" if evidence.idle_sm_share >= 0.4 else "latency"
+    # Issue and its ports are at least as busy as what they feed, which says more.
+    feeds = [name for name in use if name == "issue" or name.endswith("_port")]
+    fed = next(name for name in use if name not in feeds)
+    return fed if use[fed] >= 0.85 * most else next(iter(use))
+
+
+def summarize(evidence: Evidence, verdict: str, is_replay: bool) -> Summary:
+    summary = _figures(evidence, verdict)
+    if evidence.launch.cluster_size > 1:
+        summary["cluster"] = list(evidence.launch.cluster)
+    if is_replay:  # a recording tells neither the bytes of bulk copies nor what a wait is for
+        return summary
+    if written := _write_back(evidence):
+        summary["write_back"] = written
+    if path := data_path(evidence):
+        summary["data_path"] = path
+    if loop := pipeline(evidence):
+        summary["pipeline"] = loop
+    return summary
+
+
+def _write_back(evidence: Evidence) -> WriteBack | None:
+    machine = evidence.machine
+    dirty = round(evidence.counts.dirty_sectors) * machine.l1.sector_bytes
+    rate = machine.dram.bytes_per_second * machine.dram.write_efficiency
+    return WriteBack(bytes=dirty, seconds=dirty / rate) if dirty else None
+
+
+def _figures(evidence: Evidence, verdict: str) -> Summary:
+    occupancy, total = evidence.occupancy, evidence.total
+    eligible = evidence.stalled("selected", "not_selected")
+    return Summary(
+        kernel=evidence.code.name,
+        gpu=evidence.machine.title,
+        grid=list(evidence.launch.grid),
+        block=list(evidence.launch.block),
+        registers=evidence.code.registers,
+        shared_bytes=evidence.shared_bytes,
+        bound=verdict,
+        launch_share=evidence.launch_share,
+        utilization=evidence.utilization,
+        compute_throughput=metrics.compute_throughput(evidence),
+        memory_throughput=metrics.memory_throughput(evidence),
+        dram_bytes=evidence.dram_bytes,
+        l1_hit_rate=metrics.l1_hit_rate(evidence),
+        l2_hit_rate=metrics.l2_hit_rate(evidence),
+        occupancy=occupancy.warps / occupancy.max_warps,
+        achieved_occupancy=metrics.achieved_occupancy(evidence),
+        occupancy_limiters=sorted(occupancy.limiters),
+        resident_blocks=occupancy.blocks,
+        waves=evidence.waves,
+        resident_warps=ratio(evidence.warp_cycles, evidence.scheduler_cycles),
+        eligible_warps=ratio(eligible, evidence.scheduler_cycles),
+        issued_warps=evidence.issue_rate
+        if evidence.machine.issue.rotation > 1
+        else evidence.use_active("issue"),
+        warp_instructions=total("executed"),
+        active_lanes=ratio(total("threads"), total("executed")),
+    )

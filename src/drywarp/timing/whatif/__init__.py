@@ -1,0 +1,1 @@
+"""Times a launch again with the cause of a loss removed."""

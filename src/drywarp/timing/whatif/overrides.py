@@ -1,0 +1,121 @@
+"""Puts a `Change` into the engine's terms: overrides by instruction, L2 rates and costs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from drywarp.engine.encoding import Cost
+from drywarp.engine.records import RELIEF, Table
+from drywarp.isa.instruction import Instruction
+from drywarp.machine.schema import Machine
+from drywarp.what_if import Change, Selection, Shares
+
+_PASSABLE = ("next", "branch", "reconverge")  # no other warp depends on these
+_MOST_THINNED = 0.99  # a loop that waits for something has to let time pass
+_MEMORY_TIMES = {
+    "dram": ("dram_read_cycles", "dram_write_cycles"),
+    "last_level": ("last_level_cycles",),
+    "l2": (
+        *("l2_request_cycles", "l2_read_cycles", "l2_write_request_cycles", "l2_write_cycles"),
+        *("link_request_cycles", "link_read_cycles", "link_write_cycles"),
+    ),
+    "l1": ("wavefront_cycles", "tag_cycles", "write_tag_cycles"),
+    "lds": ("lds_cycles",),
+    "atomics": ("atomic_sector_cycles", "atomic_cycles", "float_atomic_cycles"),
+    "latency": (
+        *("l2_latency", "far_latency", "write_latency", "last_level_latency"),
+        *("dram_latency", "dram_queue_cycles", "refresh_cycles"),
+    ),
+}
+
+
+def reliefs_and_rates(
+    change: Change, instructions: Sequence[Instruction], counters: Table, rates: NDArray[Any]
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Each has one entry more than there are instructions."""
+    reliefs, rates = np.zeros(len(rates), RELIEF), rates.copy()
+    reliefs["wavefronts"] = reliefs["sectors"] = 1
+    own = reliefs[:-1]
+    for name in ("hastened", "unqueued", "converged"):
+        if (where := getattr(change, name)) is not None:
+            own[name] = where
+    if change.thinned is not None:
+        own["passed"] = change.thinned.clip(0, _MOST_THINNED)
+        own["keeps_traffic"] = change.keeps_traffic
+    if change.removed is not None:
+        own["passed"][change.removed] = 1
+    for index in np.flatnonzero(own["passed"]).tolist():
+        it = instructions[index]
+        if it.flow not in _PASSABLE or it.is_bulk or it.timing_class == "mbarrier":
+            own["passed"][index] = 0
+    if (where := change.conflict_free) is not None:
+        ideal, taken = counters["shared_ideal_wavefronts"], counters["shared_wavefronts"]
+        own["wavefronts"][where] = ideal[where] / taken[where]
+    if (where := change.coalesced) is not None:
+        peers = where if change.peers is None else change.peers
+        loads = np.array([it.access == "load" for it in instructions])
+        for kind in (kind for kind in (loads, ~loads) if (where & kind).any()):
+            _coalesce(where & kind, peers & kind, counters, own, rates[:-1])
+    return reliefs, rates
+
+
+def _coalesce(
+    where: Selection, peers: Selection, counters: Table, reliefs: NDArray[Any], rates: NDArray[Any]
+) -> None:
+    """No level moves more than the ideal sectors, but for what the peers use of the rest."""
+    ideal, sectors = counters["global_ideal_sectors"], counters["global_sectors"]
+
+    def kept(traffic: Shares) -> float:
+        """For each ideal sector."""
+        wasted = min((traffic - ideal)[where].sum(), (traffic - ideal)[peers].sum())
+        return float((traffic[where].sum() - max(wasted, 0)) / ideal[where].sum())
+
+    reads = min(kept(counters["l2_reads"]), 1)
+    fetched = kept(sectors * rates["misses"] * rates["moved"])
+    misses = min(kept(sectors * rates["misses"]), reads)
+    dirtied = min(kept(sectors * rates["dirtied"]), 1)
+    reliefs["sectors"][where], reliefs["misses"][where] = ideal[where] / sectors[where], reads
+    rates["misses"][where], rates["dirtied"][where] = misses, dirtied
+    rates["moved"][where] = max(1, fetched / misses) if misses else 1
+    for name in ("read_misses", "known_missing", "fresh_missing"):
+        rates[name][where] = misses / reads if reads else 0
+
+
+def changed_costs(change: Change, costs: Sequence[Cost], machine: Machine) -> list[Cost]:
+    changed = list(costs)
+    if change.hastened is not None:
+        for index in np.flatnonzero(change.hastened).tolist():
+            changed[index] = costs[index]._replace(stall=(costs[index].stall + 1) // 2)
+    if change.single is not None:
+        single = list(machine.classes).index("fp32")
+        for index in np.flatnonzero(change.single).tolist():
+            changed[index] = costs[index]._replace(timing_class=single)
+    return changed
+
+
+def quicken(tables: SimpleNamespace, machine: Machine, resource: str, speed: float) -> None:
+    """Changes the engine's tables so that a resource is so many times as fast."""
+
+    def shorten(record: SimpleNamespace, *names: str) -> None:
+        for name in names:
+            time = getattr(record, name)
+            setattr(record, name, -int(-time // speed) if isinstance(time, int) else time / speed)
+
+    if resource in machine.units:
+        number = list(machine.units).index(resource)
+        for timing in tables.classes:
+            for use in (*timing.at_issue, *timing.after_queue):
+                shorten(use, *["cycles"] * (number in (use.first, use.second)))
+    elif resource == "dispatch":
+        shorten(tables, "block_interval", "sm_block_interval")
+    elif resource == "fetch":
+        shorten(tables, "branch_fetch")
+        for cache in tables.instruction_caches:
+            shorten(cache, "miss_cycles", "stream_cycles")
+    else:
+        shorten(tables.memory, *_MEMORY_TIMES[resource])

@@ -1,0 +1,20 @@
+"""`drywarp.diff`"""
+
+from __future__ import annotations
+
+from os import PathLike
+
+from drywarp.errors import Error
+from drywarp.frontends.python.checks import PathOrName
+from drywarp.frontends.python.report import Report
+from drywarp.tools.diff.compare import compare
+from drywarp.tools.diff.result import Diff
+
+
+def diff(before: Report | PathOrName, after: Report | PathOrName) -> Diff:
+    """What changed from one report to another. Each may be the path of a saved one."""
+
+    for side in (before, after):
+        if not isinstance(side, Report | str | PathLike):
+            raise Error(f"diff() takes reports or their paths, not a {type(side).__name__}.")
+    return compare(*(it if isinstance(it, Report) else Report.load(it) for it in (before, after)))

@@ -1,0 +1,1 @@
+"""The occupancy calculator. `machine.occupancy` has its arithmetic."""

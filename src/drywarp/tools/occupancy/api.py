@@ -1,0 +1,24 @@
+"""`drywarp.occupancy`"""
+
+from __future__ import annotations
+
+from drywarp.frontends.python.checks import PathOrName, gpu_name
+from drywarp.machine import find_multiprocessor
+from drywarp.machine.occupancy import Occupancy
+from drywarp.machine.occupancy import occupancy as _occupancy
+
+
+def occupancy(
+    gpu: PathOrName,
+    *,
+    threads: int,
+    registers: int,
+    shared: int = 0,
+    sgprs: int = 0,
+    agprs: int = 0,
+) -> Occupancy:
+    """How many blocks and warps one SM or compute unit holds, and which resources limit that."""
+    machine = find_multiprocessor(gpu_name(gpu))
+    return _occupancy(
+        machine, threads=threads, registers=registers, shared=shared, sgprs=sgprs, agprs=agprs
+    )

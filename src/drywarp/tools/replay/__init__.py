@@ -1,0 +1,1 @@
+"""Predicts a launch from an Nsight Compute report, and scores the prediction."""

@@ -1,0 +1,112 @@
+"""`drywarp.sweep`"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from numbers import Integral, Real
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Any
+
+from drywarp.errors import Error, suggest
+from drywarp.frontends.launch_spec.request import Request, Word
+from drywarp.frontends.python.checks import PathOrName, one_of
+from drywarp.tools.sweep.documents import is_json
+from drywarp.tools.sweep.result import Sweep, Value
+from drywarp.tools.sweep.space import as_value, limited, parse_blocks
+from drywarp.tools.sweep.sweeper import Description, Sweeper
+from drywarp.tools.sweep.t1 import T1
+
+_AS_TEXT = ("grid", "shared", "cluster", "carveout", "max_instructions", "clock")
+_OPTIONS = (*_AS_TEXT, "block", "symbols", "exact", "cache", "allow_overread", "overrides")
+
+
+def sweep(
+    source: PathOrName,
+    gpu: PathOrName | Sequence[PathOrName],
+    space: Mapping[str, object] | None = None,
+    args: Sequence[object] = (),
+    *,
+    where: str | Sequence[str] = (),
+    name: str | None = None,
+    include: Sequence[PathOrName] = (),
+    flags: Sequence[str] = (),
+    measured: PathOrName | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    store: PathOrName | None = None,
+    **options: Any,
+) -> Sweep:
+    """Ranks the variants of a source or a T1 file. `space` gives each macro its values.
+
+    `args` and `options` are those of `Kernel.profile`. Text among them is read as on the command
+    line, so it may use the macros. A list of GPUs or of blocks is swept too.
+    """
+    if not isinstance(source, str | PathLike):
+        raise Error(f"sweep() takes the path of a source or a T1 file, not {source!r:.60}.")
+    if not isinstance(space or {}, Mapping) or not isinstance(args, list | tuple):
+        raise Error("sweep() takes the space as a dict of lists, and the arguments as a list.")
+    for key in options.keys() - set(_OPTIONS):
+        raise Error(f"sweep() has no keyword {key!r}. {suggest(key, _OPTIONS)}")
+    if workers is not None and not isinstance(workers, Integral):
+        raise Error(f"workers is a whole number, not {workers!r:.40}.")
+    options = {key: value for key, value in options.items() if value is not None}
+    one_of("cache", options.get("cache", "cold"), ("cold", "warm"))
+    t1 = T1(Path(source)) if is_json(Path(source)) else None
+    blocks, symbols = options.pop("block", []), options.pop("symbols", {})
+    request = Request(
+        source=t1.source if t1 else Path(source),
+        typed=["sweep", fspath(source)],
+        kernel=name or (t1.kernel_name if t1 else None),
+        include=list(map(Path, _several(include))),
+        flags=_several(flags),
+        overrides=dict(options.pop("overrides", {})),
+        words=list(map(_word, args)),
+        symbols=[_word(value, f"{symbol}=") for symbol, value in symbols.items()],
+        options={key: _text(it) if key in _AS_TEXT else it for key, it in options.items()},
+    )
+    gpus = _several(gpu)
+    if not gpus or not all(isinstance(it, str | PathLike) for it in gpus):
+        raise Error(f'The GPU must be a name such as "h100", a path, or a list, not {gpu!r:.60}.')
+    description = Description(
+        request=request,
+        macros={str(macro): _values(macro, values) for macro, values in (space or {}).items()},
+        gpus=list(map(fspath, gpus)),
+        blocks=[
+            block
+            for it in (blocks if isinstance(blocks, list | range) else [blocks])
+            for block in parse_blocks(_text(it))
+        ],
+        where=_several(where),
+        t1=t1,
+        own_options=frozenset(options),
+        measured=None if measured is None else Path(measured),
+    )
+    return Sweeper(description).run(workers, scheduler, None if store is None else Path(store))
+
+
+def _several(given: Any) -> list[Any]:
+    return list(given) if isinstance(given, list | tuple) else [given]
+
+
+def _values(macro: str, values: object) -> list[Value]:
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        values = [values]
+    return limited(map(as_value, values), macro)
+
+
+def _text(extents: object) -> str:
+    return ",".join(map(str, _several(extents)))
+
+
+def _same(value: object) -> object:
+    return value
+
+
+def _word(value: object, prefix: str = "") -> Word:
+    if isinstance(value, str):
+        return Word(prefix + value.strip())
+    return Word(
+        prefix + (str(value) if isinstance(value, Real) else "@"), make=partial(_same, value)
+    )

@@ -1,0 +1,104 @@
+"""Where jobs go: to this machine's cores, or to a Dask cluster."""
+
+from __future__ import annotations
+
+import copy
+import logging
+import os
+import warnings
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from typing import Any, NamedTuple
+
+from drywarp.errors import Error
+from drywarp.tools.sweep.plan import Plan
+from drywarp.tools.sweep.processes import Processes
+from drywarp.tools.sweep.result import Result
+from drywarp.tools.sweep.work import Answer, Job
+
+MAX_WORKERS = 1024
+CONNECT_SECONDS = 10
+
+# Their tracebacks would only repeat our message.
+_DASK_LOGS = ("distributed", "distributed.client", "distributed.batched", "tornado.application")
+_ON_DASK = Processes()
+
+
+class Executor(NamedTuple):
+    submit: Callable[[Job], Future[Any]]
+    answer: Callable[[Future[Any]], Answer]  # of a future that is done
+    places: Callable[[], int]  # how many jobs to keep it supplied with
+
+
+@contextmanager
+def on_cores(plan: Plan, workers: int | None) -> Iterator[Executor]:
+    count = workers or len(os.sched_getaffinity(0))
+    with ThreadPoolExecutor(count) as threads, closing(Processes()) as processes:
+        yield Executor(
+            lambda job: threads.submit(processes.run, plan, job), Future.result, lambda: count
+        )
+
+
+@contextmanager
+def on_dask(plan: Plan, address: str) -> Iterator[Executor]:
+    try:
+        from distributed import Client, KilledWorker
+    except ImportError:
+        raise Error(
+            'A scheduler needs Dask. In drywarp\'s folder, run: pip install ".[dask]"'
+        ) from None
+
+    def lost(error: BaseException) -> Error:
+        return Error(
+            f"The cluster at {address} failed ({error!r:.300}). Its scheduler and "
+            "workers must stay up and have drywarp. The same command resumes the sweep."
+        )
+
+    def submit(job: Job) -> Future[Any]:
+        """A standard future, which yields Dask's once that is done."""
+        done: Future[Any] = Future()
+        client.submit(_run_on_dask, shared, job, pure=False).add_done_callback(done.set_result)
+        return done
+
+    def answer(future: Future[Any]) -> Any:
+        try:
+            return future.result().result()
+        except KilledWorker:
+            return Result(status="crashed", message="Each Dask worker that took it died.")
+        except Exception as error:
+            raise lost(error) from None
+
+    def places() -> int:
+        return 2 * max(1, sum(client.nthreads().values()))  # one at work, and one on its way
+
+    try:
+        client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, RuntimeError) as error:
+        raise Error(
+            f"Cannot reach a Dask scheduler at {address}: {error}. "
+            "Give the address that `dask scheduler` prints, such as tcp://HOST:8786."
+        ) from None
+    levels = {log: log.level for log in map(logging.getLogger, _DASK_LOGS)}
+    try:
+        for log in levels:
+            log.setLevel(logging.CRITICAL)
+        if not client.nthreads():
+            warnings.warn(f"{address} has no workers yet. Waiting for one.", stacklevel=2)
+        # Unlike scattered data, a task's result is made again if its worker dies.
+        shared = client.submit(copy.copy, plan, pure=False)
+        yield Executor(submit, answer, places)
+    except Error:
+        raise
+    except Exception as error:
+        if client.status == "running" and not isinstance(error, OSError):
+            raise
+        raise lost(error) from None
+    finally:
+        client.close()
+        for log, level in levels.items():
+            log.setLevel(level)
+
+
+def _run_on_dask(plan: Plan, job: Job) -> Answer:
+    return _ON_DASK.run(plan, job)

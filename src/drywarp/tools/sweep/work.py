@@ -1,0 +1,149 @@
+"""The two jobs of a worker: to tell which launch a variant is, and to simulate it."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+import warnings
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import msgspec
+
+from drywarp.errors import Error, KernelFault, Unsupported
+from drywarp.files import guarding_inputs
+from drywarp.frontends.launch_spec import arithmetic
+from drywarp.frontends.launch_spec.binding import Binding
+from drywarp.frontends.launch_spec.missing import check_complete
+from drywarp.frontends.launch_spec.request import Request, Word
+from drywarp.frontends.launch_spec.scope import Scope
+from drywarp.frontends.load import load
+from drywarp.frontends.python.kernel import Kernel
+from drywarp.loader import CodeObject
+from drywarp.tools.sweep.plan import COUNTS, Plan, Variant
+from drywarp.tools.sweep.result import Result, Status
+
+MAX_MESSAGE = 2000
+
+_CUT_SHORT = re.compile(
+    r"ended with status -|did not finish in|Cannot run |No space left|no room for temporary"
+)
+
+
+class Job(NamedTuple):
+    number: int  # of the variant
+    variant: Variant
+    identity: str | None = None  # known once it is compiled
+
+
+Answer = str | Result | Error  # an identity, a result, or a reason to end the sweep
+
+
+def work(plan: Plan, job: Job) -> Answer:
+    try:
+        plan.check_here()
+        with warnings.catch_warnings(), guarding_inputs(plan.outputs):
+            warnings.simplefilter("ignore")  # the report has them
+            answer = _attempt(plan, job)
+        plan.check_here()
+    except Error as error:
+        return error
+    except Exception as error:  # such as a full disk or too little memory, which may pass
+        return Result(status="crashed", message=f"{type(error).__name__}: {error}"[:MAX_MESSAGE])
+    return answer
+
+
+def _attempt(plan: Plan, job: Job) -> Answer:
+    request = plan.request_for(job.variant)
+    stage: Status = "compile"
+    try:
+        kernel = load(
+            request.source,
+            request.gpu,
+            request.kernel,
+            request.defines,
+            request.include,
+            request.flags,
+        )
+        stage = "launch"
+        try:
+            check_complete(scope := Scope(kernel.code, request))
+        except Error as error:
+            if job.number == 0:  # the command is at fault, so the others would fail alike
+                return error
+            raise
+        if job.identity is not None:
+            return _simulate(plan, request, kernel)
+        code, geometry = kernel.code, None
+        if compiled := getattr(kernel, "compiled", None):  # Triton's follows from the arguments
+            binding = Binding(code, kernel.machine, request)
+            stage = "compile"
+            code, geometry = compiled(*binding.args, **binding.keywords)
+            geometry = [geometry[name] for name in COUNTS[:4]]
+        return plan.identity(job.variant, _code_digest(code), _launch(scope, geometry))
+    except Error as error:
+        if isinstance(error, KernelFault | Unsupported):
+            stage = "fault" if isinstance(error, KernelFault) else "unsupported"
+        elif stage == "compile" and _CUT_SHORT.search(str(error)):
+            stage = "crashed"
+        return Result(status=stage, message=str(error)[:MAX_MESSAGE])
+
+
+def _simulate(plan: Plan, request: Request, kernel: Kernel) -> Result:
+    binding = Binding(kernel.code, kernel.machine, request)
+    settings = dict(plan.settings)
+    if "carveout" in request.options:
+        settings["carveout"] = binding.count("carveout", request.options["carveout"])
+    report = kernel.profile(*binding.args, **binding.keywords, **settings)
+    summary, others = report.summary, len(report.warnings) - 1
+    return Result(
+        status="ok",
+        message="".join(report.warnings[:1])[:MAX_MESSAGE] + f" ({others:,} more.)" * (others > 0),
+        seconds=report.seconds,
+        error_range=report.error_range,
+        cycles=report.cycles,
+        bound=summary["bound"],
+        grid=summary["grid"],
+        block=summary["block"],
+        registers=summary["registers"],
+        shared_bytes=summary["shared_bytes"],
+        occupancy=summary["occupancy"],
+    )
+
+
+def _code_digest(code: CodeObject) -> bytes:
+    """Of what runs, whichever lines it came from."""
+    listing = tuple(msgspec.structs.replace(it, locations=()) for it in code.listing)
+    bare = msgspec.structs.replace(code, listing=listing, sources={}, user_files=())
+    spills = sorted(bare.spill_offsets)
+    encoded = msgspec.msgpack.encode(
+        [msgspec.structs.replace(bare, spill_offsets=frozenset()), spills]
+    )
+    return hashlib.sha256(encoded).digest()
+
+
+def _launch(scope: Scope, geometry: list[Any] | None) -> list[object]:
+    """All that decides the arguments and the grid, with no array made."""
+    options = scope.request.options
+
+    def counts(name: str) -> list[int]:
+        try:
+            extents = arithmetic.dimensions(options[name]) if name in options else []
+            return [arithmetic.count(extent, scope.lookup) for extent in extents]
+        except Error as error:
+            raise Error(f"--{name} {options[name].strip()}: {error}") from None
+
+    def meaning(word: Word) -> tuple[str, list[object]]:
+        numbers: list[object] = []
+        for name in sorted(arithmetic.names_in(word.text)):
+            with suppress(Error):  # such as `rand`; a real fault shows at the launch
+                numbers.append((name, scope.lookup(name)))
+        return word.text, numbers
+
+    return [
+        geometry or list(map(counts, COUNTS[:4])),
+        list(map(counts, COUNTS[4:])),
+        options.get("allow_overread", False),
+        [(name, meaning(word)) for name, word in scope.given.items()],
+        list(map(meaning, scope.request.symbols)),
+    ]

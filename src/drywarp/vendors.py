@@ -1,0 +1,126 @@
+"""What differs between NVIDIA and AMD whatever the GPU, as one record for each.
+
+Shared code asks the record and never tests which vendor it has. Where a vendor needs code of its
+own, the record holds a key (`isa`, `abi`, `profiler`) and the layer concerned looks that up. What
+differs from chip to chip belongs in a machine file.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Vendor:
+    name: str
+    architectures: tuple[str, ...]  # those that are modelled
+    isa: Literal["sass", "amdgpu"]  # see `isa.build_program`
+    abi: Literal["cuda", "hsa"]  # see `device.abi`
+    profiler: Literal["nsight", "rocprof"]  # whose metric names reports use; see `report.metrics`
+
+    warp_size: int
+    extra_register_files: tuple[str, ...]  # that limit occupancy, besides `registers`
+    stack_grows_up: bool
+    single_warp_needs_barrier: bool  # a block of one warp still takes a hardware barrier
+    lists_block_slots: bool  # as a limit of occupancy, even where warp slots always run out first
+    barrier_lets_arithmetic_pass: bool  # so the profiler shows the wait at the next memory access
+    issue_slot_prefix: str  # of the opcodes that compete for one issue slot
+
+    line_info_flag: str  # of its compiler
+    triton_backend: str
+    triton_options: tuple[str, ...]  # that only this backend has
+
+    words: Mapping[str, str]  # NVIDIA's term to this vendor's; see `translate`
+    registers_word: str
+    wave_word: str  # for as many blocks as the GPU holds at once
+    issue_period_word: str  # the time in which a scheduler can issue once
+    instructions_title: str  # of the roofline's ceiling on issue
+    has_carveout: bool  # shared memory and L1 divide one array between them
+
+    def translate(self, text: str) -> str:
+        """Puts a message of ours, written in NVIDIA's terms, into this vendor's.
+
+        The text must not hold anything of the user's, such as a kernel's name.
+        """
+        if not self.words:
+            return text
+        return re.sub(rf"\b({'|'.join(self.words)})(?=s?\b)", lambda it: self.words[it[1]], text)
+
+
+NVIDIA = Vendor(
+    name="NVIDIA",
+    architectures=("sm_70", "sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"),
+    isa="sass",
+    abi="cuda",
+    profiler="nsight",
+    warp_size=32,
+    extra_register_files=(),
+    stack_grows_up=False,
+    single_warp_needs_barrier=True,
+    lists_block_slots=True,
+    barrier_lets_arithmetic_pass=True,
+    issue_slot_prefix="",
+    line_info_flag="-lineinfo",
+    triton_backend="cuda",
+    triton_options=("maxnreg",),
+    words={},
+    registers_word="registers",
+    wave_word="wave",
+    issue_period_word="cycle",
+    instructions_title="Warp instructions",
+    has_carveout=True,
+)
+
+AMD = Vendor(
+    name="AMD",
+    architectures=("gfx908", "gfx90a", "gfx942"),
+    isa="amdgpu",
+    abi="hsa",
+    profiler="rocprof",
+    warp_size=64,
+    extra_register_files=("sgprs", "agprs"),
+    stack_grows_up=True,
+    single_warp_needs_barrier=False,
+    lists_block_slots=False,
+    barrier_lets_arithmetic_pass=False,
+    issue_slot_prefix="v_",
+    line_info_flag="-g",
+    triton_backend="hip",
+    triton_options=("waves_per_eu", "matrix_instr_nonkdim", "kpack"),
+    words={
+        "an SM": "a CU",
+        "An SM": "A CU",
+        "SM": "CU",
+        "scheduler": "SIMD",
+        "Scheduler": "SIMD",
+        "full wave": "full round",
+        "whole wave": "whole round",
+        "wavefront": "phase",
+        "warp": "wave",
+        "Warp": "Wave",
+        "block": "workgroup",
+        "Block": "Workgroup",
+        "tensor core": "matrix core",
+        "L1 and shared memory": "L1",
+        "shared memory": "LDS",
+        "A shared": "An LDS",
+        "a shared": "an LDS",
+        "local memory": "scratch memory",
+        "tensor pipe": "matrix pipe",
+        "__launch_bounds__, -maxrregcount": "__launch_bounds__",
+    },
+    registers_word="VGPRs",
+    wave_word="round",
+    issue_period_word="turn",
+    instructions_title="Vector instructions",
+    has_carveout=False,
+)
+
+VENDORS = (NVIDIA, AMD)
+
+
+def vendor_of(arch: str) -> Vendor:
+    return AMD if arch.startswith("gfx") else NVIDIA

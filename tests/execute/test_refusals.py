@@ -1,0 +1,72 @@
+"""What is not modelled is refused by name, and only if it executes."""
+
+import msgspec
+import numpy as np
+import pytest
+from execute.topics import INPUT, builds, check, kernel_of, launch
+from support import load_text
+
+import drywarp
+
+build = builds("h100", oldest="h100")
+FEATURES = {
+    "texture": "textures",
+    "surface": "surfaces",
+    "sparse": "sparse MMA",
+    "im2col": "im2col",
+}
+
+
+@pytest.mark.parametrize("method", ["run", "profile"])
+@pytest.mark.parametrize("name", FEATURES)
+def test_features(name, method, build):
+    with pytest.raises(drywarp.Unsupported, match=FEATURES[name]):
+        launch("refused", name, build, method)
+
+
+@pytest.mark.parametrize(
+    ("gpu", "named", "text"),
+    [
+        ("b200", "tcgen05", "tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [%0], 32;"),
+        (
+            "rtx5090",
+            "FP4 and FP6",
+            "mma.sync.aligned.m16n8k32.row.col.kind::f8f6f4.f16.e2m1.e3m2.f16"
+            " {%0, %0}, {%0, %0, %0, %0}, {%0, %0}, {%0, %0};",
+        ),
+    ],
+)
+def test_blackwell_features(gpu, named, text):
+    source = f'__global__ void k(int* p) {{ asm volatile("{text}" : "+r"(p[threadIdx.x])); }}'
+    with pytest.raises(drywarp.Unsupported, match=named):
+        load_text(source, gpu).run(np.zeros(32, np.int32), grid=1, block=32)
+
+
+def test_what_does_not_execute_does_not_matter(build):
+    check("refused", "nothing_refused", build, INPUT[:64])
+
+
+@pytest.mark.parametrize("method", ["run", "profile"])
+@pytest.mark.parametrize(
+    ("invented", "named"), [("STQ.E", "the opcode STQ"), ("STG.E.ODD", "the modifier .ODD of STG")]
+)
+def test_an_invented_instruction_is_not_free(invented, named, method):
+    code = kernel_of("faults", "h100").code
+    listing = [
+        msgspec.structs.replace(i, text=i.text.replace("STG.E", invented)) for i in code.listing
+    ]
+    kernel = drywarp.Kernel(msgspec.structs.replace(code, listing=tuple(listing)), "h100")
+    with pytest.raises(drywarp.Unsupported, match=named) as error:
+        getattr(kernel, method)(0, INPUT, np.zeros(1, np.uint32), grid=2, block=64)
+    assert any(f"`{i.text}` at offset {i.offset:#x}" in str(error.value) for i in listing)
+
+
+def test_a_launch_from_the_device():
+    source = """
+    __global__ void child(int* out) { *out = 1; }
+    __global__ void parent(int* out) { if (*out) child<<<1, 1>>>(out); }
+    """
+    kernel = load_text(source, name="parent", flags=["-rdc=true"])
+    kernel.run(np.zeros(1, np.int32), grid=1, block=1)
+    with pytest.raises(drywarp.Unsupported, match="dynamic parallelism"):
+        kernel.run(np.ones(1, np.int32), grid=1, block=1)
