@@ -1,7 +1,7 @@
 """The mode of a memory micro-op, and the addresses that are not global memory.
 
-`native/exec/addressing.hpp` reads the mode. Such an op's first sources are the two words of the address
-and a signed offset.
+`native/exec/addressing.hpp` reads the mode. Such an op's first sources are the two words of the
+address and a signed offset.
 """
 
 from __future__ import annotations

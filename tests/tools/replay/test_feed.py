@@ -10,7 +10,7 @@ from tools.replay.test_paths import BY_THREAD, H100, branch, replayed, times
 import drywarp
 from drywarp.isa.sass import decode_program
 from drywarp.machine import find_machine
-from drywarp.tools.replay.script import replay
+from drywarp.tools.replay.timing import replay
 
 NAMES = ("saxpy", "sgemm_tiled", "sgemm_regtile", "reduce_sum", "jacobi")
 

@@ -1,7 +1,7 @@
 """A coarse model of all of a launch's blocks, and its fit to the SMs that were timed.
 
-`native/sampling/block_model.hpp` places the blocks. Here they get their demands: the census's rough figures,
-times factors for each class of like blocks.
+`native/sampling/block_model.hpp` places the blocks. Here they get their demands: the census's rough
+figures, times factors for each class of like blocks.
 """
 
 from __future__ import annotations

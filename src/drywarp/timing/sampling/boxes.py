@@ -1,7 +1,7 @@
 """Splits a grid into boxes whose blocks are shown, from the code, to work alike.
 
-`native/sampling/affine_check.hpp` has the argument. A guard such as `i < n` gives two or three boxes, and a
-stencil's borders a few more. Work that follows a hash or the data gives none.
+`native/sampling/affine_check.hpp` has the argument. A guard such as `i < n` gives two or three
+boxes, and a stencil's borders a few more. Work that follows a hash or the data gives none.
 """
 
 from __future__ import annotations
