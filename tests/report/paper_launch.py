@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from drywarp import Report
 from drywarp.counts import Counts, Outcome
 from drywarp.device.launch import Launch, Options
 from drywarp.isa.instruction import Instruction, Program, Waits
@@ -99,10 +100,11 @@ def paper_report(
     }
     launch = Launch((WARPS // 8, 1, 1), (256, 1, 1), 0, b"", ())
     program = Program(code, tuple(instructions))
-    return build_report(
+    report = build_report(
         program, find_machine("h100"), launch, Options(), Counts(**counts | changes), what_if
     )
 
 
 def _of_all_warps(table):
     return {name: WARPS * np.array(values, float) for name, values in table.items()}
+    return Report.of(report)
