@@ -7,7 +7,6 @@ checks less: it fails if the list has anything that is in no passing witness's k
 that of CUDA 13.5 and Triton 3.9. Other releases emit a few forms less, and may lack a twentieth.
 """
 
-import math
 from contextlib import suppress
 from functools import lru_cache
 from importlib import import_module, metadata
@@ -40,30 +39,27 @@ def _forms(program):
     return [isa.program.form_of(isa.syntax.parse(each.text)) for each in program.instructions]
 
 
-def _executed(program, machine, launch, options):
+def _executed(function, launch, options):
     """For each instruction, whether a thread executes it. The launch's arrays stay as they are."""
-    from drywarp.engine.records import read_counters
     from drywarp.execute.simulation import Simulation
+    from drywarp.timing.sampling.untimed import count_blocks
 
-    simulation = Simulation(program, machine, launch, options, in_place=False)
-    with simulation.execution() as execution:
-        runner, tally = simulation.counting(execution, simulation.plan())
-        simulation.advance(runner, math.inf, "Counting", simulation.blocks)
-    return read_counters(tally.counters())["threads_true"] > 0
+    return count_blocks(Simulation(function, launch, options), None).counters["threads_true"] > 0
 
 
 @pytest.fixture(autouse=True, scope="session")
 def _watch_runs(request):
     from drywarp.execute import run as module
 
-    def watched(program, *launch):
+    def watched(function, *launch):
+        program = function.program
         forms = _forms(program)
         if request.config.getoption("confirm"):
             ran = []
             with suppress(Error):  # the run itself raises it, and leaves its arrays as it should
-                ran = _executed(program, *launch)
+                ran = _executed(function, *launch)
             forms = [form for form, count in zip(forms, ran, strict=False) if count]
-        outcome = run(program, *launch)
+        outcome = run(function, *launch)
         if program.code.compiler != "none":  # written by a test, with the meaning that it assumes
             _ran.update(forms)
         return outcome

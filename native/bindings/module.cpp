@@ -1,20 +1,18 @@
 // The extension module. It is built once for any processor, and on x86-64 once more with AVX2.
-#include <nanobind/stl/array.h>
 #include <nanobind/stl/function.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
-#include <nanobind/stl/string.h>
 #include <nanobind/stl/unique_ptr.h>
-#include <nanobind/stl/vector.h>
 
-#include "bindings/from_python.hpp"
+#include "bindings/checks.hpp"
+#include "bindings/export.hpp"
 #include "caches/exact_l2.hpp"
-#include "caches/statistical_l2.hpp"
 #include "feeds/live_feed.hpp"
 #include "sampling/affine_check.hpp"
 #include "sampling/block_model.hpp"
 #include "sampling/snapshots.hpp"
 
-namespace nb = nanobind;
+using namespace nanobind::literals;
 using namespace drywarp;
 
 namespace {
@@ -35,62 +33,73 @@ nb::bytes raw(const std::vector<T>& items) {
     return nb::bytes(items.data(), items.size() * sizeof(T));
 }
 
-nb::tuple fields(const Stop& stop) {
-    nb::list waiters;
-    for (const Waiter& w : stop.waiters)
-        waiters.append(nb::make_tuple(w.block, w.warp, w.lanes, w.pc, w.what, w.object, w.arrived,
-                                      w.expected, w.caller));
-    return nb::make_tuple(stop.kind, stop.pc, stop.block, stop.thread, u32(stop.space),
-                          stop.address, stop.bytes, waiters, stop.caller);
-}
-
-void check_classes(const std::vector<Cost>& costs, const Machine& machine) {
-    for (const Cost& cost : costs)
-        require(cost.timing_class < machine.classes.size(), "a timing class is out of range");
-}
-
 // L2 with its tags if there is a `cache`, and otherwise by the plan's rates.
-std::unique_ptr<SharedLevels> make_levels(const Timing& timing, L2Cache* cache, nb::handle plan,
-                                          const std::vector<TimedBlock>& blocks) {
-    const u64 dirty_room = nb::cast<u64>(plan.attr("dirty_sectors"));
-    if (cache) return std::make_unique<ExactL2>(timing.machine.memory, dirty_room, *cache);
-    auto rates = items_of<L2Rates>(nb::cast<nb::bytes>(plan.attr("rates")));
-    for (const TimedBlock& block : blocks)
-        require(block.rates_table < rates.size() / timing.costs.size(),
+std::unique_ptr<SharedLevels> make_levels(const Timing& timing, L2Cache* cache, TimingPlan& plan) {
+    const MemoryTiming& memory = timing.machine.memory;
+    if (cache) return std::make_unique<ExactL2>(memory, plan.dirty_sectors, *cache);
+    for (const TimedBlock& block : plan.blocks)
+        require(block.rates_table < plan.rates.size() / timing.costs.size(),
                 "each instruction needs rates");
-    return std::make_unique<StatisticalL2>(timing.machine.memory, dirty_room, std::move(rates),
+    return std::make_unique<StatisticalL2>(memory, plan.dirty_sectors, std::move(plan.rates),
                                            timing.costs.size());
 }
 
-void bind_execution(nb::module_& m) {
+void bind_memory(nb::module_& m) {
+    const auto buffer_at = [](GlobalMemory& memory, u64 address) -> Buffer& {
+        require(memory.nearest(address), "no allocation is there");
+        return *memory.nearest(address);
+    };
     nb::class_<GlobalMemory>(m, "Memory")
         .def(nb::init<>())
-        .def("add_zeros", [](GlobalMemory& self, u64 size,
-                             bool in_place) { return self.add(nullptr, size, in_place); })
-        .def("add",
-             [](GlobalMemory& self, std::uintptr_t data, u64 size, bool in_place) {
-                 return self.add(reinterpret_cast<char*>(data), size, in_place);
-             })
-        .def("roll_back", &GlobalMemory::roll_back)
+        .def(
+            "map",
+            [](GlobalMemory& self, u64 address, std::uintptr_t data, u64 size, bool read_only) {
+                self.map(address, reinterpret_cast<char*>(data), size, read_only);
+            },
+            "address"_a, "host_address"_a, "size"_a, "read_only"_a)
+        .def("unmap", &GlobalMemory::unmap)
+        .def("begin_launch", &GlobalMemory::begin_launch)
+        .def("begin_pass", &GlobalMemory::begin_pass, "commits"_a)
         .def("draft", &GlobalMemory::draft, nb::keep_alive<0, 1>())
         .def("commit", &GlobalMemory::commit)
-        .def("steers_by_own_writes",
-             [](GlobalMemory& self, u64 address) {
-                 const Buffer* buffer = self.nearest(address);
-                 return buffer && buffer->steers && buffer->has_private_writes();
-             })
-        .def("uses", [](GlobalMemory& self, u64 address) {
-            const Buffer* buffer = self.nearest(address);
-            require(buffer, "no buffer is there");
-            return std::array{buffer->read, buffer->steers, buffer->has_private_writes(),
-                              buffer->written};
-        });
+        .def("use_of", [=](GlobalMemory& self, u64 at) { return BufferUse(buffer_at(self, at)); })
+        .def("has_private_writes",
+             [=](GlobalMemory& self, u64 at) { return buffer_at(self, at).has_private_writes(); });
+
+    nb::class_<L2Cache>(m, "L2Cache")
+        .def(
+            "__init__",
+            [](L2Cache* self, u64 lines, u32 ways, u32 partitions, u32 fetch_sectors,
+               bool is_private, u64 last_level_lines) {
+                require(ways && partitions && fetch_sectors - 1 < 16, "a cache is out of range");
+                new (self)
+                    L2Cache(lines, ways, partitions, fetch_sectors, is_private, last_level_lines);
+            },
+            "lines"_a, "ways"_a, "partitions"_a, "fetch_sectors"_a, "is_private"_a,
+            "last_level_lines"_a)
+        .def("copy", [](const L2Cache& self) { return self; })
+        .def("settle", &L2Cache::settle);
+}
+
+void bind_execution(nb::module_& m) {
+    nb::class_<Program>(m, "Program").def_ro("polls_global_memory", &Program::polls_global_memory);
+    m.def("link_program", link_program);
+
+    nb::class_<ConstantBank>(m, "ConstantBank")
+        .def(
+            "__init__",
+            [](ConstantBank* self, const nb::bytes& data, const nb::bytes& known) {
+                require(data.size() == known.size(), "each constant byte needs a flag");
+                new (self) ConstantBank{{data.c_str(), data.c_str() + data.size()},
+                                        {known.c_str(), known.c_str() + known.size()}};
+            },
+            "data"_a, "known"_a);
 
     nb::class_<HostCall>(m, "HostCall")
         .def_ro("function", &HostCall::function)
         .def("place",
              [](const HostCall& self, u32 thread) {
-                 return fields(self.execution->stop("call", thread % self.execution->frame.lanes));
+                 return self.execution->stop("call", thread % self.execution->frame.lanes);
              })
         .def_ro("threads", &HostCall::threads)
         .def("peek", [](const HostCall& self, u32 thread, u64 address, u64 bytes) {
@@ -101,13 +110,15 @@ void bind_execution(nb::module_& m) {
     nb::class_<Execution>(m, "Execution")
         .def(
             "__init__",
-            [](Execution* self, nb::handle program, nb::handle record, GlobalMemory& memory,
-               nb::handle banks) {
-                const Geometry geometry = read_geometry(record);
-                new (self) Execution(read_program(program, geometry.lanes), geometry, memory,
-                                     read_banks(banks));
+            [](Execution* self, Program program, std::vector<u32> pool, const Geometry& geometry,
+               GlobalMemory& memory, std::vector<ConstantBank> banks) {
+                check(geometry);
+                require(pool.size() == program.pool.size() && u32(geometry.lanes) == program.lanes,
+                        "the launch does not fit the program");
+                program.pool = std::move(pool);
+                new (self) Execution(std::move(program), geometry, memory, std::move(banks));
             },
-            nb::keep_alive<1, 4>())
+            "program"_a, "pool"_a, "geometry"_a, "memory"_a, "banks"_a, nb::keep_alive<1, 5>())
         .def_rw("overread_bytes", &Execution::overread_bytes)
         .def_rw("nanoseconds_per_cycle", &Execution::nanoseconds_per_cycle)
         .def_rw("remote_cycles", &Execution::remote_cycles)
@@ -119,11 +130,7 @@ void bind_execution(nb::module_& m) {
                      })
         .def("races",
              [](const Execution& self) {
-                 nb::list all;
-                 for (const Race& it : self.races.found)
-                     all.append(
-                         nb::make_tuple(it.first, it.second, it.first_writes, it.second_writes));
-                 return all;
+                 return std::vector(self.races.found.begin(), self.races.found.end());
              })
         .def_rw("affine_check", &Execution::affine_check, nb::arg().none())
         .def_rw("snapshots", &Execution::snapshots, nb::arg().none())
@@ -139,47 +146,31 @@ void bind_execution(nb::module_& m) {
         .def_rw("call_host", &Execution::call_host)
         .def("where",
              [](const Execution& self) {
-                 return fields(self.warp ? self.stop("here", std::countr_zero(self.active))
-                                         : Stop{});
+                 return self.warp ? self.stop("here", std::countr_zero(self.active)) : Stop{};
              })
-        .def("overreads", [](const Execution& self) {
-            nb::list all;
-            for (const auto& [pc, stop] : self.overreads) all.append(fields(stop));
-            return all;
-        });
+        .def("overreads", [](const Execution& self) { return self.overreads; });
 }
 
 void bind_untimed(nb::module_& m) {
-    nb::class_<L2Cache>(m, "Cache")
-        .def("__init__",
-             [](L2Cache* self, u64 lines, u32 ways, u32 partitions, u32 fetch_sectors,
-                bool is_private, u64 last_level_lines) {
-                 require(ways && partitions && fetch_sectors - 1 < 16, "a cache is out of range");
-                 new (self)
-                     L2Cache(lines, ways, partitions, fetch_sectors, is_private, last_level_lines);
-             })
-        .def("settle", &L2Cache::settle);
-
     nb::class_<Tally>(m, "Tally")
         .def(
             "__init__",
-            [](Tally* self, const Execution& execution, nb::handle records, nb::handle tables,
-               L2Cache* l2, u64 l1_lines, u32 sm_stride, u32 wave, bool is_consecutive,
-               u32 skipped_lines) {
+            [](Tally* self, const Execution& execution, std::vector<Cost> costs,
+               const Machine& machine, L2Cache* l2, u64 l1_lines, u32 sm_stride, u32 wave,
+               bool is_consecutive, u32 skipped_lines) {
                 require(sm_stride, "a stride is at least 1");
-                const Machine machine = read_machine(tables);
-                auto costs = read_costs(records, execution.program.instructions.size());
-                check_classes(costs, machine);
+                check(machine);
+                check(costs, execution.program.instructions.size(), machine);
                 new (self) Tally(execution, std::move(costs), machine,
                                  {l2, l1_lines, sm_stride, wave, is_consecutive, skipped_lines});
             },
-            nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(),
-            nb::arg(), nb::arg(), nb::keep_alive<1, 5>())
+            "execution"_a, "costs"_a, "machine"_a, "l2"_a.none(), "l1_lines"_a, "sm_stride"_a,
+            "wave"_a, "is_consecutive"_a, "skipped_lines"_a, nb::keep_alive<1, 5>())
         .def("counters", [](const Tally& self) { return raw(self.counters()); })
         .def_prop_ro("longest_queue", &Tally::longest_queue)
         .def("groups", [](const Tally& self) {
-            nb::dict all;
-            for (const auto& [group, counters] : self.groups) all[nb::int_(group)] = raw(counters);
+            std::map<u32, nb::bytes> all;
+            for (const auto& [group, counters] : self.groups) all[group] = raw(counters);
             return all;
         });
 
@@ -198,10 +189,12 @@ void bind_untimed(nb::module_& m) {
     nb::class_<Runner>(m, "Runner")
         .def(
             "__init__",
-            [](Runner* self, Execution& execution, nb::handle plan, Tally* tally) {
-                new (self) Runner(execution, read_run_plan(plan), tally);
+            [](Runner* self, Execution& execution, const RunPlan& plan, Tally* tally) {
+                require(plan.width && plan.capacity && plan.sms, "a plan needs room for a block");
+                new (self) Runner(execution, plan, tally);
             },
-            nb::arg(), nb::arg(), nb::arg().none(), nb::keep_alive<1, 2>(), nb::keep_alive<1, 4>())
+            "execution"_a, "plan"_a, "tally"_a = nb::none(), nb::keep_alive<1, 2>(),
+            nb::keep_alive<1, 4>())
         .def("advance", &Runner::advance, NoGil())
         .def("wind_down", &Runner::wind_down)
         .def_ro("steps", &Runner::steps)
@@ -211,7 +204,7 @@ void bind_untimed(nb::module_& m) {
         .def_ro("finished", &Runner::finished)
         .def_ro("helpers", &Runner::helpers)
         .def_ro("widened", &Runner::widened)
-        .def("work", [](const Runner& self) { return raw(self.work); });
+        .def("work", [](const Runner& self) { return self.work; });
 }
 
 void bind_timed(nb::module_& m) {
@@ -219,49 +212,52 @@ void bind_timed(nb::module_& m) {
     nb::class_<LiveFeed, Feed>(m, "LiveFeed")
         .def(
             "__init__",
-            [](LiveFeed* self, Execution& execution, nb::handle shape, Runner* others) {
-                new (self) LiveFeed(execution, read_shape(shape), others);
+            [](LiveFeed* self, Execution& execution, const MemoryShape& shape, Runner* others) {
+                check(shape);
+                new (self) LiveFeed(execution, shape, others);
             },
-            nb::arg(), nb::arg(), nb::arg().none(), nb::keep_alive<1, 2>(), nb::keep_alive<1, 4>())
+            "execution"_a, "shape"_a, "others"_a.none(), nb::keep_alive<1, 2>(),
+            nb::keep_alive<1, 4>())
         .def_ro("steps", &LiveFeed::steps)
         .def_ro("lines", &LiveFeed::lines)
         .def_rw("logs_shared", &LiveFeed::logs_shared)
-        .def("shared_requests", [](const LiveFeed& self) { return raw(self.log.requests()); });
-    m.def("count_wavefronts", [](nb::handle shape, const nb::bytes& requests, int lanes) {
-        require(lanes == 32 || lanes == 64, "a warp has 32 or 64 lanes");
-        return count_wavefronts(read_shape(shape), items_of<SharedRequest>(requests), lanes);
-    });
+        .def("shared_requests", [](const LiveFeed& self) { return self.log.requests(); });
+    m.def("count_wavefronts",
+          [](const MemoryShape& shape, const std::vector<SharedRequest>& requests, int lanes) {
+              check(shape);
+              require(lanes == 32 || lanes == 64, "a warp has 32 or 64 lanes");
+              return count_wavefronts(shape, requests, lanes);
+          });
 
     nb::class_<ScriptFeed, Feed>(m, "ScriptFeed")
-        .def("__init__", [](ScriptFeed* self,
-                            nb::handle script) { new (self) ScriptFeed(read_script(script)); })
+        .def("__init__",
+             [](ScriptFeed* self, const Script& script) {
+                 check(script);
+                 new (self) ScriptFeed(script);
+             })
         .def_ro("lived", &ScriptFeed::lived)
         .def_ro("stretched", &ScriptFeed::stretched);
 
     nb::class_<Gpu>(m, "Gpu")
         .def(
             "__init__",
-            [](Gpu* self, Feed& feed, L2Cache* l2, nb::handle machine, nb::handle costs,
-               nb::handle plan) {
-                const auto number = [&](const char* name) {
-                    return nb::cast<u32>(plan.attr(name));
-                };
-                Timing timing{read_machine(machine),     read_costs(costs, feed.instructions()),
-                              number("warps_per_block"), number("blocks_per_sm"),
-                              feed.cluster_size(),       number("most_events")};
-                timing.reliefs = items_of<Relief>(nb::cast<nb::bytes>(plan.attr("reliefs")));
-                require(timing.reliefs.empty() || timing.reliefs.size() == timing.costs.size(),
-                        "each instruction needs a relief");
-                require(timing.warps_per_block * timing.blocks_per_sm <=
-                            Scheduler::kPlaces * timing.machine.schedulers,
-                        "a scheduler has at most 64 warps");
-                check_classes(timing.costs, timing.machine);
-                auto blocks = items_of<TimedBlock>(nb::cast<nb::bytes>(plan.attr("blocks")));
-                auto levels = make_levels(timing, l2, plan, blocks);
-                new (self) Gpu(std::move(timing), feed, std::move(levels), number("sms"),
-                               std::move(blocks));
+            [](Gpu* self, Feed& feed, L2Cache* l2, const Machine& machine, std::vector<Cost> costs,
+               TimingPlan plan) {
+                check(machine);
+                check(costs, feed.instructions(), machine);
+                check(plan, feed.instructions(), machine);
+                Timing timing{machine,
+                              std::move(costs),
+                              plan.warps_per_block,
+                              plan.blocks_per_sm,
+                              feed.cluster_size(),
+                              plan.most_events,
+                              std::move(plan.reliefs)};
+                auto levels = make_levels(timing, l2, plan);
+                new (self) Gpu(std::move(timing), feed, std::move(levels), plan.sms,
+                               std::move(plan.blocks));
             },
-            nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::keep_alive<1, 2>(),
+            "feed"_a, "l2"_a.none(), "machine"_a, "costs"_a, "plan"_a, nb::keep_alive<1, 2>(),
             nb::keep_alive<1, 3>())
         .def("advance", &Gpu::advance, NoGil())
         .def("skip", &Gpu::skip, NoGil())
@@ -273,7 +269,7 @@ void bind_timed(nb::module_& m) {
         .def("started", &Gpu::started)
         .def("now", &Gpu::now)
         .def("cycles", &Gpu::cycles)
-        .def("blocks", [](const Gpu& self) { return raw(self.blocks); })
+        .def("blocks", [](const Gpu& self) { return self.blocks; })
         .def("counters", [](const Gpu& self) { return raw(self.timing.counters); })
         .def("stalls",
              [](const Gpu& self) {
@@ -288,22 +284,12 @@ void bind_timed(nb::module_& m) {
                  std::vector<Charge> all;
                  for (const auto& own : self.timing.charges)
                      all.insert(all.end(), own.begin(), own.end());
-                 return raw(all);
+                 return all;
              })
-        .def("events", [](const Gpu& self) { return raw(self.timing.events); })
+        .def("events", [](const Gpu& self) { return self.timing.events; })
         .def("unit_busy", [](const Gpu& self) { return self.timing.unit_busy; })
         .def("l1_busy", &Gpu::l1_busy)
         .def("atomics_busy", [](const Gpu& self) { return self.levels->atomics_busy(); });
-
-    m.def("place_blocks", [](const nb::bytes& records, u32 sms, u32 blocks_per_sm,
-                             std::array<double, 3> dispatch, double fairness, u64 seed) {
-        const auto blocks = items_of<BlockDemand>(records);
-        for (const BlockDemand& it : blocks)
-            for (double cycles : {it.latency, it.issue, it.l1, it.memory, it.atomics})
-                require(cycles >= 0 && cycles < 1e100, "a block's demand is out of range");
-        return raw(place_blocks(
-            blocks, {sms, blocks_per_sm, dispatch[0], dispatch[1], dispatch[2], fairness}, seed));
-    });
 }
 
 }  // namespace
@@ -318,15 +304,12 @@ NB_MODULE(DRYWARP_MODULE, m) {
         try {
             std::rethrow_exception(error);
         } catch (const Stop& stop) {
-            PyErr_SetObject(stopped.ptr(), fields(stop).ptr());
+            PyErr_SetObject(stopped.ptr(), nb::cast(stop).ptr());
         }
     });
 
-#define X(name) #name,
-    m.attr("COUNTERS") = nb::cast(std::vector<std::string>{DRYWARP_COUNTERS(X)});
-#undef X
-    m.attr("MAX_BUFFER_BYTES") = GlobalMemory::kMaxBytes;
-
+    export_records(m);
+    bind_memory(m);
     bind_execution(m);
     bind_untimed(m);
     bind_timed(m);

@@ -45,6 +45,15 @@ class SectorCache {
           sets_(std::max<u64>(1, lines / ways)),
           pages_(std::make_unique<ZeroPages>(sets_.value * ways * sizeof(Line))) {}
 
+    SectorCache(SectorCache&&) = default;
+    SectorCache& operator=(SectorCache&&) = default;
+    SectorCache(const SectorCache& other) : SectorCache(other.lines(), other.ways_) {
+        generation_ = other.generation_;
+        std::memcpy(pages_->data(), other.pages_->data(), lines() * sizeof(Line));
+    }
+
+    u64 lines() const { return sets_.value * ways_; }
+
     // The line, empty if it was not there.
     Line& visit(u64 number) {
         const auto [ways, tag] = locate(number);
@@ -99,8 +108,6 @@ class L2Cache {
         if (last_level_lines) last_level_.emplace(last_level_lines, ways);
         for (u32 p = 0; p < partitions; ++p) partitions_.emplace_back(lines / partitions, ways);
     }
-
-    L2Cache(const L2Cache&) = delete;
 
     static u32 home(u64 line, u32 partitions) {
         return partitions == 1 ? 0 : u32(mix(line >> kHomeShift, 3) >> 40) % partitions;

@@ -30,6 +30,8 @@ struct TimedBlock {
     double start, end;
     double backlog;  // at its end: the cycles until all writes so far are done
     u64 seat;        // over all SMs
+    DRYWARP_ARRAY_FIELDS(index, weight, share, rivals, rates_table, instructions, start, end,
+                         backlog, seat)
 };
 
 // A block's warps mostly miss together or not at all, and a barrier makes all wait for one.

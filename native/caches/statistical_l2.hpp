@@ -20,6 +20,8 @@ struct L2Rates {
     double contended;   // the share of atomics on lines that other SMs change too
     double last_level;  // the share of its misses that the last-level cache holds
     double lone;        // the share of its requests that are visits of their own
+    DRYWARP_ARRAY_FIELDS(misses, read_misses, known_missing, fresh_missing, fresh_late, first_late,
+                         far, dirtied, moved, contended, last_level, lone)
 };
 
 class StatisticalL2 final : public SharedLevels {

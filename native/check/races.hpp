@@ -26,6 +26,7 @@ struct Race {
     bool first_writes, second_writes;
 
     auto operator<=>(const Race&) const = default;
+    DRYWARP_FIELDS(first, second, first_writes, second_writes)
 };
 
 struct RaceLog {

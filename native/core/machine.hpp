@@ -15,20 +15,25 @@ struct Reasons {
     u32 count;
     u32 selected, not_selected, wait, branch, fetch, barrier, fence, sleep, drain, constant,
         dispatch;
+    DRYWARP_FIELDS(count, selected, not_selected, wait, branch, fetch, barrier, fence, sleep, drain,
+                   constant, dispatch)
 };
 
 struct Unit {
     bool per_sm;
     u32 stall;
+    DRYWARP_FIELDS(per_sm, stall)
 };
 
 struct Queue {
     u32 depth, stall;
+    DRYWARP_FIELDS(depth, stall)
 };
 
 // Either of two units, which may be the same one, for some cycles from `delay` after dispatch.
 struct UnitUse {
     u32 first, second, cycles, delay;
+    DRYWARP_FIELDS(first, second, cycles, delay)
 };
 
 struct TimingClass {
@@ -38,6 +43,8 @@ struct TimingClass {
     u32 latency, read_latency;
     u32 stall, stall_rank;  // of a wait for its result; the lowest rank is charged first
     bool stretches_all;
+    DRYWARP_FIELDS(at_issue, after_queue, port, port_cycles, queue, latency, read_latency, stall,
+                   stall_rank, stretches_all)
 };
 
 struct FrontCacheShape {
@@ -45,6 +52,8 @@ struct FrontCacheShape {
     bool per_sm;
     u32 miss_cycles, stream_cycles, preloaded_bytes, preload_cycles;
     u32 shared_by;  // neighbouring SMs
+    DRYWARP_FIELDS(bytes, line_bytes, per_sm, miss_cycles, stream_cycles, preloaded_bytes,
+                   preload_cycles, shared_by)
 };
 
 // Sizes are powers of two.
@@ -52,6 +61,7 @@ struct MemoryShape {
     u32 line_bytes, sector_bytes, banks, bank_bytes;
     bool has_lds;     // the banks are apart from the cache
     u32 quad_phases;  // of a 16-byte read: four bits for each four of 32 lanes, or 0 if in order
+    DRYWARP_FIELDS(line_bytes, sector_bytes, banks, bank_bytes, has_lds, quad_phases)
 };
 
 struct MemoryTiming {
@@ -71,10 +81,19 @@ struct MemoryTiming {
     double write_latency;
     bool private_l2;
     double last_level_latency, last_level_cycles;  // the second for a sector, or 0 if there is none
+    DRYWARP_FIELDS(l1_bytes, pending_lines, pending_writes, pending_atomics, read_ahead,
+                   wavefront_cycles, tag_cycles, write_tag_cycles, link_request_cycles,
+                   link_read_cycles, link_write_cycles, slices, partitions, l2_latency, far_latency,
+                   remote_latency, latency_spread, atomic_sector_cycles, atomic_cycles,
+                   float_atomic_cycles, scattered_sectors, dram_latency, dram_queue_cycles,
+                   refresh_share, refresh_cycles, write_buffer_cycles, turnaround, merged_share,
+                   l2_request_cycles, l2_read_cycles, l2_write_request_cycles, l2_write_cycles,
+                   dram_read_cycles, dram_write_cycles, lds_cycles, write_latency, private_l2,
+                   last_level_latency, last_level_cycles)
 };
 
-enum class Policy : u32 { kLeastRecent, kOldest, kYoungest };
-enum class Pairing : u32 { kSingle, kAdjacent, kTwoWarps };
+DRYWARP_ENUM(Policy, u32, kLeastRecent, kOldest, kYoungest)
+DRYWARP_ENUM(Pairing, u32, kSingle, kAdjacent, kTwoWarps)
 
 struct Machine {
     Reasons reasons;
@@ -89,10 +108,16 @@ struct Machine {
     std::vector<TimingClass> classes;
     std::vector<FrontCacheShape> instruction_caches, constant_caches;
     MemoryShape shape;
-    MemoryTiming memory;
     double block_interval;
     u32 block_turnover, sm_block_interval;
     double warp_interval;
+    // The default serves code that makes no memory access.
+    MemoryTiming memory = {.read_ahead = 1, .slices = 1, .partitions = 1};
+    DRYWARP_FIELDS(reasons, schedulers, rotation, read_window, transfer_cycles, policy, pairing,
+                   late_ports, dispatch_buffer, branch_resolve, branch_fetch, divergence,
+                   reconvergence, barrier_latency, barrier_takeover, units, queues, classes,
+                   instruction_caches, constant_caches, shape, block_interval, block_turnover,
+                   sm_block_interval, warp_interval, memory)
 };
 
 }  // namespace drywarp

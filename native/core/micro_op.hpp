@@ -7,6 +7,8 @@
 #include <map>
 #include <string>
 
+#include "core/record.hpp"
+
 namespace drywarp {
 
 using u8 = std::uint8_t;

@@ -1,6 +1,7 @@
 // A kernel as the engine holds it: what each instruction computes, and what it costs.
 #pragma once
 
+#include <array>
 #include <span>
 #include <vector>
 
@@ -35,7 +36,7 @@ struct Program {
     Instruction entry;  // it sets up a warp. If it has ops, a mask says which lanes take part.
     std::vector<u32> offsets;  // in bytes, ascending
     std::vector<u32> pool;     // slots of values that are fixed for the launch
-    u32 warp_slots = 0, temporary_slots = 0;
+    u32 lanes = 0, warp_slots = 0, temporary_slots = 0;
     bool polls_global_memory = false;
 
     std::span<const Slot> results(const MicroOp& op) const {
@@ -49,47 +50,42 @@ struct Program {
     }
 };
 
-enum class Flow : u8 {
-    kNext,
-    kBranch,
-    kIndirect,
-    kExit,
-    kBarrier,
-    kReconverge,
-    kFence,
-    kSleep,
-    kInvalidate,
-    kCommit,
-    kAwait
-};
-enum class AccessKind : u8 { kNone, kLoad, kStore, kAtomic, kReduction };
+DRYWARP_ENUM(Flow, u8, kNext, kBranch, kIndirect, kExit, kBarrier, kReconverge, kFence, kSleep,
+             kInvalidate, kCommit, kAwait)
+DRYWARP_ENUM(AccessKind, u8, kNone, kLoad, kStore, kAtomic, kReduction)
 
 constexpr int kMaxScoreboards = 8, kMaxBanks = 4, kOperandSlots = 4;
 
+// A source operand that is read from the register file.
 struct BankRead {
-    u8 slot, bank;
+    u8 slot, bank;  // its position among the operands, and the register's bank
     u16 reg;
-    bool keep;
+    bool keep;  // it has the reuse flag
+    DRYWARP_ARRAY_FIELDS(slot, bank, reg, keep)
 };
 
+// What the issue loop knows of an instruction.
 struct Cost {
-    u32 offset;
-    u32 timing_class;
-    float work;
-    bool is_float;  // of an atomic
-    u32 stall;
-    bool yields;
-    u32 write_scoreboard, read_scoreboard;  // or kNone
-    u32 wait_mask;
-    u32 counted_scoreboard, counted_limit;  // the next instruction waits for this count, or kNone
-    u32 counts[2];  // it waits until only so many of scoreboards 0 and 1 are outstanding, or kNone
-    Flow flow;
-    u32 constant;        // the address of an operand in the constant caches, or kNone
-    u32 barrier_charge;  // the instruction that is charged when a warp is held before this one
-    u32 registers;       // that a memory access moves
-    u32 bank_cycles;     // that these take of every register bank
-    u32 read_count;
-    BankRead reads[kOperandSlots];
+    u32 offset = 0;  // in the code, in bytes
+    u32 timing_class = 0;
+    float work = 1;         // how many times over it takes the units of its class
+    bool is_float = false;  // of an atomic
+    u32 stall = 1;          // cycles until the warp's next issue
+    bool yields = false;
+    u32 write_scoreboard = kNone, read_scoreboard = kNone;
+    u32 wait_mask = 0;  // the scoreboards that must be clear before it issues
+    u32 counted_scoreboard = kNone, counted_limit = kNone;  // the next instruction waits for this
+    std::array<u32, 2> counts = {kNone, kNone};  // `s_waitcnt` limits of scoreboards 0 and 1
+    Flow flow = Flow::kNext;
+    u32 constant = kNone;    // the address of an operand in the constant caches
+    u32 barrier_charge = 0;  // the instruction that is charged when a warp is held before this one
+    u32 registers = 0;       // that a memory access moves
+    u32 bank_cycles = 0;     // that these take of every register bank
+    u32 read_count = 0;
+    std::array<BankRead, kOperandSlots> reads = {};
+    DRYWARP_ARRAY_FIELDS(offset, timing_class, work, is_float, stall, yields, write_scoreboard,
+                         read_scoreboard, wait_mask, counted_scoreboard, counted_limit, counts,
+                         flow, constant, barrier_charge, registers, bank_cycles, read_count, reads)
 };
 
 }  // namespace drywarp

@@ -8,7 +8,7 @@
 
 namespace drywarp {
 
-enum class Space : u32 { kGeneric, kGlobal, kShared, kLocal, kConstant };
+DRYWARP_ENUM(Space, u8, kGeneric, kGlobal, kShared, kLocal, kConstant)
 
 // What some lanes of a warp are doing when nothing can finish.
 struct Waiter {
@@ -20,6 +20,7 @@ struct Waiter {
     u64 object = 0;    // the barrier's number, the awaited lanes or the polled address
     u32 arrived = 0, expected = 0;
     u32 caller = kNone;
+    DRYWARP_FIELDS(block, warp, lanes, pc, what, object, arrived, expected, caller)
 };
 
 struct Stop {
@@ -32,6 +33,7 @@ struct Stop {
     u32 bytes = 0;
     std::vector<Waiter> waiters = {};
     u32 caller = kNone;  // the thread's last call from a line of the user's
+    DRYWARP_FIELDS(kind, pc, block, thread, space, address, bytes, waiters, caller)
 };
 
 }  // namespace drywarp

@@ -186,7 +186,7 @@ bool resolve_global(const Frame& frame, MemoryMode mode, const u32* __restrict l
         any |= addresses[lane];
         outside |= (addresses[lane] - start) | (last - addresses[lane]);
     }
-    if (outside >> GlobalMemory::kStretchBits) return false;
+    if (outside >> GlobalMemory::kRegionBits) return false;
     e.access.unaligned = any & (mode.bytes() - 1) || mode.bytes() == 12;
     if (e.access.unaligned && !mode.is_loose()) return false;
     e.access.global = frame.active;
@@ -258,7 +258,7 @@ const char* resolve_scalar(const MicroOp& op, const Frame& frame) {
     if (e.snapshots) e.snapshots->redirect(e, e.access.global, &data);
     if (mode.polls()) e.polled(hash_bytes(address, data, mode.bytes()), address, true);
     e.access.constant = std::exchange(e.access.global, 0);
-    e.access.offsets[0] = u32(address + (address >> GlobalMemory::kStretchBits << 22));
+    e.access.offsets[0] = u32(address + (address >> GlobalMemory::kRegionBits << 22));
     return data;
 }
 

@@ -22,8 +22,8 @@ struct Geometry {
     int lanes;
     u32 shared_begin, shared_end;  // the addresses that a block may use
     u32 local_bytes;               // a thread
-    std::array<u32, 3> cluster;
-    u32 registers;  // a thread, at the launch
+    std::array<u32, 3> cluster = {1, 1, 1};
+    u32 registers = 0;  // a thread, at the launch
 
     u32 threads() const { return block[0] * block[1] * block[2]; }
     u32 warps() const { return (threads() + lanes - 1) / lanes; }
@@ -31,6 +31,7 @@ struct Geometry {
     u32 cluster_size() const { return cluster[0] * cluster[1] * cluster[2]; }
     u64 clusters() const { return blocks() / cluster_size(); }
     u64 block_of(u64 cluster_index, u32 rank) const;
+    DRYWARP_FIELDS(grid, block, lanes, shared_begin, shared_end, local_bytes, cluster, registers)
 };
 
 // The addresses of the last instruction, for those who count or time them.

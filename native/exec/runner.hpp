@@ -18,6 +18,8 @@ struct RunPlan {
     u64 first = 0, end = ~u64(0);   // of `whole_launch`, if it runs in parts
     std::vector<u64> opening = {};  // of `whole_launch`: its first blocks, in another order
     bool staggered = false;         // each block sits out half of the rounds, so none keeps ahead
+    DRYWARP_FIELDS(blocks, whole_launch, width, capacity, sms, helped, first, end, opening,
+                   staggered)
 };
 
 // Runs a warp for up to `limit` instructions, or until it should let others run. Gives the steps

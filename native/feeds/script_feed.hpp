@@ -7,6 +7,7 @@ namespace drywarp {
 
 struct Span {
     u32 first, end;
+    DRYWARP_ARRAY_FIELDS(first, end)
 };
 
 // What an instruction does on average. `simulate/replay/habits.py` explains the fields.
@@ -18,12 +19,16 @@ struct Habit {
     u32 kind, bulk, partial, scattered, bunched, constants;
     u32 leader, sharers, targets;
     u32 sync, barrier, barrier_warps;
+    DRYWARP_ARRAY_FIELDS(requests, lines, sectors, misses, wavefronts, passes, changes, repeats,
+                         early, divergent, pause, stretch, kind, bulk, partial, scattered, bunched,
+                         constants, leader, sharers, targets, sync, barrier, barrier_warps)
 };
 
 // An awaiting warp goes on after this many transfers have landed, or else this many awaits of
 // the kind that `signals` have begun.
 struct Need {
     u32 transfers, awaits, signals;
+    DRYWARP_ARRAY_FIELDS(transfers, awaits, signals)
 };
 
 struct Script {
@@ -32,6 +37,7 @@ struct Script {
     std::vector<Span> steps;  // of instructions
     std::vector<Need> needs;
     std::vector<Span> warp_steps, warp_needs;  // by block, and then by warp
+    DRYWARP_FIELDS(warps, habits, steps, needs, warp_steps, warp_needs)
 };
 
 class ScriptFeed : public Feed {

@@ -29,19 +29,11 @@ u64 hash_bytes(u64 seed, const void* data, u64 bytes) {
     return seed;
 }
 
-Buffer::Buffer(u64 start, char* data, u64 size, bool in_place)
-    : start(start), size(size), data_(data), in_place_(in_place) {
-    if (!data) {
-        zeros_ = std::make_unique<ZeroPages>(size);
-        data_ = zeros_->data();
-    }
-    if (!in_place) {
+void Buffer::copy_page(u64 page) {
+    if (!copies_) {
         copies_ = std::make_unique<ZeroPages>(size);
         copied_ = std::make_unique<ZeroPages>(size / kPage);
     }
-}
-
-void Buffer::copy_page(u64 page) {
     const u64 offset = page * kPage;
     std::memcpy(copies_->data() + offset, data_ + offset, std::min(kPage, size - offset));
     copied_->data()[page] = 1;
@@ -54,15 +46,44 @@ void Buffer::roll_back() {
     incomplete = false;
 }
 
-u64 GlobalMemory::add(char* data, u64 size, bool in_place) {
-    if (size > kMaxBytes) throw std::length_error("a buffer is too large");
-    const u64 start = (u64(index_.size() + 1) << kStretchBits) + kLead;
-    index_.push_back(std::make_unique<Buffer>(start, data, size, in_place));
-    return start;
+void GlobalMemory::map(u64 address, char* data, u64 size, bool read_only) {
+    const u64 number = address >> kRegionBits;
+    if (!number || number >= kRegions || size >= ((number + 1) << kRegionBits) - address)
+        throw std::invalid_argument("an allocation must lie in one region");
+    Region& region = regions_[number];
+    const auto next = std::ranges::upper_bound(region, address, {}, &Buffer::start);
+    if ((next != region.end() && (*next)->start <= address + size) ||
+        (next != region.begin() && next[-1]->start + next[-1]->size >= address))
+        throw std::invalid_argument("allocations must lie apart");
+    buffers_.push_back(
+        region.insert(next, std::make_unique<Buffer>(address, data, size, read_only))->get());
 }
 
-void GlobalMemory::roll_back() {
-    for (auto& buffer : index_) buffer->roll_back();
+void GlobalMemory::unmap(u64 address) {
+    const Buffer* buffer = nearest(address);
+    if (!buffer || buffer->start != address) throw std::invalid_argument("no allocation is there");
+    std::erase(buffers_, buffer);
+    std::erase_if(regions_[address >> kRegionBits], [&](auto& it) { return it.get() == buffer; });
+}
+
+Buffer* GlobalMemory::search(const Region& region, u64 address) {
+    const auto next = std::ranges::upper_bound(region, address, {}, &Buffer::start);
+    return next[next == region.begin() ? 0 : -1].get();
+}
+
+void GlobalMemory::begin_launch() {
+    for (Buffer* buffer : buffers_) {
+        static_cast<BufferUse&>(*buffer) = {};
+        buffer->needed = buffer->marks_reads = false;
+    }
+}
+
+void GlobalMemory::begin_pass(bool commits) {
+    for (Buffer* buffer : buffers_) {
+        buffer->roll_back();
+        buffer->in_place_ = commits && !buffer->read_only_;
+        if (commits) buffer->copies_.reset();
+    }
 }
 
 // A sum over bytes, so that writes of different widths to one place cancel.

@@ -1,4 +1,4 @@
-// Device memory: buffers with exact bounds, far apart in the address space.
+// Device memory: allocations with exact bounds, at the addresses that Python's allocator picks.
 #pragma once
 
 #include <memory>
@@ -65,16 +65,22 @@ class Marks {
     ZeroPages pages_;
 };
 
-class Buffer {
+// What the current launch has done with an allocation.
+struct BufferUse {
+    bool read = false, written = false;
+    bool steers = false;  // a value from it reached an address or a branch
+    DRYWARP_FIELDS(read, written, steers)
+};
+
+// One allocation. Unless writes are being committed, they go to private copies of its pages.
+class Buffer : public BufferUse {
   public:
-    // Without `data` it holds zeros. Unless `in_place`, writes go to private copies of its pages.
-    Buffer(u64 start, char* data, u64 size, bool in_place);
+    Buffer(u64 start, char* data, u64 size, bool read_only)
+        : start(start), size(size), data_(data), read_only_(read_only) {}
 
     const u64 start, size;
-    bool steers = false;      // a value from it reached an address or a branch
     bool needed = false;      // a value from it was used by a sliced program
     bool incomplete = false;  // a sliced program left out a write to it
-    bool read = false, written = false;
 
     // In a draft. Reads are marked only once some draft has written to the buffer.
     std::unique_ptr<Marks> marks;
@@ -103,7 +109,7 @@ class Buffer {
     }
     char* writable(u64 offset) {
         if (in_place_) return data_ + offset;
-        if (!copied_->data()[offset / kPage]) copy_page(offset / kPage);
+        if (copied_pages_.empty() || !copied_->data()[offset / kPage]) copy_page(offset / kPage);
         return copies_->data() + offset;
     }
     bool has_private_writes() const { return !copied_pages_.empty(); }
@@ -117,22 +123,32 @@ class Buffer {
     void copy_page(u64 page);
 
     char* data_;
-    bool in_place_;
-    std::unique_ptr<ZeroPages> zeros_, copies_, copied_;
+    const bool read_only_;  // its host memory must never be written
+    bool in_place_ = false;
+    std::unique_ptr<ZeroPages> copies_, copied_;  // the private pages, and a flag for each
     std::vector<u64> copied_pages_;
 };
 
 class GlobalMemory {
   public:
-    // Each buffer has a stretch of 2^38 addresses, with room before it to catch stray accesses.
-    static constexpr int kStretchBits = 38;
-    static constexpr u64 kLead = 1ull << 35, kMaxBytes = 6 * kLead;
+    // Addresses are looked up by region, and then among the few allocations in that. No allocation
+    // crosses from one region to the next, and region 0 has none.
+    static constexpr int kRegionBits = 38;
+    static constexpr u64 kRegions = 512;
 
     GlobalMemory() = default;
     GlobalMemory(const GlobalMemory&) = delete;
 
-    u64 add(char* data, u64 size, bool in_place);
-    void roll_back();
+    // The caller keeps `data` alive until it unmaps the address.
+    void map(u64 address, char* data, u64 size, bool read_only);
+    void unmap(u64 address);
+
+    // Forgets each `BufferUse`.
+    void begin_launch();
+
+    // Drops the writes of the last pass, unless it committed them. With `commits`, this one's
+    // writes reach host memory.
+    void begin_pass(bool commits);
 
     // The same memory, for blocks that run beside others. What they write stays in the draft.
     std::unique_ptr<GlobalMemory> draft() const;
@@ -141,9 +157,12 @@ class GlobalMemory {
     // result is that of running them one after another. Gives how many were taken.
     std::size_t commit(const std::vector<GlobalMemory*>& drafts);
 
+    // The allocation that holds the address, if any does. Otherwise a neighbour, or null.
     Buffer* nearest(u64 address) {
-        const u64 index = (address >> kStretchBits) - 1;
-        return index < index_.size() ? index_[index].get() : nullptr;
+        const u64 number = address >> kRegionBits;
+        if (number >= kRegions || regions_[number].empty()) return nullptr;
+        const Region& region = regions_[number];
+        return region.size() == 1 ? region[0].get() : search(region, address);
     }
 
     // While `watched`, `changes` is a hash of how all memory, shared and local too, differs from
@@ -160,9 +179,12 @@ class GlobalMemory {
     }
 
   private:
+    using Region = std::vector<std::unique_ptr<Buffer>>;  // by address
+    static Buffer* search(const Region& region, u64 address);
     static u64 place_hash(u64 place, const void* data, u32 bytes);
 
-    std::vector<std::unique_ptr<Buffer>> index_;
+    std::vector<Region> regions_ = std::vector<Region>(kRegions);
+    std::vector<Buffer*> buffers_;  // all of them
 };
 
 }  // namespace drywarp

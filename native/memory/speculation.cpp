@@ -8,9 +8,9 @@ namespace drywarp {
 
 std::unique_ptr<GlobalMemory> GlobalMemory::draft() const {
     auto memory = std::make_unique<GlobalMemory>();
-    for (const auto& buffer : index_) {
-        memory->add(buffer->data_, buffer->size, false);
-        memory->index_.back()->marks = std::make_unique<Marks>(buffer->size);
+    for (const Buffer* buffer : buffers_) {
+        memory->map(buffer->start, buffer->data_, buffer->size, true);
+        memory->buffers_.back()->marks = std::make_unique<Marks>(buffer->size);
     }
     return memory;
 }
@@ -31,6 +31,7 @@ bool Buffer::collides(const Buffer& draft) const {
 
 void Buffer::take_writes(const Buffer& draft) {
     read |= draft.read;
+    written |= draft.written;
     steers |= draft.steers;
     for (u64 number : draft.copied_pages_) {
         Marks::Page& all = marks->touch(number);
@@ -50,26 +51,27 @@ void Buffer::take_writes(const Buffer& draft) {
 
 std::size_t GlobalMemory::commit(const std::vector<GlobalMemory*>& drafts) {
     for (const GlobalMemory* draft : drafts)
-        if (draft->index_.size() != index_.size()) throw std::invalid_argument("not a draft");
-    for (auto& buffer : index_) buffer->marks = std::make_unique<Marks>(buffer->size);
+        if (draft->buffers_.size() != buffers_.size()) throw std::invalid_argument("not a draft");
+    for (Buffer* buffer : buffers_) buffer->marks = std::make_unique<Marks>(buffer->size);
     std::size_t taken = 0;
     for (const GlobalMemory* draft : drafts) {
         bool collides = false;
-        for (std::size_t b = 0; b < index_.size(); ++b)
-            collides |= index_[b]->collides(*draft->index_[b]);
+        for (std::size_t b = 0; b < buffers_.size(); ++b)
+            collides |= buffers_[b]->collides(*draft->buffers_[b]);
         if (collides) break;
-        for (std::size_t b = 0; b < index_.size(); ++b) index_[b]->take_writes(*draft->index_[b]);
+        for (std::size_t b = 0; b < buffers_.size(); ++b)
+            buffers_[b]->take_writes(*draft->buffers_[b]);
         ++taken;
     }
-    for (std::size_t b = 0; b < index_.size(); ++b) {
-        index_[b]->marks_reads |= !std::exchange(index_[b]->marks, nullptr)->touched.empty();
+    for (std::size_t b = 0; b < buffers_.size(); ++b) {
+        buffers_[b]->marks_reads |= !std::exchange(buffers_[b]->marks, nullptr)->touched.empty();
         for (GlobalMemory* draft : drafts) {
-            Buffer& own = *draft->index_[b];
-            own.marks_reads = index_[b]->marks_reads;
-            own.read = false;
+            Buffer& own = *draft->buffers_[b];
+            own.marks_reads = buffers_[b]->marks_reads;
+            own.read = own.written = false;
             own.marks->clear();
             own.roll_back();
-            own.copies_->release();
+            if (own.copies_) own.copies_->release();
         }
     }
     return taken;

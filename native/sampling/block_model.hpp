@@ -19,11 +19,13 @@ struct BlockDemand {
     double dispatches;       // turns of the dispatcher
     double count;
     double sm;  // on which it is known to run, or -1
+    DRYWARP_ARRAY_FIELDS(latency, issue, l1, memory, atomics, rounds, dispatches, count, sm)
 };
 
 struct Placement {
     double start, end;
     u64 sm;
+    DRYWARP_ARRAY_FIELDS(start, end, sm)
 };
 
 struct ModelGpu {
@@ -31,7 +33,8 @@ struct ModelGpu {
     double block_interval, turnover, sm_interval;  // as in `Machine`; the last between starts
 
     // Schedulers prefer the oldest block, but queues serve all alike. This is the queues' part.
-    double fairness;
+    double fairness = 0.5;
+    DRYWARP_FIELDS(sms, blocks_per_sm, block_interval, turnover, sm_interval, fairness)
 };
 
 // Blocks start in their order, on whichever SM has room first. A `seed` of 0 leaves out chance.

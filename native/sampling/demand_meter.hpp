@@ -29,6 +29,9 @@ struct BlockWork {
     float cost = 0;         // of timing it, which Python fills in
     u32 group = 0;          // blocks of one group are alike in length and in their hit rate in L2
     float count = 1;        // the blocks that it stands for
+    DRYWARP_ARRAY_FIELDS(index, instructions, steps, longest_warp, memory, lines, latency, issue,
+                         l1, l2, dram_reads, dram_writes, dirtied, atomics, crowding, rounds, cost,
+                         group, count)
 };
 
 class DemandMeter {

@@ -4,9 +4,9 @@
 
 namespace drywarp {
 
-Snapshots::Snapshots(const std::vector<u64>& blocks, const std::vector<u64>& buffers) {
+Snapshots::Snapshots(const std::vector<u64>& blocks, const std::vector<u64>& buffers)
+    : buffers_(buffers) {
     for (u64 block : blocks) recorded_[block];
-    for (u64 address : buffers) stretches_.push_back(address >> GlobalMemory::kStretchBits);
 }
 
 void Snapshots::replay() {
@@ -37,8 +37,9 @@ void Snapshots::redirect(Execution& e, Mask lanes, char** pointers) {
     bool is_first = true;
     for_each_lane(lanes, [&](int lane) {
         const u64 address = e.access.addresses[lane], first = address & -kSectorBytes;
-        if (!std::ranges::count(stretches_, address >> GlobalMemory::kStretchBits)) return;
-        const Buffer& buffer = *e.memory.nearest(address);
+        const Buffer* found = e.memory.nearest(address);
+        if (!found || !std::ranges::count(buffers_, found->start)) return;
+        const Buffer& buffer = *found;
         if (address + e.access.bytes > first + kSectorBytes ||
             !buffer.holds(address, e.access.bytes))
             return;

@@ -36,7 +36,7 @@ class Snapshots {
         std::size_t used = 0;
     };
 
-    std::vector<u64> stretches_;
+    std::vector<u64> buffers_;
     std::unordered_map<u64, Sectors> recorded_, live_;  // by block
     bool is_replaying_ = false;
 };

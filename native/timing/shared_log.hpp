@@ -11,7 +11,8 @@ struct SharedRequest {
     u32 pc, bytes, is_load, whole_rows;
     u32 low, high;  // the bytes that all requests of the instruction lie in
     Mask lanes;
-    u32 offsets[kMaxLanes];
+    std::array<u32, kMaxLanes> offsets;
+    DRYWARP_ARRAY_FIELDS(pc, bytes, is_load, whole_rows, low, high, lanes, offsets)
 };
 
 class SharedLog {
@@ -68,7 +69,7 @@ inline std::vector<u32> count_wavefronts(const MemoryShape& shape,
         access.begin(request.is_load ? AccessKind::kLoad : AccessKind::kStore, request.bytes);
         access.whole_rows = request.whole_rows;
         access.shared = request.lanes;
-        std::copy_n(request.offsets, kMaxLanes, access.offsets);
+        std::ranges::copy(request.offsets, access.offsets);
         counts.push_back(coalescer.wavefronts(access, lanes));
     }
     return counts;

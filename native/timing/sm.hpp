@@ -13,12 +13,15 @@ struct Event {
     u64 block, warp, scheduler, pc;
     u64 reason, cause;                                 // of the longest part of its wait
     Cycle waiting, issued, dispatched, started, done;  // started: on its units
+    DRYWARP_ARRAY_FIELDS(block, warp, scheduler, pc, reason, cause, waiting, issued, dispatched,
+                         started, done)
 };
 
 struct Charge {
     u32 waiting, cause;
     u64 reason;
     double cycles;
+    DRYWARP_ARRAY_FIELDS(waiting, cause, reason, cycles)
 };
 
 // What the SMs of a timed launch have in common, and where they write their findings.

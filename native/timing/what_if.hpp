@@ -14,6 +14,8 @@ struct Relief {
     u32 hastened;       // its result comes in half the time
     u32 unqueued;       // its atomics wait for no others
     u32 converged;      // its warp pays nothing for a split
+    DRYWARP_ARRAY_FIELDS(passed, wavefronts, sectors, misses, keeps_traffic, hastened, unqueued,
+                         converged)
 };
 
 // Its throws spread evenly, with no period.

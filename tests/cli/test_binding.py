@@ -9,10 +9,10 @@ import pytest
 from msgspec.structs import replace
 from support import KERNELS
 
-from drywarp.device.launch import Unspecified
 from drywarp.errors import Error
 from drywarp.frontends.launch_spec.binding import Binding
 from drywarp.frontends.launch_spec.request import Request, Word
+from drywarp.frontends.python.placing import Unspecified
 from drywarp.loader import load_code
 from drywarp.loader.code_object import Parameter
 from drywarp.machine import find_machine

@@ -1,29 +1,31 @@
 """The two builds of the engine, wide warps, and what the bindings refuse."""
 
+import ast
 import os
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import msgspec
 import numpy as np
 import pytest
+from engine import stubs
 from support import KERNELS
 
 import drywarp
+from drywarp.device.device import Device
 from drywarp.device.launch import Options
-from drywarp.engine.native import native
-from drywarp.engine.records import Geometry
+from drywarp.engine import native
 from drywarp.execute.run import run
-from drywarp.frontends.python.arguments import make_launch
+from drywarp.frontends.python.arguments import bind_call
 from drywarp.isa.sass import build_program
 from drywarp.timing.profile import profile
 
+SCRIPT_DTYPES = native.HABIT, native.SPAN, native.NEED, native.SPAN, native.SPAN
 DIGEST = """
 import hashlib, numpy as np, drywarp
 from cases import CASES
 from support import KERNELS
-from drywarp.engine.native import native
+from drywarp.engine import native
 print(native.__name__)
 for case in CASES:
     if case.name in ("ieee_div", "quantize", "softmax", "hash64", "jacobi", "sgemm_regtile"):
@@ -53,12 +55,13 @@ def test_the_width_of_a_warp_is_data():
     issue = msgspec.structs.replace(kernel.machine.issue, lanes=64)
     wide, program = msgspec.structs.replace(kernel.machine, issue=issue), build_program(kernel.code)
     x, y = np.arange(1000, dtype=np.float32), np.ones(1000, np.float32)
-    launch = make_launch(kernel.code, wide, (1000, 2.0, x, y), grid=4, block=256, writable=True)
-    counters = profile(program, wide, launch, Options())[0].counters
+    call = bind_call(kernel.code, wide, (1000, 2.0, x, y), grid=4, block=256, writable=True)
+    function, launch = call.place(Device(wide), program)
+    counters = profile(function, launch, Options())[0].counters
     assert counters["executed"][0] == 16
     assert counters["global_requests"].sum() == 3 * 16
     assert counters["global_sectors"].sum() == 3 * 125
-    run(program, wide, launch, Options())
+    run(function, launch, Options())
     assert np.array_equal(y, 2 * x + 1)
 
 
@@ -72,19 +75,39 @@ def test_the_width_of_a_warp_is_data():
     ],
 )
 def test_a_malformed_program_is_refused_before_it_runs(op, complaint):
-    def instruction(op):
-        return SimpleNamespace(
-            ops=[op], guard=None, guard_negated=False, uniform=False, unmasked=True
-        )
+    def instruction(*op):
+        return native.EncodedInstruction([native.EncodedOp(*op)], unmasked=True)
 
-    program = SimpleNamespace(
-        instructions=[instruction(op), instruction(("refuse", [], [], 0))],
-        entry=instruction(("refuse", [], [], 0)),
-        offsets=[0, 16],
-        pool=[],
-        warp_slots=1,
-        temporary_slots=0,
-        polls_global_memory=False,
-    )
+    end = instruction("refuse", [], [])
+    program = native.EncodedProgram([instruction(*op), end], end, [0, 16], 32, 1, 0, 0, False)
     with pytest.raises(ValueError, match=complaint):
-        native.Execution(program, Geometry((1, 1, 1), (32, 1, 1), 32, 0, 0, 0), native.Memory(), [])
+        native.link_program(program)
+
+
+def test_an_array_of_another_record_is_refused():
+    same_size = np.dtype([("end", "u4"), ("first", "u4")])
+    script = native.Script(1, *(np.zeros(1, it) for it in SCRIPT_DTYPES))
+    for wrong in (np.zeros(1, same_size), np.zeros(1, native.NEED), bytes(8)):
+        with pytest.raises(TypeError):
+            script.steps = wrong
+    script.steps = np.array([(3, 5)], native.SPAN)
+    assert script.steps["end"].tolist() == [5]
+
+
+def test_a_record_needs_all_of_its_fields():
+    with pytest.raises(TypeError):
+        native.Queue(depth=4)
+    with pytest.raises(AttributeError):
+        native.Queue(depth=4, stall=0).replace(dept=5)
+
+
+def test_the_stubs_are_those_of_the_module():
+    def names(text):
+        """Not the types, which releases of nanobind spell in their own ways."""
+        kinds = {ast.ClassDef: "name", ast.FunctionDef: "name", ast.arg: "arg"}
+        nodes = list(ast.walk(ast.parse(text)))
+        fields = [it.target.id for it in nodes if isinstance(it, ast.AnnAssign)]
+        members = [ast.unparse(it) for it in nodes if isinstance(it, ast.Assign)]
+        return fields, members, [getattr(it, kinds[type(it)]) for it in nodes if type(it) in kinds]
+
+    assert names(stubs.STUBS.read_text()) == names(stubs.generate()), stubs.__doc__

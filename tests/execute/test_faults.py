@@ -5,7 +5,7 @@ import pytest
 from execute.topics import INPUT, WORDS, builds, cases_of, fault, kernel_of, launch
 
 import drywarp
-from drywarp.device.launch import Unspecified
+from drywarp.frontends.python.placing import Unspecified
 
 build = builds("t4", "h100", debug=("a100",))
 

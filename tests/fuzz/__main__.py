@@ -20,7 +20,7 @@ def use_engine(path):
     spec = importlib.util.spec_from_file_location(name, path)
     sys.modules[name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules[name])
-    from drywarp.engine.native import native
+    from drywarp.engine import native
 
     if native is not sys.modules[name]:
         sys.exit(f"This processor uses {native.__name__}. Name that build.")

@@ -98,7 +98,7 @@ def paper_report(
         "assumptions": (),
         "outcome": Outcome("", tuple(warnings), 5 * WARPS),
     }
-    launch = Launch((WARPS // 8, 1, 1), (256, 1, 1), 0, b"", ())
+    launch = Launch((WARPS // 8, 1, 1), (256, 1, 1))
     program = Program(code, tuple(instructions))
     report = build_report(
         program, find_machine("h100"), launch, Options(), Counts(**counts | changes), what_if

@@ -2,11 +2,15 @@
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 from support import code_of, line
 
-from drywarp.device.launch import Launch, Options, Pointer
+from drywarp.device.device import Device
+from drywarp.device.launch import Launch, Options
 from drywarp.execute.simulation import Simulation
+from drywarp.frontends.python.placing import Call, Pointer
 from drywarp.isa.sass import build_program
+from drywarp.loader.code_object import Parameter
 from drywarp.machine import find_machine
 from drywarp.timing.issue_loop import setup_of, time_blocks
 from drywarp.timing.sampling.plan import whole_launch
@@ -21,13 +25,14 @@ EXIT = "EXIT"
 
 
 def timed(lines, gpu="h100", warps=1, blocks=1, overrides=WARM, labels=None):
-    code = code_of(lines, labels)
+    code = replace(code_of(lines, labels), parameters=(Parameter(0, 8),))
     machine = find_machine(gpu, overrides)
     pointer = Pointer("data", 0, np.zeros(1 << 16, np.int32))
-    launch = Launch((blocks, 1, 1), (32 * warps, 1, 1), 0, bytes(8), (pointer,))
-    simulation = Simulation(build_program(code), machine, launch, Options(timeline=10_000))
+    call = Call(Launch((blocks, 1, 1), (32 * warps, 1, 1), 0, bytes(8)), (pointer,), ())
+    placed = call.place(device := Device(machine), build_program(code))
+    simulation = Simulation(*placed, Options(timeline=10_000))
     sample = whole_launch(blocks, machine.sms)
-    return time_blocks(simulation, sample, 1, setup_of(simulation), l2=simulation.empty_l2())
+    return time_blocks(simulation, sample, 1, setup_of(simulation), l2=device.copy_of_l2())
 
 
 def issues(result, warp=0):

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+import copy
 import struct
 from functools import partial
 from itertools import count
-from typing import Any
 
-from drywarp.device.abi.image import Image
+from drywarp.device.heap import Heap
+from drywarp.device.module import Module
 from drywarp.device.printf import MAX_ARGUMENTS, Reader, format_call, read_string
-from drywarp.engine.records import Stop
+from drywarp.engine.native import HostCall, Stop
 from drywarp.errors import Unsupported
 
 OUTPUT_BYTES = 8 << 20
-HEAP_BYTES = 8 << 20  # the driver's default
 
 
 _TITLES = {"__drywarp_begin": "printf", "__drywarp_append": "printf"}
@@ -36,42 +36,15 @@ def _assertion(read: Reader, address: int) -> _Failure:
     return _Failure(f"Assertion `{read_string(read, address).decode(errors='replace')}` failed")
 
 
-class _Heap:
-    """Pieces come in powers of two, and a freed one serves the next request of its size."""
-
-    def __init__(self, address: int) -> None:
-        self._next, self._end = address, address + HEAP_BYTES
-        self._sizes: dict[int, int] = {}
-        self._free: dict[int, list[int]] = {}
-
-    def allocate(self, request: int, alignment: int = 16) -> int:
-        size = (
-            max(16, 1 << (request - 1).bit_length()) if request < 4096 else -(-request // 16) * 16
-        )
-        fresh = self._next + -self._next % alignment
-        if self._free.get(size) and self._free[size][-1] % alignment == 0:
-            address = self._free[size].pop()
-        elif fresh + size <= self._end:
-            address, self._next = fresh, fresh + size
-        else:
-            return 0
-        self._sizes[address] = size
-        return address
-
-    def release(self, address: int) -> None:
-        if address and address not in self._sizes:
-            raise _Failure(f"free({address:#x}) of memory that is not allocated")
-        if address:
-            self._free.setdefault(self._sizes.pop(address), []).append(address)
-
-
 class HostFunctions:
-    """Answers the engine's calls. Without `prints`, printf does nothing."""
+    """Answers the engine's calls in one pass. Unless that commits, they leave no trace."""
 
-    def __init__(self, image: Image, heap_address: int, prints: bool) -> None:
-        self._names = image.host_functions
-        self._heap = _Heap(heap_address)
-        self._prints = prints
+    def __init__(self, module: Module, commits: bool) -> None:
+        self._names = module.driver_functions
+        self._heap = Heap(0)
+        if any(name.endswith("malloc") for name in self._names):
+            self._heap = module.device.heap if commits else copy.deepcopy(module.device.heap)
+        self._prints = commits
         self._output = bytearray()
         self._messages: dict[int, tuple[bool, list[int]]] = {}  # whether it asserts, and its words
         self._numbers = count(1)
@@ -85,7 +58,7 @@ class HostFunctions:
     def output_is_full(self) -> bool:
         return len(self._output) >= OUTPUT_BYTES
 
-    def __call__(self, call: Any) -> list[int]:
+    def __call__(self, call: HostCall) -> list[int]:
         answers = []
         for thread, words in call.threads:
             try:
@@ -95,7 +68,7 @@ class HostFunctions:
                 self.called.add(_TITLES.get(name, name))
                 answers.append(self._answer(name, partial(call.peek, thread), words))
             except _Failure as failure:
-                raise CallFailed(str(failure), Stop.read(call.place(thread))) from None
+                raise CallFailed(str(failure), call.place(thread)) from None
         return answers
 
     def _print(self, read: Reader, text_address: int, arguments: bytes, least_size: int = 4) -> int:
@@ -129,7 +102,8 @@ class HostFunctions:
             case "__cuda_syscall_aligned_malloc":
                 return self._heap.allocate(first, max(second, 16))
             case "free" | "__drywarp_free":
-                self._heap.release(first)
+                if first and not self._heap.release(first):
+                    raise _Failure(f"free({first:#x}) of memory that is not allocated")
                 return 0
         if name.startswith("__cuda_syscall_cnp"):
             raise Unsupported(

@@ -1,44 +1,24 @@
-"""A launch, checked against its kernel and machine, and the options of a simulation."""
+"""A launch of a kernel, and the options with which it is simulated."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any, Literal
-
-from numpy.typing import NDArray
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
 
 Dim3 = tuple[int, int, int]
 Progress = Callable[[str, float], None]  # what is being done, and the share of it that is done
 
 
 @dataclass(frozen=True)
-class Unspecified:
-    """Stands for an array that the user left out: `size` zero bytes that cost no memory."""
-
-    size: int
-
-
-@dataclass(frozen=True)
-class Pointer:
-    """An array whose device address goes at `offset` in the parameter bytes."""
-
-    name: str  # for messages: "out", "step.table" or "argument 2"
-    offset: int
-    array: NDArray[Any] | Unspecified  # C-contiguous, or dense in another order; maybe read-only
-    within: bytes = b""  # the address starts these bytes, and the parameter points to them
-    entries: tuple[Pointer, ...] = ()  # if `array` is a table's bytes: the pointers that go in it
-
-
-@dataclass(frozen=True)
 class Launch:
+    """The geometry of a launch, which `geometry.check_geometry` checks, and its parameters."""
+
     grid: Dim3
     block: Dim3
-    shared: int  # dynamic bytes a block
-    parameters: bytes  # with zeros where `pointers` go
-    pointers: tuple[Pointer, ...]
-    symbols: Mapping[str, NDArray[Any]] = field(default_factory=dict)  # by `Variable.symbol`
+    shared: int = 0  # dynamic bytes a block
+    parameters: bytes = b""  # laid out as the kernel reads them, with device addresses
     cluster: Dim3 = (1, 1, 1)
 
     @property

@@ -1,30 +1,36 @@
-"""Device memory: the launch's arrays and the kernel's variables, each at its address."""
+"""Device memory: allocations at stable addresses, each with exact bounds."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import mmap
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
-from drywarp.device.launch import Pointer, Unspecified
-from drywarp.engine.native import native
+from drywarp.engine import native
 from drywarp.errors import Error
-from drywarp.frontends.python.tensors import marked_storage
 from drywarp.text import size as size_text
 
+Bytes = NDArray[np.uint8]
 
-@dataclass(frozen=True)
-class Buffer:
-    """A named stretch of device memory. Those of views of one array overlap."""
+# Allocations take the engine's regions in turn. So they lie far apart, a stray access lands in
+# none, and a freed address is not soon used again. Where they share a region, a gap lies between.
+_LEAD_BYTES = native.REGION_BYTES // 8  # left empty at each end of a region
+_GAP_BYTES = 4 << 20
+MAX_ALLOCATION_BYTES = native.REGION_BYTES - 2 * _LEAD_BYTES
+_NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)  # Python names it from 3.13 on
+
+
+class Label(NamedTuple):
+    """The name of a range of addresses, for messages. Those of views of one array overlap."""
 
     name: str
     address: int
     size: int
-    unspecified: bool = False
 
     @property
     def title(self) -> str:
@@ -32,146 +38,86 @@ class Buffer:
         return self.name if " " in self.name else f"`{self.name}`"
 
 
+@dataclass(eq=False)
+class Allocation:
+    address: int
+    data: Bytes  # the host memory behind it
+    labels: list[Label]
+    is_placeholder: bool = False  # zeros, in place of an array that the user left out
+
+
 class DeviceMemory:
-    """With `in_place`, stores reach the user's arrays. Otherwise they can be rolled back."""
-
-    def __init__(self, in_place: bool) -> None:
+    def __init__(self) -> None:
         self.native = native.Memory()
-        self.buffers: list[Buffer] = []
-        self._in_place = in_place
-        self._read_only: list[Buffer] = []
-        self._arrays: list[NDArray[Any]] = []  # the engine only has their addresses
+        self._regions: dict[int, list[Allocation]] = defaultdict(list)  # each by address
+        self._last_region = 0
 
-    def add_zeros(self, name: str, size: int, unspecified: bool = False) -> int:
+    def allocate(self, name: str, size: int) -> Allocation:
+        """Allocates zeros, which take no host memory until they are written."""
         _check_size(name, size)
-        # The engine can tell that a buffer was written to only if that was not done in place.
-        address: int = self.native.add_zeros(size, self._in_place and not unspecified)
-        self.buffers.append(Buffer(name, address, size, unspecified))
-        return address
+        return self.map(name, zero_pages(size))
 
-    def add_private(self, name: str, data: NDArray[np.uint8]) -> int:
-        """Memory whose first contents are `data`, which may still be filled in afterwards."""
-        return self._add_overlapping([(name, data)], in_place=False)[0]
+    def map(self, name: str, data: Bytes) -> Allocation:
+        """Gives host memory a device address. If it is read-only, kernels' writes are dropped."""
+        _check_size(name, data.nbytes)
+        address = self._next_address(name, data.nbytes)
+        self.native.map(address, data.ctypes.data, data.nbytes, not data.flags.writeable)
+        allocation = Allocation(address, data, [Label(name, address, data.nbytes)])
+        self._regions[self._last_region].append(allocation)
+        return allocation
 
-    def add_variable(self, name: str, data: NDArray[np.uint8]) -> int:
-        """Like `add_private`, but stores reach `data` if they reach the user's arrays."""
-        return self._add_overlapping([(name, data)], self._in_place)[0]
+    def free(self, allocation: Allocation) -> None:
+        region = self._regions[allocation.address // native.REGION_BYTES]
+        if allocation not in region:
+            raise Error(f"{allocation.labels[0].title} was already freed.")
+        self.native.unmap(allocation.address)
+        region.remove(allocation)
 
-    def add_pointers(self, pointers: Sequence[Pointer]) -> dict[int, int]:
-        """The device address of each pointer, by its offset among the parameters."""
-        leaves = list(_leaves(pointers))
-        placed = dict(zip(map(id, leaves), self._add_arrays(leaves), strict=True))
+    def __iter__(self) -> Iterator[Allocation]:
+        return (allocation for region in self._regions.values() for allocation in region)
 
-        def address_of(pointer: Pointer) -> int:
-            if pointer.entries:
-                table = np.array(pointer.array, np.uint8)
-                for entry in pointer.entries:
-                    address = np.array([address_of(entry)], "<u8")
-                    table[entry.offset : entry.offset + address.nbytes] = address.view(np.uint8)
-                return self.add_private(pointer.name, table)
-            if pointer.within:
-                data = placed[id(pointer)].to_bytes(8, "little") + pointer.within[8:]
-                name = f"the tensor map of {pointer.name}"
-                return self.add_private(name, np.frombuffer(data, np.uint8))
-            return placed[id(pointer)]
+    def use_of(self, allocation: Allocation) -> native.BufferUse:
+        """What the current launch has done with it so far."""
+        return self.native.use_of(allocation.address)
 
-        return {pointer.offset: address_of(pointer) for pointer in pointers}
+    def bytes_read_from(self) -> int:
+        """The size of the arrays of which the current launch has read anything."""
+        return sum(label.size for it in self if self.use_of(it).read for label in it.labels)
 
-    def _add_arrays(self, pointers: Sequence[Pointer]) -> list[int]:
-        """The address of each pointer's array. Arrays that share host memory share it here too."""
-        addresses = [0] * len(pointers)
-        zeros: dict[int, int] = {}  # by the identity of an `Unspecified`, which may be given twice
-        arrays = []
-        for index, pointer in enumerate(pointers):
-            if not isinstance(array := pointer.array, Unspecified):
-                arrays.append((index, array))
-                continue
-            if id(array) not in zeros:
-                zeros[id(array)] = self.add_zeros(pointer.name, array.size, True)
-            addresses[index] = zeros[id(array)]
-        for group in _overlapping([array for _, array in arrays]):
-            members = [arrays[i] for i in group]
-            writable = any(array.flags.writeable for _, array in members)
-            named = [(pointers[index].name, array) for index, array in members]
-            placed = self._add_overlapping(named, self._in_place and writable)
-            if self._in_place and not writable:
-                self._read_only.append(self.buffers[-1])
-            for (index, _), address in zip(members, placed, strict=True):
-                addresses[index] = address
-        return addresses
+    def bytes_written_to(self) -> int:
+        return sum(label.size for it in self if self.use_of(it).written for label in it.labels)
 
-    def _add_overlapping(self, arrays: list[tuple[str, NDArray[Any]]], in_place: bool) -> list[int]:
-        bounds = [_bounds(array) for _, array in arrays]
-        start, end = min(low for low, _ in bounds), max(high for _, high in bounds)
-        _check_size(arrays[0][0], end - start)
-        base: int = self.native.add(start, end - start, in_place)
-        addresses = [base + _start(array) - start for _, array in arrays]
-        for (name, array), address in zip(arrays, addresses, strict=True):
-            self._arrays.append(array)
-            self.buffers.append(Buffer(name, address, array.nbytes))
-        return addresses
+    def nearest(self, address: int) -> Label | None:
+        """The array that a stray access was most likely meant for."""
 
-    def nearest(self, address: int) -> Buffer | None:
-        """The buffer that a stray access was most likely meant for."""
+        def distance(label: Label) -> int:
+            return max(label.address - address, address - label.address - label.size, 0)
 
-        def distance(buffer: Buffer) -> int:
-            return max(buffer.address - address, address - buffer.address - buffer.size, 0)
+        nearest = min((label for it in self for label in it.labels), key=distance, default=None)
+        return nearest if nearest and distance(nearest) < _LEAD_BYTES else None
 
-        nearest = min(self.buffers, key=distance, default=None)
-        return nearest if nearest and distance(nearest) < 1 << 35 else None
-
-    def readable_bytes(self) -> int:
-        """The size of the buffers that the kernel has read from."""
-        return sum(b.size for b in self.buffers if self.native.uses(b.address)[0])
-
-    def writable_bytes(self) -> int:
-        """The size of the buffers that the kernel has written to."""
-        return sum(b.size for b in self.buffers if self.native.uses(b.address)[3])
-
-    def dropped_writes(self) -> list[str]:
-        """The read-only arrays that the kernel wrote to."""
-        return [b.name for b in self._read_only if self.native.uses(b.address)[2]]
-
-    def written_zeros(self) -> list[str]:
-        """The arrays that were left out although the kernel wrote to them."""
-        return [b.name for b in self.buffers if b.unspecified and self.native.uses(b.address)[2]]
-
-    def steering_zeros(self) -> list[str]:
-        """The arrays that were left out although their values reached an address or a branch."""
-        return [b.name for b in self.buffers if b.unspecified and self.native.uses(b.address)[1]]
+    def _next_address(self, name: str, size: int) -> int:
+        for _ in range(native.REGIONS - 1):
+            number = self._last_region = self._last_region % (native.REGIONS - 1) + 1
+            address = number * native.REGION_BYTES + _LEAD_BYTES
+            if region := self._regions[number]:
+                end = region[-1].address + region[-1].data.nbytes
+                address = end + _GAP_BYTES + -end % _GAP_BYTES
+            if address + size + _LEAD_BYTES <= (number + 1) * native.REGION_BYTES:
+                return address
+        raise Error(f"The device has no addresses left for `{name}`. Pass fewer large arrays.")
 
 
-def _start(array: NDArray[Any]) -> int:
-    return byte_bounds(array)[0] if array.size else array.ctypes.data
-
-
-def _leaves(pointers: Sequence[Pointer]) -> Iterator[Pointer]:
-    """The pointers to the user's arrays, among them those inside tables."""
-    for pointer in pointers:
-        yield from _leaves(pointer.entries) if pointer.entries else [pointer]
-
-
-def _bounds(array: NDArray[Any]) -> tuple[int, int]:
-    """The host addresses that a kernel may reach through an array."""
-    whole = storage.data if (storage := marked_storage(array)) else array
-    return _start(whole), _start(whole) + whole.nbytes
-
-
-def _overlapping(arrays: list[NDArray[Any]]) -> list[list[int]]:
-    """The arrays' indices, grouped by the memory that they share, in the order of first use."""
-    groups: list[list[int]] = []
-    end = 0
-    for i in sorted(range(len(arrays)), key=lambda i: _bounds(arrays[i])):
-        low, high = _bounds(arrays[i])
-        if groups and low < end:
-            groups[-1].append(i)
-        else:
-            groups.append([i])
-        end = max(end, high)
-    return sorted(groups, key=min)
+def zero_pages(size: int) -> Bytes:
+    """Linux refuses `numpy.zeros` more memory than it has, though no page would be used."""
+    try:
+        pages = mmap.mmap(-1, size or 1, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE)
+    except OSError:
+        raise MemoryError from None
+    return np.ndarray(size, np.uint8, pages)
 
 
 def _check_size(name: str, size: int) -> None:
-    if size > native.MAX_BUFFER_BYTES:
-        limit = size_text(native.MAX_BUFFER_BYTES)
+    if size > MAX_ALLOCATION_BYTES:
+        limit = size_text(MAX_ALLOCATION_BYTES)
         raise Error(f"`{name}` takes {size_text(size)}; the limit for one array is {limit}.")

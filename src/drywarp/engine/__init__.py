@@ -1,1 +1,1 @@
-"""The native engine, and the records that it takes."""
+"""The typed wrapper of `native/`: its stubs, and the tables that go in and come out."""

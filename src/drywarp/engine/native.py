@@ -1,17 +1,13 @@
-"""Picks the build of the extension module that suits this processor."""
+"""Stands for the build of the extension module that suits this processor.
 
-from __future__ import annotations
+`native.pyi` has its types.
+"""
 
 import importlib
 import os
-from typing import Any
+import sys
 
-
-def _import() -> Any:
-    portable = importlib.import_module("drywarp.engine._portable")
-    if portable.has_avx2() and not os.environ.get("DRYWARP_PORTABLE"):
-        return importlib.import_module("drywarp.engine._avx2")
-    return portable
-
-
-native = _import()
+_build = importlib.import_module("drywarp.engine._portable")
+if _build.has_avx2() and not os.environ.get("DRYWARP_PORTABLE"):
+    _build = importlib.import_module("drywarp.engine._avx2")
+sys.modules[__name__] = _build

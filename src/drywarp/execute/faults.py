@@ -6,9 +6,9 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
-from drywarp.device.abi.image import Image
 from drywarp.device.launch import Dim3, Launch
-from drywarp.engine.records import Stop, Waiter
+from drywarp.device.module import LaunchImage
+from drywarp.engine.native import Stop, Waiter
 from drywarp.errors import Error, KernelFault, Unsupported
 from drywarp.isa.dataflow.tiles import COPIES
 from drywarp.isa.instruction import Instruction, Program
@@ -60,7 +60,7 @@ def unravel(index: int, extents: Dim3) -> Dim3:
 
 
 class Narrator:
-    def __init__(self, program: Program, launch: Launch, image: Image, capacity: int) -> None:
+    def __init__(self, program: Program, launch: Launch, image: LaunchImage, capacity: int) -> None:
         self._program = program
         self._launch = launch
         self._image = image
@@ -91,10 +91,10 @@ class Narrator:
             case "misaligned":
                 kind = stop.kind
                 text = (
-                    f"Misaligned {self.access(stop)}: its address is not a multiple of {stop.size}"
+                    f"Misaligned {self.access(stop)}: its address is not a multiple of {stop.bytes}"
                 )
             case "barrier-overflow":
-                kind, where = stop.kind, self._where(stop.space, stop.address, stop.size)
+                kind, where = stop.kind, self._where(stop.space, stop.address, stop.bytes)
                 text = f"The mbarrier {where} got more arrivals or bytes than it can count"
                 for counts in stop.waiters:
                     text = (
@@ -167,8 +167,8 @@ class Narrator:
         verb = _VERBS.get(instruction.access, "atomic")
         if stop.space == Space.SHARED and any(op.name in COPIES for op in instruction.ops):
             verb = "write" if instruction.access == "load" else "read"
-        where = self._where(stop.space, stop.address, stop.size)
-        return f"{verb} of {plural(stop.size, 'byte')}, {where}"
+        where = self._where(stop.space, stop.address, stop.bytes)
+        return f"{verb} of {plural(stop.bytes, 'byte')}, {where}"
 
     def _instruction(self, pc: int) -> Instruction:
         return self._program.instructions[min(pc, len(self._program.instructions) - 1)]
@@ -182,7 +182,7 @@ class Narrator:
             if not bank:
                 start, size = self._program.code.parameter_base, len(self._launch.parameters)
         elif space == Space.GLOBAL:
-            buffer = self._image.memory.nearest(address)
+            buffer = self._image.function.device.memory.nearest(address)
             if buffer is None:
                 null = "through a null pointer, " if address < 1 << 32 else ""
                 return f"{null}at {address:#x}, which is in no array"
@@ -232,7 +232,7 @@ class Narrator:
             kind, text = "endless-loop", "Endless loop: its registers and memory repeat"
         lane = (first.lanes & -first.lanes).bit_length() - 1
         thread = first.warp * self._image.geometry.lanes + max(lane, 0)
-        stop = Stop(kind, first.pc, first.block, thread, Space.GENERIC, 0, 0, (), first.caller)
+        stop = Stop(kind, first.pc, first.block, thread, caller=first.caller)
         return self.fault(kind, text, stop, details)
 
     def _at_loop_test(self, waiter: Waiter) -> Waiter:
@@ -245,7 +245,7 @@ class Narrator:
             if instructions[pc].offset < min(jump.targets):
                 break
             if any(target > jump.offset for target in instructions[pc].targets):
-                return waiter._replace(pc=pc)
+                return waiter.replace(pc=pc)
         return waiter
 
     def _who(self, blocks: dict[int, list[int]]) -> str:

@@ -10,9 +10,8 @@ import math
 import os
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
-from typing import Any
 
-from drywarp.engine.native import native
+from drywarp.engine import native
 from drywarp.execute.simulation import STRIDE, Simulation
 
 MOST_THREADS = 32
@@ -23,7 +22,7 @@ _MOST_SETBACKS = 3
 _DOING = "Running"
 
 
-def run_blocks(simulation: Simulation, execution: Any) -> int:
+def run_blocks(simulation: Simulation, execution: native.Execution) -> int:
     """Gives the warp instructions that they executed."""
     launch, threads = (
         _Launch(simulation, execution),
@@ -41,7 +40,7 @@ def run_blocks(simulation: Simulation, execution: Any) -> int:
 
 
 class _Launch:
-    def __init__(self, simulation: Simulation, execution: Any) -> None:
+    def __init__(self, simulation: Simulation, execution: native.Execution) -> None:
         self._simulation, self._execution = simulation, execution
         self.done = self.steps = self.instructions = 0
 
@@ -55,7 +54,7 @@ class _Launch:
         self._count(runner)
 
     def together(self, end: int, threads: int) -> None:
-        simulation, memory = self._simulation, self._simulation.image.memory.native
+        simulation, memory = self._simulation, self._simulation.memory.native
         try:
             drafts = [memory.draft() for _ in range(threads)]
         except MemoryError:  # under a limit on addresses
@@ -76,7 +75,9 @@ class _Launch:
                     setbacks += 1
                     executions[taken:] = map(simulation.execution_on, drafts[taken:])
 
-    def _finish(self, pool: ThreadPoolExecutor, runners: list[Any], most_steps: float) -> bool:
+    def _finish(
+        self, pool: ThreadPoolExecutor, runners: list[native.Runner], most_steps: float
+    ) -> bool:
         while runners:
             if progress := self._simulation.options.progress:
                 progress(_DOING, self.done / self._simulation.blocks)
@@ -89,12 +90,10 @@ class _Launch:
                 return False
         return True
 
-    def _runner(self, execution: Any, first: int, end: int) -> Any:
-        return self._simulation.runner(
-            execution, self._simulation.plan()._replace(part=(first, end))
-        )
+    def _runner(self, execution: native.Execution, first: int, end: int) -> native.Runner:
+        return native.Runner(execution, self._simulation.plan().replace(first=first, end=end))
 
-    def _count(self, runner: Any) -> None:
+    def _count(self, runner: native.Runner) -> None:
         self.done += runner.finished
         self.steps += runner.steps
         self.instructions += runner.instructions

@@ -1,28 +1,35 @@
-"""Executes every block of a launch, for its outputs."""
+"""Executes every block of a launch, and commits its writes to device memory."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from drywarp.counts import Outcome
 from drywarp.device.launch import Launch, Options
+from drywarp.device.memory import DeviceMemory
+from drywarp.device.module import Function
 from drywarp.execute.parallel import run_blocks
 from drywarp.execute.simulation import Simulation
-from drywarp.isa.instruction import Program
-from drywarp.machine.schema import Machine
 
 
-def run(program: Program, machine: Machine, launch: Launch, options: Options) -> Outcome:
-    simulation = Simulation(program, machine, launch, options, in_place=True)
-    try:
-        with simulation.execution(checks_races=True) as execution:
-            instructions = run_blocks(simulation, execution)
-    finally:  # after a fault they show how far the kernel came, as the other arrays do
-        simulation.image.copy_variables_back(launch)
+def run(function: Function, launch: Launch, options: Options) -> Outcome:
+    """Nothing is timed: the device's clock stands still, and its L2 counts as cold afterwards."""
+    function.device.l2 = None
+    simulation = Simulation(function, launch, options, commits=True)
+    with simulation.execution(checks_races=True) as execution:
+        instructions = run_blocks(simulation, execution)
     outcome = simulation.outcome(instructions)
-    lost = (
-        f"`{name}` was left out, so what the kernel wrote to it is lost. Pass an array for it."
-        for name in simulation.image.memory.written_zeros()
-    )
     races = (f"A race: {race.message}" for race in outcome.races)
+    lost = _lost_writes(function.device.memory)
     return replace(outcome, warnings=(*outcome.warnings, *lost, *races))
+
+
+def _lost_writes(memory: DeviceMemory) -> Iterator[str]:
+    for allocation in memory:
+        name, is_written = allocation.labels[-1].name, memory.use_of(allocation).written
+        lost = "so what the kernel wrote to it is lost"
+        if is_written and allocation.is_placeholder:
+            yield f"`{name}` was left out, {lost}. Pass an array for it."
+        elif is_written and not allocation.data.flags.writeable:
+            yield f"`{name}` is read-only, {lost}. Pass a copy."

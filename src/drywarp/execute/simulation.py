@@ -3,33 +3,31 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from drywarp.counts import Outcome
-from drywarp.device.abi.cuda import CudaImage
-from drywarp.device.abi.hsa import HsaImage
 from drywarp.device.geometry import PORTABLE_CLUSTER
-from drywarp.device.host_functions import HEAP_BYTES, OUTPUT_BYTES, CallFailed, HostFunctions
+from drywarp.device.host_functions import OUTPUT_BYTES, CallFailed, HostFunctions
 from drywarp.device.launch import Launch, Options
-from drywarp.engine.encoding import Cost, EncodedProgram, encode_costs
-from drywarp.engine.native import native
-from drywarp.engine.records import RunPlan, Stop
-from drywarp.engine.tables import l1_cache_bytes, machine_tables
+from drywarp.device.module import Function
+from drywarp.engine import native
+from drywarp.engine.machine_tables import l1_cache_bytes, machine_tables
+from drywarp.engine.native import RunPlan, Stop
 from drywarp.errors import Error, KernelFault
 from drywarp.execute.faults import Narrator
 from drywarp.execute.races import WORDS_CHECKED, describe_races
 from drywarp.isa.dataflow import slicing
-from drywarp.isa.instruction import Program
+from drywarp.isa.encoding import Costs, encode_costs
 from drywarp.machine.occupancy import occupancy
-from drywarp.machine.schema import Machine
 from drywarp.text import size
+
+Result = TypeVar("Result")
 
 OVERREAD_BYTES = 2 << 20  # the driver hands out memory in pages of this size
 PATIENCE = 400_000_000  # warp instructions with no block finishing, unless the user sets a limit
@@ -54,7 +52,7 @@ class Following(NamedTuple):
 
 
 class Simulation:
-    """With `in_place` the launch writes to its arrays. With `sliced` it computes no outputs.
+    """With `commits`, the launch writes to device memory. With `sliced` it computes no outputs.
 
     Where the launch has clusters, each counts as one of its `blocks`, and a group of SMs that holds
     one as one of its `sms`. So all that plans and samples a launch works on whole clusters.
@@ -62,15 +60,16 @@ class Simulation:
 
     def __init__(
         self,
-        program: Program,
-        machine: Machine,
+        function: Function,
         launch: Launch,
         options: Options,
         *,
-        in_place: bool = False,
+        commits: bool = False,
         sliced: bool = False,
     ) -> None:
-        self.program, self.machine, self.launch, self.options = program, machine, launch, options
+        self.function, self.launch, self.options = function, launch, options
+        self.device, self.memory = function.device, function.device.memory
+        self.program, self.machine = program, machine = function.program, function.device.machine
         classes = (instruction.timing_class for instruction in program.instructions)
         self.clock_mhz = options.clock_mhz or machine.boost_mhz(classes)
         self.occupancy = occupancy(
@@ -85,11 +84,10 @@ class Simulation:
         self.blocks = launch.blocks // launch.cluster_size
         self.sms = machine.cluster_places(launch.cluster_size)
         self.capacity = self.occupancy.blocks * self.sms
-        self.image = {"hsa": HsaImage, "cuda": CudaImage}[machine.vendor.abi](
-            program, machine, launch, in_place
-        )
+        self.image = function.prepare(launch)
+        self.memory.native.begin_launch()
         self._narrator = Narrator(program, launch, self.image, self.capacity * launch.cluster_size)
-        self._in_place, self._sliced = in_place, sliced
+        self._commits, self._sliced = commits, sliced
 
         instructions = slicing.mark_steering(program)
         self.steering = slicing.steering_reads(instructions)
@@ -98,11 +96,7 @@ class Simulation:
             instructions = slicing.sliced(program, True)
         elif slicing.gaps(program):
             self.steering.add("load")  # what was taken for tiles may not be
-        self._encoded = EncodedProgram(instructions, program.entry, self.image.resolve)
-        self._untimed = self._encoded
-        self._heap_address = 0
-        if any(name.endswith("malloc") for name in self.image.host_functions):
-            self._heap_address = self.image.memory.add_zeros("the device heap", HEAP_BYTES)
+        self._encoded = self._untimed = function.encode(instructions, self.image)
         self._overreads: dict[int, Stop] = {}
         self._races: set[tuple[int, int, bool, bool]] = set()
         self.called: set[str] = set()  # functions of the driver's
@@ -110,12 +104,14 @@ class Simulation:
         self.state: set[int] = set()  # the addresses of buffers that it both writes and steers by
 
     @contextmanager
-    def execution(self, checks_races: bool = False, timed: bool = False) -> Iterator[Any]:
-        """A fresh native `Execution`. What stops it leaves this block as one of our errors."""
-        image = self.image
-        image.memory.native.roll_back()
-        execution = self._execution = self.execution_on(image.memory.native, timed)
-        execution.call_host = self._host = HostFunctions(image, self._heap_address, self._in_place)
+    def execution(
+        self, checks_races: bool = False, timed: bool = False
+    ) -> Iterator[native.Execution]:
+        """Starts a pass. What stops the engine leaves this block as one of our errors."""
+        self._host = HostFunctions(self.function.module, self._commits)
+        self.memory.native.begin_pass(self._commits)
+        execution = self._execution = self.execution_on(self.memory.native, timed)
+        execution.call_host = self._host
         execution.race_budget = WORDS_CHECKED * checks_races
         try:
             yield execution
@@ -123,15 +119,23 @@ class Simulation:
             raise self._error(stopped) from None
         finally:
             self.called |= self._host.called
-            native_memory = image.memory.native
-            addresses = (it.address for it in image.memory.buffers)
-            self.state.update(filter(native_memory.steers_by_own_writes, addresses))
-            self._races.update(execution.races())
+            self.state.update(
+                it.address
+                for it in self.memory
+                if self.memory.native.has_private_writes(it.address)
+                and self.memory.use_of(it).steers
+            )
+            self._races.update(
+                (it.first, it.second, it.first_writes, it.second_writes) for it in execution.races()
+            )
             self.note_overreads(execution)
 
-    def execution_on(self, memory: Any, timed: bool = False) -> Any:
+    def execution_on(self, memory: native.Memory, timed: bool = False) -> native.Execution:
         encoded = self._encoded if timed else self._untimed
-        execution = native.Execution(encoded, self.image.geometry, memory, self.image.banks())
+        pool, image = encoded.pool(self.image.resolve), self.image
+        execution = native.Execution(
+            encoded.native, pool, image.geometry, memory, image.native_banks()
+        )
         execution.nanoseconds_per_cycle = 1000 / self.clock_mhz
         execution.remote_cycles = self.machine.l1.remote_latency
         execution.overread_bytes = OVERREAD_BYTES if self.options.allow_overread else 0
@@ -147,23 +151,23 @@ class Simulation:
             return
         lean, full = (slicing.sliced(self.program, all_guards) for all_guards in (False, True))
         if any(one.ops != other.ops for one, other in zip(lean, full, strict=True)):
-            self._untimed = EncodedProgram(lean, self.program.entry, self.image.resolve)
+            self._untimed = self.function.encode(lean, self.image)
 
     @cached_property
     def timed_steps(self) -> NDArray[np.float64]:
         """For each instruction: the steps that executing it adds to timing it."""
-        execution = self.execution_on(self.image.memory.native, timed=True)
+        execution = self.execution_on(self.memory.native, timed=True)
         return np.array(execution.timed_steps()[:-1], np.float64)
 
-    def note_overreads(self, execution: Any) -> None:
-        for stop in map(Stop.read, execution.overreads()):
+    def note_overreads(self, execution: native.Execution) -> None:
+        for stop in execution.overreads().values():
             self._overreads.setdefault(stop.pc, stop)
 
     @property
     def is_order_free(self) -> bool:
         """Whether only their accesses to memory could tell blocks in what order they run."""
         names = {op.name for it in self.program.instructions for op in it.ops}
-        talks = self._encoded.polls_global_memory or self.image.host_functions
+        talks = self._encoded.native.polls_global_memory or self.function.module.driver_functions
         return not talks and names.isdisjoint(("clock", "sm_index"))
 
     def _error(self, stopped: Exception) -> Exception:
@@ -171,7 +175,7 @@ class Simulation:
         if isinstance(stopped, CallFailed):
             error = self._narrator.fault("trap", str(stopped), stopped.place)
         elif not isinstance(stopped, Error):
-            stop = Stop.read(stopped.args)
+            stop = stopped.args[0]
             if stop.kind == "needs-all-values" or (
                 self._sliced and stop.kind.startswith("rule:map")
             ):
@@ -187,10 +191,18 @@ class Simulation:
     def plan(
         self, blocks: Sequence[int] | None = None, width: int = 1, helped: bool = False
     ) -> RunPlan:
-        return RunPlan(blocks, width, self.capacity, self.sms, helped, opening=self.opening)
+        return RunPlan(
+            blocks=() if blocks is None else blocks,
+            whole_launch=blocks is None,
+            width=width,
+            capacity=self.capacity,
+            sms=self.sms,
+            helped=helped,
+            opening=self.opening,
+        )
 
     @cached_property
-    def costs(self) -> list[Cost]:
+    def costs(self) -> Costs:
         return encode_costs(self.program.instructions, self.machine)
 
     @property
@@ -205,32 +217,25 @@ class Simulation:
         return int(room * machine.l2.dirty_share) // machine.l1.sector_bytes
 
     @cached_property
-    def _tables(self) -> SimpleNamespace:
+    def _tables(self) -> native.Machine:
         return machine_tables(self.machine, self.clock_mhz, self.occupancy.carveout)
 
-    def runner(self, execution: Any, plan: RunPlan, tally: Any = None) -> Any:
-        return native.Runner(execution, plan, tally)
-
-    def tally(self, execution: Any, l2: Any, how: Following) -> Any:
-        """A native `Tally`."""
+    def tally(
+        self, execution: native.Execution, l2: native.L2Cache, how: Following
+    ) -> native.Tally:
         l1 = l1_cache_bytes(self.machine, self.occupancy.carveout) // self.machine.l1.line_bytes
         if how.one_at_a_time:  # each block gets its share of L1
             l1 //= min(self.occupancy.blocks, -(-self.blocks // self.sms))
         return native.Tally(
-            *(execution, self.costs, self._tables, l2, l1 // how.line_stride, how.sm_stride),
-            *(self.capacity * how.one_at_a_time, how.consecutive, how.line_stride - 1),
-        )
-
-    def empty_l2(self, line_stride: int = 1) -> Any:
-        """With a `line_stride` it is for only one line in so many, and so much smaller."""
-        l1, l2 = self.machine.l1, self.machine.l2
-        fetch_sectors, each = (
-            self.machine.dram.fetch_bytes // l1.sector_bytes,
-            l1.line_bytes * line_stride,
-        )
-        beyond = self.machine.last_level.bytes // each if self.machine.last_level else 0
-        return native.Cache(
-            l2.bytes // each, l2.ways, l2.partitions, fetch_sectors, l2.private, beyond
+            execution,
+            self.costs,
+            self._tables,
+            l2,
+            l1_lines=l1 // how.line_stride,
+            sm_stride=how.sm_stride,
+            wave=self.capacity if how.one_at_a_time else 0,
+            is_consecutive=how.consecutive,
+            skipped_lines=how.line_stride - 1,
         )
 
     def check(self, instructions: int, at_last_finish: int, doing: str, done: float) -> None:
@@ -238,7 +243,7 @@ class Simulation:
         limit = self.options.max_instructions
         patience = PATIENCE + round(3 * self.expected_instructions)
         if instructions > (at_last_finish + patience if limit is None else limit):
-            stop = Stop.read(self._execution.where())
+            stop = self._execution.where()
             text = f"Stopped at the limit of {limit or patience:,} warp instructions"
             text += " with no block finishing" if limit is None else ""
             advice = "No state has repeated, so it may yet end. Raise --max-instructions to go on."
@@ -248,7 +253,7 @@ class Simulation:
 
     def strides(
         self,
-        runner: Any,
+        runner: native.Runner,
         steps: float,
         doing: str,
         blocks: int,
@@ -263,7 +268,9 @@ class Simulation:
             self.check(runner.instructions, runner.instructions_at_last_finish, doing, done)
             yield finished
 
-    def advance(self, runner: Any, steps: float, doing: str, blocks: int, before: int = 0) -> bool:
+    def advance(
+        self, runner: native.Runner, steps: float, doing: str, blocks: int, before: int = 0
+    ) -> bool:
         """`before` of the `blocks` had finished when the runner began."""
         return any(self.strides(runner, steps, doing, blocks, before=before))
 
@@ -274,10 +281,6 @@ class Simulation:
             for _, stop in sorted(self._overreads.items())
         ]
         warnings += self._zero_warnings()
-        warnings += [
-            f"`{name}` is read-only, so what the kernel wrote to it is lost. Pass a copy."
-            for name in self.image.memory.dropped_writes()
-        ]
         if self._host.output_is_full:
             warnings.append(f"printf wrote more than {size(OUTPUT_BYTES)}; the rest was dropped.")
         if self.launch.cluster_size > PORTABLE_CLUSTER:
@@ -290,7 +293,18 @@ class Simulation:
 
     def _zero_warnings(self) -> list[str]:
         return [
-            f"`{name}` was left out, so it holds zeros, and its values reach an address or a "
-            "branch. Pass real data for it."
-            for name in self.image.memory.steering_zeros()
+            f"`{it.labels[0].name}` was left out, so it holds zeros, and its values reach an "
+            "address or a branch. Pass real data for it."
+            for it in self.memory
+            if it.is_placeholder and self.memory.use_of(it).steers
         ]
+
+
+def on_a_slice(
+    function: Function, launch: Launch, options: Options, study: Callable[[Simulation], Result]
+) -> Result:
+    """Studies the launch with the values that steer it, or with all if those prove too few."""
+    try:
+        return study(Simulation(function, launch, options, sliced=True))
+    except NeedsAllValues:
+        return study(Simulation(function, launch, options))

@@ -8,19 +8,13 @@ from __future__ import annotations
 
 from enum import IntEnum, IntFlag
 
+from drywarp.engine.native import Space as Space
+
 ADDRESS_SOURCES = 3
 
 # The high words of generic addresses.
 SHARED_WINDOW, LOCAL_WINDOW, CODE_WINDOW, HOST_WINDOW = 0x31, 0x32, 0x33, 0x34
 DROPPED = 0xFFFFFFFF  # with `Flag.BOUNDED`, the lane makes no access and reads zeros
-
-
-class Space(IntEnum):
-    GENERIC = 0
-    GLOBAL = 1
-    SHARED = 2
-    LOCAL = 3
-    CONSTANT = 4  # never in a mode: constants have a micro-op of their own
 
 
 class Flag(IntFlag):

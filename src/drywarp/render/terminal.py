@@ -12,16 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from drywarp.report.schema import BUSY, NOT_WAITS, Finding, InstructionReport, LaunchReport, Summary
-from drywarp.text import (
-    amount,
-    duration,
-    percent,
-    place,
-    plural,
-    printable,
-    resource_title,
-    size,
-)
+from drywarp.text import amount, duration, percent, place, plural, printable, resource_title, size
 
 MAX_WIDTH = 110
 _TWO_COLUMNS = 78  # the width from which the charts fit side by side

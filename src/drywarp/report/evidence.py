@@ -10,7 +10,7 @@ import numpy as np
 
 from drywarp.counts import Counts, PerInstruction
 from drywarp.device.launch import Launch, Options
-from drywarp.engine.encoding import unit_demands
+from drywarp.isa.encoding import unit_demands
 from drywarp.isa.instruction import Instruction, Program, Value
 from drywarp.isa.memory_mode import ADDRESS_SOURCES
 from drywarp.loader.code_object import Location

@@ -11,10 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from drywarp.counts import COUNTERS, Counts, Issue, Outcome, Wait
-from drywarp.engine.encoding import unit_demands
-from drywarp.engine.records import Table
-from drywarp.engine.tables import dram_sector_cycles, last_level_sector_cycles, stall_reasons
+from drywarp.engine.counters import Table
+from drywarp.engine.machine_tables import (
+    dram_sector_cycles,
+    last_level_sector_cycles,
+    stall_reasons,
+)
 from drywarp.execute.simulation import Simulation
+from drywarp.isa.encoding import unit_demands
 from drywarp.isa.instruction import Program
 from drywarp.machine.occupancy import Occupancy
 from drywarp.machine.schema import Machine
@@ -101,7 +105,7 @@ def to_counts(simulation: Simulation, estimate: Estimate) -> Counts:
             assumptions=(*estimate.assumptions, _placement(simulation)),
         )
     if not estimate.counters["local_sectors"].any():
-        written = simulation.image.memory.writable_bytes() / simulation.machine.l1.sector_bytes
+        written = simulation.memory.bytes_written_to() / simulation.machine.l1.sector_bytes
         estimate = replace(estimate, dirty_sectors=min(estimate.dirty_sectors, math.ceil(written)))
     outcome = simulation.outcome(round(estimate.counters["executed"].sum()))
     return scaled_counts(

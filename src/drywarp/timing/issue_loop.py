@@ -4,27 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from drywarp.counts import PerInstruction
-from drywarp.engine.encoding import Cost
-from drywarp.engine.native import native
-from drywarp.engine.records import (
-    CHARGE,
-    EVENT,
-    SHARED_REQUEST,
-    TIMED_BLOCK,
-    Table,
-    TimingPlan,
-    read_counters,
-    read_table,
-)
-from drywarp.engine.tables import machine_tables, memory_shape, stall_reasons, timed_units
+from drywarp.engine import native
+from drywarp.engine.counters import Table, read_counters, read_table
+from drywarp.engine.machine_tables import machine_tables, memory_shape, stall_reasons, timed_units
+from drywarp.engine.native import SHARED_REQUEST, TimingPlan
 from drywarp.execute.simulation import STRIDE, Simulation
+from drywarp.isa.encoding import Costs
 from drywarp.machine.schema import Machine
 from drywarp.timing.sampling.plan import SamplePlan, whole_launch
 
@@ -73,19 +64,20 @@ class Overrun(Exception):
 class Setup(NamedTuple):
     """What the issue loop is given besides its blocks, and what a what-if may change."""
 
-    tables: SimpleNamespace
-    costs: list[Cost]
+    tables: native.Machine
+    costs: Costs
     blocks_per_sm: int
     rates: NDArray[Any] | None = None  # tables of L2_RATES, unless L2 itself is simulated
     reliefs: NDArray[Any] | None = None
 
     def plan(self, sample: SamplePlan, warps: int, dirty: int, most_events: int) -> TimingPlan:
-        blocks, rates, reliefs = (
-            b"" if it is None else it.tobytes() for it in (sample.blocks, self.rates, self.reliefs)
-        )
-        return TimingPlan(
-            sample.sms, self.blocks_per_sm, warps, blocks, rates, dirty, most_events, reliefs
-        )
+        plan = TimingPlan(sample.sms, self.blocks_per_sm, warps, sample.blocks)
+        plan.dirty_sectors, plan.most_events = dirty, most_events
+        if self.rates is not None:
+            plan.rates = self.rates
+        if self.reliefs is not None:
+            plan.reliefs = self.reliefs
+        return plan
 
 
 def setup_of(simulation: Simulation, rates: NDArray[Any] | None = None) -> Setup:
@@ -142,12 +134,12 @@ def time_blocks(
     instructions: float,
     setup: Setup,
     *,
-    l2: Any = None,
+    l2: native.L2Cache | None = None,
     windows: Windows | None = None,
     runs_awaited_blocks: bool = False,
     most_cost: float | None = None,
     dirty_room: int | None = None,
-    snapshots: Any = None,
+    snapshots: native.Snapshots | None = None,
     logs_shared: bool = False,
 ) -> Timed:
     """Raises `Overrun` once the `timing_cost` passes `most_cost`."""
@@ -164,7 +156,7 @@ def time_blocks(
         others = None
         if runs_awaited_blocks:
             timed_blocks = sample.blocks["index"].tolist()
-            others = simulation.runner(execution, simulation.plan(timed_blocks, helped=True))
+            others = native.Runner(execution, simulation.plan(timed_blocks, helped=True))
         feed = native.LiveFeed(execution, memory_shape(machine), others)
         feed.logs_shared = logs_shared
         gpu = native.Gpu(feed, l2, setup.tables, setup.costs, plan)
@@ -186,7 +178,7 @@ def time_blocks(
             if gpu.finished > finished:
                 finished, at_last_finish = gpu.finished, executed
             simulation.check(executed, at_last_finish, doing, executed / instructions)
-    requests = np.frombuffer(feed.shared_requests(), SHARED_REQUEST)
+    requests = feed.shared_requests()
     return replace(totals.timed(), shared_requests=requests)
 
 
@@ -201,9 +193,9 @@ class Start(NamedTuple):
 def time_start(
     simulation: Simulation,
     blocks: int,
-    l2: Any,
+    l2: native.L2Cache,
     most_cost: float,
-    is_enough: Callable[[Any, Any], bool],
+    is_enough: Callable[[native.Gpu, native.Execution], bool],
 ) -> Start:
     """Until `is_enough` holds for the native `Gpu` and `Execution`, or `most_cost` is spent."""
     setup = setup_of(simulation)
@@ -216,9 +208,7 @@ def time_start(
             if (spent := timing_cost(gpu.issued, feed.steps, feed.lines) / most_cost) > 1:
                 break
             simulation.check(0, 0, "Timing", spent)
-        return Start(
-            np.frombuffer(gpu.blocks(), TIMED_BLOCK), gpu.started(), execution.first_readers
-        )
+        return Start(gpu.blocks(), gpu.started(), execution.first_readers)
 
 
 def _excess(counters: Table) -> PerInstruction:
@@ -228,7 +218,7 @@ def _excess(counters: Table) -> PerInstruction:
 class Totals:
     """The engine's tables, with each window counted again for the part skipped after it."""
 
-    def __init__(self, machine: Machine, gpu: Any, dirty_room: int = 0) -> None:
+    def __init__(self, machine: Machine, gpu: native.Gpu, dirty_room: int = 0) -> None:
         self._machine, self._gpu, self._dirty_room = machine, gpu, dirty_room
         self._reasons = stall_reasons(machine)
         self._resources = [*machine.units, "l1", "lds"]
@@ -262,7 +252,7 @@ class Totals:
         causes |= {reason: stalls[reason] for reason in ("selected", "not_selected")}
         return Timed(
             gpu.cycles(),
-            np.frombuffer(gpu.blocks(), TIMED_BLOCK),
+            gpu.blocks(),
             counters,
             stalls,
             causes,
@@ -275,7 +265,7 @@ class Totals:
             min(gpu.dirty_sectors, self._dirty_room),
             gpu.issued,
             gpu.skipped_instructions,
-            np.frombuffer(gpu.events(), EVENT),
-            np.frombuffer(gpu.charges(), CHARGE),
+            gpu.events(),
+            gpu.charges(),
             np.zeros(0, SHARED_REQUEST),
         )

@@ -8,10 +8,9 @@ from typing import NamedTuple
 
 from drywarp.counts import Counts
 from drywarp.device.launch import Launch, Options
+from drywarp.device.module import Function
 from drywarp.errors import Error
-from drywarp.execute.simulation import NeedsAllValues, Simulation
-from drywarp.isa.instruction import Program
-from drywarp.machine.schema import Machine
+from drywarp.execute.simulation import Simulation, on_a_slice
 from drywarp.timing.estimate import Estimate, occupation, to_counts
 from drywarp.timing.issue_loop import Overrun, setup_of, time_blocks
 from drywarp.timing.sampling import irregular
@@ -39,13 +38,10 @@ class Profile(NamedTuple):
     bench: Bench  # on which what-ifs time the launch again
 
 
-def profile(program: Program, machine: Machine, launch: Launch, options: Options) -> Profile:
+def profile(function: Function, launch: Launch, options: Options) -> Profile:
     if options.exact and launch.blocks > MOST_EXACT_BLOCKS:
         raise Error(f"--exact takes at most {MOST_EXACT_BLOCKS:,} blocks. Leave it out to sample.")
-    try:
-        return _profile(Simulation(program, machine, launch, options, sliced=True))
-    except NeedsAllValues:
-        return _profile(Simulation(program, machine, launch, options))
+    return on_a_slice(function, launch, options, _profile)
 
 
 def _profile(simulation: Simulation) -> Profile:

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from drywarp.engine.encoding import Cost
-from drywarp.engine.native import native
-from drywarp.engine.records import EVENT, HABIT, L2_RATES, SPAN, Script, TimingPlan
+from drywarp.engine import native
+from drywarp.engine.native import HABIT, L2_RATES, SPAN, Script, TimingPlan
+from drywarp.isa.encoding import Costs
 from drywarp.timing.sampling.plan import whole_launch
 
 Path = Sequence[tuple[int, int]]  # spans of instructions, one after another
@@ -22,29 +22,29 @@ class Ran(NamedTuple):
     stalls: bytes
 
 
-def run_paths(tables: Any, costs: Sequence[Cost], paths: Sequence[Path]) -> Ran:
+def run_paths(tables: native.Machine, costs: Costs, paths: Sequence[Path]) -> Ran:
     """One block, with a warp for each path. `costs` has one entry more than the instructions."""
     habits = np.zeros(len(costs), HABIT)
     habits["sharers"] = 1
     ends = np.cumsum([len(path) for path in paths]).tolist()
     script = Script(
         len(paths),
-        habits.tobytes(),
-        np.array([span for path in paths for span in path], SPAN).tobytes(),
-        b"",
-        np.array(list(zip([0, *ends], ends, strict=False)), SPAN).tobytes(),
-        np.zeros(len(paths), SPAN).tobytes(),
+        habits,
+        np.array([span for path in paths for span in path], SPAN),
+        np.zeros(0, native.NEED),
+        np.array(list(zip([0, *ends], ends, strict=False)), SPAN),
+        np.zeros(len(paths), SPAN),
     )
     plan = TimingPlan(
         sms=1,
         blocks_per_sm=1,
         warps_per_block=len(paths),
-        blocks=whole_launch(1, 1).blocks.tobytes(),
-        rates=np.zeros(len(costs), L2_RATES).tobytes(),
+        blocks=whole_launch(1, 1).blocks,
+        rates=np.zeros(len(costs), L2_RATES),
         dirty_sectors=0,
         most_events=sum(end - first for path in paths for first, end in path),
     )
     gpu = native.Gpu(native.ScriptFeed(script), None, tables, costs, plan)
     while not gpu.advance(1 << 20):
         pass
-    return Ran(np.frombuffer(gpu.events(), EVENT), gpu.unit_busy(), gpu.stalls())
+    return Ran(gpu.events(), gpu.unit_busy(), gpu.stalls())

@@ -8,9 +8,9 @@ import pytest
 from msgspec.structs import replace
 from support import KERNELS
 
-from drywarp.device.launch import Unspecified
 from drywarp.errors import Error
-from drywarp.frontends.python.arguments import make_launch
+from drywarp.frontends.python.arguments import bind_call
+from drywarp.frontends.python.placing import Unspecified
 from drywarp.loader import load_code
 from drywarp.loader.code_object import Parameter
 from drywarp.machine import find_machine
@@ -49,7 +49,7 @@ def typed(tmp_path_factory):
 
 def launch(code, *args, **keywords):
     keywords = {"grid": 1, "block": 32, "writable": True} | keywords
-    return make_launch(code, find_machine("h100"), args, **keywords)
+    return bind_call(code, find_machine("h100"), args, **keywords)
 
 
 def saxpy(*args, **keywords):
@@ -63,16 +63,16 @@ def untyped(code):
 def test_scalars_and_pointers_lie_where_c_puts_them():
     y = np.ones(8, np.float32)
     made = saxpy(np.int64(8), 2.5, X, y, grid=(2, 3), block=np.int32(64))
-    assert made.parameters == struct.pack("ifPP", 8, 2.5, 0, 0)
+    assert made.launch.parameters == struct.pack("ifPP", 8, 2.5, 0, 0)
     assert [(p.name, p.offset) for p in made.pointers] == [("x", 8), ("y", 16)]
     assert made.pointers[1].array is y
-    assert (made.grid, made.block) == ((2, 3, 1), (64, 1, 1))
+    assert (made.launch.grid, made.launch.block) == ((2, 3, 1), (64, 1, 1))
 
 
 def test_every_kind_of_scalar(typed):
     made = launch(typed("scalars"), True, 65, 65535, -1, -(2**63), 1, np.float32(0.5), 1.5, -2.0)
     expected = struct.pack("?bHiqfdeH", True, 65, 65535, -1, -(2**63), 1, 0.5, 1.5, 0xC000)
-    assert made.parameters == expected
+    assert made.launch.parameters == expected
 
 
 def test_null_and_unspecified():
@@ -153,7 +153,7 @@ def test_a_struct_in_each_of_its_forms():
     values = (0.125, 7, 0.25, 1500)
     record = np.frombuffer(expected, STEP)[0]
     for step in (record, values, dict(zip(STEP.names, values, strict=True)), expected):
-        assert launch(sample("gravity"), step, X, X).parameters[:24] == expected
+        assert launch(sample("gravity"), step, X, X).launch.parameters[:24] == expected
 
 
 @pytest.mark.parametrize(
@@ -175,7 +175,7 @@ def test_a_wrong_struct(step, message):
 def test_a_struct_with_a_pointer_an_array_and_a_union(typed):
     view = {"data": X, "shape": [2, 4], "f": 1.5}
     made = launch(typed("structs"), {}, view, np.array([1, 2, 3], np.float32))
-    assert made.parameters == struct.pack("xP2if4x3f", 0, 2, 4, 1.5, 1, 2, 3)
+    assert made.launch.parameters == struct.pack("xP2if4x3f", 0, 2, 4, 1.5, 1, 2, 3)
     assert [(p.name, p.offset) for p in made.pointers] == [("view.data", 8)]
 
 
@@ -183,7 +183,7 @@ def test_without_types_sizes_are_checked():
     code = untyped(sample("saxpy"))
     for scalars in ((-8, 2.5), (np.int32(-8), np.float32(2.5))):
         made = launch(code, *scalars, X, np.uint64(7))
-        assert made.parameters == struct.pack("ifPP", -8, 2.5, 0, 7)
+        assert made.launch.parameters == struct.pack("ifPP", -8, 2.5, 0, 7)
         assert made.pointers[0].name == "argument 3"
     with pytest.raises(Error, match="argument 1 has 4 bytes, but the value has 8"):
         launch(code, np.int64(8), 2.5, X, X)
@@ -311,6 +311,6 @@ def test_the_kernels_own_limits(change, message):
 
 def test_a_cluster_is_the_one_that_the_kernel_requires():
     code = replace(sample("saxpy"), required_cluster=(2, 1, 1))
-    assert launch(code, 8, 1.0, X, X, grid=4).cluster == (2, 1, 1)
+    assert launch(code, 8, 1.0, X, X, grid=4).launch.cluster == (2, 1, 1)
     with pytest.raises(Error, match="__cluster_dims__"):
         launch(code, 8, 1.0, X, X, grid=4, cluster=4)

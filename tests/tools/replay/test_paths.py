@@ -7,7 +7,6 @@ import pytest
 from support import line
 from tools.replay.recordings import of_lines
 
-from drywarp.engine.records import HABIT, SPAN
 from drywarp.isa.sass import decode_program
 from drywarp.machine import find_machine
 from drywarp.tools.replay.script.script import write_script
@@ -34,8 +33,8 @@ def scripted(rows, budget=1e6, **launch):
 
 def paths(rows, **launch):
     script = scripted(rows, **launch).script
-    steps = np.frombuffer(script.steps, SPAN).tolist()
-    spans = np.frombuffer(script.warp_steps, SPAN).tolist()
+    steps = script.steps.tolist()
+    spans = script.warp_steps.tolist()
     return [[i for step in steps[slice(*span)] for i in range(*step)] for span in spans]
 
 
@@ -186,7 +185,7 @@ def test_a_second_pass_over_an_array_takes_the_hits():
 
     rows = [("S2R R1, SR_TID.X", 1), *sweep(".first"), *sweep(".second"), ("EXIT", 1)]
     script = scripted(rows, traffic={"l1tex__t_sector_hit_rate.pct": 50.0}).script
-    assert np.frombuffer(script.habits, HABIT)["misses"][[3, 7]] == pytest.approx([4, 0], abs=0.01)
+    assert script.habits["misses"][[3, 7]] == pytest.approx([4, 0], abs=0.01)
 
 
 def test_an_opcode_without_a_timing_class_is_named():

@@ -1,1 +1,1 @@
-"""A kernel as its vendor's driver would load it."""
+"""How each vendor's driver loads a kernel, and what it passes to a launch."""

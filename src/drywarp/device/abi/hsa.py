@@ -4,57 +4,54 @@ from __future__ import annotations
 
 import struct
 
-from drywarp.device.abi.image import Image, SharedLayout, padded, put
+import numpy as np
+
 from drywarp.device.launch import Launch
+from drywarp.device.module import Function, LaunchImage, SharedLayout, padded, put
 from drywarp.errors import Error
 from drywarp.isa.amdgpu.entry import BANKS, WAVES
-from drywarp.isa.instruction import Program
 from drywarp.isa.memory_mode import HOST_WINDOW, LOCAL_WINDOW, SHARED_WINDOW
-from drywarp.machine.schema import Machine
 
 _WIDEST_LOAD = 64  # bytes, which may start at the last argument
+_PACKET = struct.Struct("<2x4H2x5I8xQ16x")  # hsa_kernel_dispatch_packet_t
+_PACKET_BANK = BANKS["dispatch_ptr"]
 
 
-class HsaImage(Image):
-    def __init__(self, program: Program, machine: Machine, launch: Launch, in_place: bool) -> None:
-        code, setup = program.code, program.code.wave
-        assert setup
-        lds = code.static_shared + launch.shared
-        size = max([setup.argument_bytes, *setup.preloaded]) + _WIDEST_LOAD
-        arguments = launch.parameters.ljust(size, b"\0")
-        super().__init__(code, machine, launch, in_place, SharedLayout(0, lds, 0, lds), arguments)
-        hidden = _hidden_arguments(launch)
-        for name, (offset, size) in setup.hidden.items():
-            # The others lead to the host. The engine stops at an access there.
-            put(
-                self._data[0],
-                offset,
-                hidden.get(name.removeprefix("hidden_"), HOST_WINDOW << 32),
-                size,
-            )
-        address = self.memory.add_private("the arguments", self._data[0])
-        packet = self._data[BANKS["dispatch_ptr"]] = padded(
-            _packet(launch, code.stack or 0, lds, address)
-        )
-        self._symbols |= {
-            "kernarg_segment_ptr": address,
-            "dispatch_ptr": self.memory.add_private("the dispatch packet", packet),
-            WAVES: -(-launch.threads_per_block // machine.issue.lanes),
+class HsaFunction(Function):
+    def _load(self) -> None:
+        code, memory = self.program.code, self.device.memory
+        assert code.wave
+        size = max([code.wave.argument_bytes, *code.wave.preloaded]) + _WIDEST_LOAD
+        self._data[0] = padded(bytes(max(size, self.parameter_bytes)))
+        self._data[_PACKET_BANK] = padded(bytes(_PACKET.size))
+        self._addresses |= {
+            "kernarg_segment_ptr": memory.map("the arguments", self._data[0]).address,
+            "dispatch_ptr": memory.map("the dispatch packet", self._data[_PACKET_BANK]).address,
         }
-        filled_in = {it.within for it in code.variables if it.symbol in launch.symbols}
-        filled_in |= {str(relocation.place) for relocation in code.relocations}
-        for segment in code.segments:
-            self._symbols[segment.symbol] = self._place(segment, segment.symbol in filled_in)
-        for variable in code.variables:
-            self._symbols[variable.symbol] = self._symbols[variable.within or ""] + variable.offset
+        for it in code.segments:
+            self._addresses[it.symbol] = self._share(it.symbol, it.name, it.size, it.initial)
+        for it in code.variables:
+            self._addresses[it.symbol] = self._addresses[it.within or ""] + it.offset
         for entry in code.relocations:
+            address = self.address_of(entry.symbol) + entry.addend
+            self._relocate(entry.place, entry.offset, address, entry.size)
+
+    def prepare(self, launch: Launch) -> LaunchImage:
+        code, arguments = self.program.code, self._data[0]
+        assert code.wave
+        arguments[: self.parameter_bytes] = np.frombuffer(launch.parameters, np.uint8)
+        hidden = _hidden_arguments(launch)
+        for name, (offset, size) in code.wave.hidden.items():
+            # Those that are not modelled point to the host, where the engine stops an access.
             put(
-                self._data[entry.place],
-                entry.offset,
-                self._address(entry.symbol) + entry.addend,
-                entry.size,
+                arguments, offset, hidden.get(name.removeprefix("hidden_"), HOST_WINDOW << 32), size
             )
-        self._set_variables(launch)
+        lds = code.static_shared + launch.shared
+        packet = _packet(launch, code.stack or 0, lds, self._addresses["kernarg_segment_ptr"])
+        self._data[_PACKET_BANK][:] = padded(packet)
+        waves = -(-launch.threads_per_block // self.device.machine.issue.lanes)
+        shared = SharedLayout(0, lds, 0, lds)
+        return self._image(launch, shared, {WAVES: waves}, np.ones_like(arguments))
 
 
 def _dimensions(launch: Launch) -> int:
@@ -76,4 +73,4 @@ def _packet(launch: Launch, scratch: int, lds: int, arguments: int) -> bytes:
     if max(threads) >> 32:
         raise Error("On AMD, a dimension of the grid holds fewer than 2**32 threads.")
     fields = (_dimensions(launch), *launch.block, *threads, scratch, lds, arguments)
-    return struct.pack("<2x4H2x5I8xQ16x", *fields)
+    return _PACKET.pack(*fields)

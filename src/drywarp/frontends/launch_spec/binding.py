@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from drywarp.device.launch import Unspecified
 from drywarp.errors import Error
 from drywarp.frontends.launch_spec import arithmetic, arrays
 from drywarp.frontends.launch_spec.missing import check_complete, needed_members
@@ -21,6 +20,7 @@ from drywarp.frontends.launch_spec.request import Request, Word
 from drywarp.frontends.launch_spec.scope import Scope
 from drywarp.frontends.python.arguments import find_variable, symbol_contents, table_entry
 from drywarp.frontends.python.datatypes import is_raw, may_be_enum, storage_dtype, wrapped
+from drywarp.frontends.python.placing import Unspecified
 from drywarp.frontends.python.tensor_map import TensorMap
 from drywarp.loader.code_object import CodeObject, DataType, Variable
 from drywarp.machine.schema import Machine

@@ -10,8 +10,9 @@ from collections.abc import Iterator, Sequence
 from drywarp.errors import DeclaredParameter, Error
 from drywarp.frontends.launch_spec.request import Request
 from drywarp.frontends.launch_spec.scope import Scope, members
-from drywarp.frontends.python.arguments import POINTER_BYTES, table_entry
+from drywarp.frontends.python.arguments import table_entry
 from drywarp.frontends.python.datatypes import is_float, scalars, signature, storage_dtype
+from drywarp.frontends.python.placing import POINTER_BYTES
 from drywarp.frontends.python.tensor_map import MAP_BYTES
 from drywarp.loader.code_object import CONSTEXPR, CodeObject, DataType
 

@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from drywarp.device.memory import zero_pages
 from drywarp.frontends.python.datatypes import DType
 
 LARGE_BYTES = 64 << 20
 _PART_ELEMENTS = 1 << 20
-_NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)  # Python names it from 3.13 on
 _IN_USE = 62  # the two highest bits of an entry of pagemap: swapped, and present
 
 
@@ -25,11 +25,7 @@ def zeros(shape: Sequence[int], dtype: DType) -> NDArray[Any]:
     """Linux refuses `numpy.zeros` more than it has, though no page would be used."""
     if (size := math.prod(shape) * dtype.itemsize) < LARGE_BYTES:
         return np.zeros(shape, dtype)
-    try:
-        pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE)
-    except OSError:
-        raise MemoryError from None
-    return np.ndarray(shape, dtype, pages)
+    return np.ndarray(shape, dtype, zero_pages(size).base)
 
 
 def parts(array: NDArray[Any]) -> Iterator[tuple[int, NDArray[Any]]]:

@@ -11,19 +11,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from drywarp.device.geometry import check_geometry
-from drywarp.device.launch import Launch, Pointer, Unspecified
+from drywarp.device.launch import Launch
 from drywarp.errors import Error, Unsupported, suggest
 from drywarp.frontends.python import datatypes
 from drywarp.frontends.python.datatypes import DType
+from drywarp.frontends.python.placing import POINTER_BYTES, Call, Pointer, Unspecified
 from drywarp.frontends.python.tensor_map import MAP_BYTES, TensorMap
 from drywarp.frontends.python.tensors import span_of, view_tensor
 from drywarp.loader.code_object import CodeObject, DataType, Variable
 from drywarp.machine.schema import Machine
 
-POINTER_BYTES = 8
 
-
-def make_launch(
+def bind_call(
     code: CodeObject,
     machine: Machine,
     args: Sequence[object],
@@ -34,7 +33,7 @@ def make_launch(
     cluster: object = None,
     symbols: Mapping[str, object] | None = None,
     writable: bool,
-) -> Launch:
+) -> Call:
     """Binds `args` by position. `writable` says that the kernel's stores will reach the arrays."""
     packer = _Packer(max((p.offset + p.size for p in code.parameters), default=0), writable)
     try:
@@ -48,13 +47,13 @@ def make_launch(
                 packer.put(parameter.offset, parameter.default or b"")
     except Error as error:
         raise Error(f"{error}\nThe kernel is {datatypes.signature(code)}") from None
-    contents = {}
+    contents = []
     for name, value in (symbols or {}).items():
         variable = find_variable(code, name)
-        contents[variable.symbol] = symbol_contents(variable, value)
+        contents.append((variable, symbol_contents(variable, value)))
     grid, block, shared, cluster = check_geometry(code, machine, grid, block, shared, cluster)
-    pointers = tuple(packer.pointers)
-    return Launch(grid, block, shared, bytes(packer.data), pointers, contents, cluster)
+    launch = Launch(grid, block, shared, bytes(packer.data), cluster)
+    return Call(launch, tuple(packer.pointers), contents)
 
 
 def _check_count(code: CodeObject, given: int) -> None:

@@ -58,12 +58,13 @@ class Kernel:
         **unknown: Never,
     ) -> Outcome:
         """Executes every block. Arrays change in place, and `printf` goes to standard output."""
+        from drywarp.device.device import Device
         from drywarp.device.launch import Options
         from drywarp.execute.run import run
-        from drywarp.frontends.python.arguments import make_launch
+        from drywarp.frontends.python.arguments import bind_call
 
         self._refuse_keywords("run", unknown)
-        launch = make_launch(
+        call = bind_call(
             self.code,
             self.machine,
             args,
@@ -75,7 +76,11 @@ class Kernel:
             writable=True,
         )
         options = Options(_limit(max_instructions), allow_overread, progress)
-        outcome = run(self._program, self.machine, launch, options)
+        function, launch = call.place(Device(self.machine), self._program)
+        try:
+            outcome = run(function, launch, options)
+        finally:  # after a fault they show how far the kernel came, as the other arrays do
+            call.copy_symbols_back(function)
         sys.stdout.write(outcome.output)
         _warn(outcome)
         return outcome
@@ -101,8 +106,9 @@ class Kernel:
         **unknown: Never,
     ) -> Report:
         """Predicts how the launch would run. Arrays stay as they were."""
+        from drywarp.device.device import Device
         from drywarp.device.launch import Options
-        from drywarp.frontends.python.arguments import make_launch
+        from drywarp.frontends.python.arguments import bind_call
         from drywarp.frontends.python.report import Report
         from drywarp.report.build import build_report
         from drywarp.timing.profile import profile
@@ -112,7 +118,7 @@ class Kernel:
         one_of("cache", cache, ("cold", "warm"))
         check_extras(what_if, timeline)
         machine = find_machine(self._gpu, overrides) if overrides else self.machine
-        launch = make_launch(
+        call = bind_call(
             self.code,
             machine,
             args,
@@ -128,7 +134,8 @@ class Kernel:
         options = Options(
             limit, allow_overread, progress, exact, cache, clock_mhz, carveout, timeline
         )
-        counts, bench = profile(self._program, machine, launch, options)
+        function, launch = call.place(Device(machine), self._program)
+        counts, bench = profile(function, launch, options)
         _warn(counts.outcome)
         trials = Trials(bench, counts, is_short=what_if == "top")
         return Report.of(

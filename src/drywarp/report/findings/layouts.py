@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from drywarp.engine.native import native
-from drywarp.engine.tables import memory_shape
+from drywarp.engine import native
+from drywarp.engine.machine_tables import memory_shape
 from drywarp.report.evidence import Evidence, Selection
 
 Offsets = NDArray[np.int64]  # by request and lane, from the start of their array
@@ -45,7 +45,7 @@ def better_layout(evidence: Evidence, requests: NDArray[Any], where: Selection) 
     def wavefronts(moved: Offsets) -> NDArray[np.float64]:
         requests["offsets"] = start + moved
         shape, lanes = memory_shape(evidence.machine), evidence.machine.issue.lanes
-        return np.asarray(weights * native.count_wavefronts(shape, requests.tobytes(), lanes))
+        return np.asarray(weights * native.count_wavefronts(shape, requests, lanes))
 
     def cost(layout: _Layout) -> tuple[float, bool]:
         fits = evidence.occupancy_with(shared=evidence.shared_bytes + layout.added_bytes).blocks

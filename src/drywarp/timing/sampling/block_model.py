@@ -13,8 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from drywarp.engine.native import native
-from drywarp.engine.records import PLACEMENT
+from drywarp.engine.native import ModelGpu
 from drywarp.timing.sampling.untimed import Floats, Indices
 
 Demands = NDArray[Any]  # of BLOCK_DEMAND
@@ -27,20 +26,7 @@ _COMMON_PULL, _CLASS_PULL = 0.02, 0.06  # of each factor's logarithm towards 0
 _DIFFERENCE, _ROUNDS, _GOOD_FIT = 0.08, 6, 0.01
 
 
-class Gpu(NamedTuple):
-    sms: int
-    blocks_per_sm: int
-    dispatch: tuple[float, float, float]  # as in `ModelGpu`, like the next
-    fairness: float = 0.5
-
-    def place(self, demands: Demands, seed: int = 0) -> Placements:
-        data = native.place_blocks(
-            demands.tobytes(), self.sms, self.blocks_per_sm, self.dispatch, self.fairness, seed
-        )
-        return np.frombuffer(data, PLACEMENT)
-
-
-def traits(demands: Demands, gpu: Gpu) -> Floats:
+def traits(demands: Demands, gpu: ModelGpu) -> Floats:
     """For each block: its length, and how much each resource would slow a full GPU of its like."""
     latency, wave = demands["latency"] + 1, gpu.sms * gpu.blocks_per_sm
     loads = (
@@ -98,8 +84,8 @@ class Factors:
         scaled["atomics"] *= atomics
         return scaled
 
-    def gpu(self, gpu: Gpu) -> Gpu:
-        return gpu._replace(fairness=float(1 / (1 + np.exp(-3 * self.values[2]))))
+    def gpu(self, gpu: ModelGpu) -> ModelGpu:
+        return gpu.replace(fairness=float(1 / (1 + np.exp(-3 * self.values[2]))))
 
     def with_atomics_as_counted(self) -> Factors:
         """The census has the very queues of atomics. A timed SM only guesses at its rivals."""
@@ -120,14 +106,14 @@ class Fit(NamedTuple):
     scatter: float  # of the logarithm of a long block's timed length over the model's
 
 
-def fit(sms: Sequence[TimedSm], gpu: Gpu, start: Factors) -> Fit:
+def fit(sms: Sequence[TimedSm], gpu: ModelGpu, start: Factors) -> Fit:
     """Damped least squares. The model's times have kinks, so derivatives take wide steps."""
     cells = [_cells(sm, gpu.blocks_per_sm) for sm in sms]
     pulls = np.where(np.arange(len(start.values)) < _COMMON, _COMMON_PULL, _CLASS_PULL)
 
     def placed(values: Floats) -> list[Placements]:
         factors = Factors(values)
-        one_sm = factors.gpu(gpu._replace(sms=1))
+        one_sm = factors.gpu(gpu.replace(sms=1))
         return [
             one_sm.place(factors.apply(it.demands, it.memberships, gpu.blocks_per_sm)) for it in sms
         ]

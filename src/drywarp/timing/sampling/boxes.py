@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from drywarp.engine.native import native
-from drywarp.engine.records import Table
+from drywarp.engine import native
+from drywarp.engine.counters import Table
 from drywarp.execute.simulation import Simulation
 from drywarp.timing.sampling.untimed import (
     AMOUNTS,
@@ -91,7 +91,7 @@ def partition(simulation: Simulation, budget: float, block_steps: float) -> Part
     # A quotient with a few values splits the grid into as many boxes. One with many is opaque.
     affordable = int(budget / block_steps / 16)
     with simulation.execution() as execution:
-        check, l2 = native.AffineCheck(execution), simulation.empty_l2()
+        check, l2 = native.AffineCheck(execution), simulation.device.copy_of_l2()
 
         def run(box: Box, offsets: Indices) -> Counted:
             blocks = block_indices(grid, offsets + box.corner).tolist()

@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from drywarp.engine.records import Table
+from drywarp.engine.counters import Table
 from drywarp.execute.simulation import NeedsOtherBlocks, Simulation
 from drywarp.timing.sampling import strata
 from drywarp.timing.sampling.boxes import Partition, partition

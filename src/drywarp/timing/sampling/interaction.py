@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from drywarp.engine.records import Table
+from drywarp.engine import native
+from drywarp.engine.counters import Table
 from drywarp.execute.simulation import Simulation
 from drywarp.timing.issue_loop import time_start
 from drywarp.timing.sampling.untimed import Counted, count_blocks, count_on
@@ -47,7 +48,7 @@ def get_in_each_others_way(simulation: Simulation) -> bool:
         apart = count_blocks(simulation, first[:2])
     count = len(apart.work)
     with simulation.execution() as execution:
-        plan = simulation.plan(first[:count], width=count)._replace(staggered=True)
+        plan = simulation.plan(first[:count], width=count).replace(staggered=True)
         together = count_on(simulation, execution, plan)
     reads, instructions = (
         [it.counters[name][where].sum() for it in (apart, together)]
@@ -68,10 +69,10 @@ def opening_order(simulation: Simulation) -> list[int]:
     """
     wave = min(simulation.capacity, simulation.blocks)
 
-    def all_have_read(_: Any, execution: Any) -> bool:
+    def all_have_read(_: Any, execution: native.Execution) -> bool:
         return len(execution.first_readers) == wave
 
     readers = time_start(
-        simulation, wave, simulation.empty_l2(), _OPENING_COST, all_have_read
+        simulation, wave, simulation.device.copy_of_l2(), _OPENING_COST, all_have_read
     ).first_readers
     return [*readers, *np.setdiff1d(np.arange(wave), readers).tolist()]

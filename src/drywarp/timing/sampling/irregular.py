@@ -11,13 +11,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from drywarp.engine.native import native
-from drywarp.engine.records import BLOCK_DEMAND, TIMED_BLOCK, Table
+from drywarp.engine import native
+from drywarp.engine.counters import Table
+from drywarp.engine.native import BLOCK_DEMAND, TIMED_BLOCK, ModelGpu
 from drywarp.execute.simulation import Simulation
 from drywarp.timing.estimate import Estimate, Occupation, residency
 from drywarp.timing.issue_loop import Setup, Timed, Windows, merged, setup_of, time_blocks
 from drywarp.timing.sampling import block_model
-from drywarp.timing.sampling.block_model import Demands, Factors, Fit, Gpu, Placements, TimedSm
+from drywarp.timing.sampling.block_model import Demands, Factors, Fit, Placements, TimedSm
 from drywarp.timing.sampling.census import Census
 from drywarp.timing.sampling.l2_estimate import L2Estimate, requested_sectors
 from drywarp.timing.sampling.plan import SamplePlan
@@ -143,7 +144,7 @@ class IrregularSample:
         return dict(zip(places.tolist(), work, strict=True))
 
     @cached_property
-    def _snapshots(self) -> Any:
+    def _snapshots(self) -> native.Snapshots | None:
         """Runs the launch in order once more, to see what the chosen blocks find in memory."""
         simulation = self._simulation
         if self._census.interaction != "state":
@@ -153,8 +154,8 @@ class IrregularSample:
         end = max(max(blocks) + 1, len(simulation.opening))
         with simulation.execution() as execution:
             execution.snapshots = snapshots
-            plan = simulation.plan()._replace(part=(0, end))
-            simulation.advance(simulation.runner(execution, plan), np.inf, DOING, end)
+            plan = simulation.plan().replace(end=end)
+            simulation.advance(native.Runner(execution, plan), np.inf, DOING, end)
         return snapshots
 
     def _runs(self, chosen: list[Indices]) -> list[_Run]:
@@ -227,7 +228,7 @@ class IrregularSample:
         ]
         return _Result(merged(timed), fit, sorted(placed, key=lambda it: it["end"].max()))
 
-    def _fitted(self, factors: Factors, gpu: Gpu) -> Demands:
+    def _fitted(self, factors: Factors, gpu: ModelGpu) -> Demands:
         first_wave = gpu.sms * gpu.blocks_per_sm
         return factors.apply(self._schedule.demands, self._schedule.memberships, first_wave)
 

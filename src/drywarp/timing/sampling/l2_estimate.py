@@ -14,8 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from drywarp.engine.native import native
-from drywarp.engine.records import L2_RATES, RunPlan, Table, read_counters
+from drywarp.engine import native
+from drywarp.engine.counters import Table, read_counters
+from drywarp.engine.native import L2_RATES, RunPlan
 from drywarp.execute.simulation import Following, Simulation
 from drywarp.timing.sampling.census import Census
 
@@ -57,13 +58,18 @@ class _Followed(NamedTuple):
     error: float = 0.0
 
 
-def starting_l2(simulation: Simulation) -> Any:
-    """Empty, or with `--cache warm` as a launch just before this one would leave it."""
-    l2 = simulation.empty_l2()
-    if simulation.options.cache == "cold":
-        return l2
+def starting_l2(simulation: Simulation) -> native.L2Cache:
+    """L2 as the device has it, or with `--cache warm` as a repeat of the launch would find it."""
+    if simulation.options.cache == "warm":
+        return l2_after(simulation)
+    return simulation.device.copy_of_l2()
+
+
+def l2_after(simulation: Simulation) -> native.L2Cache:
+    """L2 as the launch leaves it, with its dirty lines written back."""
+    l2 = simulation.device.copy_of_l2()
     with simulation.execution() as execution:
-        runner = simulation.runner(
+        runner = native.Runner(
             execution, _all_resident(simulation), simulation.tally(execution, l2, Following())
         )
         simulation.advance(runner, math.inf, _DOING, simulation.blocks)
@@ -133,7 +139,7 @@ def _follow(simulation: Simulation, census: Census, timed_sms: int) -> _Followed
 
 
 def _input_sectors(simulation: Simulation) -> float:
-    return simulation.image.memory.readable_bytes() / simulation.machine.l1.sector_bytes
+    return simulation.memory.bytes_read_from() / simulation.machine.l1.sector_bytes
 
 
 def _moved(counters: Table) -> float:
@@ -215,7 +221,7 @@ def _survey(
     totals, requested = census.counters, requested_sectors(census.counters)
     sm_stride = max(1, min(simulation.sms, simulation.blocks) // timed_sms)
     first = _first_busy_block(simulation, census)
-    plan = _all_resident(simulation)._replace(part=(first, simulation.blocks), staggered=staggered)
+    plan = _all_resident(simulation).replace(first=first, staggered=staggered)
     snapshots = _snapshots(simulation, plan, requested, sm_stride)
     seen = snapshots[-1]
     few = _few_blocks(simulation, totals, first) if requested[seen["executed"] == 0].any() else seen
@@ -270,8 +276,8 @@ def _snapshots(
     enough = _FILLS * machine.l2.bytes // machine.l1.sector_bytes
     snapshots: list[Table] = []
     with simulation.execution() as execution:
-        tally = simulation.tally(execution, simulation.empty_l2(), Following(sm_stride))
-        runner = simulation.runner(execution, plan, tally)
+        tally = simulation.tally(execution, simulation.device.copy_of_l2(), Following(sm_stride))
+        runner = native.Runner(execution, plan, tally)
         for _ in simulation.strides(runner, _STEPS, _DOING, blocks, _STRIDE):
             snapshots.append(counters := read_counters(tally.counters()))
             filled = (counters["dram_reads"].sum() + counters["l2_dirtied"].sum()) / enough
@@ -295,8 +301,8 @@ def _few_blocks(simulation: Simulation, totals: Table, first: int) -> Table:
         return {name: np.zeros_like(totals["executed"]) for name in native.COUNTERS}
     with simulation.execution() as execution:
         plan = simulation.plan(range(first, first + count), width=count, helped=True)
-        tally = simulation.tally(execution, simulation.empty_l2(), Following())
-        simulation.advance(simulation.runner(execution, plan, tally), _FEW_STEPS, _DOING, count)
+        tally = simulation.tally(execution, simulation.device.copy_of_l2(), Following())
+        simulation.advance(native.Runner(execution, plan, tally), _FEW_STEPS, _DOING, count)
     return read_counters(tally.counters())
 
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from drywarp.engine.records import TIMED_BLOCK
+from drywarp.engine.native import TIMED_BLOCK
 
 _MOST_SMS, _MOST_WAVES, _BALANCED_WAVES = 8, 48, 8
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from drywarp.counts import CACHE_COUNTERS
-from drywarp.engine.records import Table
+from drywarp.engine.counters import Table
 from drywarp.execute.simulation import Simulation
 from drywarp.timing.estimate import Estimate, occupation
 from drywarp.timing.issue_loop import Setup, Timed, Windows, setup_of, time_blocks

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from drywarp.engine.records import BLOCK_DEMAND
+from drywarp.engine.native import BLOCK_DEMAND, ModelGpu
 from drywarp.execute.simulation import Simulation
 from drywarp.timing.issue_loop import Setup, setup_of, time_start
 from drywarp.timing.sampling import block_model
-from drywarp.timing.sampling.block_model import Demands, Gpu, Placements
+from drywarp.timing.sampling.block_model import Demands, Placements
 from drywarp.timing.sampling.census import Census
 from drywarp.timing.sampling.l2_estimate import L2Estimate, starting_l2
 from drywarp.timing.sampling.untimed import AMOUNTS, Floats, Indices, Work, total
@@ -24,7 +24,7 @@ _UNLIKELY = 0.02  # the chance of a pile-up that is not worth looking for
 
 
 class Schedule(NamedTuple):
-    gpu: Gpu
+    gpu: ModelGpu
     work: Work
     written_back: NDArray[np.bool_]  # L2 is full of written data when the block runs
     demands: Demands
@@ -56,14 +56,14 @@ def schedule_of(simulation: Simulation, census: Census, l2: L2Estimate, budget: 
     return schedule
 
 
-def model_gpu(simulation: Simulation, setup: Setup) -> Gpu:
+def model_gpu(simulation: Simulation, setup: Setup) -> ModelGpu:
     tables = setup.tables
     dispatch = (
         tables.block_interval * simulation.launch.cluster_size,
         tables.block_turnover,
         max(tables.sm_block_interval, simulation.block_warps * tables.warp_interval),
     )
-    return Gpu(simulation.sms, setup.blocks_per_sm, dispatch)
+    return ModelGpu(simulation.sms, setup.blocks_per_sm, *dispatch)
 
 
 def demands_of(work: Work, written_back: NDArray[np.bool_], l2: L2Estimate, wave: int) -> Demands:

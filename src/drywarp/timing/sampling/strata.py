@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from drywarp.engine.records import Table
+from drywarp.engine.counters import Table
 from drywarp.execute.simulation import Simulation
 from drywarp.timing.sampling.untimed import (
     AMOUNTS,

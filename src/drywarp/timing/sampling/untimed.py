@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from drywarp.engine.records import BLOCK_WORK, RunPlan, Table, read_counters
+from drywarp.engine import native
+from drywarp.engine.counters import Table, read_counters
+from drywarp.engine.native import BLOCK_WORK, RunPlan
 from drywarp.execute.simulation import STRIDE, Following, Simulation
 from drywarp.timing.issue_loop import timing_cost
 
@@ -55,17 +57,17 @@ def count_blocks(
 
 def count_on(
     simulation: Simulation,
-    execution: Any,
+    execution: native.Execution,
     plan: RunPlan,
     budget: float = math.inf,
-    l2: Any = None,
+    l2: native.L2Cache | None = None,
     line_stride: int = 1,
 ) -> Counted:
     """Starts no further block once `budget` steps are spent, but lets the running ones end."""
-    how = Following(one_at_a_time=True, consecutive=plan.blocks is None, line_stride=line_stride)
-    tally = simulation.tally(execution, l2 or simulation.empty_l2(line_stride), how)
-    runner = simulation.runner(execution, plan, tally)
-    blocks = simulation.blocks if plan.blocks is None else len(plan.blocks)
+    how = Following(one_at_a_time=True, consecutive=plan.whole_launch, line_stride=line_stride)
+    tally = simulation.tally(execution, l2 or simulation.device.copy_of_l2(line_stride), how)
+    runner = native.Runner(execution, plan, tally)
+    blocks = simulation.blocks if plan.whole_launch else len(plan.blocks)
     limit = simulation.options.max_instructions or math.inf
 
     def spent() -> float:
@@ -82,10 +84,10 @@ def count_on(
             if rest > _GRACE * budget or before > (1 + _GRACE) * budget:
                 runner.wind_down()
         finished, before = runner.finished, spent()
-    work = np.frombuffer(runner.work(), BLOCK_WORK).copy()
+    work = runner.work()
     counters = _scaled_up(tally.counters(), line_stride)
     # Timing takes other steps: none for idle runs, and more for what guards depend on.
-    steps = counters["executed"] @ simulation.timed_steps
+    steps = float(counters["executed"] @ simulation.timed_steps)
     further = max(0, steps - runner.steps) / max(runner.instructions, 1)
     timed_steps = (
         work["steps"] * min(1, steps / max(runner.steps, 1)) + further * work["instructions"]

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from drywarp.engine.encoding import Cost
-from drywarp.engine.records import SHARED_REQUEST
+from drywarp.engine.native import SHARED_REQUEST
 from drywarp.errors import Error
 from drywarp.execute.simulation import NeedsAllValues, NeedsOtherBlocks, Simulation
+from drywarp.isa.encoding import Costs
 from drywarp.timing.issue_loop import Overrun, Setup, Timed
 from drywarp.timing.sampling.census import Census
 from drywarp.timing.sampling.irregular import IrregularSample
@@ -36,7 +36,7 @@ class LiveBench:
         self._irregular: IrregularSample | None = None
 
     @property
-    def costs(self) -> list[Cost]:
+    def costs(self) -> Costs:
         return self._simulation.costs
 
     @cached_property

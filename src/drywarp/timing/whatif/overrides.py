@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from drywarp.engine.encoding import Cost
-from drywarp.engine.records import RELIEF, Table
+from drywarp.engine import native
+from drywarp.engine.counters import Table
+from drywarp.engine.native import RELIEF
+from drywarp.isa.encoding import Costs
 from drywarp.isa.instruction import Instruction
 from drywarp.machine.schema import Machine
 from drywarp.what_if import Change, Selection, Shares
@@ -86,22 +87,20 @@ def _coalesce(
         rates[name][where] = misses / reads if reads else 0
 
 
-def changed_costs(change: Change, costs: Sequence[Cost], machine: Machine) -> list[Cost]:
-    changed = list(costs)
+def changed_costs(change: Change, costs: Costs, machine: Machine) -> Costs:
+    changed = costs.copy()
+    own = changed[:-1]
     if change.hastened is not None:
-        for index in np.flatnonzero(change.hastened).tolist():
-            changed[index] = costs[index]._replace(stall=(costs[index].stall + 1) // 2)
+        own["stall"][change.hastened] = (own["stall"][change.hastened] + 1) // 2
     if change.single is not None:
-        single = list(machine.classes).index("fp32")
-        for index in np.flatnonzero(change.single).tolist():
-            changed[index] = costs[index]._replace(timing_class=single)
+        own["timing_class"][change.single] = list(machine.classes).index("fp32")
     return changed
 
 
-def quicken(tables: SimpleNamespace, machine: Machine, resource: str, speed: float) -> None:
+def quicken(tables: native.Machine, machine: Machine, resource: str, speed: float) -> None:
     """Changes the engine's tables so that a resource is so many times as fast."""
 
-    def shorten(record: SimpleNamespace, *names: str) -> None:
+    def shorten(record: object, *names: str) -> None:
         for name in names:
             time = getattr(record, name)
             setattr(record, name, -int(-time // speed) if isinstance(time, int) else time / speed)

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from drywarp.counts import Counts
-from drywarp.engine.encoding import Cost
-from drywarp.engine.tables import machine_tables
+from drywarp.engine.machine_tables import machine_tables
+from drywarp.isa.encoding import Costs
 from drywarp.isa.instruction import Program
 from drywarp.machine.schema import Machine
 from drywarp.timing.issue_loop import Setup
@@ -39,7 +39,7 @@ class Bench(Protocol):
     issued: int  # by the profile itself
 
     @property
-    def costs(self) -> list[Cost]: ...
+    def costs(self) -> Costs: ...
 
     @property
     def rates(self) -> NDArray[Any]:

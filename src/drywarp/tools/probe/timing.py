@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from drywarp.engine.encoding import Cost, encode_costs
-from drywarp.engine.tables import issue_tables
+from drywarp.engine.machine_tables import issue_tables
+from drywarp.engine.native import default_costs
+from drywarp.isa.encoding import encode_costs
 from drywarp.isa.instruction import Instruction
 from drywarp.machine.schema import Machine, Multiprocessor
 from drywarp.timing.straight_line import Ran, run_paths
@@ -80,12 +81,13 @@ def first_steps(machine: Multiprocessor, probe: Probe, count: int) -> list[Step]
 def _run_ideal(machine: Multiprocessor, probe: Probe, passes: int) -> Ran:
     """Nothing holds a warp but the tables: no stall counts, fetch, register banks or loop."""
     numbers = {name: number for number, name in enumerate(machine.classes)}
-    chain = Cost(0, 0, 0, stall=0)
+    classes = [numbers[name] for stream in probe.streams for name in stream]
+    costs = default_costs(len(classes) + 1)
+    costs["timing_class"][:-1], costs["stall"] = classes, 0
     if probe.dependent:
-        chain = chain._replace(write_scoreboard=0, wait_mask=1)
-    costs = [chain._replace(timing_class=numbers[name]) for it in probe.streams for name in it]
+        costs["write_scoreboard"], costs["wait_mask"] = 0, 1
     paths = _paths(probe, [len(stream) for stream in probe.streams], passes)
-    return run_paths(issue_tables(machine, every_port=True), [*costs, chain], paths)
+    return run_paths(issue_tables(machine, every_port=True), costs, paths)
 
 
 def _run_compiled(machine: Machine, probe: Probe, loops: Loops, trips: int) -> Ran:

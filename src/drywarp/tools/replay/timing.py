@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from drywarp.counts import Counts, Outcome
 from drywarp.device.launch import Launch, Options
-from drywarp.engine.encoding import encode_costs
-from drywarp.engine.native import native
-from drywarp.engine.records import SHARED_REQUEST
-from drywarp.engine.tables import machine_tables
+from drywarp.engine import native
+from drywarp.engine.machine_tables import machine_tables
+from drywarp.engine.native import SHARED_REQUEST
 from drywarp.errors import Error
+from drywarp.isa.encoding import encode_costs
 from drywarp.isa.instruction import Program
 from drywarp.loader.nsight import Recording
 from drywarp.machine.occupancy import Occupancy, occupancy
@@ -28,7 +28,7 @@ from drywarp.tools.replay.script.stretching import stretched
 
 
 def launch_of(recording: Recording) -> tuple[Launch, Options]:
-    launch = Launch(recording.grid, recording.block, recording.dynamic_shared, b"", ())
+    launch = Launch(recording.grid, recording.block, recording.dynamic_shared)
     is_warm = recording.cache_flushed is False
     return launch, Options(cache="warm" if is_warm else "cold", carveout=recording.carveout or None)
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from drywarp.engine.encoding import encode_costs
-from drywarp.engine.records import read_table
-from drywarp.engine.tables import issue_tables, stall_reasons
+from drywarp.engine.counters import read_table
+from drywarp.engine.machine_tables import issue_tables, stall_reasons
+from drywarp.isa.encoding import encode_costs
 from drywarp.isa.instruction import Instruction, Register
 from drywarp.isa.operation import Operation
 from drywarp.isa.sass import build_program

@@ -21,8 +21,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from drywarp.engine.encoding import constant_address
-from drywarp.engine.records import HABIT, L2_RATES, Table
+from drywarp.engine.counters import Table
+from drywarp.engine.native import HABIT, L2_RATES
+from drywarp.isa.encoding import constant_address
 from drywarp.isa.outline import Varies
 from drywarp.tools.replay.script.misses import Misses
 from drywarp.tools.replay.script.traffic import LINE_SECTORS, SECTOR_BYTES, Traffic, per

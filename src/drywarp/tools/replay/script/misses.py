@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from drywarp.counts import PerInstruction
-from drywarp.engine.records import Table
+from drywarp.engine.counters import Table
 from drywarp.isa.outline import Varies
 from drywarp.tools.replay.script.traffic import SECTOR_BYTES, Traffic, per
 from drywarp.tools.replay.script.variation import Variation

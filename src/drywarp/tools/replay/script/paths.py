@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from drywarp.engine.records import SPAN
+from drywarp.engine.native import SPAN
 from drywarp.errors import Unsupported
 from drywarp.isa.outline import Outline, Varies
 from drywarp.tools.replay.script.graph import Node

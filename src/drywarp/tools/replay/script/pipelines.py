@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from drywarp.engine.records import NEED
+from drywarp.engine.native import NEED
 from drywarp.tools.replay.script.instruction_profiles import SYNCS
 from drywarp.tools.replay.script.paths import Paths
 from drywarp.tools.replay.script.traffic import Traffic

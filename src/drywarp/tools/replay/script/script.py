@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from drywarp.counts import PerInstruction
 from drywarp.device.launch import Launch
-from drywarp.engine.records import SPAN, Script, Table
+from drywarp.engine.counters import Table
+from drywarp.engine.native import SPAN, Script
 from drywarp.isa.instruction import Program
 from drywarp.isa.sass.outline import outline
 from drywarp.loader.nsight import Recording
@@ -88,7 +89,7 @@ def write_script(
     arrays = (habits, paths.steps, needs, _spans(steps), _spans(need_counts))
     counters = traffic.counters | misses.counters
     return Scripted(
-        Script(warps, *(array.tobytes() for array in arrays)),
+        Script(warps, *arrays),
         size,
         plan,
         l2_rates(counters, misses, variation),

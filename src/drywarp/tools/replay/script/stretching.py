@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from drywarp.counts import PerInstruction
-from drywarp.engine.records import Table
+from drywarp.engine.counters import Table
 from drywarp.isa.instruction import Program
 from drywarp.machine.schema import Machine
 from drywarp.timing.issue_loop import Timed

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from drywarp.counts import PATH_COUNTERS, PerInstruction
-from drywarp.engine.records import Table
+from drywarp.engine.counters import Table
 from drywarp.isa.instruction import Instruction
 from drywarp.isa.outline import Outline
 from drywarp.loader.nsight import Recording

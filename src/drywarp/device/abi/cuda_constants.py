@@ -12,8 +12,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from drywarp.device.abi.image import SharedLayout
 from drywarp.device.launch import Launch
+from drywarp.device.module import SharedLayout
 from drywarp.isa.instruction import Constant, Immediate, Program
 from drywarp.isa.memory_mode import LOCAL_WINDOW, SHARED_WINDOW
 from drywarp.loader.code_object import CodeObject

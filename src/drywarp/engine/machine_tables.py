@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from types import SimpleNamespace as Record
-from typing import get_args
-
-from drywarp.machine.schema import FrontCache, Machine, Multiprocessor, Pairing, Policy, TimingClass
+from drywarp.engine import native
+from drywarp.machine.schema import FrontCache, Machine, Multiprocessor, TimingClass
 
 # The reasons that the issue loop gives by itself. Units, queues and classes name the others.
 _LOOP_REASONS = {
@@ -36,9 +34,9 @@ def stall_reasons(machine: Multiprocessor) -> list[str]:
     return list(dict.fromkeys([*_LOOP_REASONS.values(), *named]))
 
 
-def memory_shape(machine: Machine) -> Record:
+def memory_shape(machine: Machine) -> native.MemoryShape:
     l1, phases = machine.l1, machine.lds.quad_phases if machine.lds else ()
-    return Record(
+    return native.MemoryShape(
         line_bytes=l1.line_bytes,
         sector_bytes=l1.sector_bytes,
         banks=l1.banks,
@@ -63,46 +61,55 @@ def last_level_sector_cycles(machine: Machine, clock_mhz: float) -> float:
     return machine.l1.sector_bytes * clock_mhz * 1e6 / level.bytes_per_second if level else 0.0
 
 
-def issue_tables(machine: Multiprocessor, every_port: bool = False) -> Record:
+def issue_tables(machine: Multiprocessor, every_port: bool = False) -> native.Machine:
     """The tables for straight code that is always at hand, and that reaches no memory."""
     issue = machine.issue
     reason = {name: number for number, name in enumerate(stall_reasons(machine))}
     loop_reasons = {role: reason[name] for role, name in _LOOP_REASONS.items()}
     ports = set(machine.units) if every_port else _contended_ports(machine)
-    return Record(
-        reasons=Record(total=len(reason), **loop_reasons),
+    return native.Machine(
+        reasons=native.Reasons(count=len(reason), **loop_reasons),
         schedulers=issue.schedulers,
         rotation=issue.rotation,
-        policy=get_args(Policy).index(issue.policy),
-        pairing=0 if issue.dispatch_units == 1 else 1 + get_args(Pairing).index(issue.pairing),
+        policy=native.Policy[_enumerator(issue.policy)],
+        pairing=native.Pairing[
+            _enumerator(issue.pairing if issue.dispatch_units > 1 else "single")
+        ],
         late_ports=issue.port_conflict == "lose-cycle",
         dispatch_buffer=issue.dispatch_buffer,
         units=[
-            Record(per_sm=u.scope == "sm", stall=reason[u.stall]) for u in machine.units.values()
+            native.Unit(per_sm=u.scope == "sm", stall=reason[u.stall])
+            for u in machine.units.values()
         ],
-        queues=[Record(depth=q.depth, stall=reason[q.stall]) for q in machine.queues.values()],
+        queues=[
+            native.Queue(depth=q.depth, stall=reason[q.stall]) for q in machine.queues.values()
+        ],
         classes=[_timing_class(machine, it, reason, ports) for it in machine.classes.values()],
         instruction_caches=[],
         constant_caches=[],
-        shape=Record(
+        shape=native.MemoryShape(
             line_bytes=128, sector_bytes=32, banks=32, bank_bytes=4, has_lds=False, quad_phases=0
         ),
-        memory=None,
         block_interval=0.0,
         block_turnover=0,
         sm_block_interval=0,
         warp_interval=0.0,
         read_window=0,
-        **dict.fromkeys(_FRONT_END, 0),
+        transfer_cycles=0,
+        branch_resolve=0,
+        branch_fetch=0,
+        divergence=0,
+        reconvergence=0,
+        barrier_latency=0,
+        barrier_takeover=0,
     )
 
 
 def machine_tables(
     machine: Machine, clock_mhz: float, carveout: int, every_port: bool = False
-) -> Record:
-    tables = issue_tables(machine, every_port)
-    vars(tables).update(
-        {name: getattr(machine.issue, name) for name in _FRONT_END},
+) -> native.Machine:
+    return issue_tables(machine, every_port).replace(
+        **{name: getattr(machine.issue, name) for name in _FRONT_END},
         read_window=machine.issue.register_read_window,
         instruction_caches=[_front_cache(level) for level in machine.instruction_caches],
         constant_caches=[_front_cache(level) for level in machine.constant_caches],
@@ -113,7 +120,10 @@ def machine_tables(
         sm_block_interval=machine.dispatch.sm_block_interval,
         warp_interval=float(machine.dispatch.warp_interval),
     )
-    return tables
+
+
+def _enumerator(value: str) -> str:
+    return value.upper().replace("-", "_")
 
 
 def _contended_ports(machine: Multiprocessor) -> set[str]:
@@ -139,10 +149,10 @@ def timed_units(machine: Machine) -> list[str]:
 
 def _timing_class(
     machine: Multiprocessor, entry: TimingClass, reason: dict[str, int], ports: set[str]
-) -> Record:
+) -> native.TimingClass:
     units = list(machine.units)
     pipes = [
-        Record(
+        native.UnitUse(
             first=units.index(choice.split("|")[0]),
             second=units.index(choice.split("|")[-1]),
             cycles=machine.unit_cycles(entry, choice),
@@ -150,12 +160,12 @@ def _timing_class(
         )
         for number, choice in enumerate(entry.units)
     ]
-    return Record(
+    return native.TimingClass(
         at_issue=[] if entry.queue else pipes,
         after_queue=pipes if entry.queue else [],
-        port=units.index(entry.port) if entry.port and entry.port in ports else None,
+        port=units.index(entry.port) if entry.port and entry.port in ports else native.NONE,
         port_cycles=machine.port_cycles(entry),
-        queue=list(machine.queues).index(entry.queue) if entry.queue else None,
+        queue=list(machine.queues).index(entry.queue) if entry.queue else native.NONE,
         latency=entry.latency + (pipes[-1].delay if pipes else 0),
         read_latency=entry.read_latency,
         stall=reason[entry.stall],
@@ -165,8 +175,8 @@ def _timing_class(
     )
 
 
-def _front_cache(level: FrontCache) -> Record:
-    return Record(
+def _front_cache(level: FrontCache) -> native.FrontCacheShape:
+    return native.FrontCacheShape(
         bytes=level.bytes,
         line_bytes=level.line_bytes,
         per_sm=level.scope == "sm",
@@ -178,13 +188,13 @@ def _front_cache(level: FrontCache) -> Record:
     )
 
 
-def _memory(machine: Machine, clock_mhz: float, carveout: int) -> Record:
+def _memory(machine: Machine, clock_mhz: float, carveout: int) -> native.MemoryTiming:
     l1, l2, dram = machine.l1, machine.l2, machine.dram
     dram_cycles = dram_sector_cycles(machine, clock_mhz)
     cache_bytes = l1_cache_bytes(machine, carveout)
     ratio = machine.l2_clock_ratio(clock_mhz)
     ns, pooled = clock_mhz / 1000, l2.slices * ratio
-    return Record(
+    return native.MemoryTiming(
         l1_bytes=cache_bytes,
         pending_lines=int(cache_bytes * l1.pending_share) // l1.line_bytes,
         pending_writes=l1.pending_writes,

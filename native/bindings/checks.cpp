@@ -1,0 +1,177 @@
+#include "bindings/checks.hpp"
+
+#include <stdexcept>
+
+namespace drywarp {
+namespace {
+
+constexpr u32 kLongestRun = 1024, kMostListed = 512;
+
+void mark_runs(std::vector<Instruction>& instructions) {
+    u32 length = 0;
+    const Instruction* next = &instructions.back();
+    for (auto it = instructions.rbegin(); it != instructions.rend(); ++it) {
+        const bool idle = it->first_op == it->end_op && it->guard == kNone;
+        it->idle_run = u16(length = idle ? length % kLongestRun + 1 : 0);
+        if (it->batch && it->guard == kNone && !it->uniform && !it->unmasked)
+            it->batch_run = (next->batch == it->batch ? next->batch_run % kLongestRun : 0) + 1;
+        next = &*it;
+    }
+}
+
+}  // namespace
+
+void require(bool condition, const char* what) {
+    if (!condition) throw std::invalid_argument(what);
+}
+
+Program link_program(const EncodedProgram& encoded) {
+    const u32 lanes = encoded.lanes;
+    Program program;
+    program.lanes = lanes;
+    program.offsets = encoded.offsets;
+    program.pool.resize(encoded.pool_slots);
+    program.warp_slots = encoded.warp_slots;
+    program.temporary_slots = encoded.temporary_slots;
+    program.polls_global_memory = encoded.polls_global_memory;
+    const u32 sizes[kFiles] = {program.warp_slots, u32(program.pool.size()),
+                               program.temporary_slots};
+    const auto slot = [&](u32 value) -> Slot {
+        require(value % 4 < kFiles && value / 4 < sizes[value % 4], "a slot is out of range");
+        return value / 4 * lanes * u32(sizeof(u32)) + value % 4;
+    };
+    const Slot spare = program.temporary_slots++ * lanes * u32(sizeof(u32)) + kTemporaryFile;
+    const u32 count = u32(program.offsets.size());
+
+    const auto link_instruction = [&](const EncodedInstruction& in) {
+        Instruction instruction;
+        instruction.guard = in.guard == kNone ? kNone : slot(in.guard);
+        instruction.guard_negated = in.guard_negated;
+        instruction.uniform = in.uniform;
+        instruction.unmasked = in.unmasked;
+        instruction.first_op = u32(program.ops.size());
+        for (auto [name, results, sources, mode] : in.ops) {
+            const auto found = operations().find(name);
+            const auto fits = [](std::size_t given, int wanted, std::size_t most) {
+                if (wanted == Operation::kListed) return given <= kMostListed;
+                return given <= most && (wanted == Operation::kAny || given == std::size_t(wanted));
+            };
+            if (found == operations().end() ||
+                !fits(results.size(), found->second.results, MicroOp::kMaxResults) ||
+                !fits(sources.size(), found->second.sources, MicroOp::kMaxSources))
+                throw std::invalid_argument("no micro-op " + name + " with these operands");
+            const bool is_listed = found->second.results == Operation::kListed;
+            MicroOp op{found->second.handler,
+                       mode,
+                       u16(results.size()),
+                       u16(sources.size()),
+                       is_listed ? u32(program.operands.size()) : MicroOp::kUnlisted,
+                       {},
+                       {}};
+            require(name != "branch" || op.mode < count, "a branch leaves the program");
+            if (is_listed)
+                for (auto* values : {&results, &sources}) {
+                    std::ranges::transform(*values, std::back_inserter(program.operands), slot);
+                    values->clear();
+                }
+            std::fill(std::transform(results.begin(), results.end(), op.results, slot),
+                      std::end(op.results), spare);
+            std::fill(std::transform(sources.begin(), sources.end(), op.sources, slot),
+                      std::end(op.sources), spare);
+            const Batch batch = op.mode % 4 ? nullptr : found->second.batch;
+            const bool is_first = program.ops.size() == instruction.first_op;
+            instruction.batch = is_first || batch == instruction.batch ? batch : nullptr;
+            instruction.extra_steps += found->second.extra_steps;
+            program.ops.push_back(op);
+        }
+        instruction.end_op = u32(program.ops.size());
+        return instruction;
+    };
+    program.entry = link_instruction(encoded.entry);
+    std::ranges::transform(encoded.instructions, std::back_inserter(program.instructions),
+                           link_instruction);
+    require(count && program.instructions.size() == count, "each instruction needs an offset");
+    const Instruction& last = program.instructions.back();
+    require(last.guard == kNone && last.unmasked && last.first_op < last.end_op &&
+                program.ops[last.first_op].handler == operations().at("refuse").handler,
+            "a program must end in a refusal");
+    mark_runs(program.instructions);
+    return program;
+}
+
+void check(const std::vector<Cost>& costs, std::size_t instructions, const Machine& machine) {
+    require(costs.size() == instructions, "each instruction needs a cost");
+    for (const Cost& cost : costs) {
+        require(cost.timing_class < machine.classes.size(), "a timing class is out of range");
+        for (const BankRead& read : cost.reads)
+            require(cost.read_count <= kOperandSlots && read.slot < kOperandSlots &&
+                        read.bank < kMaxBanks,
+                    "a register read is out of range");
+        for (u32 number : {cost.write_scoreboard, cost.read_scoreboard, cost.counted_scoreboard})
+            require(number == kNone || number < kMaxScoreboards, "a scoreboard is out of range");
+        require(cost.wait_mask >> kMaxScoreboards == 0 && cost.barrier_charge < instructions &&
+                    cost.work > 0 && cost.work <= 1024,
+                "a cost is out of range");
+    }
+}
+
+void check(const Geometry& geometry) {
+    for (int axis = 0; axis < 3; ++axis)
+        require(
+            geometry.cluster[axis] - 1 < 16 && geometry.grid[axis] % geometry.cluster[axis] == 0,
+            "clusters must divide the grid");
+    require(geometry.cluster_size() <= 16 && geometry.shared_end < kOffsetMask,
+            "a cluster is too large");
+    require(geometry.lanes == 32 || geometry.lanes == 64, "a warp has 32 or 64 lanes");
+    require(geometry.blocks() && geometry.warps() && geometry.warps() <= Block::kMaxWarps,
+            "a block has 1 to 64 warps");
+}
+
+void check(const MemoryShape& shape) {
+    for (u32 size : {shape.line_bytes, shape.sector_bytes, shape.banks, shape.bank_bytes})
+        require(std::has_single_bit(size), "lines, sectors and banks come in powers of two");
+    require(shape.line_bytes / shape.sector_bytes - 1 < 16, "a line has 1 to 16 sectors");
+}
+
+void check(const Machine& machine) {
+    check(machine.shape);
+    require(machine.schedulers - 1 < 8 && machine.memory.read_ahead && machine.memory.slices &&
+                machine.memory.partitions,
+            "a machine needs schedulers and an L2");
+    require(std::has_single_bit(machine.rotation), "a rotation is a power of two");
+    require(machine.classes.size() <= Scheduler::kClasses, "a machine has at most 64 classes");
+    for (const TimingClass& entry : machine.classes)
+        require(entry.at_issue.size() + 3 <= Scheduler::kHazards, "a class takes too many units");
+    for (const Queue& queue : machine.queues) require(queue.depth, "a queue needs a depth");
+}
+
+void check(const Script& script) {
+    const auto within = [](const std::vector<Span>& spans, u32 shortest, std::size_t end) {
+        return std::ranges::all_of(
+            spans, [&](Span s) { return u64(s.first) + shortest <= s.end && s.end <= end; });
+    };
+    const std::size_t count = script.habits.size();
+    require(script.warps - 1 < 64 && count, "a script needs instructions and 1 to 64 warps");
+    require(within(script.steps, 1, count - 1) &&
+                within(script.warp_steps, 1, script.steps.size()) &&
+                within(script.warp_needs, 0, script.needs.size()) &&
+                script.warp_needs.size() == script.warp_steps.size(),
+            "a path is out of range");
+    for (const Habit& h : script.habits) {
+        require(h.leader < count && h.sharers && h.constants <= kMaxLanes &&
+                    h.kind <= u32(AccessKind::kReduction),
+                "a habit is out of range");
+        for (double rate : {h.lines, h.sectors, h.misses, h.wavefronts, h.passes, h.changes,
+                            h.pause / 16, h.repeats})
+            require(rate >= 0 && rate <= 1 << 20, "a habit's rate is out of range");
+    }
+}
+
+void check(const TimingPlan& plan, std::size_t instructions, const Machine& machine) {
+    require(plan.reliefs.empty() || plan.reliefs.size() == instructions,
+            "each instruction needs an override");
+    require(plan.warps_per_block * plan.blocks_per_sm <= Scheduler::kPlaces * machine.schedulers,
+            "a scheduler has at most 64 warps");
+}
+
+}  // namespace drywarp

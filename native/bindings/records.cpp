@@ -1,0 +1,70 @@
+// The records, enums and constants that Python shares with the engine.
+#include "bindings/checks.hpp"
+#include "bindings/export.hpp"
+#include "sampling/block_model.hpp"
+#include "timing/shared_log.hpp"
+
+namespace drywarp {
+
+static std::vector<Placement> place(const ModelGpu& gpu, const std::vector<BlockDemand>& blocks,
+                                    u64 seed) {
+    for (const BlockDemand& it : blocks)
+        for (double cycles : {it.latency, it.issue, it.l1, it.memory, it.atomics})
+            require(cycles >= 0 && cycles < 1e100, "a block's demand is out of range");
+    return place_blocks(blocks, gpu, seed);
+}
+
+void export_records(nb::module_& m) {
+    m.attr("NONE") = kNone;
+    m.attr("REGIONS") = GlobalMemory::kRegions;
+    m.attr("REGION_BYTES") = u64(1) << GlobalMemory::kRegionBits;
+#define X(name) #name,
+    m.attr("COUNTERS") = std::vector<std::string>{DRYWARP_COUNTERS(X)};
+#undef X
+
+    export_enum<AccessKind>(m, "AccessKind");
+    export_enum<Flow>(m, "Flow");
+    export_enum<Pairing>(m, "Pairing");
+    export_enum<Policy>(m, "Policy");
+    export_enum<Space>(m, "Space");
+
+    m.attr("BLOCK_DEMAND") = dtype_of<BlockDemand>();
+    m.attr("BLOCK_WORK") = dtype_of<BlockWork>();
+    m.attr("CHARGE") = dtype_of<Charge>();
+    m.attr("COST") = dtype_of<Cost>();
+    m.attr("EVENT") = dtype_of<Event>();
+    m.attr("HABIT") = dtype_of<Habit>();
+    m.attr("L2_RATES") = dtype_of<L2Rates>();
+    m.attr("NEED") = dtype_of<Need>();
+    m.attr("PLACEMENT") = dtype_of<Placement>();
+    m.attr("RELIEF") = dtype_of<Relief>();
+    m.attr("SHARED_REQUEST") = dtype_of<SharedRequest>();
+    m.attr("SPAN") = dtype_of<Span>();
+    m.attr("TIMED_BLOCK") = dtype_of<TimedBlock>();
+    m.def("default_costs", [](std::size_t count) { return std::vector<Cost>(count); });
+
+    export_record<Reasons>(m, "Reasons");
+    export_record<Unit>(m, "Unit");
+    export_record<Queue>(m, "Queue");
+    export_record<UnitUse>(m, "UnitUse");
+    export_record<TimingClass>(m, "TimingClass");
+    export_record<FrontCacheShape>(m, "FrontCacheShape");
+    export_record<MemoryShape>(m, "MemoryShape");
+    export_record<MemoryTiming>(m, "MemoryTiming");
+    export_record<Machine, 1>(m, "Machine");
+    export_record<EncodedOp, 1>(m, "EncodedOp");
+    export_record<EncodedInstruction, 4>(m, "EncodedInstruction");
+    export_record<EncodedProgram>(m, "EncodedProgram");
+    export_record<Geometry, 2>(m, "Geometry");
+    export_record<RunPlan, 9>(m, "RunPlan");
+    export_record<TimingPlan, 4>(m, "TimingPlan");
+    export_record<Script>(m, "Script");
+    export_record<ModelGpu, 1>(m, "ModelGpu")
+        .def("place", place, nb::arg("blocks"), nb::arg("seed") = 0);
+    export_record<BufferUse>(m, "BufferUse");
+    export_record<Race>(m, "Race");
+    export_record<Waiter>(m, "Waiter");
+    export_record<Stop, 8>(m, "Stop");
+}
+
+}  // namespace drywarp

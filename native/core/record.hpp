@@ -1,0 +1,25 @@
+// Declares the structs and enums that Python shares, so that C++ alone owns their layout.
+// `bindings/export.hpp` turns these declarations into Python classes, NumPy dtypes and enums.
+#pragma once
+
+#include <tuple>
+
+// Goes in a struct, and lists its fields. It fails to compile if the list misses one.
+#define DRYWARP_FIELDS(...)                                  \
+    static constexpr const char* kFieldNames = #__VA_ARGS__; \
+    auto fields() {                                          \
+        {                                                    \
+            [[maybe_unused]] auto& [__VA_ARGS__] = *this;    \
+        }                                                    \
+        return std::tie(__VA_ARGS__);                        \
+    }
+
+// The same for a struct that comes in bulk. A vector of them is a structured NumPy array.
+#define DRYWARP_ARRAY_FIELDS(...)                \
+    static constexpr bool kIsArrayRecord = true; \
+    DRYWARP_FIELDS(__VA_ARGS__)
+
+// Declares a scoped enum, numbered from 0. In Python, `kToShared` is `TO_SHARED`.
+#define DRYWARP_ENUM(Name, Base, ...)       \
+    enum class Name : Base { __VA_ARGS__ }; \
+    constexpr const char* enumerators(Name) { return #__VA_ARGS__; }

@@ -1,0 +1,55 @@
+"""A GPU's state between launches: its memory, its heap, the contents of L2 and its clock."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+from drywarp.device.abi.cuda import CudaFunction
+from drywarp.device.abi.hsa import HsaFunction
+from drywarp.device.heap import HEAP_BYTES, Heap
+from drywarp.device.memory import DeviceMemory
+from drywarp.device.module import Function, Module
+from drywarp.engine import native
+from drywarp.isa.instruction import Program
+from drywarp.machine.schema import Machine
+
+_ABIS: dict[str, type[Function]] = {"cuda": CudaFunction, "hsa": HsaFunction}
+
+
+class Device:
+    """One simulated GPU. `execute.run` and `timing.profile` launch its functions, one at a time."""
+
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
+        self.memory = DeviceMemory()
+        self.l2: native.L2Cache | None = None  # as the last launch left it; None while it is cold
+        self.seconds = 0.0  # the predicted time of all timed launches so far
+
+    def load(self, program: Program, module: Module | None = None) -> Function:
+        """Loads a kernel into a new module, or into that of another kernel of the same binary."""
+        return _ABIS[self.machine.vendor.abi](module or Module(self), program)
+
+    @cached_property
+    def heap(self) -> Heap:
+        """What `malloc` in device code draws on."""
+        return Heap(self.memory.allocate("the device heap", HEAP_BYTES).address)
+
+    def copy_of_l2(self, line_stride: int = 1) -> native.L2Cache:
+        """L2 as the next launch will find it, for a pass over that launch to change.
+
+        With a `line_stride` it is a smaller cache for one line in so many, and starts cold.
+        """
+        if self.l2 and line_stride == 1:
+            return self.l2.copy()
+        machine, l2 = self.machine, self.machine.l2
+        bytes_per_line = machine.l1.line_bytes * line_stride
+        return native.L2Cache(
+            lines=l2.bytes // bytes_per_line,
+            ways=l2.ways,
+            partitions=l2.partitions,
+            fetch_sectors=machine.dram.fetch_bytes // machine.l1.sector_bytes,
+            is_private=l2.private,
+            last_level_lines=machine.last_level.bytes // bytes_per_line
+            if machine.last_level
+            else 0,
+        )

@@ -1,0 +1,176 @@
+"""Code that is loaded on a device, in the driver API's terms: modules and their functions."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from drywarp.device.launch import Launch
+from drywarp.device.memory import Allocation, Bytes
+from drywarp.engine import native
+from drywarp.errors import Error, Unsupported
+from drywarp.isa.encoding import Encoded, Unresolved
+from drywarp.isa.instruction import AddressOf, Constant, Instruction, Program
+from drywarp.isa.memory_mode import CODE_WINDOW, HOST_WINDOW
+from drywarp.loader.code_object import CodeObject, Variable
+
+if TYPE_CHECKING:
+    from drywarp.device.device import Device
+
+DEFAULT_STACK_BYTES = 1024  # what the driver gives each thread at the least
+RECURSION_STACK_BYTES = 64 * 1024  # where the compiler cannot tell
+
+Place = int | str  # a constant bank's number, or the symbol of a variable or segment
+
+
+class Module:
+    """What the kernels of one binary share. Its variables keep their values between launches."""
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        self.allocations: dict[Place, Allocation] = {}
+        self.driver_functions: list[str] = []  # that its code calls, such as `vprintf`
+        self._first: CodeObject | None = None
+
+    def admit(self, code: CodeObject) -> bool:
+        """Checks that a kernel can share the module's data. Returns whether it is the first."""
+        first = self._first = self._first or code
+        if first is code:
+            return not self.allocations
+        if _layout(first) != _layout(code):
+            raise Error(f"{first.name} and {code.name} are not from the same binary.")
+        if any(
+            it.symbol in code.labels and it.place in self.allocations for it in code.relocations
+        ):
+            # Each kernel is loaded with its own copy of the functions that it can reach.
+            raise Unsupported("Function pointers in variables that kernels share are not modelled.")
+        return False
+
+
+def _layout(code: CodeObject) -> set[tuple[str, int, int]]:
+    return {(it.symbol, it.offset, it.size) for it in (*code.segments, *code.variables)}
+
+
+class SharedLayout(NamedTuple):
+    """A block's shared addresses: those in bounds, the user's, and where the driver's begin."""
+
+    begin: int
+    end: int
+    user_begin: int
+    user_end: int
+    reserved_begin: int = 0
+
+
+class Function(ABC):
+    """A loaded kernel. A subclass in `abi/` lays out what its vendor's driver passes to it."""
+
+    def __init__(self, module: Module, program: Program) -> None:
+        self.module, self.device, self.program = module, module.device, program
+        code = program.code
+        self.parameter_bytes = max((it.offset + it.size for it in code.parameters), default=0)
+        stack = RECURSION_STACK_BYTES if code.stack is None else code.stack
+        self.stack_bytes = -(-max(stack, DEFAULT_STACK_BYTES) // 16) * 16
+        self._addresses = {name: CODE_WINDOW << 32 | at for name, at in code.labels.items()}
+        self._data: dict[Place, Bytes] = {n: padded(it) for n, it in code.constant_banks.items()}
+        self._encoded: list[tuple[Sequence[Instruction], Encoded]] = []
+        self._is_first = module.admit(code)
+        self._load()
+
+    @abstractmethod
+    def _load(self) -> None:
+        """Allocates the kernel's data, and fills in the addresses that the data holds."""
+
+    @abstractmethod
+    def prepare(self, launch: Launch) -> LaunchImage:
+        """Writes the parameters where the kernel reads them, with what the driver adds."""
+
+    def variable(self, variable: Variable) -> Bytes:
+        """A writable view of a `__device__` or `__constant__` variable."""
+        place = (variable.within or variable.symbol) if variable.bank is None else variable.bank
+        return self._data[place][variable.offset : variable.offset + variable.size]
+
+    def encode(self, instructions: Sequence[Instruction], image: LaunchImage) -> Encoded:
+        """Encodes the kernel's instructions, or a slice of them, once for all launches."""
+        for known, encoded in self._encoded:
+            if known is instructions:
+                return encoded
+        encoded = Encoded(instructions, self.program.entry, image.geometry.lanes, image.resolve)
+        self._encoded.append((instructions, encoded))
+        return encoded
+
+    def address_of(self, symbol: str) -> int:
+        """A symbol that the module does not define is taken for a function of the driver's."""
+        if symbol in self._addresses:
+            return self._addresses[symbol]
+        if symbol not in (names := self.module.driver_functions):
+            names.append(symbol)
+        return HOST_WINDOW << 32 | names.index(symbol)
+
+    def _share(self, place: Place, name: str, size: int, initial: bytes) -> int:
+        """Finds data in the module, or allocates it there. Returns its address."""
+        if place not in self.module.allocations:
+            self.module.allocations[place] = new = self.device.memory.allocate(name, size)
+            new.data[: len(initial)] = np.frombuffer(initial, np.uint8)
+        self._data[place] = self.module.allocations[place].data
+        return self.module.allocations[place].address
+
+    def _relocate(self, place: Place, offset: int, address: int, size: int) -> None:
+        if self._is_first or place not in self.module.allocations:  # else it may have changed
+            put(self._data[place], offset, address, size)
+
+    def _image(
+        self, launch: Launch, shared: SharedLayout, values: dict[str, int], known: Bytes
+    ) -> LaunchImage:
+        geometry = native.Geometry(
+            grid=launch.grid,
+            block=launch.block,
+            lanes=self.device.machine.issue.lanes,
+            shared_begin=shared.begin,
+            shared_end=shared.end,
+            local_bytes=self.stack_bytes,
+            cluster=launch.cluster,
+            registers=-(-self.program.code.registers // 8) * 8,
+        )
+        banks = {n: data.tobytes() for n, data in self._data.items() if isinstance(n, int)}
+        return LaunchImage(self, geometry, shared, banks, known.tobytes(), values)
+
+
+@dataclass(frozen=True)
+class LaunchImage:
+    """All that a kernel finds when one launch of it starts, but for global memory."""
+
+    function: Function
+    geometry: native.Geometry
+    shared: SharedLayout
+    banks: dict[int, bytes]  # constant banks; bank 0 has the parameters
+    known: bytes  # a flag for each byte of bank 0, which is 0 where its meaning is not modelled
+    values: dict[str, int]  # figures of the launch that lifters refer to as symbols
+
+    def native_banks(self) -> list[native.ConstantBank]:
+        contents = (self.banks.get(number, b"") for number in range(1, max(self.banks) + 1))
+        others = (native.ConstantBank(data, b"\1" * len(data)) for data in contents)
+        return [native.ConstantBank(self.banks[0], self.known), *others]
+
+    def resolve(self, value: Constant | AddressOf) -> int:
+        if isinstance(value, AddressOf):
+            name = value.symbol
+            base = self.values[name] if name in self.values else self.function.address_of(name)
+            return base + value.addend >> 32 * value.word & 0xFFFFFFFF
+        bank, offset = value
+        word = self.banks.get(bank, b"")[max(offset, 0) : max(offset + 4, 0)]
+        if len(word) < 4 or (bank == 0 and not self.known[offset]):
+            raise Unresolved(f"the constant c[{bank:#x}][{offset:#x}]")
+        return int.from_bytes(word, "little")
+
+
+def padded(data: bytes) -> Bytes:
+    """A writable copy of whole 16-byte words, since compilers widen loads of small constants."""
+    return np.frombuffer(data + bytes(-len(data) % 16), np.uint8).copy()
+
+
+def put(data: Bytes, offset: int, value: int, size: int) -> None:
+    data[offset : offset + size] = list((value % (1 << 8 * size)).to_bytes(size, "little"))

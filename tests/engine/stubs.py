@@ -1,0 +1,68 @@
+"""Writes the stubs of the extension module. From `tests/`, run `python -m engine.stubs`.
+
+nanobind's own generator spends five lines on each field.
+"""
+
+import enum
+import re
+
+import numpy as np
+from support import ROOT
+
+from drywarp.engine import native
+
+STUBS = ROOT / "src" / "drywarp" / "engine" / "native.pyi"
+HEAD = '''"""Generated from `native/bindings` by `tests/engine/stubs.py`. Do not edit."""
+
+# fmt: off
+# ruff: noqa: E501
+
+from collections.abc import Callable, Sequence
+from enum import IntEnum
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+'''
+
+
+def _signature(function):
+    text, _, defaults = function.__nb_signature__[0]
+    text = re.sub(r"drywarp\.engine\._\w+\.|collections\.abc\.", "", text)
+    return re.sub(r"\\=?\d+", "...", text) if defaults else text
+
+
+def _members(cls):
+    if issubclass(cls, enum.Enum):
+        return [f"{it.name} = {it.value}" for it in cls]
+    lines = []
+    for name, member in vars(cls).items():
+        if isinstance(member, property):
+            kind = _signature(member.fget).rpartition(" -> ")[2]
+            is_optional = member.fset and "| None" in _signature(member.fset)
+            lines.append(f"{name}: {kind} | None" if is_optional else f"{name}: {kind}")
+        elif hasattr(member, "__nb_signature__"):
+            lines.append(f"{_signature(member)}: ...")
+    return lines
+
+
+def generate():
+    lines = [HEAD]
+    for name, value in sorted(vars(native).items()):
+        if name.startswith("_"):
+            continue
+        if isinstance(value, type):
+            bases = [it.__name__ for it in value.__bases__ if it is not object]
+            lines.append(f"class {name}({', '.join(bases)}):".replace("()", ""))
+            lines += [f"    {line}" for line in _members(value) or ["..."]]
+        elif isinstance(value, np.dtype):
+            lines.append(f"{name}: np.dtype[np.void]")
+        elif isinstance(value, list):
+            lines.append(f"{name}: list[str]")
+        else:
+            lines.append(f"{name}: int" if isinstance(value, int) else f"{_signature(value)}: ...")
+    return "\n".join(lines) + "\n"
+
+
+if __name__ == "__main__":
+    STUBS.write_text(generate())
