@@ -249,7 +249,7 @@ def gravity_symbols(**symbols):
 def test_symbols():
     well = np.arange(32, dtype=np.float32).reshape(8, 4)
     made = gravity_symbols(well=well, wind=[1, 2, 3], drag=X[:2])
-    assert {name: array.tobytes() for name, array in made.items()} == {
+    assert {it.variable.name: it.data for it in made} == {
         "well": well.tobytes(),
         "wind": struct.pack("3f", 1, 2, 3),
         "drag": bytes(8),
@@ -293,7 +293,7 @@ def test_an_impossible_launch_names_the_rule(keywords, message):
 
 def test_the_largest_launch_is_possible():
     made = saxpy(grid=(2**31 - 1, 65535, 65535), block=1024, shared=227 * 1024, cluster=(1, 1, 1))
-    assert (made.threads_per_block, made.shared) == (1024, 232448)
+    assert (made.launch.threads_per_block, made.launch.shared) == (1024, 232448)
 
 
 @pytest.mark.parametrize(

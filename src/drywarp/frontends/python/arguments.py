@@ -15,7 +15,7 @@ from drywarp.device.launch import Launch
 from drywarp.errors import Error, Unsupported, suggest
 from drywarp.frontends.python import datatypes
 from drywarp.frontends.python.datatypes import DType
-from drywarp.frontends.python.placing import POINTER_BYTES, Call, Pointer, Unspecified
+from drywarp.frontends.python.placing import POINTER_BYTES, Call, Pointer, Symbol, Unspecified
 from drywarp.frontends.python.tensor_map import MAP_BYTES, TensorMap
 from drywarp.frontends.python.tensors import span_of, view_tensor
 from drywarp.loader.code_object import CodeObject, DataType, Variable
@@ -50,7 +50,8 @@ def bind_call(
     contents = []
     for name, value in (symbols or {}).items():
         variable = find_variable(code, name)
-        contents.append((variable, symbol_contents(variable, value)))
+        array = symbol_contents(variable, value)
+        contents.append(Symbol(variable, array, array.tobytes()))
     grid, block, shared, cluster = check_geometry(code, machine, grid, block, shared, cluster)
     launch = Launch(grid, block, shared, bytes(packer.data), cluster)
     return Call(launch, tuple(packer.pointers), contents)

@@ -40,6 +40,14 @@ class Pointer:
     entries: tuple[Pointer, ...] = ()  # if `array` is a table's bytes: the pointers that go in it
 
 
+class Symbol(NamedTuple):
+    """A value for the start of a `__device__` or `__constant__` variable."""
+
+    variable: Variable
+    array: NDArray[Any]
+    data: bytes  # of the array before the launch, which may also get it as an argument
+
+
 class Placed(NamedTuple):
     function: Function
     launch: Launch
@@ -51,21 +59,21 @@ class Call:
 
     launch: Launch  # with zeros where the `pointers` go
     pointers: tuple[Pointer, ...]
-    symbols: Sequence[tuple[Variable, NDArray[Any]]]  # with what to copy to its start
+    symbols: Sequence[Symbol]
 
     def place(self, device: Device, program: Program) -> Placed:
         """Maps the arrays, loads the kernel and sets its variables."""
         parameters = _with_addresses(device.memory, self.launch.parameters, self.pointers)
         function = device.load(program)
-        for variable, array in self.symbols:
-            function.variable(variable)[: array.nbytes] = np.frombuffer(array.tobytes(), np.uint8)
+        for variable, _, data in self.symbols:
+            function.variable(variable)[: len(data)] = np.frombuffer(data, np.uint8)
         return Placed(function, replace(self.launch, parameters=parameters))
 
     def copy_symbols_back(self, function: Function) -> None:
         """Puts the `__device__` variables that have changed in the arrays that set them."""
-        for variable, array in self.symbols:
+        for variable, array, data in self.symbols:
             now = function.variable(variable)[: array.nbytes]
-            if variable.bank is None and array.flags.writeable and now.tobytes() != array.tobytes():
+            if variable.bank is None and array.flags.writeable and now.tobytes() != data:
                 array[...] = np.ndarray(array.shape, array.dtype, now)
 
 
