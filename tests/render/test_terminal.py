@@ -47,6 +47,14 @@ def test_without_findings_the_lines_that_cause_most_waiting_are_shown():
     assert "2. waits at gather.cu:4: 25% of warp cycles" in shown
 
 
+def test_lines_that_cause_waiting_only_fill_a_short_list_of_findings():
+    report = paper_report()
+    findings = [msgspec.structs.replace(report.findings[0], offsets=[])] * 4
+    shown = screen(msgspec.structs.replace(report, findings=findings, sensitivity={"dram": 0.4}))
+    assert "4. uncoalesced" in shown
+    assert "waits at" not in shown
+
+
 def test_many_warnings_do_not_flood_the_screen():
     shown = screen(paper_report(warnings=[f"warning {n}" for n in range(100)]))
     assert shown.count("Warning") == 5

@@ -270,7 +270,7 @@ def losses(report: LaunchReport, width: int, ascii_only: bool = False) -> Iterat
     yield Text.assemble(("Largest losses", "bold"), f"  ({more} more in the JSON)" if more else "")
     texts = {instruction.offset: instruction.text for instruction in report.instructions}
     entries = [_finding(report, finding, texts) for finding in findings]
-    entries += _hot_spots(report, findings, _LOSSES - len(entries))
+    entries += _hot_spots(report, findings, max(0, _LOSSES - len(entries)))
     for number, (title, code, message) in enumerate(entries, 1):
         yield Text.assemble(f"{number}. ", title, no_wrap=True, overflow="ellipsis")
         if code:
