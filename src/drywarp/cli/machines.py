@@ -46,7 +46,7 @@ def command(
     models = [find_any(each) for each in names]
     check_outputs(llvm, json)
     if llvm is not None or stub:
-        from drywarp.tools.schedule.llvm import tablegen
+        from drywarp.tools.schedule.tablegen import tablegen
 
         if llvm is None or not name or not isinstance(models[0], Core):
             raise Error(

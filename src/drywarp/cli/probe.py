@@ -16,9 +16,9 @@ from drywarp.text import printable
 
 if TYPE_CHECKING:
     from drywarp.machine.schema import Multiprocessor
-    from drywarp.tools.probe.findings import Findings
-    from drywarp.tools.probe.probe import Probe
-    from drywarp.tools.probe.study import Study
+    from drywarp.tools.probe.result import Findings
+    from drywarp.tools.probe.runner import Study
+    from drywarp.tools.probe.spec import Probe
 
 JSON_FORMAT = 1
 MAX_PROBES = 200
@@ -65,11 +65,11 @@ def command(
         drywarp probe --gpu a.toml --gpu b.toml --compiled --measured measured.csv
     """
     from drywarp.cli.launching import working
-    from drywarp.tools.probe import findings
-    from drywarp.tools.probe.measurements import read_measurements
-    from drywarp.tools.probe.probe import parse_probe
+    from drywarp.tools.probe import result
+    from drywarp.tools.probe.measurements_csv import read_measurements
     from drywarp.tools.probe.render import as_json
-    from drywarp.tools.probe.study import Study
+    from drywarp.tools.probe.runner import Study
+    from drywarp.tools.probe.spec import parse_probe
 
     if not 0 <= noise <= 20:
         raise Error(f"--noise is a percentage from 0 to 20, not {noise:g}.")
@@ -82,15 +82,15 @@ def command(
     with working("Probing"):
         if measured or len(study.machines) > 1:
             taken = read_measurements(measured) if measured else []
-            found = findings.compare(study, chosen, given, taken, noise / 100)
+            found = result.compare(study, chosen, given, taken, noise / 100)
         else:
-            found = findings.describe(study, chosen, given)
+            found = result.describe(study, chosen, given)
         if cuda is not None and not found.probes:
             raise Error("No probe separates any of these, so there is none to write. Give --probe.")
         if compiled or cuda is not None:
-            findings.check_sass(study, found)
+            result.check_sass(study, found)
     if cuda is not None:
-        from drywarp.tools.probe.cuda import write_program
+        from drywarp.tools.probe.cuda_source import write_program
 
         write_text(cuda, write_program(list(found.probes), study.arch))
     if json is not None:
@@ -111,8 +111,8 @@ def _machines(names: list[str]) -> dict[str, Multiprocessor]:
 
 
 def _classes(study: Study, words: list[str], has_probes: bool, in_cuda: bool) -> list[str]:
-    from drywarp.tools.probe.cuda import writable_classes
-    from drywarp.tools.probe.probe import MAX_CLASSES, check_classes, usual_classes
+    from drywarp.tools.probe.cuda_source import writable_classes
+    from drywarp.tools.probe.spec import MAX_CLASSES, check_classes, usual_classes
 
     machines = list(study.machines.values())
     names = list(dict.fromkeys(" ".join(words).lower().replace(",", " ").split()))
@@ -131,8 +131,8 @@ def _classes(study: Study, words: list[str], has_probes: bool, in_cuda: bool) ->
 
 def _screen(study: Study, found: Findings, given: list[Probe], noise: float) -> Iterator[str]:
     from drywarp.tools.probe import render
-    from drywarp.tools.probe.compiled import compiler_target
-    from drywarp.tools.probe.probe import Probe
+    from drywarp.tools.probe.sass_check import compiler_target
+    from drywarp.tools.probe.spec import Probe
     from drywarp.tools.probe.timing import first_steps
 
     machines = list(study.machines.values())

@@ -18,8 +18,8 @@ from drywarp.text import plural, printable
 
 if TYPE_CHECKING:
     from drywarp.machine.core import Core
-    from drywarp.tools.schedule.assembly import Schedule
     from drywarp.tools.schedule.render_graph import Drawing
+    from drywarp.tools.schedule.riscv import Schedule
 
 T = TypeVar("T")
 JSON_FORMAT = 1
@@ -89,7 +89,7 @@ def command(
     from drywarp.machine import find_model
     from drywarp.machine.core import Core
     from drywarp.tools.schedule import render_graph as graphs
-    from drywarp.tools.schedule.render import totals_json
+    from drywarp.tools.schedule.render_riscv import totals_json
 
     if (method := method.lower()) not in ("none", "list", "optimal"):
         raise Error(f"--method is {method!r:.40}. Choose from none, list, optimal.")
@@ -170,8 +170,8 @@ def _riscv(
     ready: bool,
 ) -> _View:
     from drywarp.cli.launching import working
-    from drywarp.tools.schedule import render
-    from drywarp.tools.schedule.assembly import schedule_assembly
+    from drywarp.tools.schedule import render_riscv as render
+    from drywarp.tools.schedule.riscv import schedule_assembly
 
     text, name = _read(source), _name(source)
     with working(f"Scheduling {name}"):

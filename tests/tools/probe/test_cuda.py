@@ -6,9 +6,9 @@ import pytest
 
 import drywarp
 from drywarp.loader.cuda import toolkit
-from drywarp.tools.probe.compiled import check_loops, compile_probe
-from drywarp.tools.probe.cuda import RECIPES, passes_a_trip, write_program
-from drywarp.tools.probe.probe import parse_probe
+from drywarp.tools.probe.cuda_source import RECIPES, passes_a_trip, write_program
+from drywarp.tools.probe.sass_check import check_loops, compile_probe
+from drywarp.tools.probe.spec import parse_probe
 
 
 @pytest.mark.parametrize("arch", ["sm_75", "sm_90"])

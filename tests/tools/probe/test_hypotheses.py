@@ -4,11 +4,11 @@ import pytest
 
 from drywarp.errors import Error
 from drywarp.machine import find_multiprocessor
-from drywarp.tools.probe.findings import compare
 from drywarp.tools.probe.hypotheses import Measurement, judge
-from drywarp.tools.probe.measurements import read_measurements
-from drywarp.tools.probe.probe import parse_probe, standard_probes
-from drywarp.tools.probe.study import Study
+from drywarp.tools.probe.measurements_csv import read_measurements
+from drywarp.tools.probe.result import compare
+from drywarp.tools.probe.runner import Study
+from drywarp.tools.probe.spec import parse_probe, standard_probes
 
 HOLDS = "classes.fp64.transactions = 4\n"
 LOSES = f'{HOLDS}issue.port_conflict = "lose-cycle"\n'

@@ -9,7 +9,7 @@ from support import ROOT
 
 import drywarp
 from drywarp.machine import find_multiprocessor
-from drywarp.tools.probe.probe import parse_probe
+from drywarp.tools.probe.spec import parse_probe
 from drywarp.tools.probe.timing import first_steps
 
 EXAMPLES = ROOT / "examples" / "hypotheses"

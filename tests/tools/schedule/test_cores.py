@@ -9,7 +9,7 @@ from tools.schedule.toolchain import missing
 
 import drywarp
 from drywarp.machine import find_model
-from drywarp.tools.schedule.llvm import tablegen
+from drywarp.tools.schedule.tablegen import tablegen
 
 WIDE = Path(__file__).with_name("wide.toml")
 TBLGEN, INCLUDE = "llvm-tblgen-19", Path("/usr/lib/llvm-19/include")

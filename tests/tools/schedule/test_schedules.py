@@ -9,8 +9,8 @@ import drywarp
 from drywarp.isa.riscv import read_assembly
 from drywarp.machine import find_model
 from drywarp.tools.schedule.checker import faults
-from drywarp.tools.schedule.graph import Graph
-from drywarp.tools.schedule.solver import solve
+from drywarp.tools.schedule.cp_sat import solve
+from drywarp.tools.schedule.dependence_graph import Graph
 from drywarp.tools.schedule.timeline import stalls, timeline
 
 WIDE = Path(__file__).with_name("wide.toml")

@@ -5,8 +5,8 @@ from __future__ import annotations
 from drywarp.errors import Error
 from drywarp.frontends.python.checks import PathOrName, gpu_name
 from drywarp.machine import find_multiprocessor
-from drywarp.tools.probe.probe import parse_probe
-from drywarp.tools.probe.study import Study
+from drywarp.tools.probe.runner import Study
+from drywarp.tools.probe.spec import parse_probe
 from drywarp.tools.probe.timing import Timed
 
 

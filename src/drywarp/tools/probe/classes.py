@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from drywarp.machine.schema import Multiprocessor
-from drywarp.tools.probe.probe import Probe, single_class_probes
+from drywarp.tools.probe.spec import Probe, single_class_probes
 from drywarp.tools.probe.timing import Timed
 
 

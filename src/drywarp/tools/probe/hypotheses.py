@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from statistics import NormalDist
 from typing import NamedTuple
 
-from drywarp.tools.probe.probe import Probe
+from drywarp.tools.probe.spec import Probe
 
 FALSE_REJECTIONS = 0.01  # the chance that noise alone rules out the true machine
 

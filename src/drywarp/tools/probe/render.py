@@ -8,8 +8,8 @@ from typing import Any
 from drywarp.machine.schema import Multiprocessor
 from drywarp.render.columns import columns
 from drywarp.text import plural, printable
-from drywarp.tools.probe.findings import Findings
-from drywarp.tools.probe.probe import Probe, single_class_probes
+from drywarp.tools.probe.result import Findings
+from drywarp.tools.probe.spec import Probe, single_class_probes
 from drywarp.tools.probe.timing import Step, Timed
 
 DIAGRAM_CYCLES = 76

@@ -13,7 +13,7 @@ from drywarp.engine.tables import issue_tables
 from drywarp.isa.instruction import Instruction
 from drywarp.machine.schema import Machine, Multiprocessor
 from drywarp.timing.straight_line import Ran, run_paths
-from drywarp.tools.probe.probe import Probe
+from drywarp.tools.probe.spec import Probe
 
 _STEADY = 192  # instructions of a warp, after which start and end no longer differ between runs
 

@@ -11,7 +11,7 @@ from drywarp.machine import find_model, find_nvidia
 from drywarp.machine.core import Core
 
 if TYPE_CHECKING:
-    from drywarp.tools.schedule.assembly import Schedule
+    from drywarp.tools.schedule.riscv import Schedule
 
 
 def schedule(
@@ -32,7 +32,7 @@ def schedule(
     if not isinstance(time_limit, Real) or not time_limit >= 0:
         raise Error(f"The time limit is a number of seconds, not {time_limit!r:.40}.")
     if isinstance(model := find_model(machine), Core):
-        from drywarp.tools.schedule.assembly import schedule_assembly
+        from drywarp.tools.schedule.riscv import schedule_assembly
 
         return schedule_assembly(text, model, method, time_limit, keep_memory_order)[0]
     from drywarp.tools.schedule.sass import analyse_pasted

@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from drywarp.text import printable
-from drywarp.tools.schedule.graph import Graph
+from drywarp.tools.schedule.dependence_graph import Graph
 
 
 class Drawing(NamedTuple):

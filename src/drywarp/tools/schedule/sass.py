@@ -17,8 +17,8 @@ from drywarp.loader import CodeObject
 from drywarp.machine.core import Core, Timing, Use
 from drywarp.machine.schema import Machine
 from drywarp.timing.straight_line import run_paths
-from drywarp.tools.schedule.assembly import Schedule
-from drywarp.tools.schedule.graph import Graph
+from drywarp.tools.schedule.dependence_graph import Graph
+from drywarp.tools.schedule.riscv import Schedule
 from drywarp.tools.schedule.timeline import stalls, timeline
 
 _NOTES = (

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from drywarp.tools.schedule.graph import Graph
+from drywarp.tools.schedule.dependence_graph import Graph
 from drywarp.tools.schedule.pipeline import State
 
 

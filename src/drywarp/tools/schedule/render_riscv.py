@@ -7,8 +7,8 @@ from typing import Any
 
 from drywarp.render.columns import columns
 from drywarp.text import plural, printable
-from drywarp.tools.schedule.assembly import Schedule, ScheduledBlock
 from drywarp.tools.schedule.render_graph import Drawing
+from drywarp.tools.schedule.riscv import Schedule, ScheduledBlock
 from drywarp.tools.schedule.timeline import Stall, Timeline, ready_lists, stalls
 
 _KINDS = {"raw": "read after write", "war": "write after read", "waw": "write after write"}

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from drywarp.errors import Error, Unsupported
 from drywarp.machine.schema import Multiprocessor
-from drywarp.tools.probe.compiled import Compiled, compile_probe, compiler_target
 from drywarp.tools.probe.hypotheses import Predictions
-from drywarp.tools.probe.probe import Probe, check_classes
+from drywarp.tools.probe.sass_check import Compiled, compile_probe, compiler_target
+from drywarp.tools.probe.spec import Probe, check_classes
 from drywarp.tools.probe.timing import Timed, time_probe
 from drywarp.vendors import NVIDIA
 

@@ -11,7 +11,7 @@ from itertools import combinations
 from typing import Any, NamedTuple
 
 from drywarp.errors import Error
-from drywarp.tools.schedule.graph import Graph
+from drywarp.tools.schedule.dependence_graph import Graph
 from drywarp.tools.schedule.timeline import Timeline
 
 

@@ -10,7 +10,7 @@ from drywarp.csv_files import Row, plain_number, possible_headers, read_rows
 from drywarp.errors import Error
 from drywarp.files import note_inputs
 from drywarp.tools.probe.hypotheses import Measurement
-from drywarp.tools.probe.probe import parse_probe
+from drywarp.tools.probe.spec import parse_probe
 
 MAX_BYTES, MAX_ROWS = 1 << 20, 2000
 _COLUMNS = ("probe", "cycles")

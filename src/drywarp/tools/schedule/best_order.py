@@ -5,10 +5,10 @@ from __future__ import annotations
 import time
 from heapq import heappop, heappush
 
-from drywarp.tools.schedule.graph import Graph
-from drywarp.tools.schedule.greedy import list_order
-from drywarp.tools.schedule.search import search
-from drywarp.tools.schedule.solver import solve
+from drywarp.tools.schedule.beam_search import search
+from drywarp.tools.schedule.cp_sat import solve
+from drywarp.tools.schedule.dependence_graph import Graph
+from drywarp.tools.schedule.list_scheduler import list_order
 from drywarp.tools.schedule.timeline import timeline
 
 MAX_SEARCHED, MAX_SOLVED = 200, 500  # instructions in a block

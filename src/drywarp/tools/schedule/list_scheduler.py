@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from heapq import heappop, heappush
 
-from drywarp.tools.schedule.graph import Graph
+from drywarp.tools.schedule.dependence_graph import Graph
 from drywarp.tools.schedule.pipeline import Cost
 
 

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from drywarp.tools.schedule.graph import Graph
+from drywarp.tools.schedule.dependence_graph import Graph
 from drywarp.tools.schedule.pipeline import State
 
 

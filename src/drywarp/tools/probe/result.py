@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from drywarp.tools.probe.classes import ClassFigures, class_figures
-from drywarp.tools.probe.compiled import Compiled
 from drywarp.tools.probe.hypotheses import (
     Measurement,
     Separation,
@@ -17,8 +16,9 @@ from drywarp.tools.probe.hypotheses import (
     separate,
     tolerance,
 )
-from drywarp.tools.probe.probe import Probe, single_class_probes, standard_probes
-from drywarp.tools.probe.study import Study
+from drywarp.tools.probe.runner import Study
+from drywarp.tools.probe.sass_check import Compiled
+from drywarp.tools.probe.spec import Probe, single_class_probes, standard_probes
 from drywarp.tools.probe.timing import Timed
 
 _COMPILED_CANDIDATES = 24  # of the standard probes, since each takes the compiler half a second

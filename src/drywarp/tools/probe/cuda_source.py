@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from drywarp.errors import Unsupported
-from drywarp.tools.probe.probe import GROUP, Probe
+from drywarp.tools.probe.spec import GROUP, Probe
 
-_TEMPLATE = Path(__file__).with_name("program.cu")
+_TEMPLATE = Path(__file__).with_name("template.cu")
 _KERNELS, _TABLE = "// KERNELS\n", "    // TABLE\n"  # its gaps
 _BODY = 384  # instructions in a loop: its overhead is small, and it fits the instruction cache
 _CHAINS = 8  # of each class, in an independent probe
@@ -17,7 +17,7 @@ _REGISTERS = 48  # for chains, of the 64 that a thread of the largest block has
 
 
 class Recipe(NamedTuple):
-    """`program.cu` has a function `step_CLASS` that should compile to one of `opcodes`."""
+    """`template.cu` has a function `step_CLASS` that should compile to one of `opcodes`."""
 
     opcodes: tuple[str, ...]
     words: int = 1  # of its operand

@@ -13,8 +13,8 @@ from drywarp.isa.sass import build_program
 from drywarp.loader.build import build
 from drywarp.loader.options import parse_options
 from drywarp.loader.request import OLDEST_SM, Request, Target
-from drywarp.tools.probe import cuda
-from drywarp.tools.probe.probe import Probe, Stream
+from drywarp.tools.probe import cuda_source
+from drywarp.tools.probe.spec import Probe, Stream
 from drywarp.tools.probe.timing import Loops
 from drywarp.tools.schedule.sass import registers_of
 
@@ -34,8 +34,8 @@ def compiler_target(arch: str) -> str:
 
 
 def compile_probe(probe: Probe, arch: str) -> Compiled:
-    cuda.check_writable(probe, arch)
-    preamble, lines = cuda.preamble(), list(cuda.kernel_lines(probe, "probe"))
+    cuda_source.check_writable(probe, arch)
+    preamble, lines = cuda_source.preamble(), list(cuda_source.kernel_lines(probe, "probe"))
     streams = {n: it for n, (it, _) in enumerate(lines, preamble.count("\n") + 1) if it is not None}
     with tempfile.TemporaryDirectory(prefix="drywarp-") as folder:
         path = Path(folder, "probe.cu")
@@ -63,16 +63,16 @@ def check_loops(probe: Probe, bodies: Sequence[Sequence[Instruction]]) -> Compil
         return Compiled("broken", "its loop is gone", None)
     checks = [_check(probe, *it) for it in zip(probe.streams, bodies, strict=True)]
     state, detail = max(checks, key=lambda it: ("kept", "reordered", "broken").index(it[0]))
-    return Compiled(state, detail, Loops(bodies, cuda.passes_a_trip(probe)))
+    return Compiled(state, detail, Loops(bodies, cuda_source.passes_a_trip(probe)))
 
 
 def _check(probe: Probe, stream: Stream, body: Sequence[Instruction]) -> tuple[State, str]:
-    asked = list(stream) * cuda.passes_a_trip(probe)
+    asked = list(stream) * cuda_source.passes_a_trip(probe)
     own = [
         it
         for it in body
         if it.timing_class in stream
-        and it.opcode in cuda.RECIPES[it.timing_class].opcodes
+        and it.opcode in cuda_source.RECIPES[it.timing_class].opcodes
         and not it.text.startswith(("IMAD.MOV", "IMAD.IADD"))
     ]
     got = [it.timing_class for it in own]
@@ -87,7 +87,7 @@ def _check(probe: Probe, stream: Stream, body: Sequence[Instruction]) -> tuple[S
     if others.total() > _OTHERS * len(own):
         ((commonest, _),) = others.most_common(1)
         return "broken", f"{others.total()} other instructions, mostly {commonest}"
-    expected = 1 if probe.dependent else cuda.chains_of(probe, stream) * len(set(stream))
+    expected = 1 if probe.dependent else cuda_source.chains_of(probe, stream) * len(set(stream))
     if (found := _chains(own)) != expected:
         return "broken", f"{found} chains instead of {expected}"
     return ("kept", "") if got == asked else ("reordered", "the classes come in another order")

@@ -11,10 +11,10 @@ from typing import Literal
 from drywarp.errors import Error, Unsupported
 from drywarp.isa.riscv import Assembly, Block, Line, read_assembly
 from drywarp.machine.core import Core
+from drywarp.tools.schedule.best_order import MAX_SOLVED, Ordering
 from drywarp.tools.schedule.checker import faults
-from drywarp.tools.schedule.graph import Graph
-from drywarp.tools.schedule.methods import MAX_SOLVED, Ordering
-from drywarp.tools.schedule.solver import cp_model
+from drywarp.tools.schedule.cp_sat import cp_model
+from drywarp.tools.schedule.dependence_graph import Graph
 from drywarp.tools.schedule.timeline import Timeline
 
 Method = Literal["none", "list", "optimal"]
