@@ -19,18 +19,18 @@ from drywarp.text import plural, printable
 if TYPE_CHECKING:
     from drywarp.machine.core import Core
     from drywarp.tools.schedule.render_graph import Drawing
-    from drywarp.tools.schedule.riscv import Schedule
+    from drywarp.tools.schedule.result import Schedule
 
 T = TypeVar("T")
 JSON_FORMAT = 1
 DEFAULT_CORE = "simple-core"
-_LISTINGS = (".sass", ".txt", ".lst", ".s", ".asm")
-_FOR_GPUS = (".cu", ".cuh", ".ptx", ".cubin", ".fatbin", ".sass")
-_SHORT = 60  # instructions, up to which every block's table is shown unasked
+_LISTING_SUFFIXES = (".sass", ".txt", ".lst", ".s", ".asm")
+_GPU_SUFFIXES = (".cu", ".cuh", ".ptx", ".cubin", ".fatbin", ".sass")
+_MAX_DETAILED = 60  # instructions; a longer file gets one row a block unless --block is given
 
 
-class _View(NamedTuple):
-    """A result, with each form of it made only if it is asked for."""
+class _Output(NamedTuple):
+    """A schedule, and functions that render it, so that only the forms asked for are made."""
 
     schedule: Schedule
     screen: Callable[[], Iterable[str]]
@@ -38,7 +38,7 @@ class _View(NamedTuple):
     drawings: Callable[[], list[Drawing]]
 
 
-def _path(flag: str, what: str, *aliases: str) -> Any:
+def _output_option(flag: str, what: str, *aliases: str) -> Any:
     return Option(flag, *aliases, metavar="PATH", help=f"Write {what} here; - is standard output.")
 
 
@@ -66,14 +66,16 @@ def command(
     keep_memory_order: Annotated[
         bool, Option("--keep-memory-order", help="For device registers: no access passes another.")
     ] = False,
-    output: Annotated[str | None, _path("--output", "the scheduled assembly", "-o")] = None,
+    output: Annotated[
+        str | None, _output_option("--output", "the scheduled assembly", "-o")
+    ] = None,
     block: Annotated[
         list[str] | None,
         Option(metavar="WHICH", help="Show a block, by number, label or function; or `all`."),
     ] = None,
     ready: Annotated[bool, Option("--ready", help="Show the ready list at each step.")] = False,
-    mermaid: Annotated[str | None, _path("--mermaid", "the graph as Mermaid")] = None,
-    dot: Annotated[str | None, _path("--dot", "the graph as DOT")] = None,
+    mermaid: Annotated[str | None, _output_option("--mermaid", "the graph as Mermaid")] = None,
+    dot: Annotated[str | None, _output_option("--dot", "the graph as DOT")] = None,
     kernel: options.KernelName = None,
     defines: options.Defines = None,
     include: options.Includes = None,
@@ -94,36 +96,40 @@ def command(
     if (method := method.lower()) not in ("none", "list", "optimal"):
         raise Error(f"--method is {method!r:.40}. Choose from none, list, optimal.")
     suffix = Path(source).suffix.lower()
-    machine = machine or (options.DEFAULT_GPU if suffix in _FOR_GPUS else DEFAULT_CORE)
+    machine = machine or (options.DEFAULT_GPU if suffix in _GPU_SUFFIXES else DEFAULT_CORE)
     model, outputs = find_model(machine), [output, mermaid, dot, json]
     note_inputs("/dev/stdin" if source == "-" else source)
     check_outputs(*outputs)
     if isinstance(model, Core):
-        if suffix in _FOR_GPUS or kernel or defines or include or flags:
+        if suffix in _GPU_SUFFIXES or kernel or defines or include or flags:
             raise Error(f"{model.name} takes RISC-V assembly as it is. For CUDA, name a GPU.")
-        view = _riscv(source, model, method, time_limit, keep_memory_order, block or [], ready)
+        result = _schedule_riscv(
+            source, model, method, time_limit, keep_memory_order, block or [], ready
+        )
     elif output or ready or keep_memory_order or method == "optimal":
         raise Error(
             "SASS is only analysed: -o, --ready and the scheduler's options are for RISC-V."
         )
     else:
         method = "none"
-        compiling = kernel, options.parse_defines(defines), include or (), flags or ()
-        view = _sass(source, machine, compiling, block or [])
+        build_options = kernel, options.parse_defines(defines), include or (), flags or ()
+        result = _analyse_sass(source, machine, build_options, block or [])
 
     head = {"format": JSON_FORMAT, "machine": model.name, "method": method}
     texts: list[Callable[[], str]] = [
-        lambda: view.schedule.text,
-        lambda: graphs.mermaid(view.drawings()),
-        lambda: graphs.dot(view.drawings()),
-        lambda: dumps(head | totals_json(view.schedule) | {"blocks": view.blocks_json()}) + "\n",
+        lambda: result.schedule.text,
+        lambda: graphs.mermaid(result.drawings()),
+        lambda: graphs.dot(result.drawings()),
+        lambda: (
+            dumps(head | totals_json(result.schedule) | {"blocks": result.blocks_json()}) + "\n"
+        ),
     ]
     for target, text in zip(outputs, texts, strict=True):
         if target is not None:
             write_text(target, text())
     if STDOUT not in outputs:
         title = printable(f"{_name(source)} on {model.title}")
-        print(title, *view.screen(), *(f"Note: {it}" for it in view.schedule.notes), sep="\n")
+        print(title, *result.screen(), *(f"Note: {it}" for it in result.schedule.notes), sep="\n")
 
 
 def _name(source: str) -> str:
@@ -131,7 +137,7 @@ def _name(source: str) -> str:
 
 
 def _read(source: str) -> str:
-    """Bytes that are not UTF-8, as in an old comment, are written back as they were."""
+    """Reads the input. Bytes that are not UTF-8 are preserved, to be written back unchanged."""
     from drywarp.isa.riscv.blocks import MAX_CHARACTERS
 
     try:
@@ -144,9 +150,10 @@ def _read(source: str) -> str:
     return data.decode(errors="surrogateescape")
 
 
-def _chosen(
+def _select_blocks(
     blocks: Mapping[int, T], wanted: Sequence[str], names: Callable[[T], Iterable[str | None]]
 ) -> dict[int, T]:
+    """The blocks that `--block` names, by number or by one of their `names`."""
     known = {
         number: {str(number), "all", *filter(None, names(it))} for number, it in blocks.items()
     }
@@ -160,7 +167,7 @@ def _chosen(
     return {number: it for number, it in blocks.items() if not known[number].isdisjoint(wanted)}
 
 
-def _riscv(
+def _schedule_riscv(
     source: str,
     core: Core,
     method: Any,
@@ -168,7 +175,7 @@ def _riscv(
     keep_memory_order: bool,
     wanted: list[str],
     ready: bool,
-) -> _View:
+) -> _Output:
     from drywarp.cli.launching import working
     from drywarp.tools.schedule import render_riscv as render
     from drywarp.tools.schedule.riscv import schedule_assembly
@@ -179,8 +186,10 @@ def _riscv(
     if not found:
         raise Error(f"{name} holds no instructions.")
     blocks = dict(enumerate(found, 1))
-    chosen = _chosen(blocks, wanted or ["all"], lambda it: it.block[:2])
-    is_detailed = wanted or ready or len(blocks) == 1 or len(schedule.issue_cycles) <= _SHORT
+    chosen = _select_blocks(
+        blocks, wanted or ["all"], lambda it: (it.block.function, it.block.label)
+    )
+    is_detailed = wanted or ready or len(blocks) == 1 or len(schedule.issue_cycles) <= _MAX_DETAILED
 
     def screen() -> Iterable[str]:
         if is_detailed:
@@ -194,7 +203,7 @@ def _riscv(
             )
             yield from ("", f"All {plural(len(blocks), 'block')}, once each: {outcome}")
 
-    return _View(
+    return _Output(
         schedule,
         screen,
         lambda: [render.block_json(number, it, ready) for number, it in chosen.items()],
@@ -202,7 +211,7 @@ def _riscv(
     )
 
 
-def _sass(source: str, gpu: str, compiling: Any, wanted: list[str]) -> _View:
+def _analyse_sass(source: str, gpu: str, build_options: Any, wanted: list[str]) -> _Output:
     from drywarp.cli.launching import working
     from drywarp.frontends.load import load
     from drywarp.machine import find_nvidia
@@ -211,19 +220,21 @@ def _sass(source: str, gpu: str, compiling: Any, wanted: list[str]) -> _View:
 
     machine, name = find_nvidia(gpu, "schedule"), _name(source)
     with working(f"Analysing {name}"):
-        if source == "-" or Path(source).suffix.lower() in _LISTINGS:
-            if any(compiling):
+        if source == "-" or Path(source).suffix.lower() in _LISTING_SUFFIXES:
+            if any(build_options):
                 raise Error("--kernel, -D, -I and --flag need a kernel's file, not a listing.")
             schedule, found = analyse_pasted(_read(source), machine, name)
         else:
-            code = load(source, gpu, *compiling).code
+            code = load(source, gpu, *build_options).code
             if not code.listing:
                 raise Error("A Triton kernel compiles for its arguments. Give its cubin instead.")
             schedule, found = analyse_code(code, machine)
     if not found:
         raise Error(f"{name} holds no instructions.")
     blocks = dict(enumerate(found, 1))
-    chosen = _chosen(blocks, wanted or ["all"], lambda it: [f"{it.instructions[0].offset:#06x}"])
+    chosen = _select_blocks(
+        blocks, wanted or ["all"], lambda it: [f"{it.instructions[0].offset:#06x}"]
+    )
 
     def screen() -> Iterable[str]:
         if wanted or len(blocks) == 1:
@@ -233,7 +244,7 @@ def _sass(source: str, gpu: str, compiling: Any, wanted: list[str]) -> _View:
             yield from ("", *render.summary(blocks), "", "--block shows a block's instructions.")
         yield ""
 
-    return _View(
+    return _Output(
         schedule,
         screen,
         lambda: [render.block_json(*it) for it in chosen.items()],

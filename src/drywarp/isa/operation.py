@@ -1,12 +1,12 @@
-"""What a static scheduler needs to know of one machine instruction."""
+"""A machine instruction as the static scheduler sees it, whatever the instruction set."""
 
 from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
 
-class Memory(NamedTuple):
-    """It reaches `size` bytes at `base` + `symbol` + `offset`. Without a size, it may reach any."""
+class MemoryAccess(NamedTuple):
+    """An access to `size` bytes at `base + symbol + offset`. A size of 0 means any address."""
 
     kind: Literal["load", "store", "atomic", "fence"]
     base: str | None = None  # a register; None is zero
@@ -16,15 +16,17 @@ class Memory(NamedTuple):
 
     @property
     def modulus(self) -> int:
-        """Offsets are known only modulo this: a relocation wraps at 12 bits, and RV32 at 32."""
+        """The modulus of offsets: a relocation wraps at 12 bits, and an RV32 address at 32."""
         return 1 << (12 if self.symbol else 32)
 
 
 class Operation(NamedTuple):
+    """One machine instruction: its timing class, and what limits where it can move."""
+
     timing_class: str
     writes: tuple[str, ...] = ()
-    reads: tuple[str | None, ...] = ()  # by operand; None is a constant
-    memory: Memory | None = None
-    adds: int | None = None  # its result is its first source plus this
-    pinned: bool = False  # nothing may move past it
-    joined: bool = False  # it stays right after the one before, since they are one line
+    reads: tuple[str | None, ...] = ()  # a register for each source operand; None is a constant
+    memory: MemoryAccess | None = None
+    addend: int | None = None  # set if the result is the first source plus this constant
+    pinned: bool = False  # it is a scheduling barrier: nothing may move past it
+    bundled: bool = False  # it stays right after the one before, as part of a pseudo-instruction

@@ -1,4 +1,4 @@
-"""An in-order CPU core: its schema, and how it is built from its figures."""
+"""The model of an in-order CPU core, and how it is built from a machine file's figures."""
 
 from __future__ import annotations
 
@@ -11,16 +11,16 @@ from drywarp.machine.schema import Figure, Model, Record
 
 MAX_UNITS = 32
 OPERANDS = ("rs1", "rs2", "rs3")
-_PRECISE = ("add", "mul", "fma", "div", "sqrt", "minmax", "sign", "compare")
-# A class "a_b" is a kind of "a".
+_FP_OPERATIONS = ("add", "mul", "fma", "div", "sqrt", "minmax", "sign", "compare")
+# A class "a_b" is a subclass of "a". `_PARENTS` has the parents that a name does not show.
 CLASSES = (
     *("alu", "alu_shift", "nop", "branch", "branch_jump", "csr", "system", "fence"),
     *("mul", "mul_high", "mul_word", "div", "div_word"),
     *("load", "load_narrow", "store", "fload", "fstore", "atomic", "atomic_store"),
     *("fp", "fp_convert", "fp_move", "fp_classify"),
-    *(f"fp_{name}{double}" for name in _PRECISE for double in ("", "_double")),
+    *(f"fp_{name}{double}" for name in _FP_OPERATIONS for double in ("", "_double")),
 )
-_STAND_INS = {
+_PARENTS = {
     **dict.fromkeys(("nop", "branch", "csr", "system"), "alu"),
     **dict.fromkeys(("store", "fload", "atomic"), "load"),
     "fstore": "store",
@@ -29,27 +29,32 @@ _STAND_INS = {
 
 
 class Use(Record, frozen=True):
-    """One of `units`, the first that is free, for some cycles."""
+    """An instruction holds one of `units`, the first that is free, for `cycles`."""
 
     units: tuple[str, ...]
     cycles: int
 
 
 class Timing(Record, frozen=True):
+    """The cost of an instruction class. It needs all of its `uses` at once."""
+
     latency: int
     micro_ops: int = 1
     uses: tuple[Use, ...] = ()
 
 
 class Core(Model, frozen=True, kw_only=True):
-    width: int  # micro-ops a cycle
+    """An in-order core, as `drywarp schedule` models it."""
+
+    width: int  # micro-ops issued per cycle
     in_order_write_back: bool = False
-    units: dict[str, int]  # to their counts
-    classes: dict[str, Timing]  # with those that it does not state, where they have a stand-in
-    forwarding: dict[tuple[str, str, int], int]  # writer, reader and operand, to cycles saved
+    units: dict[str, int]  # how many there are of each functional unit
+    classes: dict[str, Timing]  # those that the file states, and those that inherit from them
+    forwarding: dict[tuple[str, str, int], int]  # cycles saved, by (writer, reader, operand)
 
 
 def assemble_core(name: str, title: str, figures: dict[str, Figure]) -> Core:
+    """Builds a core from a machine file's figures. Raises `Error` if they are inconsistent."""
     tree = tree_of(figures, "issue", "units", "classes", "forwarding")
     stated, units = tree["classes"], {unit: it["count"] for unit, it in tree["units"].items()}
     if "width" not in tree["issue"]:
@@ -65,11 +70,11 @@ def assemble_core(name: str, title: str, figures: dict[str, Figure]) -> Core:
         each: _timing(each, fields, units) for each in CLASSES if (fields := _fields(each, stated))
     }
     used = {unit for timing in classes.values() for use in timing.uses for unit in use.units}
-    for unit in sorted(units.keys() - used):
-        raise Error(f"No class uses units.{unit}. Use it or drop it.")
+    if unused := units.keys() - used:
+        raise Error(f"No class uses units.{min(unused)}. Use it or drop it.")
     forwarding: dict[tuple[str, str, int], int] = {}
     for path, table in tree["forwarding"].items():
-        for key in _forwarded(f"forwarding.{path}", table):
+        for key in _forwarding_keys(f"forwarding.{path}", table):
             forwarding[key] = max(forwarding.get(key, 0), table["cycles"])
     return Core(
         name=name,
@@ -83,8 +88,8 @@ def assemble_core(name: str, title: str, figures: dict[str, Figure]) -> Core:
 
 
 def _fields(name: str, stated: dict[str, dict[str, Any]]) -> dict[str, Any]:
-    """A class's own figures, and its stand-in's for the rest. An interval goes with its units."""
-    parent = name.rpartition("_")[0] or _STAND_INS.get(name)
+    """A class's figures over its parent's. Stating `units` drops the parent's `interval`."""
+    parent = name.rpartition("_")[0] or _PARENTS.get(name)
     inherited, own = _fields(parent, stated) if parent else {}, stated.get(name, {})
     if "units" in own:
         inherited.pop("interval", None)
@@ -112,24 +117,26 @@ def _timing(name: str, fields: dict[str, Any], units: dict[str, int]) -> Timing:
     return Timing(fields["latency"], fields.get("micro_ops", 1), tuple(map(Use, groups, cycles)))
 
 
-def _forwarded(path: str, table: dict[str, Any]) -> Iterator[tuple[str, str, int]]:
+def _forwarding_keys(path: str, table: dict[str, Any]) -> Iterator[tuple[str, str, int]]:
     for key in ("from", "to", "cycles"):
         if key not in table:
             raise Error(f"It lacks {path}.{key}.")
-    writers = [kind for name in table["from"] for kind in _kinds(f"{path}.from", name)]
+    writers = [
+        writer for name in table["from"] for writer in _with_subclasses(f"{path}.from", name)
+    ]
     for target in table["to"]:
         name, _, operand = target.lower().partition(".")
         if operand and operand not in OPERANDS:
             raise Error(
                 f"{path}.to names the operand {operand!r:.40}. {suggest(operand, OPERANDS)}"
             )
-        for reader in _kinds(f"{path}.to", name):
+        for reader in _with_subclasses(f"{path}.to", name):
             for number in [OPERANDS.index(operand)] if operand else range(len(OPERANDS)):
                 yield from ((writer, reader, number) for writer in writers)
 
 
-def _kinds(path: str, name: str) -> list[str]:
-    kinds = [each for each in CLASSES if f"{each}_".startswith(f"{name.lower()}_")]
-    if not kinds:
+def _with_subclasses(path: str, name: str) -> list[str]:
+    names = [each for each in CLASSES if f"{each}_".startswith(f"{name.lower()}_")]
+    if not names:
         raise Error(f"{path} names the unknown class {name!r:.40}. {suggest(name, CLASSES)}")
-    return kinds
+    return names

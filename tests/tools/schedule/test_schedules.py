@@ -8,7 +8,7 @@ from tools.schedule.toolchain import random_block
 import drywarp
 from drywarp.isa.riscv import read_assembly
 from drywarp.machine import find_model
-from drywarp.tools.schedule.checker import faults
+from drywarp.tools.schedule.checker import violations
 from drywarp.tools.schedule.cp_sat import solve
 from drywarp.tools.schedule.dependence_graph import Graph
 from drywarp.tools.schedule.timeline import stalls, timeline
@@ -29,7 +29,7 @@ def must_follow(text):
     """Whether the last instruction cannot pass the first."""
     graph = graph_of(text)
     reached = {0}
-    for later, before in enumerate(graph.before):
+    for later, before in enumerate(graph.predecessors):
         reached |= {later} if reached & before.keys() else set()
     return len(graph) - 1 in reached
 
@@ -167,5 +167,7 @@ def test_a_schedule_has_the_same_lines_and_times_as_it_says(name):
 )
 def test_the_checker_finds_wrong_schedules(text, order, issued, words):
     graph = graph_of(text)
-    assert any(words in it for it in faults(graph.operations, graph.core, order, issued))
-    assert not list(faults(graph.operations, graph.core, *timeline(graph, range(len(graph)))[:2]))
+    assert any(words in it for it in violations(graph.operations, graph.core, order, issued))
+    assert not list(
+        violations(graph.operations, graph.core, *timeline(graph, range(len(graph)))[:2])
+    )

@@ -1,4 +1,4 @@
-"""The value of a constant expression, with the GNU assembler's precedence."""
+"""Evaluates constant expressions, with the GNU assembler's precedence."""
 
 from __future__ import annotations
 
@@ -6,28 +6,28 @@ import operator
 import re
 from collections.abc import Callable, Mapping
 
-_LONGEST = 200  # characters; a longer expression is taken as unknown
+_MAX_LENGTH = 200  # characters; a longer expression is taken as unknown
 _TOKEN = re.compile(r"<<|>>|[\w.$]+|\S")
 _NUMBER = re.compile(r"0x[0-9a-f]+|0b[01]+|[1-9][0-9]*|(0[0-7]*)", re.IGNORECASE)
 _UNARY: dict[str, Callable[[int], int]] = {"-": operator.neg, "~": operator.inv, "+": operator.pos}
 
 
 class _Unknown(Exception):
-    pass
+    """The expression has no value that can be computed here."""
 
 
-def _unsigned(apply: Callable[[int, int], int], most: int) -> Callable[[int, int], int]:
-    """Assemblers and Python agree on these operators only for such operands."""
+def _unsigned(apply: Callable[[int, int], int], limit: int) -> Callable[[int, int], int]:
+    """Limits an operator to the operands on which Python and the assemblers agree."""
 
     def checked(left: int, right: int) -> int:
-        if left < 0 or not 0 <= right <= most:
+        if left < 0 or not 0 <= right <= limit:
             raise _Unknown
         return apply(left, right)
 
     return checked
 
 
-_LEVELS: tuple[dict[str, Callable[[int, int], int]], ...] = (
+_PRECEDENCE: tuple[dict[str, Callable[[int, int], int]], ...] = (
     {"+": operator.add, "-": operator.sub},
     {"|": operator.or_, "&": operator.and_, "^": operator.xor},
     {
@@ -41,20 +41,21 @@ _LEVELS: tuple[dict[str, Callable[[int, int], int]], ...] = (
 
 
 def signed(value: int, bits: int) -> int:
+    """Sign-extends the low `bits` bits."""
     return (value + (1 << bits - 1)) % (1 << bits) - (1 << bits - 1)
 
 
 def evaluate(text: str, symbols: Mapping[str, int]) -> int | None:
-    """None where the value is not known, as with an address."""
-    if len(text) > _LONGEST:
+    """Returns the value, or None if it is not known, as with an address."""
+    if len(text) > _MAX_LENGTH:
         return None
     tokens = ["", *reversed(_TOKEN.findall(text))]
 
     def binary(level: int) -> int:
-        if level == len(_LEVELS):
+        if level == len(_PRECEDENCE):
             return term()
         value = binary(level + 1)
-        while apply := _LEVELS[level].get(tokens[-1]):
+        while apply := _PRECEDENCE[level].get(tokens[-1]):
             tokens.pop()
             value = signed(apply(value, binary(level + 1)), 64)
         return value

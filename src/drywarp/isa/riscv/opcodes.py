@@ -15,6 +15,8 @@ from typing import NamedTuple
 
 
 class Opcode(NamedTuple):
+    """A mnemonic's timing class, and the operand forms that it accepts."""
+
     timing_class: str
     forms: tuple[str, ...]
 
@@ -23,7 +25,7 @@ def _each(names: str, *suffixes: str) -> str:
     return " ".join(name + suffix for name in names.split() for suffix in suffixes)
 
 
-_ORDERS = ("", ".aq", ".rl", ".aqrl")
+_ORDERINGS = ("", ".aq", ".rl", ".aqrl")
 _INTEGERS = (".w", ".wu", ".l", ".lu")
 _AMOS = "amoswap amoadd amoand amoor amoxor amomin amomax amominu amomaxu"
 _ROWS = [
@@ -56,9 +58,9 @@ _ROWS = [
     ("store", "sm", "c.sw c.sd c.swsp c.sdsp"),
     ("fstore", "Sm Syt", "fsw fsd"),
     ("fstore", "Sm", "c.fsw c.fsd c.fswsp c.fsdsp"),
-    ("atomic", "dsm", _each(_each(_AMOS, ".w", ".d"), *_ORDERS)),
-    ("atomic", "dm", _each("lr.w lr.d", *_ORDERS)),
-    ("atomic_store", "dsm", _each("sc.w sc.d", *_ORDERS)),
+    ("atomic", "dsm", _each(_each(_AMOS, ".w", ".d"), *_ORDERINGS)),
+    ("atomic", "dm", _each("lr.w lr.d", *_ORDERINGS)),
+    ("atomic_store", "dsm", _each("sc.w sc.d", *_ORDERINGS)),
     ("branch", "ssl", "beq bne blt bge bltu bgeu bgt ble bgtu bleu"),
     ("branch", "sl", "beqz bnez bltz bgez bgtz blez c.beqz c.bnez"),
     ("branch_jump", "l", "j c.j c.jal tail"),
@@ -117,7 +119,7 @@ def _spellings(prefix: str, names: list[str]) -> dict[str, str]:
     return {it: name for number, name in enumerate(names) for it in (name, f"{prefix}{number}")}
 
 
-# Each way to write a register, to its ABI name.
+# These map every spelling of a register to its ABI name.
 INTEGER_REGISTERS = {"fp": "s0"} | _spellings(
     "x",
     [

@@ -1,4 +1,4 @@
-"""Finds the labels, directives and instructions in assembly text, and where each lies."""
+"""Splits assembly text into labels, directives and instructions, with their positions."""
 
 from __future__ import annotations
 
@@ -18,15 +18,17 @@ _ASSIGNMENT = re.compile(r"([\w.$]+)\s*==?(.*)")
 
 
 class Statement(NamedTuple):
+    """One statement. `start` and `end` are offsets in the text, in characters."""
+
     kind: Literal["label", "directive", "instruction"]
     code: str  # without comments, and with quoted text blanked out
     line: int
-    start: int  # in the text
+    start: int
     end: int
 
 
 def without_comments(text: str) -> str:
-    """Text of the same length. Lines for the C preprocessor become the directive `.#`."""
+    """Blanks comments and strings in place. Preprocessor lines become the directive `.#`."""
     has_conditions = re.search(r"^[ \t]*#[ \t]*endif\b", text, re.MULTILINE)
 
     def blank(match: re.Match[str]) -> str:
@@ -46,7 +48,7 @@ def without_comments(text: str) -> str:
 
 
 def statements(code: str) -> Iterator[Statement]:
-    """`code` has no comments. An assignment comes as the directive `.set`."""
+    """Splits the result of `without_comments`. An assignment becomes the directive `.set`."""
     line = 1
     for match in _PIECE.finditer(code):
         if match["newline"]:

@@ -1,1 +1,1 @@
-"""Static scheduling of basic blocks for in-order pipelines."""
+"""Reorders RISC-V basic blocks for an in-order core, and compares SASS with its lower bounds."""

@@ -1,4 +1,4 @@
-"""`drywarp.schedule`"""
+"""The public function `drywarp.schedule`."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from drywarp.machine import find_model, find_nvidia
 from drywarp.machine.core import Core
 
 if TYPE_CHECKING:
-    from drywarp.tools.schedule.riscv import Schedule
+    from drywarp.tools.schedule.result import Schedule
 
 
 def schedule(
@@ -24,7 +24,7 @@ def schedule(
 ) -> Schedule:
     """Reorders RISC-V assembly for an in-order core. For a GPU, it times SASS and moves nothing.
 
-    `time_limit` is the seconds that the method `optimal` may search for.
+    `time_limit` is how many seconds the method `optimal` may search, over all blocks.
     """
     if not isinstance(text, str):
         raise Error(f"schedule() takes the assembly as text, not a {type(text).__name__}.")
@@ -34,7 +34,7 @@ def schedule(
     if isinstance(model := find_model(machine), Core):
         from drywarp.tools.schedule.riscv import schedule_assembly
 
-        return schedule_assembly(text, model, method, time_limit, keep_memory_order)[0]
+        return schedule_assembly(text, model, method, time_limit, keep_memory_order).schedule
     from drywarp.tools.schedule.sass import analyse_pasted
 
     return analyse_pasted(text, find_nvidia(machine, "schedule"))[0]

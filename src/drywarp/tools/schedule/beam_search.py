@@ -1,4 +1,4 @@
-"""List scheduling that keeps several partial orders a step. With room for all, it is exact."""
+"""Beam search over partial orders. It is exact if the beam never overflows."""
 
 from __future__ import annotations
 
@@ -11,89 +11,97 @@ from drywarp.tools.schedule.dependence_graph import Graph
 from drywarp.tools.schedule.pipeline import State
 
 
-class _Partial(NamedTuple):
-    rank: tuple[int, int, int]  # first, the cycles that it takes at least
+class _Prefix(NamedTuple):
+    """The start of an order, and the pipeline's state after it."""
+
+    rank: tuple[int, int, int]  # a lower bound on the block's cycles, then two tie-breakers
     order: tuple[int, ...]
-    done: int  # a bit for each instruction
+    done: int  # a bit for each instruction in `order`
     state: State
-    ready: dict[int, int]  # instructions with a predecessor done, or none, to their first cycle
-    left: tuple[int, ...]  # micro-ops, and then the cycles of each group of units
+    ready: dict[int, int]  # first possible cycles of the roots and the successors of `order`
+    left: tuple[int, ...]  # micro-ops still to issue, then cycles on each unit group
 
 
-class Found(NamedTuple):
-    order: list[int] | None  # None if nothing beats the cycles given
+class BeamResult(NamedTuple):
+    """The best order found. If the search was exhaustive, no order is faster."""
+
+    order: list[int] | None  # None if none was found that takes fewer cycles than `to_beat`
     is_exhaustive: bool
 
 
-def search(graph: Graph, to_beat: int, breadth: int, deadline: float = math.inf) -> Found:
-    steps = _Steps(graph)
-    partials, is_exhaustive = [steps.first], True
+def beam_search(
+    graph: Graph, to_beat: int, beam_width: int, deadline: float = math.inf
+) -> BeamResult:
+    expander = _Expander(graph)
+    beam, is_exhaustive = [expander.first], True
     for _ in range(len(graph)):
-        distinct: dict[object, _Partial] = {}
-        for partial in partials:
+        distinct: dict[object, _Prefix] = {}
+        for prefix in beam:
             if time.monotonic() > deadline:
-                return Found(None, False)
-            for key, longer in steps.extended(partial, to_beat):
+                return BeamResult(None, False)
+            for key, longer in expander.extended(prefix, to_beat):
                 distinct.setdefault(key, longer)
-        partials = sorted(distinct.values(), key=lambda partial: partial.rank)
-        is_exhaustive &= len(partials) <= breadth
-        del partials[breadth:]
-        if not partials:
-            return Found(None, is_exhaustive)
-    return Found(list(partials[0].order), is_exhaustive)
+        beam = sorted(distinct.values(), key=lambda prefix: prefix.rank)
+        is_exhaustive &= len(beam) <= beam_width
+        del beam[beam_width:]
+        if not beam:
+            return BeamResult(None, is_exhaustive)
+    return BeamResult(list(beam[0].order), is_exhaustive)
 
 
-class _Steps:
+class _Expander:
+    """Extends a prefix by one instruction, and prunes by lower bounds."""
+
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self._needs = [sum(1 << it for it in before) for before in graph.before]
-        loads, heights = graph.loads, graph.heights
+        self._predecessor_masks = [sum(1 << it for it in edges) for edges in graph.predecessors]
+        unit_demand, heights = graph.unit_demand, graph.heights
         self._demands = [
-            (cost.micro_ops, *(load.get(index, 0) for load in loads.values()))
+            (cost.micro_ops, *(demand.get(index, 0) for demand in unit_demand.values()))
             for index, cost in enumerate(graph.costs)
         ]
-        # Each group of units, with the least that the block goes on after its last use.
+        # A unit group's tail is the fewest cycles that the block runs on after its last use.
         self._groups = [
-            (group, min(heights[index] - cycles for index, cycles in load.items()))
-            for group, load in loads.items()
+            (group, min(heights[index] - cycles for index, cycles in demand.items()))
+            for group, demand in unit_demand.items()
         ]
         width = graph.pipeline.width
         self._tail = min(
             height - -(-cost.micro_ops // width)
             for height, cost in zip(heights, graph.costs, strict=True)
         )
-        roots = {index: 1 for index, needs in enumerate(self._needs) if not needs}
+        roots = {index: 1 for index, edges in enumerate(graph.predecessors) if not edges}
         left = tuple(map(sum, zip(*self._demands, strict=True)))
-        self.first = _Partial((0, 0, 0), (), 0, graph.pipeline.start, roots, left)
+        self.first = _Prefix((0, 0, 0), (), 0, graph.pipeline.start, roots, left)
 
-    def extended(self, partial: _Partial, to_beat: int) -> Iterator[tuple[object, _Partial]]:
-        """Each order that is one longer, with a key that is equal where their futures are."""
+    def extended(self, prefix: _Prefix, to_beat: int) -> Iterator[tuple[object, _Prefix]]:
+        """Yields each extension, under a key that is shared by those that continue alike."""
         graph, heights = self._graph, self._graph.heights
-        following = partial.order[-1] + 1 if partial.order else len(graph)
-        is_forced = following < len(graph) and graph.operations[following].joined
-        for index in [following] if is_forced else partial.ready:
-            if self._needs[index] & ~partial.done:
+        following = prefix.order[-1] + 1 if prefix.order else len(graph)
+        in_bundle = following < len(graph) and graph.operations[following].bundled
+        for index in [following] if in_bundle else prefix.ready:
+            if self._predecessor_masks[index] & ~prefix.done:
                 continue
-            cycle, state = graph.pipeline.issue(
-                partial.state, graph.costs[index], partial.ready[index]
-            )
+            cycle = graph.pipeline.earliest(prefix.state, graph.costs[index], prefix.ready[index])
+            state = graph.pipeline.issue(prefix.state, graph.costs[index], cycle)
             now = state.cycle + (state.used == graph.pipeline.width)
-            ready = {it: at if at > now else now for it, at in partial.ready.items() if it != index}
-            for later, latency in graph.after[index]:
+            ready = {it: at if at > now else now for it, at in prefix.ready.items() if it != index}
+            for later, latency in graph.successors[index]:
                 ready[later] = max(ready.get(later, now), cycle + latency)
-            left = tuple(a - b for a, b in zip(partial.left, self._demands[index], strict=True))
+            left = tuple(a - b for a, b in zip(prefix.left, self._demands[index], strict=True))
             ends = [at + heights[it] for it, at in ready.items()]
             bound = max(state.end, *ends, self._resource_end(state, left)) - 1
             if bound >= to_beat:
                 continue
-            done = partial.done | 1 << index
+            done = prefix.done | 1 << index
             free = tuple(at if at > now else now for at in state.free)
             key = done, state._replace(free=free), frozenset(ready.items())
             progress = state.cycle * graph.pipeline.width + state.used
-            rank = bound, progress, partial.rank[2] + cycle * heights[index]
-            yield key, _Partial(rank, (*partial.order, index), done, state, ready, left)
+            rank = bound, progress, prefix.rank[2] + cycle * heights[index]
+            yield key, _Prefix(rank, (*prefix.order, index), done, state, ready, left)
 
     def _resource_end(self, state: State, left: tuple[int, ...]) -> int:
+        """A lower bound on `State.end`, from the issue slots and unit cycles still needed."""
         if not left[0]:
             return 0
         end = state.cycle + -(-(state.used + left[0]) // self._graph.pipeline.width) + self._tail

@@ -1,6 +1,6 @@
-"""Verifies a schedule without the dependence graph, the pipeline or the schedulers.
+"""Verifies a schedule without using the dependence graph, the pipeline or the schedulers.
 
-Both orders are executed on symbolic values, and must show each instruction the same things.
+Both orders are executed on symbolic values, and each instruction must see the same inputs in both.
 """
 
 from __future__ import annotations
@@ -12,59 +12,64 @@ from drywarp.isa.operation import Operation
 from drywarp.machine.core import Core
 
 
-def faults(
+def violations(
     operations: Sequence[Operation], core: Core, order: Sequence[int], issued: Sequence[int]
 ) -> Iterator[str]:
-    """What is wrong with issuing the block in `order`. `issued` is by place as written."""
+    """Yields what is wrong with `order` and `issued`, which is indexed in the original order."""
     if sorted(order) != list(range(len(operations))):
         yield "instructions are missing or repeated"
         return
-    expected, found = _observed(operations, range(len(operations))), _observed(operations, order)
+    expected, found = (
+        _inputs_seen(operations, range(len(operations))),
+        _inputs_seen(operations, order),
+    )
     for key in expected:
         if found[key] != expected[key]:
             yield f"{key} would see other values"
-    yield from _timing_faults(operations, core, order, issued)
+    yield from _timing_violations(operations, core, order, issued)
 
 
-def _observed(operations: Sequence[Operation], order: Sequence[int]) -> dict[object, object]:
-    """A set of earlier instructions is known by its count and its sum.
+def _inputs_seen(operations: Sequence[Operation], order: Sequence[int]) -> dict[object, object]:
+    """Executes an order symbolically, and returns what each instruction depends on.
 
-    As written, the set is the first so many of its kind, and any other as large has a larger sum.
+    A set of instructions is a complex number: its size plus i times the sum of its indices. That is
+    exact here: in the original order each set holds the first so many of its kind, and any other
+    set of that size has a larger sum.
     """
     seen: dict[object, object] = {}
     registers: dict[str | None, tuple[object, int]] = {}  # a value, and a constant added to it
     writers: dict[str | None, int] = {}
-    contents: dict[tuple[object, int], int] = {}  # a byte, to the store that wrote it
-    stores: defaultdict[object, complex] = defaultdict(complex)  # by base, and in all under None
-    everything, previous = 0j, None
+    contents: dict[tuple[object, int], int] = {}  # the last store to each byte
+    stores: defaultdict[object, complex] = defaultdict(complex)  # by base; None has them all
+    executed, previous = 0j, None
     for index in order:
-        operation, itself = operations[index], complex(1, index)
-        view: list[object] = [writers.get(register) for register in operation.reads]
-        view += [everything] if operation.pinned else []
-        view += [previous] if operation.joined else []
+        operation, token = operations[index], complex(1, index)
+        inputs: list[object] = [writers.get(register) for register in operation.reads]
+        inputs += [executed] if operation.pinned else []
+        inputs += [previous] if operation.bundled else []
         if memory := operation.memory:
             value, offset = registers.get(memory.base, (memory.base, 0))
             base = (value, memory.symbol) if memory.size else index
-            places = [
+            addresses = [
                 (base, (offset + memory.offset + n) % memory.modulus) for n in range(memory.size)
             ]
-            view += [stores[None] - stores[base], *map(contents.get, places)]
+            inputs += [stores[None] - stores[base], *map(contents.get, addresses)]
             if memory.kind != "load":
-                stores[None] += itself
-                stores[base] += itself
-                contents |= dict.fromkeys(places, index)
-        seen[f"instruction {index + 1}"] = view
+                stores[None] += token
+                stores[base] += token
+                contents |= dict.fromkeys(addresses, index)
+        seen[f"instruction {index + 1}"] = inputs
         for register in operation.writes:
             source = operation.reads[0] if operation.reads else None
             value, offset = registers.get(source, (source, 0))
-            adds = operation.adds
-            registers[register] = (index, 0) if adds is None else (value, offset + adds)
+            addend = operation.addend
+            registers[register] = (index, 0) if addend is None else (value, offset + addend)
             writers[register] = index
-        everything, previous = everything + itself, index
+        executed, previous = executed + token, index
     return seen | {"the code after the block": (writers, contents)}
 
 
-def _timing_faults(
+def _timing_violations(
     operations: Sequence[Operation], core: Core, order: Sequence[int], issued: Sequence[int]
 ) -> Iterator[str]:
     writers: dict[str | None, int] = {}

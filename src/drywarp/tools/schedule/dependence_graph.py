@@ -1,4 +1,4 @@
-"""The dependence graph of a basic block, with what each instruction costs."""
+"""The dependence graph of a basic block, and the lower bounds that follow from it."""
 
 from __future__ import annotations
 
@@ -9,12 +9,14 @@ from typing import Literal, NamedTuple
 from drywarp.isa.operation import Operation
 from drywarp.machine.core import Core
 from drywarp.tools.schedule.memory_order import Access, ordered_pairs
-from drywarp.tools.schedule.pipeline import Group, Pipeline
+from drywarp.tools.schedule.pipeline import Pipeline, UnitGroup
 
 Kind = Literal["raw", "war", "waw", "order"]
 
 
 class Edge(NamedTuple):
+    """A dependence: the later instruction issues at least `latency` cycles after the earlier."""
+
     latency: int
     kind: Kind
     on: str  # a register, "memory", or nothing
@@ -24,7 +26,7 @@ _ORDER = Edge(0, "order", "")
 
 
 class Graph:
-    """Instructions are known by their place in the block as written."""
+    """Dependences between operations, which are identified by their index in the original order."""
 
     def __init__(
         self,
@@ -34,26 +36,27 @@ class Graph:
         keep_memory_order: bool = False,
         only_true: bool = False,
     ) -> None:
-        """With `only_true`, there are only the edges that renaming registers could not remove."""
+        """With `only_true`, the graph omits WAR and WAW edges on registers, as if renamed."""
         self.operations, self.core, self.pipeline = operations, core, Pipeline(core)
         costs = {
             name: self.pipeline.cost(core.classes[name])
             for name in {it.timing_class for it in operations}
         }
         self.costs = [costs[operation.timing_class] for operation in operations]
-        self.before: list[dict[int, Edge]] = [{} for _ in operations]  # the strongest of each pair
+        # Of several edges between two operations, only the one with the longest latency is kept.
+        self.predecessors: list[dict[int, Edge]] = [{} for _ in operations]
         self._link_registers(only_true)
         for earlier, later in ordered_pairs(operations, keep_memory_order):
-            self.link(earlier.position, later.position, self._memory_edge(earlier, later))
-        self._link_fixed()
+            self._link(earlier.position, later.position, self._memory_edge(earlier, later))
+        self._link_pinned_and_bundled()
 
     def __len__(self) -> int:
         return len(self.operations)
 
-    def link(self, earlier: int, later: int, edge: Edge) -> None:
-        known = self.before[later].get(earlier)
+    def _link(self, earlier: int, later: int, edge: Edge) -> None:
+        known = self.predecessors[later].get(earlier)
         if earlier != later and (known is None or edge.latency > known.latency):
-            self.before[later][earlier] = edge
+            self.predecessors[later][earlier] = edge
 
     def _link_registers(self, only_true: bool) -> None:
         writers: dict[str, int] = {}
@@ -66,19 +69,19 @@ class Graph:
                 if (writer := writers.get(register)) is not None:
                     key = self.operations[writer].timing_class, operation.timing_class, operand
                     latency = max(0, self.costs[writer].latency - forwarding.get(key, 0))
-                    self.link(writer, index, Edge(latency, "raw", register))
+                    self._link(writer, index, Edge(latency, "raw", register))
                 readers.setdefault(register, []).append(index)
             for register in operation.writes:
                 if not only_true:
                     if register in writers:
-                        self.link(writers[register], index, Edge(1, "waw", register))
+                        self._link(writers[register], index, Edge(1, "waw", register))
                     for reader in readers.pop(register, ()):
-                        self.link(reader, index, Edge(0, "war", register))
+                        self._link(reader, index, Edge(0, "war", register))
                 writers[register] = index
 
     def _memory_edge(self, earlier: Access, later: Access) -> Edge:
         kinds = earlier.kind, later.kind
-        if "fence" in kinds or kinds == ("load", "load") or earlier.differs(later):
+        if "fence" in kinds or kinds == ("load", "load") or earlier.disjoint(later):
             return Edge(0, "order", "memory")
         if earlier.kind == "load":
             return Edge(0, "war", "memory")
@@ -86,44 +89,44 @@ class Graph:
             return Edge(1, "waw", "memory")
         return Edge(self.costs[earlier.position].latency, "raw", "memory")
 
-    def _link_fixed(self) -> None:
-        """Pinned instructions, and the parts of one line."""
-        pinned, first = None, 0
-        unfollowed: set[int] = set()
+    def _link_pinned_and_bundled(self) -> None:
+        """Keeps code from crossing a pinned operation, and moves a bundle's inputs before it."""
+        pinned, bundle_start = None, 0
+        sinks: set[int] = set()
         for index, operation in enumerate(self.operations):
-            before = self.before[index]
-            if operation.joined:
-                self.link(index - 1, index, _ORDER)
-                for earlier in [it for it in before if it < first]:
-                    self.link(earlier, first, _ORDER)
+            edges = self.predecessors[index]
+            if operation.bundled:
+                self._link(index - 1, index, _ORDER)
+                for earlier in [it for it in edges if it < bundle_start]:
+                    self._link(earlier, bundle_start, _ORDER)
             else:
-                first = index
-            if pinned is not None and max(before, default=-1) < pinned:
-                self.link(pinned, index, _ORDER)
-            unfollowed.difference_update(before)
+                bundle_start = index
+            if pinned is not None and max(edges, default=-1) < pinned:
+                self._link(pinned, index, _ORDER)
+            sinks.difference_update(edges)
             if operation.pinned:
-                for earlier in sorted(unfollowed):
-                    self.link(earlier, first if earlier < first else index, _ORDER)
-                pinned, unfollowed = index, set()
-            unfollowed.add(index)
+                for earlier in sorted(sinks):
+                    self._link(earlier, bundle_start if earlier < bundle_start else index, _ORDER)
+                pinned, sinks = index, set()
+            sinks.add(index)
 
     @cached_property
-    def after(self) -> list[list[tuple[int, int]]]:
-        """Each instruction's successors, with the least cycles until they can issue."""
-        after: list[list[tuple[int, int]]] = [[] for _ in self.before]
+    def successors(self) -> list[list[tuple[int, int]]]:
+        """For each operation, its successors and the fewest cycles until each can issue."""
+        found: list[list[tuple[int, int]]] = [[] for _ in self.predecessors]
         in_order, costs = self.pipeline.in_order, self.costs
-        for later, before in enumerate(self.before):
-            for earlier, edge in before.items():
-                behind = costs[earlier].latency - costs[later].latency if in_order else 0
-                after[earlier].append((later, max(edge.latency, behind)))
-        return after
+        for later, edges in enumerate(self.predecessors):
+            for earlier, edge in edges.items():
+                write_back_gap = costs[earlier].latency - costs[later].latency if in_order else 0
+                found[earlier].append((later, max(edge.latency, write_back_gap)))
+        return found
 
     @cached_property
     def heights(self) -> list[int]:
-        """The cycles from each instruction's issue to the end of the longest path from it."""
+        """For each operation, the cycles from its issue to the end of the longest path from it."""
         heights = [cost.latency for cost in self.costs]
         for index in reversed(range(len(self))):
-            for later, latency in self.after[index]:
+            for later, latency in self.successors[index]:
                 heights[index] = max(heights[index], latency + heights[later])
         return heights
 
@@ -131,8 +134,8 @@ class Graph:
     def earliest(self) -> list[int]:
         """The cycle in which each instruction could issue, by its dependences alone."""
         cycles = [1] * len(self)
-        for index, after in enumerate(self.after):
-            for later, latency in after:
+        for index, successors in enumerate(self.successors):
+            for later, latency in successors:
                 cycles[later] = max(cycles[later], cycles[index] + latency)
         return cycles
 
@@ -141,32 +144,32 @@ class Graph:
         index: int | None = heights.index(max(heights))
         while index is not None:
             yield index
-            onward = self.after[index]
+            onward = self.successors[index]
             index = next((it for it, gap in onward if gap + heights[it] == heights[index]), None)
 
     @cached_property
-    def loads(self) -> dict[Group, dict[int, int]]:
-        """For each group of units, the cycles that each instruction must spend within it."""
+    def unit_demand(self) -> dict[UnitGroup, dict[int, int]]:
+        """For each unit group, the cycles for which each operation must hold one of its units."""
         groups = {tuple(sorted(group)) for cost in set(self.costs) for group, _ in cost.uses}
-        loads = {}
+        demand = {}
         for whole in sorted(groups):
             taken = {
                 cost: sum(cycles for group, cycles in cost.uses if set(group) <= set(whole))
                 for cost in set(self.costs)
             }
-            loads[whole] = {n: taken[cost] for n, cost in enumerate(self.costs) if taken[cost]}
-        return loads
+            demand[whole] = {n: taken[cost] for n, cost in enumerate(self.costs) if taken[cost]}
+        return demand
 
     @cached_property
     def bound(self) -> int:
-        """No order takes fewer cycles: the critical path, the issue slots, or a unit."""
+        """A lower bound on the cycles: the critical path, the issue slots or the busiest units."""
         width = self.pipeline.width
         slots = {index: cost.micro_ops for index, cost in enumerate(self.costs)}
         demands = [(width, slots, {n: -(-it // width) for n, it in slots.items()})]
-        demands += [(len(group), load, load) for group, load in self.loads.items()]
+        demands += [(len(group), work, work) for group, work in self.unit_demand.items()]
         bound = max(self.heights)
-        for count, load, held in demands:
-            first = min(self.earliest[index] for index in load)
-            last = min(self.heights[index] - held[index] for index in load)
-            bound = max(bound, first - 1 + -(-sum(load.values()) // count) + last)
+        for count, work, held in demands:
+            first = min(self.earliest[index] for index in work)
+            last = min(self.heights[index] - held[index] for index in work)
+            bound = max(bound, first - 1 + -(-sum(work.values()) // count) + last)
         return bound

@@ -1,4 +1,4 @@
-"""List scheduling: of the ready instructions, the one that can go first, by its critical path."""
+"""Greedy list scheduling, by earliest issue cycle and by critical-path height."""
 
 from __future__ import annotations
 
@@ -8,53 +8,54 @@ from drywarp.tools.schedule.dependence_graph import Graph
 from drywarp.tools.schedule.pipeline import Cost
 
 
-def list_order(graph: Graph, patience: int) -> list[int]:
-    """An instruction may keep the pipeline waiting `patience` cycles for each of its height.
+def list_order(graph: Graph, height_weight: int) -> list[int]:
+    """Orders the block by taking the least `issue cycle - height_weight * height` at each step.
 
-    Instructions of one cost meet the same hazards, so only the best of each is tried.
+    Instructions of equal cost meet the same hazards, so only the highest of each cost is tried.
     """
     pipeline, costs, count = graph.pipeline, graph.costs, len(graph)
     heights = graph.heights
-    waiting, ready = [len(before) for before in graph.before], [1] * count
-    # For each cost: those that still wait for results, by when; and the others, by height.
+    blockers, ready = [len(edges) for edges in graph.predecessors], [1] * count
+    # Each cost has two heaps: those waiting for operands, by cycle, and the rest, by height.
     queues: dict[Cost, tuple[list[tuple[int, int, int]], list[tuple[int, int]]]] = {}
 
     def release(index: int) -> None:
-        if not graph.operations[index].joined:
-            late, _ = queues.setdefault(costs[index], ([], []))
-            heappush(late, (ready[index], -heights[index], index))
+        if not graph.operations[index].bundled:
+            pending, _ = queues.setdefault(costs[index], ([], []))
+            heappush(pending, (ready[index], -heights[index], index))
 
     def choose() -> int:
         best = None
-        for cost, (late, due) in queues.items():
-            cycle = pipeline.earliest(state, cost, 1 if due else late[0][0])
-            while late and late[0][0] <= cycle:
-                heappush(due, heappop(late)[1:])
-            rank, index = due[0]
-            key = max(cycle, ready[index]) + rank * patience, rank, index
+        for cost, (pending, available) in queues.items():
+            cycle = pipeline.earliest(state, cost, 1 if available else pending[0][0])
+            while pending and pending[0][0] <= cycle:
+                heappush(available, heappop(pending)[1:])
+            minus_height, index = available[0]
+            key = max(cycle, ready[index]) + minus_height * height_weight, minus_height, index
             if best is None or key < best:
                 best = key
-        assert best is not None  # the graph has no cycle
+        assert best is not None  # the graph is acyclic
         index = best[2]
-        late, due = queues[costs[index]]
-        heappop(due)
-        if not late and not due:
+        pending, available = queues[costs[index]]
+        heappop(available)
+        if not pending and not available:
             del queues[costs[index]]
         return index
 
     for index in range(count):
-        if not waiting[index]:
+        if not blockers[index]:
             release(index)
     order: list[int] = []
     state, index = pipeline.start, -1
     while len(order) < count:
-        is_forced = order and index + 1 < count and graph.operations[index + 1].joined
-        index = index + 1 if is_forced else choose()
-        cycle, state = pipeline.issue(state, costs[index], ready[index])
+        in_bundle = order and index + 1 < count and graph.operations[index + 1].bundled
+        index = index + 1 if in_bundle else choose()
+        cycle = pipeline.earliest(state, costs[index], ready[index])
+        state = pipeline.issue(state, costs[index], cycle)
         order.append(index)
-        for later, latency in graph.after[index]:
+        for later, latency in graph.successors[index]:
             ready[later] = max(ready[later], cycle + latency)
-            waiting[later] -= 1
-            if not waiting[later]:
+            blockers[later] -= 1
+            if not blockers[later]:
                 release(later)
     return order

@@ -1,4 +1,4 @@
-"""Which earlier memory accesses each access must follow."""
+"""Alias analysis within a basic block: which earlier memory accesses each one must follow."""
 
 from __future__ import annotations
 
@@ -7,54 +7,56 @@ from typing import NamedTuple
 
 from drywarp.isa.operation import Operation
 
-_WHOLE_BLOCK = 500  # in a longer block, the accesses that are told apart at one time are limited
-_WINDOW = 32
+# In a block of over `_MAX_EXACT` operations, only `_WINDOW` accesses at a time are told apart.
+_MAX_EXACT, _WINDOW = 500, 32
 
 
 class Access(NamedTuple):
+    """A memory access whose address is a symbolic base plus known offsets."""
+
     position: int
     kind: str
-    root: object  # accesses with the same root differ by known offsets
-    places: frozenset[int]  # its bytes, from the root
+    base: object  # only accesses with equal bases can be proven disjoint
+    offsets: frozenset[int]  # the bytes that it touches
 
-    def differs(self, other: Access) -> bool:
-        return self.root == other.root and self.places.isdisjoint(other.places)
+    def disjoint(self, other: Access) -> bool:
+        return self.base == other.base and self.offsets.isdisjoint(other.offsets)
 
 
-def accesses(operations: Sequence[Operation]) -> Iterator[Access]:
-    """Follows each register as an unknown value plus a constant."""
+def _accesses(operations: Sequence[Operation]) -> Iterator[Access]:
+    """Finds the accesses, tracking each register as an unknown value plus a constant."""
     values: dict[str | None, tuple[object, int]] = {}
     for position, operation in enumerate(operations):
         if memory := operation.memory:
             if memory.size:
                 value, offset = values.get(memory.base, (memory.base, 0))
                 first = offset + memory.offset
-                places = frozenset(it % memory.modulus for it in range(first, first + memory.size))
-                yield Access(position, memory.kind, (value, memory.symbol), places)
+                offsets = frozenset(it % memory.modulus for it in range(first, first + memory.size))
+                yield Access(position, memory.kind, (value, memory.symbol), offsets)
             else:
                 yield Access(position, memory.kind, position, frozenset())
         for register in operation.writes:
-            if operation.adds is None:
+            if operation.addend is None:
                 values[register] = position, 0
             else:
                 value, offset = values.get(operation.reads[0], (operation.reads[0], 0))
-                values[register] = value, offset + operation.adds
+                values[register] = value, offset + operation.addend
 
 
 def ordered_pairs(
     operations: Sequence[Operation], keep_order: bool
 ) -> Iterator[tuple[Access, Access]]:
-    """Earlier and later accesses, from which the order of all that may overlap follows.
+    """Yields (earlier, later) pairs that order, transitively, all accesses that may conflict.
 
-    Stores come in runs that share a root. Each run follows the one before, so an access need only
-    follow the last two.
+    Stores are grouped into runs that share a base. Each run follows the one before it, so an access
+    need only follow the last two runs.
     """
-    window = _WINDOW if len(operations) > _WHOLE_BLOCK else len(operations)
+    window = _WINDOW if len(operations) > _MAX_EXACT else len(operations)
     previous: list[Access] = []
     run: list[Access] = []
-    loads: list[Access] = []  # that not every store of the last run follows
-    unfenced: list[Access] = []  # from the last fence on
-    for access in accesses(operations):
+    loads: list[Access] = []  # those that a later store may still have to follow
+    unfenced: list[Access] = []  # the last fence and the accesses since
+    for access in _accesses(operations):
         if access.kind == "fence" or keep_order:
             yield from ((earlier, access) for earlier in unfenced)
             unfenced = []
@@ -63,23 +65,22 @@ def ordered_pairs(
         unfenced.append(access)
         if access.kind == "fence":
             continue
-        if access.kind != "load" and run and (run[0].root != access.root or len(run) >= window):
-            # A load that a store of the ended run follows is before all that follow the run.
-            loads = [
-                it for it in loads if all(it.position > s.position or it.differs(s) for s in run)
-            ]
+        if access.kind != "load" and run and (run[0].base != access.base or len(run) >= window):
+            # The run ends. A load that precedes one of its stores needs no more edges.
+            for store in run:
+                loads = [it for it in loads if it.position > store.position or it.disjoint(store)]
             previous, run = run, []
             yield from ((earlier, access) for earlier in previous)
         else:
-            waits = [store for store in run if not store.differs(access)]
-            if len(waits) < len(run) or not run:
-                waits += previous
-            yield from ((earlier, access) for earlier in waits)
+            conflicts = [store for store in run if not store.disjoint(access)]
+            if len(conflicts) < len(run) or not run:
+                conflicts += previous
+            yield from ((earlier, access) for earlier in conflicts)
         if access.kind != "load":
-            yield from ((load, access) for load in loads if not load.differs(access))
-            run = [store for store in run if not store.places <= access.places] + [access]
+            yield from ((load, access) for load in loads if not load.disjoint(access))
+            run = [store for store in run if not store.offsets <= access.offsets] + [access]
         elif len(loads) < window:
             loads.append(access)
-        else:  # it stands for them all from here on
+        else:  # the window is full, so this load follows the others and stands in for them
             yield from ((load, access) for load in loads)
-            loads = [access._replace(root=access.position)]
+            loads = [access._replace(base=access.position)]

@@ -1,4 +1,4 @@
-"""When an in-order pipeline can issue the next instruction."""
+"""An in-order pipeline's hazards: issue width, functional units and write-back order."""
 
 from __future__ import annotations
 
@@ -6,51 +6,51 @@ from typing import NamedTuple
 
 from drywarp.machine.core import Core, Timing
 
-Group = tuple[int, ...]  # the numbers of the units, any one of which will do
+UnitGroup = tuple[int, ...]  # indices into `Pipeline.units`; any one of these units will do
 
 
 class Cost(NamedTuple):
+    """A class's `Timing`, with its units as indices."""
+
     latency: int
     micro_ops: int
-    uses: tuple[tuple[Group, int], ...]  # each with its cycles
+    uses: tuple[tuple[UnitGroup, int], ...]  # each group that it needs, and for how many cycles
 
 
 class State(NamedTuple):
-    cycle: int  # of the last issue
-    used: int  # micro-ops in that cycle
+    """The pipeline after an instruction has issued."""
+
+    cycle: int  # in which its last micro-op issued
+    used: int  # the issue slots taken in that cycle
     end: int  # the cycle after the last result so far
-    free: tuple[int, ...]  # by unit, the first cycle in which it is
-    movable: tuple[tuple[int, Group], ...]  # units taken in this cycle, with what else would do
+    free: tuple[int, ...]  # for each unit, the first cycle in which it is free
+    movable: tuple[tuple[int, UnitGroup], ...]  # units taken in this cycle, and their alternatives
 
 
 class Pipeline:
+    """A core's issue rules. It holds no state, so that a search can branch from any `State`."""
+
     def __init__(self, core: Core) -> None:
         self.width, self.in_order = core.width, core.in_order_write_back
         self.units = [name for name, count in core.units.items() for _ in range(count)]
         self.start = State(1, 0, 1, (1,) * len(self.units), ())
-        self._costs: dict[Timing, Cost] = {}
 
     def cost(self, timing: Timing) -> Cost:
-        if timing not in self._costs:
-            uses = tuple(
-                (
-                    tuple(n for name in use.units for n, it in enumerate(self.units) if it == name),
-                    use.cycles,
-                )
-                for use in timing.uses
-            )
-            self._costs[timing] = Cost(timing.latency, timing.micro_ops, uses)
-        return self._costs[timing]
+        def group(names: tuple[str, ...]) -> UnitGroup:
+            return tuple(n for name in names for n, unit in enumerate(self.units) if unit == name)
+
+        uses = tuple((group(use.units), use.cycles) for use in timing.uses)
+        return Cost(timing.latency, timing.micro_ops, uses)
 
     def slot_cycle(self, state: State, cost: Cost) -> int:
-        """The first cycle with room. An instruction wider than the core needs a cycle to itself."""
+        """The first cycle with enough issue slots. One wider than the core needs an empty one."""
         return state.cycle + (state.used + min(cost.micro_ops, self.width) > self.width)
 
     def write_back_cycle(self, state: State, cost: Cost) -> int:
         return state.end - cost.latency if self.in_order else 0
 
     def earliest(self, state: State, cost: Cost, ready: int) -> int:
-        """The cycle in which an instruction issues whose operands are there from `ready` on."""
+        """The first cycle in which an instruction can issue, if its operands arrive in `ready`."""
         cycle = unit_cycle = max(
             ready, self.slot_cycle(state, cost), self.write_back_cycle(state, cost)
         )
@@ -58,44 +58,49 @@ class Pipeline:
             free = min(map(state.free.__getitem__, group))
             unit_cycle = free if free > unit_cycle else unit_cycle
         can_steer = state.movable and cycle == state.cycle < unit_cycle
-        return cycle if can_steer and _take(state.free, state.movable, cost, cycle) else unit_cycle
+        if can_steer and _take_units(list(state.free), dict(state.movable), cost, cycle):
+            return cycle
+        return unit_cycle
 
-    def issue(self, state: State, cost: Cost, ready: int) -> tuple[int, State]:
-        cycle = self.earliest(state, cost, ready)
-        taken = _take(state.free, state.movable if cycle == state.cycle else (), cost, cycle)
-        assert taken is not None  # a class names no unit twice
-        beyond, used = divmod(cost.micro_ops - 1 + state.used * (cycle == state.cycle), self.width)
+    def issue(self, state: State, cost: Cost, cycle: int) -> State:
+        """Returns the state after an instruction issues in `cycle`, as given by `earliest`."""
+        same_cycle = cycle == state.cycle
+        free, movable = list(state.free), dict(state.movable) if same_cycle else {}
+        has_units = _take_units(free, movable, cost, cycle)
+        assert has_units  # since no class names a unit twice
+        overflow, used = divmod(cost.micro_ops - 1 + (state.used if same_cycle else 0), self.width)
         end = max(state.end, cycle + cost.latency)
-        return cycle, State(cycle + beyond, used + 1, end, taken[0], () if beyond else taken[1])
+        still_movable = () if overflow else tuple(movable.items())
+        return State(cycle + overflow, used + 1, end, tuple(free), still_movable)
 
 
-def _take(
-    before: tuple[int, ...], movable: tuple[tuple[int, Group], ...], cost: Cost, cycle: int
-) -> tuple[tuple[int, ...], tuple[tuple[int, Group], ...]] | None:
-    """The instructions of one cycle are steered so that all get their units, if that can be."""
-    free, holders = list(before), dict(movable)
-    for group, cycles in cost.uses:
-        if not _place(free, holders, group, cycle, cycle + cycles, set()):
-            return None
-    return tuple(free), tuple(holders.items())
+def _take_units(free: list[int], movable: dict[int, UnitGroup], cost: Cost, cycle: int) -> bool:
+    """Takes a unit of each group, updating `free` and `movable`. Returns whether it could."""
+    return all(_take_unit(free, movable, group, cycle, cycle + n, set()) for group, n in cost.uses)
 
 
-def _place(
-    free: list[int], holders: dict[int, Group], group: Group, now: int, until: int, seen: set[int]
+def _take_unit(
+    free: list[int],
+    movable: dict[int, UnitGroup],
+    group: UnitGroup,
+    now: int,
+    end: int,
+    seen: set[int],
 ) -> bool:
+    """Takes a unit of `group`, if need be by steering this cycle's instructions to other units."""
     for unit in group:
         if free[unit] <= now:
             break
     else:
         for unit in group:
-            if unit in holders and unit not in seen:
+            if unit in movable and unit not in seen:
                 seen.add(unit)
-                if _place(free, holders, holders[unit], now, free[unit], seen):
-                    del holders[unit]
+                if _take_unit(free, movable, movable[unit], now, free[unit], seen):
+                    del movable[unit]
                     break
         else:
             return False
-    free[unit] = until
+    free[unit] = end
     if len(group) > 1:
-        holders[unit] = group
+        movable[unit] = group
     return True

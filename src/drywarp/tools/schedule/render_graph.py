@@ -1,4 +1,4 @@
-"""Dependence graphs as Mermaid and as DOT. The critical path is drawn heavier."""
+"""Draws dependence graphs as Mermaid and as DOT, with the critical path in bold."""
 
 from __future__ import annotations
 
@@ -12,24 +12,28 @@ from drywarp.tools.schedule.dependence_graph import Graph
 
 
 class Drawing(NamedTuple):
+    """One block's graph, with its number, its title and a label for each instruction."""
+
     number: int
     title: str
-    labels: Sequence[str]  # of the instructions
+    labels: Sequence[str]
     graph: Graph
 
 
 class _Arrow(NamedTuple):
+    """An edge as it is drawn."""
+
     tail: str
     head: str
     label: str
     is_critical: bool
-    is_true: bool  # a value passes along it
+    is_raw: bool  # read after write: a value flows along it
 
 
 def _arrows(drawing: Drawing) -> Iterator[_Arrow]:
     critical = set(pairwise(drawing.graph.critical_path()))
-    for later, before in enumerate(drawing.graph.before):
-        for earlier, (latency, kind, on) in sorted(before.items()):
+    for later, edges in enumerate(drawing.graph.predecessors):
+        for earlier, (latency, kind, on) in sorted(edges.items()):
             name = kind if kind == "order" else kind.upper()
             yield _Arrow(
                 _node(drawing, earlier),
@@ -53,7 +57,7 @@ def mermaid(drawings: Sequence[Drawing]) -> str:
         lines.append(f"  subgraph b{drawing.number}[{quoted(drawing.title)}]")
         lines += [f"    {_node(drawing, n)}[{quoted(it)}]" for n, it in enumerate(drawing.labels)]
         for arrow in _arrows(drawing):
-            shaft = "==>" if arrow.is_critical else "-->" if arrow.is_true else "-.->"
+            shaft = "==>" if arrow.is_critical else "-->" if arrow.is_raw else "-.->"
             lines.append(f"    {arrow.tail} {shaft}|{quoted(arrow.label)}| {arrow.head}")
         lines.append("  end")
     return "\n".join([*lines, ""])
@@ -70,7 +74,8 @@ def dot(drawings: Sequence[Drawing]) -> str:
             f"    {_node(drawing, n)} [label={quoted(it)}];" for n, it in enumerate(drawing.labels)
         ]
         for arrow in _arrows(drawing):
-            style = ", penwidth=3" * arrow.is_critical + ", style=dashed" * (not arrow.is_true)
+            style = ", penwidth=3" if arrow.is_critical else ""
+            style += "" if arrow.is_raw else ", style=dashed"
             lines.append(f"    {arrow.tail} -> {arrow.head} [label={quoted(arrow.label)}{style}];")
         lines.append("  }")
     return "\n".join([*lines, "}", ""])

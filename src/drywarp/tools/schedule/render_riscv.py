@@ -1,4 +1,4 @@
-"""RISC-V schedules: cycle tables, ready lists, and JSON."""
+"""Renders RISC-V schedules as cycle tables, ready lists and JSON."""
 
 from __future__ import annotations
 
@@ -8,25 +8,26 @@ from typing import Any
 from drywarp.render.columns import columns
 from drywarp.text import plural, printable
 from drywarp.tools.schedule.render_graph import Drawing
-from drywarp.tools.schedule.riscv import Schedule, ScheduledBlock
+from drywarp.tools.schedule.result import Schedule
+from drywarp.tools.schedule.riscv import ScheduledBlock
 from drywarp.tools.schedule.timeline import Stall, Timeline, ready_lists, stalls
 
 _KINDS = {"raw": "read after write", "war": "write after read", "waw": "write after write"}
-_MOST_READY = 12  # candidates shown at a step
+_MAX_CANDIDATES = 12  # shown in each ready list
 
 
-def place_of(block: ScheduledBlock) -> str:
+def _place(block: ScheduledBlock) -> str:
     function, label, _ = block.block
     return " ".join(dict.fromkeys(filter(None, (function, label))))
 
 
 def _title(number: int, block: ScheduledBlock) -> str:
-    place = place_of(block)
+    place = _place(block)
     return f"Block {number}, line {block.block.lines[0].number}" + (f" ({place})" if place else "")
 
 
 def _texts(block: ScheduledBlock) -> list[str]:
-    """A line that stands for several instructions shows once for each."""
+    """Each operation's text. A pseudo-instruction is repeated for each of its parts."""
     return [
         line.text + (f" [{part}/{len(line.operations)}]" if len(line.operations) > 1 else "")
         for line in block.block.lines
@@ -49,16 +50,18 @@ def verdict(written: int, cycles: int, bound: int, method: str) -> str:
 
 
 def summary(blocks: Mapping[int, ScheduledBlock]) -> Iterator[str]:
+    """Yields a table with one row for each block."""
     rows: list[tuple[object, ...]] = [
         ("Block", "Line", "Place", "Instructions", "As written", "Scheduled", "Bound")
     ]
     for number, it in blocks.items():
         cycles = it.ordering.written.cycles, it.ordering.best.cycles, it.ordering.bound
-        rows.append((number, it.block.lines[0].number, place_of(it), len(it.owners), *cycles))
+        rows.append((number, it.block.lines[0].number, _place(it), len(it.line_indices), *cycles))
     return columns(rows, ">><>>>>")
 
 
 def tables(number: int, block: ScheduledBlock, method: str, ready: bool) -> Iterator[str]:
+    """Yields one block's cycle tables, and with `ready` its ready lists."""
     ordering = block.ordering
     written, best = ordering.written, ordering.best
     outcome = verdict(written.cycles, best.cycles, ordering.bound, method)
@@ -75,12 +78,12 @@ def _cycle_table(block: ScheduledBlock, timed: Timeline) -> Iterator[str]:
     waits = stalls(graph, timed.order)
     rows: list[tuple[object, ...]] = [("#", "Issue", "Done", "Instruction", "Waits for")]
     for index in timed.order:
-        cycle, why = timed.issued[index], _cause(waits[index]) if index in waits else ""
+        cycle, why = timed.issued[index], _stall_text(waits[index]) if index in waits else ""
         rows.append((index + 1, cycle, cycle + graph.costs[index].latency - 1, texts[index], why))
     return columns(rows, ">>><<", "  ")
 
 
-def _cause(stall: Stall) -> str:
+def _stall_text(stall: Stall) -> str:
     other = "" if stall.cause is None else f"#{stall.cause + 1}"
     match stall.reason:
         case "width":
@@ -94,9 +97,11 @@ def _cause(stall: Stall) -> str:
 
 def _ready_table(block: ScheduledBlock, timed: Timeline) -> Iterator[str]:
     rows: list[tuple[object, ...]] = [("Step", "Cycle", "Takes", "Ready")]
-    steps = zip(timed.order, ready_lists(block.ordering.graph, timed.order), strict=True)
+    steps = zip(timed.order, ready_lists(block.ordering.graph, timed), strict=True)
     for step, (index, candidates) in enumerate(steps, 1):
-        shown = [f"{it.position + 1} ({it.cycle}, {it.height})" for it in candidates[:_MOST_READY]]
+        shown = [
+            f"{it.position + 1} ({it.cycle}, {it.height})" for it in candidates[:_MAX_CANDIDATES]
+        ]
         more = f"and {len(candidates) - len(shown):,} more" if len(candidates) > len(shown) else ""
         rows.append((step, timed.issued[index], index + 1, "  ".join([*shown, more])))
     return columns(rows, ">>><", "  ")
@@ -140,8 +145,8 @@ def block_json(number: int, block: ScheduledBlock, ready: bool) -> dict[str, Any
         ],
         "edges": [
             {"from": earlier, "to": later, **edge._asdict()}
-            for later, before in enumerate(graph.before)
-            for earlier, edge in sorted(before.items())
+            for later, edges in enumerate(graph.predecessors)
+            for earlier, edge in sorted(edges.items())
         ],
         "written": issues(ordering.written),
         "scheduled": issues(ordering.best),
@@ -149,6 +154,6 @@ def block_json(number: int, block: ScheduledBlock, ready: bool) -> dict[str, Any
     if ready:
         found["ready"] = [
             [{"instruction": it.position, "cycle": it.cycle, "height": it.height} for it in step]
-            for step in ready_lists(graph, ordering.best.order)
+            for step in ready_lists(graph, ordering.best)
         ]
     return found

@@ -1,4 +1,4 @@
-"""The basic blocks of SASS: their order against its bounds, as tables and JSON."""
+"""Renders the analysis of SASS basic blocks as tables and JSON."""
 
 from __future__ import annotations
 
@@ -25,9 +25,9 @@ def _title(number: int, block: SassBlock) -> str:
     return f"Block {number}, {', '.join(where)}" + (", a loop" if block.is_loop else "")
 
 
-def _busiest(block: SassBlock) -> tuple[str, float]:
-    """The issue slot is named only where it is busier than any pipe."""
-    return next(iter(block.pipes.items()))
+def _busiest(block: SassBlock) -> str:
+    """The name of the busiest pipe. It is "issue" only if that is busier than every pipe."""
+    return next(iter(block.pipes))
 
 
 def drawing(number: int, block: SassBlock) -> Drawing:
@@ -36,17 +36,19 @@ def drawing(number: int, block: SassBlock) -> Drawing:
 
 
 def summary(blocks: Mapping[int, SassBlock]) -> Iterator[str]:
+    """Yields a table with one row for each block."""
     rows: list[tuple[object, ...]] = [
         ("Block", "Offset", "Lines", "Instructions", "Cycles", "Bound", "Path", "Busiest", "")
     ]
     for number, it in blocks.items():
         where = number, f"{it.instructions[0].offset:#06x}", _lines(it), len(it.instructions)
-        busiest = "{} {:g}".format(*_busiest(it))
-        rows.append((*where, it.cycles, it.bound, it.path_cycles, busiest, "loop" * it.is_loop))
+        busiest, loop = f"{_busiest(it)} {it.pipes[_busiest(it)]:g}", "loop" if it.is_loop else ""
+        rows.append((*where, it.cycles, it.bound, it.path_cycles, busiest, loop))
     return columns(rows, ">><>>>><<")
 
 
 def tables(number: int, block: SassBlock) -> Iterator[str]:
+    """Yields one block's bounds, and then its instructions with their issue cycles."""
     gap = block.cycles / block.bound - 1
     distance = f"{percent(gap)} above the bound of {block.bound:,}" if gap else "which is the bound"
     pipes = ", ".join(f"{name} {cycles:g}" for name, cycles in list(block.pipes.items())[:4])
@@ -64,7 +66,7 @@ def tables(number: int, block: SassBlock) -> Iterator[str]:
     critical = set(block.critical_path)
     table: list[tuple[object, ...]] = [("Offset", "Issue", "", "Instruction", "Waits for")]
     for index, it in enumerate(block.instructions):
-        mark = "*" * (index in critical)
+        mark = "*" if index in critical else ""
         table.append((f"{it.offset:04x}", block.issued[index], mark, it.text, block.causes[index]))
     yield from columns(table, ">><<<", "  ")
 
@@ -77,7 +79,7 @@ def block_json(number: int, block: SassBlock) -> dict[str, Any]:
         "bound": block.bound,
         "critical_path": block.critical_path,
         "critical_path_cycles": block.path_cycles,
-        "busiest_pipe": _busiest(block)[0],
+        "busiest_pipe": _busiest(block),
         "pipes": block.pipes,
         "instructions": [
             {

@@ -18,7 +18,7 @@ from drywarp.machine.core import Core, Timing, Use
 from drywarp.machine.schema import Machine
 from drywarp.timing.straight_line import run_paths
 from drywarp.tools.schedule.dependence_graph import Graph
-from drywarp.tools.schedule.riscv import Schedule
+from drywarp.tools.schedule.result import Schedule
 from drywarp.tools.schedule.timeline import stalls, timeline
 
 _NOTES = (
@@ -135,7 +135,7 @@ def _analysed(block: list[Instruction], machine: Machine, core: Core, has_bits: 
         graph = Graph(operations, core, only_true=True)
         issued, causes, cycles = _by_control_bits(block, machine)
         # Where the compiler waits for less than the tables say, it knows better.
-        for later, before in enumerate(graph.before):
+        for later, before in enumerate(graph.predecessors):
             for earlier, edge in before.items():
                 latency = min(edge.latency, issued[later] - issued[earlier])
                 before[earlier] = edge._replace(latency=latency)
@@ -174,7 +174,7 @@ def _by_control_bits(
 
 def _pipes(graph: Graph, machine: Machine) -> dict[str, float]:
     cycles = {}
-    for group, load in graph.loads.items():
+    for group, load in graph.unit_demand.items():
         names = [graph.pipeline.units[unit] for unit in group]
         sharers = machine.issue.schedulers if machine.units[names[0]].scope == "sm" else 1
         cycles["|".join(names)] = sum(load.values()) * sharers / len(group)

@@ -1,4 +1,4 @@
-"""A core as an LLVM scheduling model, in TableGen."""
+"""Exports a core as an LLVM scheduling model, in TableGen."""
 
 from __future__ import annotations
 
@@ -15,16 +15,18 @@ def _camel(name: str) -> str:
 
 
 def tablegen(core: Core, stub: bool) -> str:
-    """With `stub`, it is a whole target, with an instruction for each class."""
+    """Returns the model. `stub` adds a minimal target, with an instruction for each class."""
     names = _Names(core)
     lines = [f"// {printable(core.title)}: a scheduling model exported by drywarp.", ""]
-    lines += ['include "llvm/Target/Target.td"', ""] * stub
+    lines += ['include "llvm/Target/Target.td"', ""] if stub else []
     lines += _model(core, names)
     lines += _stub(core, names) if stub else ()
     return "\n".join([*lines, ""])
 
 
 class _Names:
+    """Makes unique TableGen identifiers for a core's units, SchedWrites and SchedReads."""
+
     def __init__(self, core: Core) -> None:
         stem = _camel(core.name)
         self.prefix = stem if stem[:1].isalpha() else f"Core{stem}"
@@ -58,7 +60,7 @@ def _model(core: Core, names: _Names) -> Iterator[str]:
     for unit, count in core.units.items():
         yield f"def {names.units(unit)} : ProcResource<{count}> {{ let BufferSize = 0; }}"
     groups = {tuple(sorted(use.units)) for timing in core.classes.values() for use in timing.uses}
-    for group in sorted(_closed(groups)):
+    for group in sorted(_resource_groups(groups)):
         yield f"def {names.units(*group)} : ProcResGroup<[{', '.join(map(names.units, group))}]>;"
     for name, timing in core.classes.items():
         units = ", ".join(names.units(*use.units) for use in timing.uses)
@@ -69,19 +71,20 @@ def _model(core: Core, names: _Names) -> Iterator[str]:
         yield f"  let RetireOOO = {int(not core.in_order_write_back)};"
         yield "}"
     for read in reads:
-        cycles, writers = _advance(core, *read)
-        valid = f", [{', '.join(map(names.write, writers))}]" if writers else ""
-        yield f"def : ReadAdvance<{names.read(*read)}, {cycles}{valid}>;"
+        saved = _read_advance(core, *read)
+        valid = f", [{', '.join(map(names.write, saved))}]" if saved else ""
+        yield f"def : ReadAdvance<{names.read(*read)}, {max(saved.values(), default=0)}{valid}>;"
     yield "}"
 
 
-def _closed(groups: set[tuple[str, ...]]) -> set[tuple[str, ...]]:
-    """LLVM wants a group that holds all of those that overlap."""
+def _resource_groups(groups: set[tuple[str, ...]]) -> set[tuple[str, ...]]:
+    """The groups of several units, plus their union, since LLVM needs one over any that overlap."""
     groups = {group for group in groups if len(group) > 1}
     return groups | {tuple(sorted({unit for it in groups for unit in it}))} if groups else groups
 
 
-def _advance(core: Core, reader: str, operand: int) -> tuple[int, list[str]]:
+def _read_advance(core: Core, reader: str, operand: int) -> dict[str, int]:
+    """The cycles that forwarding to this operand saves, by the writer's class."""
     saved = {
         writer: cycles
         for writer in core.classes
@@ -92,7 +95,7 @@ def _advance(core: Core, reader: str, operand: int) -> tuple[int, list[str]]:
             f"LLVM allows one amount of forwarding to an operand, but {reader}.{OPERANDS[operand]} "
             f"has {' and '.join(map(str, sorted(set(saved.values()))))} cycles. Keep one."
         )
-    return max(saved.values(), default=0), list(saved)
+    return saved
 
 
 def _stub(core: Core, names: _Names) -> Iterator[str]:
