@@ -6,7 +6,7 @@ import pytest
 
 import drywarp
 from drywarp.loader.cuda import toolkit
-from drywarp.tools.probe.cuda_source import RECIPES, passes_a_trip, write_program
+from drywarp.tools.probe.cuda_source import RECIPES, passes_per_trip, write_program
 from drywarp.tools.probe.sass_check import check_loops, compile_probe
 from drywarp.tools.probe.spec import parse_probe
 
@@ -55,7 +55,7 @@ def test_a_kernel_of_the_program_runs_and_takes_the_predicted_time(tmp_path, nam
         for trips in (4, 8)
     )
     predicted = drywarp.probe(name, "a100", compiled=True).cycles
-    assert (twice - once) / 4 / passes_a_trip(probe) == pytest.approx(predicted, rel=0.03)
+    assert (twice - once) / 4 / passes_per_trip(probe) == pytest.approx(predicted, rel=0.03)
 
 
 @pytest.mark.parametrize("name", ["texture", "dep:shared+fp32", "tensor"])

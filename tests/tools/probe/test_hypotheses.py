@@ -7,7 +7,7 @@ from drywarp.machine import find_multiprocessor
 from drywarp.tools.probe.hypotheses import Measurement, judge
 from drywarp.tools.probe.measurements_csv import read_measurements
 from drywarp.tools.probe.result import compare
-from drywarp.tools.probe.runner import Study
+from drywarp.tools.probe.runner import Runner
 from drywarp.tools.probe.spec import parse_probe, standard_probes
 
 HOLDS = "classes.fp64.transactions = 4\n"
@@ -31,18 +31,18 @@ HYPOTHESES = {
 CLASSES = ["alu", "fp32", "imad", "fp64", "xu", "shuffle"]
 
 
-def study_of(variant, hypotheses):
+def runner_of(variant, hypotheses):
     machines = {
         name: find_multiprocessor(variant(it, name=name)) for name, it in hypotheses.items()
     }
-    return Study(machines, as_compiled=False)
+    return Runner(machines, as_compiled=False)
 
 
 def test_the_true_hypothesis_is_recovered_through_noise(variant):
-    study, rng = study_of(variant, HYPOTHESES), random.Random(1)
-    found = compare(study, CLASSES, [], [], 0.02)
+    runner, rng = runner_of(variant, HYPOTHESES), random.Random(1)
+    found = compare(runner, CLASSES, [], [], 0.02)
     assert [it.pair for it in found.separations if not it.separates] == []
-    predictions, recovered = study.predictions(list(HYPOTHESES), list(found.probes)), 0
+    predictions, recovered = runner.predictions(list(HYPOTHESES), list(found.probes)), 0
     for truth in [*HYPOTHESES] * 50:
         measured = [Measurement(it, x * rng.gauss(1, 0.02)) for it, x in predictions[truth].items()]
         survivors = [it.name for it in judge(predictions, measured, 0.02) if it.survives]
@@ -52,15 +52,17 @@ def test_the_true_hypothesis_is_recovered_through_noise(variant):
 
 
 def test_what_no_probe_separates_is_said_so(variant):
-    study = study_of(variant, {"plain": "", "wider": "units.math_port.accepts = 4"})
-    found = compare(study, CLASSES, [], [], 0.02)
+    runner = runner_of(variant, {"plain": "", "wider": "units.math_port.accepts = 4"})
+    found = compare(runner, CLASSES, [], [], 0.02)
     assert [(it.separates, it.gap) for it in found.separations] == [(False, 0)]
     assert not found.probes
 
 
 def test_measurements_that_fit_several_lead_to_the_next_probe(variant):
-    study = study_of(variant, {name: HYPOTHESES[name] for name in ("holds", "iterates", "queued")})
-    found = compare(study, CLASSES, [], [Measurement(parse_probe("fp64+fp32"), 4.05)], 0.02)
+    runner = runner_of(
+        variant, {name: HYPOTHESES[name] for name in ("holds", "iterates", "queued")}
+    )
+    found = compare(runner, CLASSES, [], [Measurement(parse_probe("fp64+fp32"), 4.05)], 0.02)
     assert [it.survives for it in found.verdicts] == [False, True, True]
     assert [(it.pair, it.separates) for it in found.separations] == [(("iterates", "queued"), True)]
 

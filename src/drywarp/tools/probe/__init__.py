@@ -1,1 +1,1 @@
-"""Chains of instructions that show how an SM issues, and what measuring them can prove."""
+"""Microbenchmarks that show how an SM issues instructions, and tests of hypotheses about it."""

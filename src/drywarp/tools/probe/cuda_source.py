@@ -1,4 +1,4 @@
-"""Writes probes as a CUDA program that prints their cycles."""
+"""Writes probes as a CUDA program that prints their cycles, by filling in `template.cu`."""
 
 from __future__ import annotations
 
@@ -7,22 +7,22 @@ from pathlib import Path
 from typing import NamedTuple
 
 from drywarp.errors import Unsupported
-from drywarp.tools.probe.spec import GROUP, Probe
+from drywarp.tools.probe.spec import GROUP_WARPS, Probe
 
 _TEMPLATE = Path(__file__).with_name("template.cu")
-_KERNELS, _TABLE = "// KERNELS\n", "    // TABLE\n"  # its gaps
-_BODY = 384  # instructions in a loop: its overhead is small, and it fits the instruction cache
-_CHAINS = 8  # of each class, in an independent probe
-_REGISTERS = 48  # for chains, of the 64 that a thread of the largest block has
+_KERNELS, _TABLE = "// KERNELS\n", "    // TABLE\n"  # the template's placeholders
+_BODY = 384  # instructions in a loop: they hide its overhead, yet fit the instruction cache
+_CHAINS = 8  # independent chains per class, unless the probe is dependent
+_REGISTERS = 48  # registers for the chains, out of 64 per thread in the largest block
 
 
 class Recipe(NamedTuple):
-    """`template.cu` has a function `step_CLASS` that should compile to one of `opcodes`."""
+    """How a class is probed. `step_CLASS` in `template.cu` should compile to one of `opcodes`."""
 
     opcodes: tuple[str, ...]
-    words: int = 1  # of its operand
+    words: int = 1  # 32-bit registers in the chained operand
     start: str = "loaded"  # the function that gives the operand its first value
-    since: int = 50  # the architecture
+    min_sm: int = 50  # the oldest architecture that has the instruction
 
 
 RECIPES = {
@@ -30,19 +30,19 @@ RECIPES = {
     "fp32": Recipe(("FMUL",)),
     "imad": Recipe(("IMAD",)),
     "imad_wide": Recipe(("IMAD",), 2),
-    "fp16": Recipe(("HSET2",), since=53),
+    "fp16": Recipe(("HSET2",), min_sm=53),
     "fp64": Recipe(("DMUL",), 2),
     "xu": Recipe(("MUFU",)),
     "convert64": Recipe(("FRND",), 2),
     "shuffle": Recipe(("SHFL",)),
     "shared": Recipe(("LDS",), 1, "in_shared"),
-    "tensor": Recipe(("HMMA",), 2, since=75),
-    "tensor_fp32": Recipe(("HMMA",), 4, since=75),
+    "tensor": Recipe(("HMMA",), 2, min_sm=75),
+    "tensor_fp32": Recipe(("HMMA",), 4, min_sm=75),
 }
 
 
 def writable_classes(arch: str) -> list[str]:
-    return [name for name, it in RECIPES.items() if it.since <= int(arch.removeprefix("sm_"))]
+    return [name for name, it in RECIPES.items() if it.min_sm <= int(arch.removeprefix("sm_"))]
 
 
 def check_writable(probe: Probe, arch: str) -> None:
@@ -60,49 +60,55 @@ def check_writable(probe: Probe, arch: str) -> None:
             )
 
 
-def passes_a_trip(probe: Probe) -> int:
-    """A multiple of the number of chains, so that each trip starts on the same one."""
+def passes_per_trip(probe: Probe) -> int:
+    """The unroll count. It is a multiple of the chains, so each trip starts on the same chain."""
     return _CHAINS * max(1, _BODY // _CHAINS // max(map(len, probe.streams)))
 
 
-def chains_of(probe: Probe, stream: Sequence[str]) -> int:
+def chains_per_class(probe: Probe, stream: Sequence[str]) -> int:
     words = sum(RECIPES[name].words for name in set(stream))
     return 1 if probe.dependent else next(n for n in (_CHAINS, 4, 2) if n * words <= _REGISTERS)
 
 
-def kernel_lines(probe: Probe, name: str) -> Iterator[tuple[int | None, str]]:
-    """Each with the number of the stream whose instructions come from it."""
-    yield None, f"// {probe}"
-    yield None, f'extern "C" __global__ void __launch_bounds__({32 * probe.warps}, 1)'
-    yield None, f"{name}(u32* data, long long* cycles, int trips) {{"
-    yield None, f"  Timer timer(data, cycles, {GROUP}, {len(probe.streams)});"
+def _kernel_lines(probe: Probe, name: str) -> Iterator[str]:
+    yield f"// {probe}"
+    yield f'extern "C" __global__ void __launch_bounds__({32 * probe.warps}, 1)'
+    yield f"{name}(u32* data, long long* cycles, int trips) {{"
+    yield f"  Timer timer(data, cycles, {GROUP_WARPS}, {len(probe.streams)});"
     for number, stream in enumerate(probe.streams):
         rings = {it: "chain" if probe.dependent else f"{it}_chains" for it in stream}
-        yield None, f"  if (timer.stream == {number}) {{"
+        yield f"  if (timer.stream == {number}) {{"
         for ring in dict.fromkeys(rings.values()):
             recipes = [RECIPES[it] for it in rings if rings[it] == ring]
-            shape = f"{chains_of(probe, stream)}, {max(it.words for it in recipes)}"
-            yield None, f"    Ring<{shape}> {ring}(data, {recipes[0].start});"
-        yield None, "    ROLLED for (int trip = 0; trip < trips; ++trip) {"
-        yield None, "      " + " ".join(f"{it}.rewind();" for it in dict.fromkeys(rings.values()))
-        yield None, f"      UNROLLED for (int pass = 0; pass < {passes_a_trip(probe)}; ++pass) {{"
+            shape = f"{chains_per_class(probe, stream)}, {max(it.words for it in recipes)}"
+            yield f"    Ring<{shape}> {ring}(data, {recipes[0].start});"
+        yield "    ROLLED for (int trip = 0; trip < trips; ++trip) {"
+        yield "      " + " ".join(f"{it}.rewind();" for it in dict.fromkeys(rings.values()))
+        yield f"      UNROLLED for (int pass = 0; pass < {passes_per_trip(probe)}; ++pass) {{"
         for it in stream:
-            yield number, f"        step_{it}({rings[it]}.next(), timer.other);"
-        yield from ((None, line) for line in ("      }", "    }", "  }"))
-    yield from ((None, line) for line in ("}", ""))
+            yield f"        step_{it}({rings[it]}.next(), timer.other);"
+        yield from ("      }", "    }", "  }")
+    yield from ("}", "")
 
 
-def preamble() -> str:
-    """What a kernel needs before it."""
-    return _TEMPLATE.read_text("utf-8").partition(_KERNELS)[0]
+def write_kernel(probe: Probe) -> str:
+    """Returns a source file with the probe's kernel and no host code."""
+    preamble = _TEMPLATE.read_text("utf-8").partition(_KERNELS)[0]
+    return preamble + "\n".join(_kernel_lines(probe, "probe"))
+
+
+def streams_by_line(probe: Probe, source: str) -> dict[int, int]:
+    """Maps the line of each `step_` call in `write_kernel`'s source to the index of its stream."""
+    lines = (n for n, it in enumerate(source.split("\n"), 1) if it.lstrip().startswith("step_"))
+    return {next(lines): number for number, stream in enumerate(probe.streams) for _ in stream}
 
 
 def write_program(probes: Sequence[Probe], arch: str) -> str:
     for probe in probes:
         check_writable(probe, arch)
-    kernels = (line for n, it in enumerate(probes) for _, line in kernel_lines(it, f"probe_{n}"))
+    kernels = (line for n, it in enumerate(probes) for line in _kernel_lines(it, f"probe_{n}"))
     table = (
-        f'    {{"{it}", probe_{n}, {it.warps}, {passes_a_trip(it)}}},\n'
+        f'    {{"{it}", probe_{n}, {it.warps}, {passes_per_trip(it)}}},\n'
         for n, it in enumerate(probes)
     )
     template = _TEMPLATE.read_text("utf-8")

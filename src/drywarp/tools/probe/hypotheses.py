@@ -1,4 +1,4 @@
-"""Which probes tell machines apart, and which machines agree with measurements."""
+"""Finds the probes that tell machines apart, and the machines that agree with measurements."""
 
 from __future__ import annotations
 
@@ -11,34 +11,38 @@ from drywarp.tools.probe.spec import Probe
 
 FALSE_REJECTIONS = 0.01  # the chance that noise alone rules out the true machine
 
-Predictions = Mapping[str, Mapping[Probe, float]]  # by hypothesis: cycles a pass
+Predictions = Mapping[str, Mapping[Probe, float]]  # cycles per pass, by hypothesis and probe
 
 
 class Measurement(NamedTuple):
+    """A probe's measured cycles per pass."""
+
     probe: Probe
     cycles: float
 
 
 class Separation(NamedTuple):
-    """The probe on which two hypotheses differ most; if it can be, one that a compiler keeps."""
+    """The probe on which two hypotheses differ most, preferring one that cannot be reordered."""
 
     pair: tuple[str, str]
     probe: Probe
-    gap: float  # their difference over their sum
+    gap: float  # the difference of the two predictions over their sum
     separates: bool
 
 
 class Verdict(NamedTuple):
+    """Whether a hypothesis agrees with all measurements, and the one that fits it worst."""
+
     name: str
     survives: bool
     worst: Measurement
     predicted: float
-    error: float  # of the measurement, as a share of the prediction
+    error: float  # measured / predicted - 1
     rests_on_order: bool  # only probes that a compiler may reorder rule it out
 
 
 def tolerance(noise: float, measurements: int) -> float:
-    """The relative error that normal noise keeps within, in all of so many measurements."""
+    """The relative error that Gaussian noise stays within, by Bonferroni's correction."""
     return noise * NormalDist().inv_cdf(1 - FALSE_REJECTIONS / 2 / max(1, measurements))
 
 
@@ -51,7 +55,7 @@ def separate(predictions: Predictions, noise: float) -> list[Separation]:
         other = predictions[b]
         gaps = {it: abs(x - other[it]) / (x + other[it]) for it, x in predictions[a].items()}
         clear = [it for it in gaps if gaps[it] > 2 * allowed and not it.can_be_reordered]
-        probe = max(clear or gaps, key=lambda it: round(gaps[it], 2))  # the simplest of the best
+        probe = max(clear or gaps, key=lambda it: round(gaps[it], 2))  # near ties go to the first
         found.append(Separation((a, b), probe, gaps[probe], gaps[probe] > allowed))
     return found
 

@@ -1,4 +1,4 @@
-"""What probes found, for a terminal and as JSON."""
+"""Renders the results of probes for the terminal and as JSON."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 from drywarp.machine.schema import Multiprocessor
 from drywarp.render.columns import columns
 from drywarp.text import plural, printable
-from drywarp.tools.probe.result import Findings
+from drywarp.tools.probe.result import ProbeResult
 from drywarp.tools.probe.spec import Probe, single_class_probes
 from drywarp.tools.probe.timing import Step, Timed
 
@@ -25,22 +25,23 @@ def _busiest(timed: Timed) -> str:
     return ", ".join(f"{name} {share:.0%}" for name, share in busy[:4])
 
 
-def one_machine(found: Findings, machine: Multiprocessor) -> Iterator[str]:
-    if found.classes:
+def one_machine(result: ProbeResult, machine: Multiprocessor) -> Iterator[str]:
+    """Yields the table of classes, and then the table of the other probes."""
+    if result.classes:
         rows: list[Sequence[object]] = [
             ("Class", "Latency", "Interval", "Throughput", "Lanes", "Port held"),
             ("", "cycles", "cycles", "warps/cycle", "a cycle", "cycles"),
         ]
-        for it in found.classes:
+        for it in result.classes:
             figures = it.latency, it.interval, it.throughput, it.throughput * machine.issue.lanes
             port = f"{_figure(it.port_cycles)} of {it.port}" if it.port else "none"
             rows.append((it.name, *map(_figure, figures), port))
         yield from ("", *columns(rows, "<>>>><"))
         yield "Latency and interval are those of one warp; throughput is the SM's, with 16 warps."
-    shown = {probe for it in found.classes for probe in single_class_probes(it.name)}
+    shown = {probe for it in result.classes for probe in single_class_probes(it.name)}
     rows = [
         (probe, _figure(it.cycles), _figure(it.instructions_per_cycle), _busiest(it))
-        for probe, timed in found.probes.items()
+        for probe, timed in result.probes.items()
         for it in timed.values()
         if probe not in shown
     ]
@@ -50,6 +51,7 @@ def one_machine(found: Findings, machine: Multiprocessor) -> Iterator[str]:
 
 
 def diagram(probe: Probe, steps: Sequence[Step], machine: Multiprocessor) -> Iterator[str]:
+    """Yields a pipeline diagram, with a row for each instruction and port; see `LEGEND`."""
     rows = []
     ports: dict[str, str] = {}
     for step in steps:
@@ -77,17 +79,17 @@ def diagram(probe: Probe, steps: Sequence[Step], machine: Multiprocessor) -> Ite
         yield f"  {label:{width}}  {cut}".rstrip()
 
 
-def verdicts(found: Findings, noise: float) -> Iterator[str]:
+def verdicts(result: ProbeResult, noise: float) -> Iterator[str]:
     rows: list[Sequence[object]] = [
         ("Hypothesis", "Verdict", "Worst probe", "Measured", "Predicted", "Error")
     ]
-    for it in found.verdicts:
+    for it in result.verdicts:
         verdict = "survives" if it.survives else "ruled out"
         figures = _figure(it.worst.cycles), _figure(it.predicted), f"{it.error:+.1%}"
         rows.append((it.name, verdict, it.worst.probe, *figures))
     yield from ("", *columns(rows, "<<<>>>"), "")
-    yield f"With {noise * 100:g}% noise, an error over {found.tolerance:.1%} rules one out."
-    survivors = [printable(it.name) for it in found.verdicts if it.survives]
+    yield f"With {noise * 100:g}% noise, an error over {result.tolerance:.1%} rules one out."
+    survivors = [printable(it.name) for it in result.verdicts if it.survives]
     if not survivors:
         yield "None survives: the machine is none of these, or the noise is larger."
     elif len(survivors) == 1:
@@ -96,19 +98,17 @@ def verdicts(found: Findings, noise: float) -> Iterator[str]:
         yield f"{', '.join(survivors)} survive. These measurements do not tell them apart."
 
 
-def separations(found: Findings, names: Sequence[str], noise: float) -> Iterator[str]:
-    if found.probes:
+def separations(result: ProbeResult, names: Sequence[str], noise: float) -> Iterator[str]:
+    if result.probes:
         rows = [
             (probe, *(_figure(timed[name].cycles) for name in names))
-            for probe, timed in found.probes.items()
+            for probe, timed in result.probes.items()
         ]
         yield from ("", *columns([("Cycles a pass", *names), *rows], "<" + ">" * len(names)))
-    if found.separations:
-        yield from (
-            "",
-            f"With {noise * 100:g}% noise, of the {plural(found.tried, 'probe')} tried:",
-        )
-    for it in found.separations:
+    if result.separations:
+        yield ""
+        yield f"With {noise * 100:g}% noise, of the {plural(result.tried, 'probe')} tried:"
+    for it in result.separations:
         pair = printable(" from ".join(it.pair))
         if it.separates:
             yield f"  {it.probe} separates {pair}."
@@ -118,51 +118,52 @@ def separations(found: Findings, names: Sequence[str], noise: float) -> Iterator
             yield f"  None separates {pair}: {it.probe} comes nearest, {2 * it.gap:.1%} apart."
 
 
-def caveats(found: Findings, as_compiled: bool, can_compile: bool) -> Iterator[str]:
+def caveats(result: ProbeResult, as_compiled: bool, can_compile: bool) -> Iterator[str]:
+    """Yields notes on how a real GPU or its compiler may depart from the result."""
     if as_compiled:
         yield "Stall counts set the latency of compiled arithmetic, whatever a machine file states."
         return
     advice = "--compiled times its order." if can_compile else "Look at the order in the SASS."
-    if doubtful := [printable(it.name) for it in found.verdicts if it.rests_on_order]:
+    if doubtful := [printable(it.name) for it in result.verdicts if it.rests_on_order]:
         yield (
             f"Only probes whose order a compiler may change rule out {', '.join(doubtful)}. Unless "
             f"the order was kept, that proves nothing. {advice}"
         )
-    elif found.verdicts:
+    elif result.verdicts:
         yield "These are ideal chains. A GPU also waits for the compiler's stall counts."
-    loose = dict.fromkeys(
-        it.probe for it in found.separations if it.separates and it.probe.can_be_reordered
+    reorderable = dict.fromkeys(
+        it.probe for it in result.separations if it.separates and it.probe.can_be_reordered
     )
-    if loose:
-        names = ", ".join(map(str, loose))
+    if reorderable:
+        names = ", ".join(map(str, reorderable))
         yield f"A compiler may reorder {names}, which may then separate nothing. {advice}"
 
 
-def checks(found: Findings, arch: str) -> Iterator[str]:
-    kept = [it for it in found.checks.values() if it.state == "kept"]
-    yield from ("", f"In the SASS for {arch}, {len(kept)} of {len(found.checks)} are as written.")
+def checks(result: ProbeResult, arch: str) -> Iterator[str]:
+    kept = [it for it in result.checks.values() if it.state == "kept"]
+    yield from ("", f"In the SASS for {arch}, {len(kept)} of {len(result.checks)} are as written.")
     rows = [
-        (probe, it.state, it.detail) for probe, it in found.checks.items() if it.state != "kept"
+        (probe, it.state, it.detail) for probe, it in result.checks.items() if it.state != "kept"
     ]
     yield from columns(rows, "<<<", "  ") if rows else ()
 
 
-def as_json(found: Findings) -> dict[str, Any]:
+def as_json(result: ProbeResult) -> dict[str, Any]:
     def check(probe: Probe) -> dict[str, str] | None:
-        it = found.checks.get(probe)
+        it = result.checks.get(probe)
         return {"state": it.state, "detail": it.detail} if it else None
 
     return {
-        "classes": [it._asdict() for it in found.classes],
+        "classes": [it._asdict() for it in result.classes],
         "probes": [
             {
                 "probe": str(probe),
                 "machines": {name: vars(it) for name, it in timed.items()},
                 "sass": check(probe),
             }
-            for probe, timed in found.probes.items()
+            for probe, timed in result.probes.items()
         ],
-        "tolerance": found.tolerance,
+        "tolerance": result.tolerance,
         "verdicts": [
             {
                 "machine": it.name,
@@ -172,11 +173,11 @@ def as_json(found: Findings) -> dict[str, Any]:
                 "predicted": it.predicted,
                 "rests_on_order": it.rests_on_order,
             }
-            for it in found.verdicts
+            for it in result.verdicts
         ],
-        "tried": found.tried,
+        "tried": result.tried,
         "separations": [
             {"machines": it.pair, "probe": str(it.probe) if it.separates else None}
-            for it in found.separations
+            for it in result.separations
         ],
     }

@@ -1,4 +1,4 @@
-"""One use of `drywarp probe`: the machines, and the probes that are timed on them."""
+"""Times probes on a set of machines, and caches the timings and the compiled code."""
 
 from __future__ import annotations
 
@@ -7,24 +7,25 @@ from collections.abc import Sequence
 from drywarp.errors import Error, Unsupported
 from drywarp.machine.schema import Multiprocessor
 from drywarp.tools.probe.hypotheses import Predictions
-from drywarp.tools.probe.sass_check import Compiled, compile_probe, compiler_target
+from drywarp.tools.probe.sass_check import SassCheck, compile_probe, compiler_target
 from drywarp.tools.probe.spec import Probe, check_classes
 from drywarp.tools.probe.timing import Timed, time_probe
-from drywarp.vendors import NVIDIA
 
 MAX_HYPOTHESES = 16
 
 
-class Study:
+class Runner:
+    """Times probes as ideal chains, or with `as_compiled` as the SASS that they compile to."""
+
     def __init__(self, machines: dict[str, Multiprocessor], as_compiled: bool) -> None:
         if len(machines) > MAX_HYPOTHESES:
             raise Error(f"Compare at most {MAX_HYPOTHESES} machines at a time.")
-        for machine in (it for it in machines.values() if it.vendor is not NVIDIA):
+        for machine in (it for it in machines.values() if it.vendor.isa != "sass"):
             raise Unsupported(f"Probes are for NVIDIA's GPUs, not the {machine.title}.")
         self.machines, self.as_compiled = machines, as_compiled
         self.arch = min((it.arch for it in machines.values()), key=lambda it: int(it[3:]))
         self._timed: dict[tuple[str, Probe], Timed] = {}
-        self._compiled: dict[tuple[str, Probe], Compiled] = {}
+        self._compiled: dict[tuple[str, Probe], SassCheck] = {}
         for machine in machines.values():
             if as_compiled and compiler_target(machine.arch) != machine.arch:
                 raise Unsupported(
@@ -32,7 +33,7 @@ class Study:
                     "ideal chains."
                 )
 
-    def compiled(self, probe: Probe, arch: str) -> Compiled:
+    def compiled(self, probe: Probe, arch: str) -> SassCheck:
         if (arch, probe) not in self._compiled:
             self._compiled[arch, probe] = compile_probe(probe, arch)
         return self._compiled[arch, probe]

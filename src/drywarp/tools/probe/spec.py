@@ -1,4 +1,4 @@
-"""What a probe is, and its name: `dep:fp32`, `4fp64+12fp32`, `fp64/fp32@16`."""
+"""Defines a probe, parses its name (`dep:fp32`, `fp64/fp32@16`) and lists the standard ones."""
 
 from __future__ import annotations
 
@@ -10,18 +10,18 @@ from typing import NamedTuple
 from drywarp.errors import Error, suggest
 from drywarp.machine.schema import Multiprocessor
 
-GROUP = 4  # successive warps that run one stream, so that every scheduler gets every stream
+GROUP_WARPS = 4  # consecutive warps that run one stream, so each scheduler gets every stream
 MAX_WARPS = 32
 MAX_CLASSES = 12
-MAX_PASS = 64  # instructions
-_USUAL_CLASSES = ("alu", "fp32", "fp16", "fp64", "xu", "tensor", "shuffle")
+MAX_PASS = 64  # instructions in a stream
+_DEFAULT_CLASSES = ("alu", "fp32", "fp16", "fp64", "xu", "tensor", "shuffle")
 _TERM = re.compile(r"([0-9]{0,3})\*?([a-z][a-z0-9_]*)")
 
-Stream = tuple[str, ...]  # the classes of one pass, in order
+Stream = tuple[str, ...]  # the instruction classes of one pass, in order
 
 
 class Probe(NamedTuple):
-    """Each warp of one block repeats a stream."""
+    """A microbenchmark of one block, in which each warp repeats one of `streams`."""
 
     streams: tuple[Stream, ...]
     warps: int = 1
@@ -29,7 +29,8 @@ class Probe(NamedTuple):
 
     def __str__(self) -> str:
         streams = "/".join("+".join(_terms(stream)) for stream in self.streams)
-        return "dep:" * self.dependent + streams + f"@{self.warps}" * (self.warps > 1)
+        name = f"dep:{streams}" if self.dependent else streams
+        return f"{name}@{self.warps}" if self.warps > 1 else name
 
     @property
     def classes(self) -> list[str]:
@@ -37,7 +38,7 @@ class Probe(NamedTuple):
 
     @property
     def instructions(self) -> int:
-        """In one pass of every warp."""
+        """The warp instructions in one pass of all warps."""
         return sum(len(self.streams[self.stream_of(warp)]) for warp in range(self.warps))
 
     @property
@@ -45,7 +46,7 @@ class Probe(NamedTuple):
         return not self.dependent and any(len(set(stream)) > 1 for stream in self.streams)
 
     def stream_of(self, warp: int) -> int:
-        return warp // GROUP % len(self.streams)
+        return warp // GROUP_WARPS % len(self.streams)
 
 
 def _terms(stream: Stream) -> Iterator[str]:
@@ -71,9 +72,9 @@ def parse_probe(name: str) -> Probe:
     )
     if not all(1 <= len(stream) <= MAX_PASS for stream in streams):
         raise Error(f"In {name!r:.60}, a stream must have 1 to {MAX_PASS} instructions.")
-    if len(streams) > MAX_WARPS // GROUP:
-        raise Error(f"{name!r:.60} has more than {MAX_WARPS // GROUP} streams.")
-    least = 1 if len(streams) == 1 else GROUP * len(streams)
+    if len(streams) > MAX_WARPS // GROUP_WARPS:
+        raise Error(f"{name!r:.60} has more than {MAX_WARPS // GROUP_WARPS} streams.")
+    least = 1 if len(streams) == 1 else GROUP_WARPS * len(streams)
     if not least <= (count := int(warps or least)) <= MAX_WARPS:
         raise Error(f"{name!r:.60} needs {least} to {MAX_WARPS} warps.")
     return Probe(streams, count, text.startswith("dep:"))
@@ -86,34 +87,35 @@ def check_classes(names: Iterable[str], machines: Iterable[Multiprocessor]) -> N
             raise Error(f"{machine.name} has no instruction class {name!r:.40}. {hint}")
 
 
-def usual_classes(machines: Sequence[Multiprocessor]) -> list[str]:
-    """The common ones, and any that hypotheses on one architecture state differently."""
+def default_classes(machines: Sequence[Multiprocessor]) -> list[str]:
+    """The common classes, and any on which machines of the first one's architecture differ."""
     first = machines[0]
     shared = [name for name in first.classes if all(name in it.classes for it in machines)]
-    kin = [it for it in machines if it.arch == first.arch]
+    same_arch = [it for it in machines if it.arch == first.arch]
     differing = [
-        name for name in shared if any(it.classes[name] != first.classes[name] for it in kin)
+        name for name in shared if any(it.classes[name] != first.classes[name] for it in same_arch)
     ]
-    usual = [name for name in _USUAL_CLASSES if name in shared]
+    usual = [name for name in _DEFAULT_CLASSES if name in shared]
     return list(dict.fromkeys([*usual, *differing]))[:MAX_CLASSES]
 
 
-def single_class_probes(name: str) -> tuple[Probe, Probe, Probe]:
-    """For its latency, its initiation interval and its throughput."""
+def single_class_probes(name: str) -> list[Probe]:
+    """The probes for a class's latency, initiation interval and throughput, in that order."""
     streams = ((name,),)
-    return Probe(streams, dependent=True), Probe(streams), Probe(streams, MAX_WARPS // 2)
+    return [Probe(streams, dependent=True), Probe(streams), Probe(streams, MAX_WARPS // 2)]
 
 
 def standard_probes(classes: Sequence[str]) -> list[Probe]:
-    """Each class alone, then every two together, and then every three. The simplest come first."""
+    """Probes of one class, then of each pair, then of triples, so that the simplest come first."""
     probes = [probe for name in classes for probe in single_class_probes(name)]
     for a, b in itertools.combinations(classes, 2):
         probes += [parse_probe(name) for name in (f"{a}+{b}", f"{a}+{b}@16", f"{a}/{b}@16")]
     for a, b in itertools.permutations(classes, 2):
         names = (f"{a}+3{b}", f"{a}+3{b}@16", f"{a}/3{b}@8", f"4{a}+12{b}", f"2{a}+2{b}@8")
         probes += map(parse_probe, names)
-    for a, b, c in itertools.permutations(classes[: len(_USUAL_CLASSES)], 3):
-        probes += [Probe(((a, b, c),), 16)] * (a < b < c) + [Probe(((a, b, a, b, c),), 16)] * (
-            a < b
-        )
+    for a, b, c in itertools.permutations(classes[: len(_DEFAULT_CLASSES)], 3):
+        if a < b < c:
+            probes.append(Probe(((a, b, c),), 16))
+        if a < b:
+            probes.append(Probe(((a, b, a, b, c),), 16))
     return probes
