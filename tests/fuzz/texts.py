@@ -17,7 +17,7 @@ import drywarp
 from drywarp.cli import main
 from drywarp.loader.code_object import CodeObject
 from drywarp.machine.catalog import DATA, find_any
-from drywarp.render.page import data, prose
+from drywarp.render.page import script_data, template_context
 
 EXAMPLES = KERNELS.parents[1] / "examples"
 RISCV = (
@@ -164,5 +164,5 @@ def reports(rng):
     Path("report.json").write_text(json.dumps(document))
     command(["show", "report.json", "--source", "--trace", "trace.json"])
     report = drywarp.Report.load("report.json")
-    for view in (str, repr, prose.context, data.for_scripts):
+    for view in (str, repr, template_context.context, script_data.for_scripts):
         view(report)

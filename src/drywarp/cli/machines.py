@@ -41,7 +41,7 @@ def command(
     from drywarp.machine.system import System
     from drywarp.render.machine import print_machine, print_machines
 
-    # `rtx 4090` needs no quotes.
+    # The words are joined so that `rtx 4090` needs no quotes.
     names = [" ".join(name)] if name else [*model_names(), *system_names()]
     models = [find_any(each) for each in names]
     check_outputs(llvm, json)
@@ -82,12 +82,12 @@ def _summary(model: Multiprocessor | Core | System) -> dict[str, Any]:
         return names | {"width": model.width}
     if isinstance(model, System):
         return names | {"gpu": model.gpu.name, "gpus": model.gpus}
-    whole = model if isinstance(model, Machine) else None
+    gpu = model if isinstance(model, Machine) else None
     return names | {
         "arch": model.arch,
         "sms": model.sms,
         "clock_mhz": model.clock_mhz,
-        "l2_bytes": whole and whole.l2.bytes,
-        "dram_bytes": whole and whole.dram.bytes,
-        "dram_bytes_per_second": whole and whole.dram.bytes_per_second,
+        "l2_bytes": gpu and gpu.l2.bytes,
+        "dram_bytes": gpu and gpu.dram.bytes,
+        "dram_bytes_per_second": gpu and gpu.dram.bytes_per_second,
     }

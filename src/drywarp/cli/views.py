@@ -1,4 +1,4 @@
-"""`--html` and `--trace`, which `profile`, `replay` and `show` share."""
+"""The options `--html` and `--trace`, which `profile`, `replay` and `show` share."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from drywarp.errors import Error
 if TYPE_CHECKING:
     from drywarp.report.schema import LaunchReport
 
-TIMELINE = 20_000  # instructions
+TIMELINE = 20_000  # warp instructions that are recorded for a timeline
 
 Html = Annotated[
     str | None,
@@ -24,16 +24,18 @@ Trace = Annotated[
 
 
 class Views(NamedTuple):
+    """The paths that `--html` and `--trace` were given."""
+
     html: str | None
     trace: str | None
 
     @property
     def timeline(self) -> int:
-        """The instructions to record for them."""
+        """How many warp instructions the simulation must record for these outputs."""
         return TIMELINE if any(self) else 0
 
     def check(self, show_source: bool, json: str | None = None) -> None:
-        """Refuses, before any long work, what cannot be made."""
+        """Raises `Error` if an output cannot be made, so that no simulation is wasted."""
         for option, target in (("--json", json), ("--html", self.html), ("--trace", self.trace)):
             if target == "":
                 raise Error(f"{option} needs the name of a file.")

@@ -1,1 +1,1 @@
-"""Reports and other results, shown to people."""
+"""Shows reports and machines in the terminal, as an HTML page and as a Perfetto trace."""

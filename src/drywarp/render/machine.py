@@ -1,8 +1,8 @@
-"""The list of machines, and one machine's figures with their grades and sources."""
+"""Prints the list of machines, or one machine's figures with their grades and sources."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, get_args
 
 from rich.console import Console
@@ -17,17 +17,11 @@ from drywarp.machine.system_fields import SYSTEM_FIELDS
 from drywarp.render.columns import columns
 from drywarp.text import printable
 
-# Each heading, and how the paths of its figures begin.
-_SECTIONS = {
+_Sections = dict[str, tuple[str, ...]]  # each heading, and the path prefixes of its figures
+_GPU_SECTIONS: _Sections = {
     "GPU": (
-        "arch",
-        "gpcs",
-        "tpcs",
-        "sms",
-        "clock_mhz",
-        "base_clock_mhz",
-        "tensor_clock_mhz",
-        "loaded_clock_mhz",
+        *("arch", "gpcs", "tpcs", "sms"),
+        *("clock_mhz", "base_clock_mhz", "tensor_clock_mhz", "loaded_clock_mhz"),
         "dispatch.",
     ),
     "SM": ("limits.", "tensor_memory_bytes"),
@@ -43,13 +37,13 @@ _SECTIONS = {
     "Last-level cache": ("last_level.",),
     "DRAM": ("dram.",),
 }
-_CORE_SECTIONS = {
+_CORE_SECTIONS: _Sections = {
     "Issue": ("issue.",),
     "Functional units": ("units.",),
     "Instruction timing": ("classes.",),
     "Forwarding": ("forwarding.",),
 }
-_SYSTEM_SECTIONS = {
+_SYSTEM_SECTIONS: _Sections = {
     "System": ("gpu", "cpus", "copy_us"),
     "Switches": ("switches.",),
     "Links": ("links.",),
@@ -58,10 +52,12 @@ _SYSTEM_SECTIONS = {
 }
 _GRADES: tuple[Grade, ...] = get_args(Grade)  # the best evidence first
 _GRADE_STYLES = {"official": "green", "engineer": "green", "measured": "cyan", "assumed": "yellow"}
-_LABEL, _VALUE, _EVIDENCE = 34, 18, 15  # column widths
+_LABEL_WIDTH, _VALUE_WIDTH, _GRADE_WIDTH = 34, 18, 15
 
 
 class _Row(NamedTuple):
+    """One figure as it is shown. `path` is its key in a machine file, if it has one."""
+
     label: str
     value: str
     grade: Grade
@@ -76,22 +72,15 @@ def print_machines(models: Sequence[Multiprocessor | Core | System], console: Co
     for model in models:
         if isinstance(model, System):
             systems.append((model.name, model.title, model.gpu.name, str(model.gpus)))
-            continue
-        if isinstance(model, Core):
+        elif isinstance(model, Core):
             cores.append((model.name, model.title, str(model.width)))
-            continue
-        memory = "-", "-", "-"
-        if isinstance(model, Machine):
-            memory = (
-                _bytes(model.l2.bytes),
-                _bytes(model.dram.bytes),
-                _rate(model.dram.bytes_per_second),
-            )
-        name, counts = (
-            model.title.removeprefix("NVIDIA "),
-            (str(model.sms), f"{model.clock_mhz:.0f}"),
-        )
-        gpus.append((model.name, name, model.arch, *counts, *memory))
+        else:
+            title, clock = model.title.removeprefix("NVIDIA "), f"{model.clock_mhz:.0f}"
+            memory = "-", "-", "-"
+            if isinstance(model, Machine):
+                dram = model.dram
+                memory = _bytes(model.l2.bytes), _bytes(dram.bytes), _rate(dram.bytes_per_second)
+            gpus.append((model.name, title, model.arch, str(model.sms), clock, *memory))
     for table in (columns(gpus, "<<<>>>>>"), columns(cores, "<<>"), columns(systems, "<<<>")):
         for number, row in enumerate(table):
             console.print(Text(row, "" if number else "bold"), soft_wrap=True)
@@ -103,16 +92,20 @@ def print_machines(models: Sequence[Multiprocessor | Core | System], console: Co
 def print_machine(machine: Multiprocessor | Core | System, console: Console) -> None:
     lines = [Text(printable(f"{machine.title} ({machine.name})"), "bold")]
     sources: dict[str, int] = {}
-    derived = _derived(machine) if isinstance(machine, Machine) else {}
-    sections, fields = _layout(machine)
+    derived = _derived_rows(machine) if isinstance(machine, Machine) else {}
+    sections, fields = _GPU_SECTIONS, FIELDS
+    if isinstance(machine, System):
+        sections, fields = _SYSTEM_SECTIONS, SYSTEM_FIELDS
+    elif isinstance(machine, Core):
+        sections, fields = _CORE_SECTIONS, CORE_FIELDS
     for heading, prefixes in sections.items():
         rows = [*_stated(machine, fields, prefixes), *derived.get(prefixes[0], ())]
         lines += [Text(), Text(heading, "bold")] if rows else []
         for row in rows:
             number = sources.setdefault(row.source, len(sources) + 1)
             line = Text.assemble(
-                printable(f"  {row.label:<{_LABEL}} {row.value:>{_VALUE}}  "),
-                (f"{row.grade} [{number}]".ljust(_EVIDENCE), _GRADE_STYLES.get(row.grade, "")),
+                printable(f"  {row.label:<{_LABEL_WIDTH}} {row.value:>{_VALUE_WIDTH}}  "),
+                (f"{row.grade} [{number}]".ljust(_GRADE_WIDTH), _GRADE_STYLES.get(row.grade, "")),
                 (row.path, "dim"),
             )
             line.rstrip()
@@ -122,12 +115,6 @@ def print_machine(machine: Multiprocessor | Core | System, console: Console) -> 
     lines += [Text(), Text("Sources", "bold")]
     lines += [Text(printable(f"  [{number}] {source}")) for source, number in sources.items()]
     console.print(Text("\n").join(lines), soft_wrap=True)
-
-
-def _layout(machine: Model) -> tuple[Mapping[str, tuple[str, ...]], dict[str, Field]]:
-    if isinstance(machine, System):
-        return _SYSTEM_SECTIONS, SYSTEM_FIELDS
-    return (_CORE_SECTIONS, CORE_FIELDS) if isinstance(machine, Core) else (_SECTIONS, FIELDS)
 
 
 def _stated(machine: Model, fields: dict[str, Field], prefixes: tuple[str, ...]) -> Iterator[_Row]:
@@ -140,7 +127,7 @@ def _stated(machine: Model, fields: dict[str, Field], prefixes: tuple[str, ...])
         figure, field, member = machine.figures[path], fields[pattern_of(path)], _member(path)
         member = f"level {member}" if member.isdecimal() else member
         label = f"{member}: {field.label}" if member else field.label
-        yield _Row(label, _shown(figure.value, field.unit), figure.grade, figure.source, path)
+        yield _Row(label, _format(figure.value, field.unit), figure.grade, figure.source, path)
 
 
 def _member(path: str) -> str:
@@ -148,8 +135,8 @@ def _member(path: str) -> str:
     return path.split(".")[1] if "*" in pattern_of(path) else ""
 
 
-def _derived(machine: Machine) -> dict[str, list[_Row]]:
-    """What readers look for under a heading, but a file states elsewhere or in other terms."""
+def _derived_rows(machine: Machine) -> dict[str, list[_Row]]:
+    """Rows that readers expect under a heading, but that the file states only indirectly."""
 
     def row(label: str, value: str, *paths: str) -> _Row:
         grade = max((machine.figures[path].grade for path in paths), key=_GRADES.index)
@@ -158,13 +145,13 @@ def _derived(machine: Machine) -> dict[str, list[_Row]]:
     def latency(label: str, name: str) -> _Row:
         path = f"classes.{name}.latency"
         figure = machine.figures[path]
-        return _Row(label, _shown(figure.value, "cycles"), figure.grade, figure.source, path)
+        return _Row(label, _format(figure.value, "cycles"), figure.grade, figure.source, path)
 
     l1, l2, hertz = machine.l1, machine.l2, machine.clock_mhz * 1e6
     l2_hertz = hertz * machine.l2_clock_ratio(machine.clock_mhz)
     l1_rate = _rate(l1.bytes_per_cycle * machine.sms * hertz)
     l2_rate = _rate(l2.slices * l1.sector_bytes / l2.read_sector_cycles * l2_hertz)
-    to_dram = _shown(round(machine.dram_latency(machine.clock_mhz)), "cycles")
+    to_dram = _format(round(machine.dram_latency(machine.clock_mhz)), "cycles")
     return {
         "limits.": [row("register file", _bytes(4 * machine.limits.registers), "limits.registers")],
         "l1.": [
@@ -177,16 +164,15 @@ def _derived(machine: Machine) -> dict[str, list[_Row]]:
     }
 
 
-def _shown(value: Any, unit: str) -> str:
+def _format(value: Any, unit: str) -> str:
     if isinstance(value, tuple):
         if unit == "B":
             return f"{', '.join(f'{item / 1024:g}' for item in value)} KiB"
         if unit == "cycles":
             return f"{', '.join(map(str, value))} cycles"
-        joint = (
-            " + " if not value or isinstance(value[0], str) else " x " if len(value) == 3 else " "
-        )
-        return joint.join(map(str, value)) or "none"
+        if not value or isinstance(value[0], str):
+            return " + ".join(value) or "none"
+        return (" x " if len(value) == 3 else " ").join(map(str, value))
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, str):
@@ -204,7 +190,7 @@ def _shown(value: Any, unit: str) -> str:
 
 
 def _bytes(count: int) -> str:
-    """Exact, unlike the rounded sizes of a report."""
+    """Formats a size exactly, unlike the rounded sizes of a report."""
     for unit, shift in (("GiB", 30), ("MiB", 20), ("KiB", 10)):
         if count >> shift and not 2 * count % (1 << shift):
             return f"{count / (1 << shift):,.10g} {unit}"

@@ -1,4 +1,4 @@
-"""A report's source lines and machine code, with their stalls and counters."""
+"""Prints a report's source lines and machine code, with their stalls and counters."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from rich.text import Text
 from drywarp.report.schema import NOT_WAITS, InstructionReport, LaunchReport
 from drywarp.text import amount, percent, place, printable
 
-_HOT = 0.05  # of all warp cycles, from which a row stands out
-_NAMED, _CAUSES = 0.01, 2  # the share from which a wait names its cause, and how many it names
-_WIDE = 140  # the width from which source stands beside its machine code, and not above it
+_HOT = 0.05  # a row with this share of all warp cycles is highlighted
+_MIN_CAUSE_SHARE, _MAX_CAUSES = 0.01, 2  # these limit the causes that are listed under a row
+_SIDE_BY_SIDE_WIDTH = 140  # in a narrower terminal, source goes above its machine code
 _SOURCE_COLUMN = 98
 _COLUMNS = "{:>6} {:>8} {:>6} {:>6}  {:<24} "
 _LEGEND = (
@@ -24,7 +24,7 @@ _LEGEND = (
 
 
 def print_source(report: LaunchReport, console: Console) -> None:
-    """A table of the source lines, then the machine code in order with the lines it comes from."""
+    """Prints a table of source lines, then the machine code with the lines that it comes from."""
     total = sum(sum(instruction.stalls.values()) for instruction in report.instructions)
     console.print(Text(report.vendor.translate(_LEGEND), "dim"))
     rows = [*_source_rows(report, total), *_machine_rows(report, total, console.width)]
@@ -48,7 +48,8 @@ def _source_rows(report: LaunchReport, total: int) -> Iterator[Text]:
         for line, instructions in sorted(lines.items()):
             text = report.sources.get(file, {}).get(line, "")
             has_calls = any((it.file, it.line) != (file, line) for it in instructions)
-            yield from _rows(report, f"{'+' * has_calls}{line}", text, instructions, total)
+            label = f"+{line}" if has_calls else str(line)
+            yield from _rows(report, label, text, instructions, total)
             yield from _causes(instructions, by_offset, total, by_line=True)
 
 
@@ -63,7 +64,7 @@ def _machine_rows(report: LaunchReport, total: int, width: int) -> Iterator[Text
         if file is not None and line is not None and (file, line) != previous:
             text = report.sources.get(file, {}).get(line, "").strip()
             source = Text(printable(f"{place(file, line)}  {text}".rstrip()), "not bold cyan")
-            if width < _WIDE:
+            if width < _SIDE_BY_SIDE_WIDTH:
                 yield source
             else:
                 first += Text(" " * max(2, _SOURCE_COLUMN - len(first))) + source
@@ -79,13 +80,14 @@ def _causes(
     total: int,
     by_line: bool = False,
 ) -> Iterator[Text]:
+    """Yields what these instructions waited for most, by instruction or by source line."""
     waits: Counter[tuple[str, str]] = Counter()
     for wait in (wait for instruction in instructions for wait in instruction.waits_for):
         if cause := by_offset.get(wait.offset):
             where = place(cause.file, cause.line) or f"{cause.offset:04x}"
             waits[wait.reason, where if by_line else f"{where}: {cause.text}"] += wait.cycles
-    for (reason, where), cycles in waits.most_common(_CAUSES):
-        if cycles >= _NAMED * total:
+    for (reason, where), cycles in waits.most_common(_MAX_CAUSES):
+        if cycles >= _MIN_CAUSE_SHARE * total:
             text = f"{_share(cycles / total)} {reason}, for {where}"
             yield Text(printable(f"{'':>32}{text}"), "magenta")
 
@@ -102,7 +104,7 @@ def _rows(
     instructions: Sequence[InstructionReport],
     total: int,
 ) -> Iterator[Text]:
-    """A row for these instructions together, and one more for their counters if any stand out."""
+    """Yields one row that sums these instructions, and another for their counters, if any."""
     executed = sum(instruction.executed for instruction in instructions)
     waited = sum(sum(instruction.stalls.values()) for instruction in instructions) / max(total, 1)
     causes: Counter[str] = Counter()
@@ -128,6 +130,7 @@ def _share(share: float) -> str:
 
 
 def counter_remarks(counters: Counter[str], executed: int) -> Iterator[str]:
+    """Yields short phrases on coalescing, bank conflicts, L1 hits and divergence."""
     for space, unit in (("global", "sectors"), ("local", "sectors"), ("shared", "wavefronts")):
         if requests := counters[f"{space}_requests"]:
             taken, ideal = counters[f"{space}_{unit}"], counters[f"{space}_ideal_{unit}"]

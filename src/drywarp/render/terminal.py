@@ -1,10 +1,11 @@
-"""A report on one screen."""
+"""Prints a report's summary on one screen. The page and `replay` reuse its parts."""
 
 from __future__ import annotations
 
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from rich.console import Console, Group, RenderableType
 from rich.padding import Padding
@@ -24,13 +25,13 @@ from drywarp.text import (
 )
 
 MAX_WIDTH = 110
-_TWO_COLUMNS = 78  # the width from which the charts fit side by side
-_LOSSES = 3
-_STALLS = 5
-_NOTES = 4
-_FEW_BLOCKS = 0.1  # of what the GPU holds; a chart of so few shows nothing
-_NOTABLE_WRITE_BACK = 0.05  # of the launch's time
-_BAR = 10  # characters
+_TWO_COLUMNS = 78  # the charts go side by side in a terminal at least this wide
+_MAX_LOSSES = 3
+_MAX_STALLS = 5
+_MAX_NOTES = 4
+_MIN_CHART_WAVES = 0.1  # a launch of fewer waves would give an empty residency chart
+_NOTABLE_WRITE_BACK = 0.05  # a share of the launch's time
+_BAR_WIDTH = 10
 _SHORT_NAMES = {
     "l1": "L1, shared",
     "lds": "LDS",
@@ -38,7 +39,7 @@ _SHORT_NAMES = {
     "last_level": "last level",
     "dram": "DRAM",
 }
-_RARE_NAMES = {"dram_scattered": "scattered", "atomics": "atomics", "dispatch": "dispatch"}
+_SHOWN_IF_BUSY = {"dram_scattered": "scattered", "atomics": "atomics", "dispatch": "dispatch"}
 
 _WHO_WAITS = {
     "consumer": "the consumer waits for the producer",
@@ -48,19 +49,18 @@ _WHO_WAITS = {
 
 
 def print_report(report: LaunchReport, console: Console) -> None:
-    width = min(console.width, MAX_WIDTH)
+    width, ascii_only = min(console.width, MAX_WIDTH), console.options.ascii_only
+    translate = report.vendor.translate
+    rows = (*summary_rows(report, ascii_only), *data_path_rows(report))
     parts = [
         *headline(report),
         *caveat(report),
         Text(),
-        _charts(report, width, console.options.ascii_only),
+        _charts(report, width, ascii_only),
         Text(),
-        labelled(
-            (Text(_own(report, label), "bold"), _own(report, text))
-            for label, text in (*figures(report, console.options.ascii_only), *feeding(report))
-        ),
+        labelled((Text(translate(label), "bold"), translate(text)) for label, text in rows),
         Text(),
-        *losses(report, width, console.options.ascii_only),
+        *losses(report, width, ascii_only),
         Text(),
         labelled(notes(report)),
     ]
@@ -68,19 +68,17 @@ def print_report(report: LaunchReport, console: Console) -> None:
 
 
 def print_parts(parts: Iterable[RenderableType], console: Console, width: int) -> None:
+    """Prints the parts at `width`, without the trailing spaces with which Rich pads tables."""
     for part in parts:
         for line in console.render_lines(part, console.options.update_width(width), pad=False):
             text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
-            text.rstrip()  # tables pad their cells, which a file or a pipe has no use for
+            text.rstrip()
             console.print(text, soft_wrap=True)
 
 
 def plain(text: str, style: str = "") -> Text:
+    """Text that wraps, with control characters escaped and no markup interpreted."""
     return Text(printable(text), style, overflow="fold")
-
-
-def _own(report: LaunchReport, text: str) -> str:
-    return report.vendor.translate(text)
 
 
 def one_line(text: str, style: str = "") -> Text:
@@ -88,24 +86,26 @@ def one_line(text: str, style: str = "") -> Text:
 
 
 def headline(report: LaunchReport) -> Iterator[Text]:
+    """Yields the kernel and GPU, the launch configuration, a blank line, and the time."""
     summary, method = report.summary, report.method
     shared = f"{summary['shared_bytes']:,} B shared" if summary["shared_bytes"] else "no shared"
     yield plain(summary["kernel"], "bold") + plain(f" on {summary['gpu']}", "not bold")
-    cluster = f"cluster {dimensions(summary['cluster'])}, " if "cluster" in summary else ""
+    cluster = f"cluster {_dimensions(summary['cluster'])}, " if "cluster" in summary else ""
     launch = (
-        f"grid {dimensions(summary['grid'])}, {cluster}block {dimensions(summary['block'])}, "
+        f"grid {_dimensions(summary['grid'])}, {cluster}block {_dimensions(summary['block'])}, "
         f"{summary['registers']} registers, {shared} memory, {method['cache']} caches"
     )
-    yield plain(_own(report, launch), "dim")
+    yield plain(report.vendor.translate(launch), "dim")
     yield Text()
     yield Text.assemble(
         plain(duration(report.seconds), "bold cyan"),
         f" ({report.cycles:,} cycles at {method['clock_mhz']:,.0f} MHz), bound by ",
-        plain(_own(report, bound_in_words(summary)), "bold"),
+        plain(report.vendor.translate(bound_in_words(summary)), "bold"),
     )
 
 
 def caveat(report: LaunchReport) -> Iterator[Text]:
+    """Yields the prediction's error range, and what the time leaves out."""
     if report.error_range is None:
         evidence = report.method.get("accuracy", "It has no error range.")
         yield plain(f"A prediction. {evidence}{_sampling_error(report)}")
@@ -113,7 +113,7 @@ def caveat(report: LaunchReport) -> Iterator[Text]:
         least, most = map(duration, report.error_range)
         yield plain(f"A prediction: the evidence supports {least} to {most}.")
     if "unseen" in report.method:
-        yield plain(_own(report, report.method["unseen"]), "yellow")
+        yield plain(report.vendor.translate(report.method["unseen"]), "yellow")
     written = report.summary.get("write_back")
     if written and written["seconds"] >= _NOTABLE_WRITE_BACK * report.seconds:
         yield plain(
@@ -127,7 +127,7 @@ def _sampling_error(report: LaunchReport) -> str:
     return f" Timing all blocks could change the time by {percent(error)}." if error else ""
 
 
-def dimensions(sizes: list[int]) -> str:
+def _dimensions(sizes: list[int]) -> str:
     while len(sizes) > 1 and sizes[-1] == 1:
         sizes = sizes[:-1]
     return "x".join(map(str, sizes))
@@ -136,14 +136,14 @@ def dimensions(sizes: list[int]) -> str:
 def bound_in_words(summary: Summary) -> str:
     bound, use = summary["bound"], summary["utilization"]
     if bound in use:
-        figures = f"{percent(use[bound])} of peak"
-        working, busiest = 1 - summary["launch_share"], max(use, key=use.__getitem__)
-        if use[bound] < BUSY <= use[bound] / working:
-            figures += f", {percent(use[bound] / working)} without launch overhead"
-        elif use[bound] < BUSY:  # it is named in place of what feeds it
-            figures += f"; {resource_title(busiest)} {percent(use[busiest] / working)}"
-            figures += " without launch overhead"
-        return f"{resource_title(bound)} ({figures})"
+        text = f"{percent(use[bound])} of peak"
+        kernel_share, busiest = 1 - summary["launch_share"], max(use, key=use.__getitem__)
+        if use[bound] < BUSY <= use[bound] / kernel_share:
+            text += f", {percent(use[bound] / kernel_share)} without launch overhead"
+        elif use[bound] < BUSY:  # the bound was named in place of a busier resource that feeds it
+            text += f"; {resource_title(busiest)} {percent(use[busiest] / kernel_share)}"
+            text += " without launch overhead"
+        return f"{resource_title(bound)} ({text})"
     return {
         "launch": f"launch overhead ({percent(summary['launch_share'])} of the time)",
         "parallelism": "too little parallel work: SMs stand idle",
@@ -152,14 +152,16 @@ def bound_in_words(summary: Summary) -> str:
 
 
 def _charts(report: LaunchReport, width: int, ascii_only: bool) -> RenderableType:
-    """Speed of light beside the stall shares."""
-    use = report.summary["utilization"]
-    names = _SHORT_NAMES | {key: it for key, it in _RARE_NAMES.items() if use.get(key, 0) >= BUSY}
+    """The speed-of-light chart and the chart of stall reasons."""
+    use, translate = report.summary["utilization"], report.vendor.translate
+    names = _SHORT_NAMES | {
+        key: it for key, it in _SHOWN_IF_BUSY.items() if use.get(key, 0) >= BUSY
+    }
     names |= {"l1": "L1"} if "lds" in use else {}
-    pipes = [name for name in use if name not in (*_SHORT_NAMES, *_RARE_NAMES, "issue")]
+    pipes = [name for name in use if name not in (*_SHORT_NAMES, *_SHOWN_IF_BUSY, "issue")]
     pipe = [name for name in pipes if not name.endswith("_port")][:1]
     resources = [
-        (names.get(name, _own(report, f"{name} pipe") if name in pipe else name), use[name])
+        (names.get(name, translate(f"{name} pipe") if name in pipe else name), use[name])
         for name in ("issue", *pipe, *names)
         if name in use
     ]
@@ -169,13 +171,10 @@ def _charts(report: LaunchReport, width: int, ascii_only: bool) -> RenderableTyp
         f"  SM {percent(report.summary['compute_throughput'])},"
         f" memory {percent(report.summary['memory_throughput'])}"
     )
-    left = Group(
-        Text.assemble(("Speed of light", "bold"), _own(report, peaks)),
-        _bars(resources, "cyan", ascii_only),
-    )
-    right = Group(
-        Text(_own(report, "Warp cycles"), "bold"), _bars(stalls[:_STALLS], "yellow", ascii_only)
-    )
+    title = Text.assemble(("Speed of light", "bold"), translate(peaks))
+    left = Group(title, _bars(resources, "cyan", ascii_only))
+    stall_bars = _bars(stalls[:_MAX_STALLS], "yellow", ascii_only)
+    right = Group(Text(translate("Warp cycles"), "bold"), stall_bars)
     if width < _TWO_COLUMNS:
         return Group(left, right)
     both = Table.grid(padding=(0, 5))
@@ -189,8 +188,8 @@ def _bars(rows: Iterable[tuple[str, float]], colour: str, ascii_only: bool) -> T
     table.add_column()
     table.add_column(justify="right", min_width=4)
     for name, share in rows:
-        filled = round(share * _BAR)
-        bar = Text.assemble((full * filled, colour), (empty * (_BAR - filled), "dim"))
+        filled = round(share * _BAR_WIDTH)
+        bar = Text.assemble((full * filled, colour), (empty * (_BAR_WIDTH - filled), "dim"))
         table.add_row(one_line(f"  {name}"), percent(share), bar)
     return table
 
@@ -203,24 +202,21 @@ def labelled(rows: Iterable[tuple[Text, str]]) -> Table:
     return table
 
 
-def figures(report: LaunchReport, ascii_only: bool) -> Iterator[tuple[str, str]]:
+def summary_rows(report: LaunchReport, ascii_only: bool) -> Iterator[tuple[str, str]]:
+    """Yields (label, text) rows on occupancy, scheduling and work, in NVIDIA's terms."""
     summary, vendor = report.summary, report.vendor
     waves = f"{summary['waves']:,.2f}" if summary["waves"] >= 0.01 else "<0.01"
-    limit = (
-        f" (limit: {', '.join(summary['occupancy_limiters']).replace('shared', 'shared memory')})"
-    )
+    limit = ", ".join(summary["occupancy_limiters"]).replace("shared", "shared memory")
     blocks = plural(summary["resident_blocks"], "block")
     yield (
         "Occupancy",
-        f"{percent(summary['occupancy'])} possible{limit}, "
+        f"{percent(summary['occupancy'])} possible (limit: {limit}), "
         f"{percent(summary['achieved_occupancy'])} achieved; "
         f"{waves} {vendor.wave_word}s of {blocks} an SM",
     )
-    if report.residency and summary["waves"] >= _FEW_BLOCKS:
+    if report.residency and summary["waves"] >= _MIN_CHART_WAVES:
         levels = " .:-=+*#" if ascii_only else " ▁▂▃▄▅▆▇"
-        shares = (
-            min(1, blocks / max(summary["resident_blocks"], 1)) for blocks in report.residency
-        )
+        shares = (min(1, it / max(summary["resident_blocks"], 1)) for it in report.residency)
         chart = "".join(levels[math.ceil(7 * it)] for it in shares)
         yield "Resident", f"|{chart}| blocks over time"
     yield (
@@ -239,7 +235,8 @@ def figures(report: LaunchReport, ascii_only: bool) -> Iterator[tuple[str, str]]
     yield "Work", "; ".join(work)
 
 
-def feeding(report: LaunchReport) -> Iterator[tuple[str, str]]:
+def data_path_rows(report: LaunchReport) -> Iterator[tuple[str, str]]:
+    """Yields (label, text) rows on how data reaches the tensor cores, if the report has that."""
     if path := report.summary.get("data_path"):
         steps = (
             ("DRAM", path["dram"], ""),
@@ -265,12 +262,12 @@ def feeding(report: LaunchReport) -> Iterator[tuple[str, str]]:
 
 
 def losses(report: LaunchReport, width: int, ascii_only: bool = False) -> Iterator[RenderableType]:
-    findings = report.findings if report.sensitivity else report.findings[:_LOSSES]
+    """Yields the largest findings, filled up with hot spots, and then any sensitivity chart."""
+    findings = report.findings if report.sensitivity else report.findings[:_MAX_LOSSES]
     more = len(report.findings) - len(findings)
     yield Text.assemble(("Largest losses", "bold"), f"  ({more} more in the JSON)" if more else "")
-    texts = {instruction.offset: instruction.text for instruction in report.instructions}
-    entries = [_finding(report, finding, texts) for finding in findings]
-    entries += _hot_spots(report, findings, max(0, _LOSSES - len(entries)))
+    entries = [_finding_entry(report, finding) for finding in findings]
+    entries += _hot_spots(report, findings, max(0, _MAX_LOSSES - len(entries)))
     for number, (title, code, message) in enumerate(entries, 1):
         yield Text.assemble(f"{number}. ", title, no_wrap=True, overflow="ellipsis")
         if code:
@@ -281,50 +278,52 @@ def losses(report: LaunchReport, width: int, ascii_only: bool = False) -> Iterat
     if report.sensitivity:
         yield Text()
         yield Text.assemble(("Sensitivity", "bold"), "  time saved with twice as much, or as fast")
-        rows = [(_own(report, resource_title(name)), it) for name, it in report.sensitivity.items()]
+        gains = report.sensitivity.items()
+        rows = [(report.vendor.translate(resource_title(name)), gain) for name, gain in gains]
         yield _bars(rows, "green", ascii_only)
 
 
-_Entry = tuple[Text, str, str]  # a title, the code that it is about, and a message
+class _Entry(NamedTuple):
+    """An item in the list of largest losses."""
+
+    title: Text
+    code: str
+    message: str = ""
 
 
-def _finding(report: LaunchReport, finding: Finding, texts: dict[int, str]) -> _Entry:
+def _finding_entry(report: LaunchReport, finding: Finding) -> _Entry:
     offset = finding.offsets[0] if finding.offsets else None
-    where, code = _locate(report, finding.file, finding.line, offset, texts)
     first = next((it for it in report.instructions if it.offset == offset), None)
+    where = _where(finding, offset)
     if first and first.inlined_at:
         where += f", called from {place(first.inlined_at[-1].file, first.inlined_at[-1].line)}"
     if finding.gain is not None:
         how = "simulated" if finding.simulated else "estimated"
         where += f": {how} gain {percent(min(finding.gain, 0.99))}"
     title = Text.assemble(plain(finding.kind, "bold"), plain(where))
-    return title, code, finding.message + (f"\nFix: {finding.fix}" if finding.fix else "")
+    message = finding.message + (f"\nFix: {finding.fix}" if finding.fix else "")
+    return _Entry(title, _source_line(report, finding, first.text if first else ""), message)
 
 
-def _locate(
-    report: LaunchReport,
-    file: str | None,
-    line: int | None,
-    offset: int | None,
-    texts: dict[int, str],
-) -> tuple[str, str]:
-    """Words for a place, and its code: the source line if there is one, else the instruction."""
-    instruction = "" if offset is None else texts.get(offset, "")
-    if file is not None and line is not None:
-        return f" at {place(file, line)}", report.sources.get(file, {}).get(line, instruction)
-    return "" if offset is None else f" at offset {offset:#06x}", instruction
+def _where(at: Finding | InstructionReport, offset: int | None) -> str:
+    if line := place(at.file, at.line):
+        return f" at {line}"
+    return "" if offset is None else f" at offset {offset:#06x}"
+
+
+def _source_line(report: LaunchReport, at: Finding | InstructionReport, default: str) -> str:
+    if at.file is None or at.line is None:
+        return default
+    return report.sources.get(at.file, {}).get(at.line, default)
 
 
 def _hot_spots(report: LaunchReport, findings: list[Finding], count: int) -> Iterator[_Entry]:
-    """The lines, or instructions without one, that warps wait for most and no finding names."""
+    """Yields the lines (or lone instructions) that cause most waiting and are in no finding."""
     named = {offset for finding in findings for offset in finding.offsets}
     total = sum(sum(instruction.caused.values()) for instruction in report.instructions)
     groups: dict[object, list[InstructionReport]] = {}
-    for instruction in report.instructions:
-        key = (
-            instruction.offset if instruction.line is None else (instruction.file, instruction.line)
-        )
-        groups.setdefault(key, []).append(instruction)
+    for it in report.instructions:
+        groups.setdefault(it.offset if it.line is None else (it.file, it.line), []).append(it)
     spots = [
         (_waits(group), group)
         for group in groups.values()
@@ -333,11 +332,10 @@ def _hot_spots(report: LaunchReport, findings: list[Finding], count: int) -> Ite
     for waits, group in sorted(spots, key=lambda spot: -spot[0].total())[:count]:
         if waits.total() > 0.02 * total:
             worst = max(group, key=lambda instruction: _waits([instruction]).total())
-            texts = {worst.offset: worst.text}
-            where, code = _locate(report, worst.file, worst.line, worst.offset, texts)
-            detail = _own(report, f"{percent(waits.total() / total)} of warp cycles, mainly")
-            reason = waits.most_common(1)[0][0]
-            yield Text.assemble(("waits", "bold"), plain(f"{where}: {detail} {reason}")), code, ""
+            where, reason = _where(worst, worst.offset), waits.most_common(1)[0][0]
+            share = report.vendor.translate(f"{percent(waits.total() / total)} of warp cycles")
+            title = Text.assemble(("waits", "bold"), plain(f"{where}: {share}, mainly {reason}"))
+            yield _Entry(title, _source_line(report, worst, worst.text))
 
 
 def _waits(instructions: list[InstructionReport]) -> Counter[str]:
@@ -348,9 +346,10 @@ def _waits(instructions: list[InstructionReport]) -> Counter[str]:
 
 
 def notes(report: LaunchReport) -> Iterator[tuple[Text, str]]:
+    """Yields (label, text) rows on the method, its assumptions and any warnings."""
     method = report.method
-    sampling = _own(report, method["sampling"])
-    if report.error_range:  # otherwise it stands beside the time
+    sampling = report.vendor.translate(method["sampling"])
+    if report.error_range:  # otherwise `caveat` gives the sampling error
         sampling += _sampling_error(report)
     yield Text("Method", "bold"), f"{sampling} {method['compiler']}, {method['arch']}."
     if "tuned" in method:
@@ -366,5 +365,5 @@ def notes(report: LaunchReport) -> Iterator[tuple[Text, str]]:
 
 
 def _first_few(lines: list[str]) -> list[str]:
-    more = len(lines) - _NOTES
-    return lines if more <= 1 else [*lines[:_NOTES], f"{more:,} more are in the JSON."]
+    more = len(lines) - _MAX_NOTES
+    return lines if more <= 1 else [*lines[:_MAX_NOTES], f"{more:,} more are in the JSON."]

@@ -1,4 +1,4 @@
-"""A report's warp timeline, for Perfetto."""
+"""Exports a report's warp timeline as a Perfetto trace."""
 
 from __future__ import annotations
 
@@ -16,26 +16,26 @@ NO_TIMELINE = (
 
 
 def warp_trace(report: LaunchReport) -> str:
-    """A process for each warp slot. A cycle is shown as a nanosecond, Perfetto's smallest step."""
-    if not (taken := slots(report)):
+    """Returns JSON with a process for each warp slot. A cycle is 1 ns, Perfetto's resolution."""
+    if not (slots := warp_slots(report)):
         raise Error(NO_TIMELINE)
-    own = report.vendor.translate
+    translate = report.vendor.translate
     code = {it.offset: it for it in report.instructions}
     titles: dict[int, str] = {}
     slices = []
-    for scheduler, rows in taken.items():
+    for scheduler, rows in slots.items():
         for number, row in enumerate(rows):
             pid = len(titles) + 1
-            titles[pid] = own(f"scheduler {scheduler}, slot {number:02} (1 ns is a cycle)")
+            titles[pid] = translate(f"scheduler {scheduler}, slot {number:02} (1 ns is a cycle)")
             for warp in row:
-                name = own(f"block {warp.block}, warp {warp.warp}")
-                slices.append(Slice(pid, own("warp"), name, "warp", *_lifetime(warp), {}))
+                name = translate(f"block {warp.block}, warp {warp.warp}")
+                slices.append(Slice(pid, translate("warp"), name, "warp", *_lifetime(warp), {}))
             slices += _slices(pid, row, code)
     return trace_json(titles, slices)
 
 
-def slots(report: LaunchReport) -> dict[int, list[list[WarpTimeline]]]:
-    """Each scheduler's warps, in as few rows as hold them one after another."""
+def warp_slots(report: LaunchReport) -> dict[int, list[list[WarpTimeline]]]:
+    """Packs each scheduler's warps into as few slots as possible, each in order of time."""
     found: dict[int, list[list[WarpTimeline]]] = {}
     warps = (it for it in report.timeline if it.waiting and it.issued)
     for warp in sorted(warps, key=lambda it: (it.scheduler, it.waiting[0], it.block, it.warp)):
@@ -54,7 +54,7 @@ def _lifetime(warp: WarpTimeline) -> tuple[int, int]:
 def _slices(
     pid: int, row: list[WarpTimeline], code: Mapping[int, InstructionReport]
 ) -> Iterator[Slice]:
-    """Waits and issues share a track. Results overlap, so each takes the first that is free."""
+    """Yields one slot's slices. Waits and issues share a track; results take the first free one."""
 
     def text(offset: int) -> str:
         return printable(code[offset].text) if offset in code else f"{offset:#06x}"
@@ -73,8 +73,8 @@ def _slices(
             name = text(offset)
             yield Slice(pid, "issue", name, "issue", issued, issued + 1, args)
             if done > issued:
-                lane = next((n for n, end in enumerate(free_at) if end <= issued), len(free_at))
-                free_at[lane : lane + 1] = [done]
-                track = f"in flight {lane + 1:02}"
+                free = next((n for n, end in enumerate(free_at) if end <= issued), len(free_at))
+                free_at[free : free + 1] = [done]
+                track = f"in flight {free + 1:02}"
                 latest[offset] = Slice(pid, track, name, "result", issued, done, args)
                 yield latest[offset]

@@ -1,7 +1,7 @@
-"""A report as one HTML file that needs nothing else.
+"""Renders a report as one self-contained HTML file.
 
-The template holds what can be read at once. The scripts draw the rest from `data`, and plotly's
-own script comes from its wheel. Both travel compressed, which also keeps markup out of them.
+The template holds the text. The scripts draw the plots and the code from `script_data`, with the
+plotly.js that is in plotly's wheel. Data and library are compressed, which also hides any markup.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from importlib.resources import files
 from importlib.util import find_spec
 
 from drywarp.errors import Error
-from drywarp.render.page import data, prose
+from drywarp.render.page import script_data, template_context
 from drywarp.report.schema import LaunchReport
 
 _SCRIPTS = ("common.js", "code.js", "charts.js", "timeline.js", "start.js")
@@ -38,19 +38,19 @@ def page(report: LaunchReport) -> str:
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     script = "\n".join(map(_asset, _SCRIPTS))
-    library, library_hash = _plotly()
+    data = json.dumps(script_data.for_scripts(report), separators=(",", ":"))
     return environment.from_string(_asset("page.html")).render(
-        prose.context(report),
+        template_context.context(report),
         style=_asset("page.css"),
         script=script,
-        hashes=f"{_hash(script.encode())} {library_hash}",
-        library=library,
-        data=_packed(json.dumps(data.for_scripts(report), separators=(",", ":")).encode()),
+        hashes=f"{_hash(script.encode())} {_hash(_plotly())}",
+        library=_packed_plotly(),
+        data=_packed(data.encode()),
     )
 
 
 def notebook_cell(report: LaunchReport) -> str:
-    """The page in a frame that cannot reach the notebook, nor the notebook's styles it."""
+    """Wraps the page in a sandboxed frame, which isolates it from the notebook and its styles."""
     try:
         document = page(report)
     except Error as error:
@@ -66,9 +66,13 @@ def _asset(name: str) -> str:
 
 
 @cache
-def _plotly() -> tuple[str, str]:
-    script = files("plotly").joinpath("package_data/plotly.min.js").read_text("utf-8").encode()
-    return _packed(script), _hash(script)
+def _plotly() -> bytes:
+    return files("plotly").joinpath("package_data/plotly.min.js").read_text("utf-8").encode()
+
+
+@cache
+def _packed_plotly() -> str:
+    return _packed(_plotly())
 
 
 def _packed(content: bytes) -> str:
@@ -76,5 +80,5 @@ def _packed(content: bytes) -> str:
 
 
 def _hash(script: bytes) -> str:
-    """As the page's content security policy names the scripts that may run."""
+    """The hash by which the page's Content Security Policy allows a script to run."""
     return f"'sha256-{base64.b64encode(hashlib.sha256(script).digest()).decode()}'"

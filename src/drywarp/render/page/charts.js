@@ -1,11 +1,11 @@
-// The plots, but for the timeline's. Each function draws one anew, in the present theme and width.
+// All plots except the timeline's. Each `draw` function redraws in the current theme and width.
 
 const LEVEL_COLOURS = { l1: "#2fa360", shared: "#f08a30", l2: "#9a66dd", last_level: "#45c0d6", dram: "#3f7fe0" };
 const PLACES_SHOWN = 10;
-const BAR = 24; // pixels
-const CHARACTER = 6.7; // pixels, in labels of code
+const BAR_HEIGHT = 24; // pixels
+const CHARACTER_WIDTH = 6.7; // pixels, in labels of code
 
-/** `clicked` is called with the point that is clicked. */
+/** Draws a plot in the page's style. `clicked`, if given, receives each clicked point. */
 function plot(target, traces, { xaxis, yaxis, ...layout }, clicked) {
   const axis = { gridcolor: css("rule"), linecolor: css("rule"), zeroline: false, automargin: true, fixedrange: true };
   const common = {
@@ -31,7 +31,7 @@ const tooltip = (...rows) => rows.filter(Boolean).map((it) => escaped(shortened(
 
 const shareAxis = (target) => ({ tickformat: ".0%", nticks: target.clientWidth > 500 ? 6 : 3, tickangle: 0 });
 
-/** Rows from the top down. They go by number, since labels may repeat. */
+/** An axis of rows from the top down. Rows are keyed by index, since labels may repeat. */
 const rowAxis = (labels) => ({
   tickvals: labels.map((_, i) => i),
   ticktext: labels.map((it) => `${escaped(it)} `),
@@ -39,50 +39,51 @@ const rowAxis = (labels) => ({
   showgrid: false,
 });
 
-/** The same for code, which is set flush left in a share of the plot's width. */
+/** A `rowAxis` whose labels are code, left-aligned within `share` of the plot's width. */
 function codeAxis(target, labels, share) {
-  const room = Math.min(Math.floor((target.clientWidth * share) / CHARACTER), most(labels.map((it) => it.length)));
+  const room = Math.min(Math.floor((target.clientWidth * share) / CHARACTER_WIDTH), maxOf(labels.map((it) => it.length)));
   const padded = labels.map((it) => shortened(it, room).padEnd(room).replaceAll(" ", "\u00a0"));
   return { ...rowAxis(padded), tickfont: { family: css("mono"), size: 11 } };
 }
 
-/** A row has a label, a share, a colour and perhaps a remark. */
-function shareBars(target, rows, greatest = most(rows.map((it) => it[1]))) {
+/** Draws a bar for each row, which has a `title`, a `share`, a `colour` and perhaps a `remark`. */
+function shareBars(target, rows, greatest = maxOf(rows.map((it) => it.share))) {
   const bars = {
     type: "bar",
     orientation: "h",
-    x: rows.map((it) => it[1]),
-    text: rows.map((it) => percent(it[1])),
+    x: rows.map((it) => it.share),
+    text: rows.map((it) => percent(it.share)),
     textposition: "outside",
     cliponaxis: false,
-    marker: { color: rows.map((it) => it[2]) },
-    hovertext: rows.map(([label, share, , remark]) => tooltip(`${label}: ${percent(share)}`, remark)),
+    marker: { color: rows.map((it) => it.colour) },
+    hovertext: rows.map(({ title, share, remark }) => tooltip(`${title}: ${percent(share)}`, remark)),
   };
   plot(target, [bars], {
-    height: 34 + BAR * rows.length,
+    height: 34 + BAR_HEIGHT * rows.length,
     margin: { l: 8, r: 46, t: 4, b: 8 },
     bargap: 0.3,
     xaxis: { range: [0, greatest || 1], ...shareAxis(target) },
-    yaxis: rowAxis(rows.map((it) => it[0])),
+    yaxis: rowAxis(rows.map((it) => it.title)),
   });
 }
 
 function drawResources() {
-  const rows = data.utilization.map(([title, use, bounds]) => [title, use, css(bounds ? "accent" : "quiet")]);
+  const rows = data.utilization.map((it) => ({ ...it, colour: css(it.isBound ? "accent" : "quiet") }));
   shareBars($("utilization"), rows, 1);
-  const gains = data.sensitivity.map(([title, gain]) => [title, gain, css("good")]);
-  if (gains.length) shareBars($("sensitivity"), gains.sort((a, b) => b[1] - a[1]), 0.5);
+  const gains = data.sensitivity.map(([title, share]) => ({ title, share, colour: css("good") }));
+  if (gains.length) shareBars($("sensitivity"), gains.sort((a, b) => b.share - a.share), 0.5);
 }
 
 function drawReasons() {
   const shares = Object.entries(data.stalls).filter(([, share]) => share >= 0.001);
   shares.sort((a, b) => b[1] - a[1]);
-  shareBars($("reasons"), shares.map(([reason, share]) => [reason, share, colourOf(reason), meaningOf(reason)]));
+  const rows = shares.map(([title, share]) => ({ title, share, colour: colourOf(title), remark: meaningOf(title) }));
+  shareBars($("reasons"), rows);
 }
 
-let charged = "caused";
+let charged = "caused"; // or "stalls", to charge a stall to the instruction that waited
 const places = [
-  ...lines.filter((it) => it.own.length).map((it) => ({ it, ...together(it.own) })),
+  ...lines.filter((it) => it.own.length).map((it) => ({ it, ...sumCounts(it.own) })),
   ...instructions.filter((it) => !it.chain.length).map((it) => ({ it, stalls: it.stalls, caused: it.caused })),
 ];
 
@@ -99,7 +100,7 @@ function drawPlaces() {
     return { type: "bar", orientation: "h", x, hovertext, marker: { color: colourOf(reason) } };
   });
   const layout = {
-    height: 34 + BAR * Math.max(1, top.length),
+    height: 34 + BAR_HEIGHT * Math.max(1, top.length),
     barmode: "stack",
     bargap: 0.3,
     xaxis: shareAxis($("places")),
@@ -108,7 +109,7 @@ function drawPlaces() {
   plot($("places"), traces, layout, (point) => showInCode(top[point.pointIndex].it));
 }
 
-// The roofline opens on the precision that is nearest its peak, and without any on instructions.
+// The roofline opens on the precision nearest its peak, or on instructions if there is none.
 const roofs = data.operations.map(([title, count, peak, isIssue]) => {
   const unit = isIssue ? "instructions" : title.startsWith("INT") ? "OP" : "FLOP";
   return { title, count, peak, unit, rate: count / data.seconds, order: isIssue ? 0 : count / peak };
@@ -118,14 +119,14 @@ let roof = [...roofs].sort((a, b) => b.order - a.order)[0];
 function drawRoofline() {
   if (!roof || !data.seconds) return;
   const { count, peak, rate, unit } = roof;
-  const perSecond = (value) => `${scaled(value)}${unit.length > 4 ? " " : ""}${unit}/s`;
-  const marks = data.levels.flatMap(([, , bytes, bandwidth]) => [count / bytes, peak / bandwidth]);
-  const [left, right] = marks.length ? [Math.min(...marks) / 4, Math.max(...marks) * 4] : [0.1, 100];
+  const perSecond = (value) => `${siScaled(value)}${unit.length > 4 ? " " : ""}${unit}/s`;
+  const intensities = data.levels.flatMap(({ bytes, peak: bandwidth }) => [count / bytes, peak / bandwidth]);
+  const [left, right] = intensities.length ? [Math.min(...intensities) / 4, Math.max(...intensities) * 4] : [0.1, 100];
   const flat = { x: [left, right], y: [peak, peak], mode: "lines", showlegend: false, hoverinfo: "skip" };
-  const traces = data.levels.flatMap(([key, title, bytes, bandwidth], index) => {
+  const traces = data.levels.flatMap(({ key, title, bytes, peak: bandwidth }, index) => {
     const color = LEVEL_COLOURS[key];
-    // Levels may coincide, so each is drawn in a way that lets the one before it show.
-    const line = { color, width: 2, dash: bandwidth === data.levels[index - 1]?.[3] ? "dash" : "solid" };
+    // Levels may coincide, so an equal roof is dashed and each marker is smaller than the last.
+    const line = { color, width: 2, dash: bandwidth === data.levels[index - 1]?.peak ? "dash" : "solid" };
     const allowed = Math.min(peak, (count / bytes) * bandwidth);
     const hovertext = tooltip(
       `${title}: ${Number((count / bytes).toPrecision(3))} ${unit} a byte`,
@@ -135,11 +136,11 @@ function drawRoofline() {
     const marker = { color, size: 17 - 2.5 * index, line: { color: css("card"), width: 1 } };
     return [
       { ...flat, ...slope },
-      { x: [count / bytes], y: [rate], mode: "markers", marker, hovertext, name: `${title} ${scaled(bandwidth)}B/s` },
+      { x: [count / bytes], y: [rate], mode: "markers", marker, hovertext, name: `${title} ${siScaled(bandwidth)}B/s` },
     ];
   });
-  const knee = Math.min(right, ...data.levels.map((it) => peak / it[3]));
-  traces.push({ ...flat, x: [marks.length ? knee : left, right], line: { color: css("ink"), width: 1.5 } });
+  const ridge = Math.min(right, ...data.levels.map((it) => peak / it.peak));
+  traces.push({ ...flat, x: [intensities.length ? ridge : left, right], line: { color: css("ink"), width: 1.5 } });
   const note = { xref: "paper", x: 1, xanchor: "right", showarrow: false };
   const lowest = Math.log10(Math.min(rate / 5, peak / 30));
   const decades = Array.from({ length: 19 }, (_, power) => 10 ** power);
@@ -152,7 +153,7 @@ function drawRoofline() {
     yaxis: {
       type: "log",
       tickvals: decades,
-      ticktext: decades.map(scaled),
+      ticktext: decades.map(siScaled),
       range: [lowest, Math.log10(peak) + 0.1 * (Math.log10(peak) - lowest)],
       title: axisTitle(`${capital(unit)} a second`),
     },
@@ -183,7 +184,7 @@ function drawCurve({ need, title, now, up_to, warps, slots }, index) {
   plot(curveBoxes[index], [steps, { ...dot, hovertext: `Now ${shown(now)}: ${held(present)}` }], {
     height: 200,
     hoverdistance: 60,
-    xaxis: { title: axisTitle(title), range: [0, shown(most(up_to))] },
+    xaxis: { title: axisTitle(title), range: [0, shown(maxOf(up_to))] },
     yaxis: { range: [0, 1.06 * slots], dtick: slots / 4 },
   });
 }

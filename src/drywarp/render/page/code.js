@@ -1,11 +1,11 @@
-// Source beside machine code. Only the rows in sight exist, so length costs nothing.
+// The source and machine-code panes. Only visible rows are in the DOM, so long kernels stay fast.
 
-const ROW = parseInt(css("row"));
+const ROW_HEIGHT = parseInt(css("row"));
 const WAITS_SHOWN = 6;
-const trail = [];
-let picked = null;
-let related = new Set();
-let causes = new Set();
+const backStack = []; // earlier selections, for the Back button
+let picked = null; // the selected instruction or line
+let related = new Set(); // its lines or instructions in the other pane
+let causes = new Set(); // the instructions that it mostly waits for
 
 const HUES = { caused: css("caused"), waited: css("waited") };
 const heat = (kind, share) => `rgb(${HUES[kind]} / ${Math.min(0.75, 1.15 * Math.sqrt(share))})`;
@@ -28,18 +28,19 @@ function rowOf(it) {
     causes.has(it) && element("span", { className: "tag cause" }, "waited for"),
     it.own?.length < it.all?.length && element("span", { className: "count" }, "with calls"),
     it.finding && element("span", { className: "tag" }, it.finding),
-    it.executed && element("span", { className: "count" }, scaled(it.executed).replace(" ", "")),
+    it.executed && element("span", { className: "count" }, siScaled(it.executed).replace(" ", "")),
   );
   const states = { picked: it === picked, related: related.has(it), unused: !it.executed, gap: it.afterGap };
   for (const state in states) row.classList.toggle(state, Boolean(states[state]));
   return row;
 }
 
+/** A scrolling pane of files, lines or instructions, with a heat map of the whole list. */
 class Listing {
   constructor(pane, items) {
     this.items = items;
     items.forEach((it, index) => (it.index = index));
-    this.rows = element("div", { className: "rows", style: `height: ${items.length * ROW}px` });
+    this.rows = element("div", { className: "rows", style: `height: ${items.length * ROW_HEIGHT}px` });
     this.list = element("div", { className: "list", tabIndex: 0 }, this.rows);
     this.map = element("canvas", { className: "map", width: 1, height: 150, title: "Where waits are caused" });
     pane.append(this.list, this.map);
@@ -51,14 +52,14 @@ class Listing {
   }
 
   draw() {
-    const first = Math.max(0, Math.floor(this.list.scrollTop / ROW) - 8);
-    const rows = this.items.slice(first, first + this.list.clientHeight / ROW + 17).map(rowOf);
-    rows.forEach((row, index) => (row.style.top = `${(first + index) * ROW}px`));
+    const first = Math.max(0, Math.floor(this.list.scrollTop / ROW_HEIGHT) - 8);
+    const rows = this.items.slice(first, first + this.list.clientHeight / ROW_HEIGHT + 17).map(rowOf);
+    rows.forEach((row, index) => (row.style.top = `${(first + index) * ROW_HEIGHT}px`));
     this.rows.replaceChildren(...rows);
-    this.map.hidden = this.items.length * ROW <= this.list.clientHeight;
+    this.map.hidden = this.items.length * ROW_HEIGHT <= this.list.clientHeight;
   }
 
-  /** The heat of the whole list, beside its scroll bar. */
+  /** Draws the heat map beside the scroll bar. */
   drawMap() {
     const height = (this.map.height = clamp(this.items.length, 1, 150));
     const shares = new Array(height).fill(0);
@@ -73,21 +74,21 @@ class Listing {
   }
 
   centre(index) {
-    this.list.scrollTop = (index + 0.5) * ROW - this.list.clientHeight / 2;
+    this.list.scrollTop = (index + 0.5) * ROW_HEIGHT - this.list.clientHeight / 2;
   }
 
   reveal(it) {
-    const top = it?.index * ROW - this.list.scrollTop;
-    if (it && (top < 0 || top > this.list.clientHeight - ROW)) this.centre(it.index);
+    const top = it?.index * ROW_HEIGHT - this.list.scrollTop;
+    if (it && (top < 0 || top > this.list.clientHeight - ROW_HEIGHT)) this.centre(it.index);
     this.draw();
   }
 
   step(event) {
-    const way = { ArrowUp: -1, ArrowDown: 1 }[event.key];
-    if (!way || this.items[picked?.index] !== picked) return;
+    const direction = { ArrowUp: -1, ArrowDown: 1 }[event.key];
+    if (!direction || this.items[picked?.index] !== picked) return;
     event.preventDefault();
-    let next = this.items[picked.index + way];
-    if (next?.path) next = this.items[picked.index + 2 * way];
+    let next = this.items[picked.index + direction];
+    if (next?.path) next = this.items[picked.index + 2 * direction];
     if (next) pick(next);
   }
 }
@@ -100,12 +101,12 @@ function sourceRows(file) {
 
 const sourceList = new Listing($("source"), files.flatMap(sourceRows));
 const machineList = new Listing($("machine"), instructions);
-const tallest = Math.max(sourceList.items.length, instructions.length) * ROW;
+const tallest = Math.max(sourceList.items.length, instructions.length) * ROW_HEIGHT;
 $("code").style.setProperty("--tallest", `${tallest}px`);
 $("source").hidden = !lines.length;
 $("no-lines").hidden = Boolean(lines.length);
 
-/** The waits of some instructions, summed by reason and by the instruction at the other end. */
+/** Sums the members' `waitsFor` or `holdsUp` by reason and instruction, and keeps the longest. */
 function waitsOf(members, key) {
   const merged = new Map();
   for (const wait of members.flatMap((it) => it[key])) {
@@ -123,7 +124,7 @@ const linkTo = (it, text) =>
 function waitList(id, title, waits) {
   const rows = waits.map(({ other, reason, cycles }) => {
     const share = element("span", {}, cycles < warpCycles / 2000 ? "<0.1%" : percent(cycles / warpCycles));
-    return element("div", { className: "wait" }, share, reasonLabel(reason), linkTo(other, described(other)));
+    return element("div", { className: "wait" }, share, reasonLabel(reason), linkTo(other, describe(other)));
   });
   const none = !rows.length && element("p", { className: "dim" }, "Nothing");
   return element("div", { id }, element("b", {}, title), ...rows, none);
@@ -135,8 +136,8 @@ const hottestFirst = (members) => [...members].sort((a, b) => waitingCaused(b) -
 
 /** Selects an instruction or a line, and shows what it waits for and what waits for it. */
 function pick(it, remember = true) {
-  if (remember && picked && picked !== it) trail.push(picked);
-  $("back").disabled = !trail.length;
+  if (remember && picked && picked !== it) backStack.push(picked);
+  $("back").disabled = !backStack.length;
   const members = it.all ?? [it];
   const waits = waitsOf(members, "waitsFor");
   const hottest = hottestFirst(members)[0];
@@ -146,7 +147,7 @@ function pick(it, remember = true) {
   sourceList.reveal(it.all ? it : it.chain[0]);
   machineList.reveal(hottest);
 
-  const facts = [`${whole(it.executed)} ${words.warp} instructions`, it.remarks].filter(Boolean).join("; ");
+  const facts = [`${integer(it.executed)} ${words.warp} instructions`, it.remarks].filter(Boolean).join("; ");
   const chain = (it.chain ?? []).flatMap((line, i) => [i ? ", inlined at " : ". From ", linkTo(line, line.place)]);
   $("detail").replaceChildren(
     element("h4", {}, `${it.place}  ${it.text.trim()}`),
@@ -167,7 +168,7 @@ function showInCode(it) {
 
 const ranking = hottestFirst(instructions);
 $("hottest").onclick = () => ranking.length && pick(ranking[(ranking.indexOf(picked) + 1) % ranking.length]);
-$("back").onclick = () => pick(trail.pop(), false);
+$("back").onclick = () => pick(backStack.pop(), false);
 $("find").onkeydown = ({ key, shiftKey, target }) => {
   const wanted = target.value.trim().toLowerCase();
   if (key !== "Enter" || !wanted) return;
@@ -176,7 +177,7 @@ $("find").onkeydown = ({ key, shiftKey, target }) => {
   );
   const at = found.indexOf(picked);
   const next = (shiftKey ? Math.max(at, 0) + found.length - 1 : at + 1) % found.length;
-  $("found").textContent = found.length ? `${whole(next + 1)} of ${whole(found.length)}` : "Not found";
+  $("found").textContent = found.length ? `${integer(next + 1)} of ${integer(found.length)}` : "Not found";
   if (found.length) pick(found[next]);
 };
 for (const button of document.querySelectorAll("[data-offset]")) {

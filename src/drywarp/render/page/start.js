@@ -1,10 +1,10 @@
-// Loads the plotting library, and draws now and whenever the theme or the width changes.
+// Loads plotly and draws the plots, at first and whenever the theme or the width changes.
 
 for (const button of document.querySelectorAll("[data-section]")) {
-  // Not links: in a notebook's frame, one would lead to the notebook's address.
+  // These are buttons because, in a notebook's frame, a link would lead to the notebook's address.
   button.onclick = () => $(button.dataset.section).scrollIntoView();
 }
-document.head.append(element("script", { textContent: await unpacked("library") }));
+document.head.append(element("script", { textContent: await unpack("library") }));
 
 async function drawAll() {
   for (const draw of [drawRoofline, drawResources, drawReasons, drawPlaces, drawWarps, drawWaterfall, drawOccupancy]) {

@@ -1,4 +1,4 @@
-"""What each stall reason means, and its colour. Reasons that are alike share a hue."""
+"""Each stall reason's colour and meaning on the page. Related reasons share a hue."""
 
 from __future__ import annotations
 

@@ -1,8 +1,8 @@
-"""The page's text: what the template shows with no script."""
+"""The values that `page.html` is filled in with: all that shows without JavaScript."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from drywarp.render import terminal
@@ -19,7 +19,9 @@ LEVELS = {
 }
 
 
-class Card(NamedTuple):
+class FindingCard(NamedTuple):
+    """A finding, with its place, code and gain as text. `offset` is its first instruction's."""
+
     finding: Finding
     offset: int | None
     where: str
@@ -28,7 +30,9 @@ class Card(NamedTuple):
     gain: str
 
 
-class Level(NamedTuple):
+class MemoryLevel(NamedTuple):
+    """A box in the diagram of the memory path. `use` is its busy share of the launch."""
+
     title: str
     read: str
     written: str
@@ -37,29 +41,25 @@ class Level(NamedTuple):
     note: str
 
 
-def own_words(report: LaunchReport) -> Callable[[str], str]:
-    return report.vendor.translate
-
-
 def capital(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
 def context(report: LaunchReport) -> dict[str, Any]:
-    own = own_words(report)
+    translate = report.vendor.translate
     _, launch, *_ = terminal.headline(report)
-    figures = (*terminal.figures(report, True), *terminal.feeding(report))
+    rows = (*terminal.summary_rows(report, ascii_only=True), *terminal.data_path_rows(report))
     return {
         "report": report,
         "summary": report.summary,
-        "own": own,
-        "text": printable,
+        "translate": translate,
+        "printable": printable,
         "percent": percent,
         "launch": launch.plain,
         "time": duration(report.seconds),
-        "bound": own(terminal.bound_in_words(report.summary)),
+        "bound": translate(terminal.bound_in_words(report.summary)),
         "caveat": " ".join(it.plain for it in terminal.caveat(report)),
-        "figures": [(own(label), own(it)) for label, it in figures if label != "Resident"],
+        "figures": [(translate(label), translate(it)) for label, it in rows if label != "Resident"],
         "cards": list(_cards(report)),
         "levels": _levels(report),
         "notes": list(_notes(report)),
@@ -67,11 +67,11 @@ def context(report: LaunchReport) -> dict[str, Any]:
             (name, _number(value), _provenance(report, name))
             for name, value in report.metrics.items()
         ],
-        "no_timeline": NO_TIMELINE.split("`"),
+        "no_timeline": NO_TIMELINE.split("`"),  # every second part is set as code
     }
 
 
-def _cards(report: LaunchReport) -> Iterator[Card]:
+def _cards(report: LaunchReport) -> Iterator[FindingCard]:
     by_offset = {it.offset: it for it in report.instructions}
     for finding in report.findings:
         where = place(finding.file, finding.line)
@@ -81,10 +81,10 @@ def _cards(report: LaunchReport) -> Iterator[Card]:
             offset, where, code = first.offset, where or f"{first.offset:#06x}", code or first.text
             caller = "".join(place(at.file, at.line) for at in first.inlined_at[-1:])
         gain = "" if finding.gain is None else percent(min(finding.gain, 0.99))
-        yield Card(finding, offset, where, caller, code.strip(), gain)
+        yield FindingCard(finding, offset, where, caller, code.strip(), gain)
 
 
-def _levels(report: LaunchReport) -> dict[str, Level]:
+def _levels(report: LaunchReport) -> dict[str, MemoryLevel]:
     summary, use = report.summary, report.summary["utilization"]
     hits = {"l1": summary["l1_hit_rate"], "l2": summary["l2_hit_rate"]}
     levels = {}
@@ -92,11 +92,11 @@ def _levels(report: LaunchReport) -> dict[str, Level]:
         note = "" if (hit := hits.get(name)) is None else f"{percent(hit)} of loads hit"
         busy = use.get("lds" if name == "shared" else name)
         if name == "shared" and busy is None:
-            path = summary.get("data_path")  # which also counts what the tensor cores read
+            path = summary.get("data_path")  # its figure includes reads by tensor cores
             note, busy = "one pipeline with L1", path["shared"]["use"] if path else use.get("l1")
         rate = f"{size((it.read + it.written) / report.seconds)}/s" if report.seconds else ""
-        levels[name] = Level(
-            title=capital(own_words(report)(LEVELS.get(name, name))),
+        levels[name] = MemoryLevel(
+            title=capital(report.vendor.translate(LEVELS.get(name, name))),
             read=size(it.read) if it.read else "",
             written=size(it.written) if it.written else "",
             rate=rate + (f" of {size(it.peak)}/s" if it.peak else ""),
@@ -109,7 +109,7 @@ def _levels(report: LaunchReport) -> dict[str, Level]:
 def _notes(report: LaunchReport) -> Iterator[tuple[str, list[str]]]:
     method = report.method
     notes: dict[str, Sequence[str | None]] = {
-        "Simulated": [own_words(report)(method["sampling"])],
+        "Simulated": [report.vendor.translate(method["sampling"])],
         "Compiled": [f"{method['compiler']}, {method['arch']}."],
         "Tuned": [method.get("tuned")],
         "Evidence": [method.get("accuracy")],
@@ -118,8 +118,8 @@ def _notes(report: LaunchReport) -> Iterator[tuple[str, list[str]]]:
         "Assumed": method["assumptions"],
     }
     for label, lines in notes.items():
-        if said := list(filter(None, lines)):
-            yield label, said
+        if present := list(filter(None, lines)):
+            yield label, present
 
 
 def _number(value: float) -> str:
