@@ -112,16 +112,35 @@ def test_a_signal_while_compiling_leaves_nothing_behind(tmp_path, stop, status):
 
 
 def test_ctrl_c_ends_the_solver_and_the_command(drywarp, monkeypatch):
-    from ortools.sat.python.cp_model import CpSolver
+    """The real solver is held at the start of its search, from the signal until it is stopped."""
+    from ortools.sat.python import cp_model
 
-    solve, rng = CpSolver.solve, random.Random(1)
-    timer = threading.Timer(0.05, signal.pthread_kill, (threading.get_ident(), signal.SIGINT))
+    solve, stop_search = cp_model.CpSolver.solve, cp_model.CpSolver.stop_search
+    searching, stopped, statuses = threading.Event(), threading.Event(), []
 
-    def interrupted(solver, model):
-        timer.start()
-        return solve(solver, model)
+    def hold_search(line):
+        if line.startswith("Starting search"):
+            searching.set()
+            stopped.wait(60)
 
-    monkeypatch.setattr(CpSolver, "solve", interrupted)
+    def press_ctrl_c_while_waiting(search):
+        assert searching.wait(60)
+        signal.raise_signal(signal.SIGINT)
+
+    def solve_until_stopped(solver, model):
+        solver.parameters.log_search_progress, solver.parameters.log_to_stdout = True, False
+        solver.log_callback = hold_search
+        statuses.append(solve(solver, model))
+        return statuses[-1]
+
+    def stop_and_release(solver):
+        stop_search(solver)
+        stopped.set()
+
+    monkeypatch.setattr(cp_model.CpSolver, "solve", solve_until_stopped)
+    monkeypatch.setattr(cp_model.CpSolver, "stop_search", stop_and_release)
+    monkeypatch.setattr("concurrent.futures.Future.result", press_ctrl_c_while_waiting)
+    rng = random.Random(1)
     lines = (
         f"{rng.choice(['mul', 'add', 'div'])} a{rng.randrange(8)}, t{rng.randrange(7)}, s2\n"
         f"lw t{rng.randrange(7)}, {4 * i}(sp)\n"
@@ -132,6 +151,6 @@ def test_ctrl_c_ends_the_solver_and_the_command(drywarp, monkeypatch):
     try:
         result = drywarp("schedule b.s --machine sifive-u74 --method optimal -o out.s")
     finally:
-        timer.cancel()
         signal.signal(signal.SIGINT, before)
     assert result.status == 130 and not Path("out.s").exists()
+    assert stopped.is_set() and statuses in ([cp_model.UNKNOWN], [cp_model.FEASIBLE])
