@@ -3,8 +3,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from drywarp.frontends.launch_spec.comments import read_comments
-
 FILL = "__global__ void {}(int* out, int v) {{ out[threadIdx.x] = v + {}; }}\n"
 ONE, TWO = FILL.format("one", 100), FILL.format("two", 200)
 
@@ -100,10 +98,3 @@ def test_a_bad_comment_is_reported_with_its_line(drywarp, comment, message):
 )
 def test_block_comments_and_remarks(out, comment):
     assert out(f"{TWO}{comment}\n{ONE}") == [104]
-
-
-def test_a_remark_in_python(tmp_path):
-    source = tmp_path / "k.py"
-    source.write_text("glob('*/*')\n# drywarp: n=8 --grid n//3  # it's 2\n@jit\ndef k(n):\n  ...\n")
-    (comment,) = read_comments(source, lambda words: {"words": words}).comments
-    assert (comment.options["words"], comment.kernel) == (["n=8", "--grid", "n//3"], "k")

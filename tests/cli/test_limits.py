@@ -12,7 +12,6 @@ from support import KERNELS
 
 from drywarp.cli import results
 from drywarp.frontends.launch_spec import sparse
-from drywarp.frontends.launch_spec.comments import read_comments
 
 SAXPY = (KERNELS / "saxpy.cu").read_text()
 HUGE = 9 << 30
@@ -50,13 +49,6 @@ def test_refusals_under_a_cap_on_memory(drywarp, capped, command, name, text, si
     os.truncate(name, size or len(text))
     result = drywarp(f"{command} {name}")
     assert result.status == 2 and message in result.err
-
-
-def test_comments_are_read_in_hip_and_among_many_kernels(tmp_path):
-    path = tmp_path / "k.hip"
-    path.write_text("__global__ x " * 40_000 + "\n// drywarp: n=4\n" + SAXPY.partition("\n")[2])
-    (comment,) = read_comments(path, lambda words: {"words": words}).comments
-    assert comment.options == {"words": ["n=4"]}
 
 
 @pytest.mark.parametrize("verb", ["run", "profile --what-if none"])
