@@ -1,4 +1,4 @@
-"""The command line: one thin module a command, over the public API.
+"""The command line: one thin module for each command, on top of the public API.
 
 Command modules import the rest of drywarp inside their functions, so that `--help` is quick.
 """
@@ -10,23 +10,24 @@ import signal
 import sys
 from collections.abc import Sequence
 
-INTERRUPTED = 130
+EXIT_INTERRUPTED = 130
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     """Runs one command, and exits with its status."""
-    gc.set_threshold(100_000)  # imports make many objects, and no garbage
+    gc.set_threshold(100_000)  # imports make many objects but no garbage, so collect seldom
     status = 0
 
     def interrupt(number: int, _: object) -> None:
-        """Unwinding stops the compilers and removes their folders."""
+        """Turns a signal into an exception, whose unwinding stops compilers and cleans up."""
         nonlocal status
         status = 128 + number
         raise KeyboardInterrupt
 
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if argv is None else ():
-        if signal.getsignal(number) in (signal.default_int_handler, signal.SIG_DFL):
-            signal.signal(number, interrupt)
+    if argv is None:  # a caller that passes `argv` keeps its own signal handlers
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) in (signal.default_int_handler, signal.SIG_DFL):
+                signal.signal(number, interrupt)
     try:
         from drywarp.cli.app import app
         from drywarp.cli.options import protect_negatives
@@ -34,8 +35,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         words = list(sys.argv[1:] if argv is None else argv)
         app(protect_negatives(words), prog_name="drywarp", obj=words)
     except KeyboardInterrupt:
-        sys.exit(status or INTERRUPTED)
+        sys.exit(status or EXIT_INTERRUPTED)
     except (Exception, SystemExit):
-        if not status:  # Typer, or an extension module that is being imported, hides the interrupt
+        if not status:  # Typer or an extension's import may turn the interrupt into another error
             raise
         sys.exit(status)

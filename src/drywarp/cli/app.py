@@ -28,7 +28,9 @@ from drywarp.cli.output import complain
 from drywarp.errors import Error, KernelFault
 from drywarp.files import guarding_inputs
 
-FAULTED, BAD_INPUT, BROKEN_PIPE = 1, 2, 141
+# Each command is named after its module, and `--help` lists them in this order.
+_MODULES = profile, run, diff, sweep, replay, show, occupancy, schedule, probe, collective, machines
+EXIT_FAULT, EXIT_BAD_INPUT, EXIT_BROKEN_PIPE = 1, 2, 141
 _NO_MEMORY = (
     "There is not enough memory. Try smaller inputs. Under `ulimit -v`, give every array a size: "
     "one that is left out takes 32 GiB of addresses."
@@ -64,9 +66,11 @@ def _drywarp(
     """A GPU profiler that needs no GPU."""
 
 
-def _guarded(command: Callable[..., None]) -> Callable[..., None]:
+def _reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
+    """Wraps a command so that its warnings and expected errors are printed as messages."""
+
     @functools.wraps(command)
-    def guarded(*args: Any, **options: Any) -> None:
+    def wrapper(*args: Any, **options: Any) -> None:
         try:
             with warnings.catch_warnings(), guarding_inputs():
                 warnings.showwarning = lambda message, *_: complain("warning", message)
@@ -74,40 +78,31 @@ def _guarded(command: Callable[..., None]) -> Callable[..., None]:
             sys.stdout.flush()
         except KernelFault as fault:
             complain("fault", fault)
-            raise typer.Exit(FAULTED) from None
+            raise typer.Exit(EXIT_FAULT) from None
         except Error as error:
             complain("error", error)
-            raise typer.Exit(BAD_INPUT) from None
+            raise typer.Exit(EXIT_BAD_INPUT) from None
         except MemoryError:
             complain("error", _NO_MEMORY)
-            raise typer.Exit(BAD_INPUT) from None
+            raise typer.Exit(EXIT_BAD_INPUT) from None
         except BrokenPipeError:
-            _settle_stdout()
-            raise typer.Exit(BROKEN_PIPE) from None
+            _flush_or_discard_stdout()
+            raise typer.Exit(EXIT_BROKEN_PIPE) from None
         except OSError as error:
-            _settle_stdout()
+            _flush_or_discard_stdout()
             complain("error", error)
-            raise typer.Exit(BAD_INPUT) from None
+            raise typer.Exit(EXIT_BAD_INPUT) from None
 
-    return guarded
+    return wrapper
 
 
-def _settle_stdout() -> None:
-    """Drops output that cannot be written, which Python would try again, noisily, at exit."""
+def _flush_or_discard_stdout() -> None:
+    """Discards output that cannot be written, or Python would retry it at exit and complain."""
     try:
         sys.stdout.flush()
     except OSError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-app.command("profile")(_guarded(profile.command))
-app.command("run")(_guarded(run.command))
-app.command("diff")(_guarded(diff.command))
-app.command("sweep")(_guarded(sweep.command))
-app.command("replay")(_guarded(replay.command))
-app.command("show")(_guarded(show.command))
-app.command("occupancy")(_guarded(occupancy.command))
-app.command("schedule")(_guarded(schedule.command))
-app.command("probe")(_guarded(probe.command))
-app.command("collective")(_guarded(collective.command))
-app.command("machines")(_guarded(machines.command))
+for module in _MODULES:
+    app.command(module.__name__.rpartition(".")[2])(_reporting_errors(module.command))

@@ -7,18 +7,24 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
+from typing import NamedTuple
 
 from drywarp.cli.output import complain, progress_bar
 from drywarp.device.launch import Progress
 from drywarp.errors import Error, KernelFault, NotCompiled
 from drywarp.frontends.launch_spec.binding import Binding
-from drywarp.frontends.launch_spec.missing import lacking_from_source
+from drywarp.frontends.launch_spec.missing import missing_from_source
 from drywarp.frontends.launch_spec.request import Request
 from drywarp.frontends.load import load
 from drywarp.frontends.python.kernel import Kernel
 
 
-def prepare(request: Request) -> tuple[Kernel, Binding]:
+class PreparedLaunch(NamedTuple):
+    kernel: Kernel
+    binding: Binding
+
+
+def prepare(request: Request) -> PreparedLaunch:
     """Loads the kernel and makes its arguments."""
     with working(f"Loading {request.source.name}"):
         try:
@@ -31,20 +37,20 @@ def prepare(request: Request) -> tuple[Kernel, Binding]:
                 flags=request.flags,
             )
         except NotCompiled as error:
-            if lacking := lacking_from_source(request, error.parameters):
-                raise Error(f"{error}\nThe launch is also missing {', '.join(lacking)}.") from None
+            if missing := missing_from_source(request, error.parameters):
+                raise Error(f"{error}\nThe launch is also missing {', '.join(missing)}.") from None
             raise
         binding = Binding(kernel.code, kernel.machine, request)
-    return kernel, binding
+    return PreparedLaunch(kernel, binding)
 
 
 @contextmanager
-def working(doing: str, keep_stdout_clear: bool = False) -> Iterator[Progress | None]:
-    """Shows progress, and holds back what the kernel prints and all warnings until it is gone."""
+def working(description: str, keep_stdout_clear: bool = False) -> Iterator[Progress | None]:
+    """Shows a progress bar, and holds back the kernel's output and warnings until it is gone."""
     printed = io.StringIO()
     with warnings.catch_warnings(record=True) as caught:
         try:
-            with progress_bar(doing) as progress, redirect_stdout(printed):
+            with progress_bar(description) as progress, redirect_stdout(printed):
                 yield progress
         except KernelFault as fault:
             printed = io.StringIO(fault.output)

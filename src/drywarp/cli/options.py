@@ -104,13 +104,13 @@ Json = Annotated[
 
 
 def parse_defines(defines: Iterable[str] | None) -> dict[str, str]:
-    """`-D` options as a mapping. A name alone is 1, as it is to a compiler."""
+    """Parses `-D` options. A name without a value is 1, as it is to a compiler."""
     pairs = (define.partition("=") for define in defines or ())
     return {name: value if equals else "1" for name, equals, value in pairs}
 
 
 def parse_overrides(words: Iterable[str] | None) -> dict[str, object]:
-    """`--set` options as a mapping. A value is as in a machine file, but text needs no quotes."""
+    """Parses `--set` options. Values are TOML, as in a machine file, but text needs no quotes."""
     overrides: dict[str, object] = {}
     for word in words or ():
         path, _, value = (part.strip() for part in word.partition("="))
@@ -127,7 +127,7 @@ def parse_overrides(words: Iterable[str] | None) -> dict[str, object]:
 
 
 def parse_gpus(texts: Iterable[str] | None) -> list[str]:
-    """`--gpu` options, each a list. A machine file's name may hold a comma."""
+    """Splits `--gpu` options at commas, unless the whole option is the name of a file."""
     lists = ([text] if Path(text).is_file() else text.split(",") for text in texts or ())
     return [name.strip() for names in lists for name in names]
 

@@ -1,4 +1,4 @@
-"""What commands write: messages, files and a progress bar."""
+"""The output of commands: messages, files and a progress bar."""
 
 from __future__ import annotations
 
@@ -19,20 +19,21 @@ if TYPE_CHECKING:
     from rich.console import Console
 
 STDOUT = "-"
-QUIET_SECONDS = 1.0  # work that ends sooner shows no progress bar
+PROGRESS_DELAY_SECONDS = 1.0  # work that ends sooner shows no progress bar
 
 
-def plain(text: object) -> str:
-    """`text` with its terminal control characters spelled out."""
+def escape_controls(text: object) -> str:
+    """Returns `text` with its terminal control characters spelled out."""
     return "\n".join(map(printable, str(text).splitlines()))
 
 
 def complain(label: str, message: object) -> None:
-    print(f"{label}: {plain(message)}", file=sys.stderr)
+    """Prints `label: message` on standard error."""
+    print(f"{label}: {escape_controls(message)}", file=sys.stderr)
 
 
 def make_console(stderr: bool = False) -> Console:
-    """A console that takes strings as they are, without markup."""
+    """Returns a Rich console that prints strings as they are, without markup."""
     from rich.console import Console
 
     class PipeableConsole(Console):
@@ -47,7 +48,7 @@ def make_console(stderr: bool = False) -> Console:
 def check_outputs(*targets: str | Path | None) -> None:
     """Refuses, before any long work, outputs that cannot be written, coincide or are inputs.
 
-    A file that the command reads later is refused then: see `files.guarding_inputs`.
+    An output that only later turns out to be an input is refused then: see `files.guarding_inputs`.
     """
     taken = set()
     for target in (str(it) for it in targets if it is not None):
@@ -71,7 +72,7 @@ def _check_writable(target: str, path: Path) -> None:
 
 @contextmanager
 def writing(target: str | Path) -> Iterator[BinaryIO]:
-    """Replaces a file once the block ends well. A pipe or a device is written, not replaced."""
+    """Opens a stream that replaces the file on success. A pipe or device is written in place."""
     path = Path(target)
     if not _is_stream(path):
         note_outputs(target)
@@ -85,7 +86,7 @@ def writing(target: str | Path) -> Iterator[BinaryIO]:
 
 
 def write_json(target: str, text: str) -> None:
-    """Writes `text` where `--json` says."""
+    """Writes `text` and one final newline to the target of `--json`."""
     write_text(target, text.rstrip("\n") + "\n")
 
 
@@ -105,8 +106,8 @@ def _is_stream(path: Path) -> bool:
 
 
 @contextmanager
-def progress_bar(doing: str) -> Iterator[Callable[[str, float], None] | None]:
-    """A callback that moves a bar on standard error, or None if that is no terminal."""
+def progress_bar(description: str) -> Iterator[Callable[[str, float], None] | None]:
+    """Yields a callback that moves a bar on standard error, or None if that is not a terminal."""
     if not sys.stderr.isatty():
         yield None
         return
@@ -121,11 +122,15 @@ def progress_bar(doing: str) -> Iterator[Callable[[str, float], None] | None]:
         transient=True,
         redirect_stdout=False,
     )
-    task = bar.add_task(plain(doing), total=None)
-    delay = threading.Timer(QUIET_SECONDS, bar.start)
+    task = bar.add_task(escape_controls(description), total=None)
+
+    def update(step: str, fraction: float) -> None:
+        bar.update(task, description=escape_controls(step), completed=fraction, total=1)
+
+    delay = threading.Timer(PROGRESS_DELAY_SECONDS, bar.start)
     delay.start()
     try:
-        yield lambda step, done: bar.update(task, description=plain(step), completed=done, total=1)
+        yield update
     finally:
         delay.cancel()
         delay.join()

@@ -1,4 +1,4 @@
-"""`drywarp profile`"""
+"""`drywarp profile`: predicts a launch, and prints or saves its report."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ def command(
     """
     from drywarp.cli.launching import prepare, working
 
-    # The options are read from the request, where the source's comments have joined them.
+    # Most options are read from the request, which merges them with those in the source's comments.
     request = make_request(context)
     views = Views(html, trace)
     views.check(show_source, json)

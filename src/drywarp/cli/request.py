@@ -1,4 +1,4 @@
-"""What the user asked for: the command line laid over the comments in the source."""
+"""Builds a `Request` from the command line and the `drywarp:` comments in the source."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from drywarp.errors import Error
 from drywarp.frontends.launch_spec.comments import Options, read_comments
 from drywarp.frontends.launch_spec.request import CODE_FLAG, Request, Word
 
-# A source file may come from anywhere, so its comments neither write files nor name programs.
+# A source file may be untrusted, so its comments may neither write files nor name programs.
 _COMMAND_LINE_ONLY = {
     "json": "--json",
     "html": "--html",
@@ -28,7 +28,7 @@ def make_request(context: typer.Context) -> Request:
 
 
 def request_for(context: typer.Context, source: Path, *layers: Options) -> Request:
-    """Each of `layers` wins over those before it."""
+    """Merges the source's comments and then `layers`. Later options override earlier ones."""
     request = Request(source, context.obj)
     comments = read_comments(request.source, lambda words: _parse_comment(context, words))
     named = (layer.get("kernel") for layer in reversed(layers))
@@ -41,7 +41,7 @@ def request_for(context: typer.Context, source: Path, *layers: Options) -> Reque
 
 
 def _apply(request: Request, options: Options, directory: Path, strict: bool) -> list[Word]:
-    """Lays `options` over what `request` has so far, and returns the arguments among them."""
+    """Merges `options` into `request`, and returns the kernel arguments among them."""
     request.options |= options
     if gpu := options.get("gpu"):
         request.gpu = str(directory / gpu) if (directory / gpu).is_file() else gpu
@@ -54,6 +54,7 @@ def _apply(request: Request, options: Options, directory: Path, strict: bool) ->
 
 
 def given_options(context: Any) -> Options:
+    """Returns the parameters that the user gave, without those left at their defaults."""
     return {
         name: value
         for name, value in context.params.items()
@@ -62,7 +63,7 @@ def given_options(context: Any) -> Options:
 
 
 def parse_words(context: typer.Context, words: list[str]) -> Options:
-    """Reads them as `profile` would, so that one comment serves every command."""
+    """Parses `words` with the options of `profile`, so that one comment serves every command."""
     commands = context.find_root().command
     assert isinstance(commands, TyperGroup)
     try:

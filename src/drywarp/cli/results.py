@@ -1,4 +1,4 @@
-"""The arrays after a run: whether they changed, a few lines on each, and a file of them."""
+"""The arrays after `drywarp run`: detecting changes, describing them and saving them."""
 
 from __future__ import annotations
 
@@ -17,36 +17,36 @@ from drywarp.frontends.python.datatypes import DType, is_float, is_integer
 
 
 def checksum(array: NDArray[Any]) -> int:
-    """Tells a change without a copy of the array."""
-    parts = ((start, part.view(np.uint8)) for start, part in sparse.parts(array))
-    return hash(tuple((start, zlib.crc32(part.data)) for start, part in parts if part.any()))
+    """Hashes the chunks that are not all zero, to detect a change without copying the array."""
+    chunks = ((start, chunk.view(np.uint8)) for start, chunk in sparse.touched_chunks(array))
+    return hash(tuple((start, zlib.crc32(chunk.data)) for start, chunk in chunks if chunk.any()))
 
 
 def describe(name: str, array: NDArray[Any]) -> str:
-    """The type, range and first and last values of an array that is not empty."""
+    """Formats the type, range, and first and last values of an array that is not empty."""
     head = f"{name}: {'struct' if array.dtype.names else array.dtype}"
     if not array.ndim:
         return f"{head}\n    {array[()]!s}"
     head += str(list(array.shape))
     flat = array.reshape(-1)
     if is_float(array.dtype) or is_integer(array.dtype):
-        parts = [part for _, part in sparse.parts(array)]
-        if sum(part.size for part in parts) < flat.size:
-            parts.append(np.zeros(1, array.dtype))
+        chunks = [chunk for _, chunk in sparse.touched_chunks(array)]
+        if sum(chunk.size for chunk in chunks) < flat.size:
+            chunks.append(np.zeros(1, array.dtype))  # stands for the untouched chunks
         with np.errstate(invalid="ignore"):
             low, high = (
-                pick.reduce(np.array([pick.reduce(part) for part in parts], array.dtype))
+                pick.reduce(np.array([pick.reduce(chunk) for chunk in chunks], array.dtype))
                 for pick in (np.fmin, np.fmax)
             )
             head += f", from {low!s} to {high!s}"
-            if is_float(array.dtype) and (nans := sum(np.isnan(it).sum() for it in parts)):
+            if is_float(array.dtype) and (nans := sum(np.isnan(it).sum() for it in chunks)):
                 head += f", {nans:,} NaN"
     shown = [*flat[:4], "...", *flat[-3:]] if flat.size > 8 else list(flat)
     return f"{head}\n    {' '.join(map(str, shown))}"
 
 
 def save_arrays(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
-    """Writes what `numpy.savez` would, which cannot take an array called `file`."""
+    """Writes an .npz file. `numpy.savez` is not used, since it refuses an array called `file`."""
     with writing(path) as stream, zipfile.ZipFile(stream, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
@@ -54,7 +54,7 @@ def save_arrays(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
 
 
 def _storable(dtype: DType) -> DType:
-    """`dtype`, or raw bytes where the file format has no name for it."""
+    """Returns `dtype`, or raw bytes of its size if the .npy format has no name for it."""
     try:
         np.dtype(dtype.descr)
     except (TypeError, ValueError):

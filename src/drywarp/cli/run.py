@@ -1,4 +1,4 @@
-"""`drywarp run`"""
+"""`drywarp run`: executes a launch without timing it."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Context, Option
 
 from drywarp.cli import options
-from drywarp.cli.output import STDOUT, check_outputs, complain, plain, write_json
+from drywarp.cli.output import STDOUT, check_outputs, complain, escape_controls, write_json
 from drywarp.cli.request import make_request
 from drywarp.errors import Error
 
@@ -75,11 +75,11 @@ def command(
         write_json(json, msgspec.json.encode(record).decode())
     if json == STDOUT:
         return
-    print(plain(f"{loaded.code.name} ran {outcome.instructions:,} warp instructions."))
+    print(escape_controls(f"{loaded.code.name} ran {outcome.instructions:,} warp instructions."))
     if save is not None:
-        print(plain(f"Saved {', '.join(binding.arrays) or 'no arrays'} to {save}."))
+        print(escape_controls(f"Saved {', '.join(binding.arrays) or 'no arrays'} to {save}."))
     elif changed:
         for name in changed:
-            print(plain(results.describe(name, binding.arrays[name])))
+            print(escape_controls(results.describe(name, binding.arrays[name])))
     elif binding.arrays:
-        print(plain(f"No change in {', '.join(binding.arrays)}."))
+        print(escape_controls(f"No change in {', '.join(binding.arrays)}."))

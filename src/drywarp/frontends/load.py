@@ -1,11 +1,10 @@
-"""`drywarp.load`"""
+"""`drywarp.load`: picks the front end for a source and returns its kernel."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from drywarp.errors import Error
 from drywarp.files import note_inputs
@@ -13,9 +12,6 @@ from drywarp.frontends.python.checks import PathOrName, gpu_name
 from drywarp.frontends.python.kernel import Kernel
 from drywarp.loader import load_code
 from drywarp.machine import find_machine
-
-if TYPE_CHECKING:
-    pass
 
 
 def load(
@@ -33,8 +29,8 @@ def load(
     source = Path(source) if isinstance(source, str | PathLike) else source
     if isinstance(source, Path):
         note_inputs(source)
-    is_function = any(it.__module__.startswith("triton.") for it in type(source).__mro__)
-    if is_function or (isinstance(source, Path) and source.suffix.lower() == ".py"):
+    is_triton_function = any(it.__module__.startswith("triton.") for it in type(source).__mro__)
+    if is_triton_function or (isinstance(source, Path) and source.suffix.lower() == ".py"):
         from drywarp.frontends.triton.kernel import TritonKernel
 
         if include or flags:

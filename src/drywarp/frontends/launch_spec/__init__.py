@@ -1,1 +1,1 @@
-"""From the words of a command, such as `x=rand:n --grid n/256`, to a launch."""
+"""Turns the words of a command line, such as `x=rand:n --grid n/256`, into a launch."""

@@ -1,4 +1,4 @@
-"""The arithmetic that sizes, grids and scalars may be written in."""
+"""Evaluates the expressions in which sizes, grids and scalars may be written."""
 
 from __future__ import annotations
 
@@ -55,18 +55,18 @@ def _no_names(name: str) -> Number:
 
 
 def evaluate(text: str, lookup: Lookup = _no_names, division: Division = "exact") -> Number:
-    """The value of `text`, in which `division` says how `/` rounds two whole numbers."""
+    """Evaluates `text`. `division` says how `/` rounds the quotient of two whole numbers."""
     if len(text) > MAX_CHARACTERS:
         raise Error(f"An expression may have {MAX_CHARACTERS} characters, not {len(text)}.")
-    # Operands are set aside before parsing: Python knows neither `16K` nor a variable `in`.
+    # Operands become placeholders, since Python can parse neither `16K` nor a variable called `in`.
     operands: dict[str, re.Match[str]] = {}
 
-    def set_aside(token: re.Match[str]) -> str:
+    def to_placeholder(token: re.Match[str]) -> str:
         operands[key := f"_{len(operands)}"] = token
         return f"({key})"
 
     try:
-        tree = ast.parse(_TOKEN.sub(set_aside, text).strip(), mode="eval")
+        tree = ast.parse(_TOKEN.sub(to_placeholder, text).strip(), mode="eval")
         return _Evaluator(operands, lookup, division).value(tree.body)
     except ZeroDivisionError:
         raise Error(f"{text} divides by zero.") from None
@@ -80,7 +80,7 @@ def evaluate(text: str, lookup: Lookup = _no_names, division: Division = "exact"
 
 
 def whole(text: str, lookup: Lookup = _no_names, division: Division = "down") -> int:
-    """The value of `text`, which must be a whole number."""
+    """Evaluates `text`, whose value must be a whole number."""
     value = evaluate(text, lookup, division)
     if isinstance(value, float) and not value.is_integer():
         raise Error(f"Expected a whole number, but {text} is {value}.")
@@ -88,16 +88,16 @@ def whole(text: str, lookup: Lookup = _no_names, division: Division = "down") ->
 
 
 def count(text: str, lookup: Lookup = _no_names) -> int:
-    """A number of blocks, elements or bytes.
+    """Evaluates a number of blocks, elements or bytes.
 
-    `n/256` is meant to cover `n`, so it rounds up. With a `+`, as in `(n+255)/256` or
-    `(n-1)/256+1`, the writer has seen to that already, and `/` rounds down as in C.
+    `n/256` is meant to cover `n`, so it rounds up. An expression with a `+`, such as `(n+255)/256`
+    or `(n-1)/256+1`, does its own rounding, so there `/` rounds down as in C.
     """
     return whole(text, lookup, "down" if re.search(r"(?<!\d[eE])\+", text) else "up")
 
 
 def split(text: str) -> list[str]:
-    """The parts of `text` between the commas that no bracket encloses."""
+    """Splits `text` at the commas that are outside parentheses."""
     parts, depth = [""], 0
     for character in text:
         depth += (character == "(") - (character == ")")
@@ -109,7 +109,7 @@ def split(text: str) -> list[str]:
 
 
 def dimensions(text: str) -> list[str]:
-    """The extents of a grid or block: `16,16`, or `16x16` as reports print it."""
+    """Splits a grid or block into its extents: `16,16`, or `16x16` as reports print it."""
     if re.fullmatch(r"[1-9]\d*(x\d+)+", text.strip().lower()):
         return text.lower().split("x")
     return split(text)
@@ -121,6 +121,8 @@ def names_in(text: str) -> set[str]:
 
 @dataclass(frozen=True)
 class _Evaluator:
+    """Evaluates a syntax tree whose names are the placeholders in `operands`."""
+
     operands: dict[str, re.Match[str]]
     lookup: Lookup
     division: Division
@@ -155,7 +157,7 @@ class _Evaluator:
         if token["hex"]:
             return int(token["hex"], 16)
         digits = token["decimal"].replace("_", "")
-        if re.fullmatch(r"0\d+", digits):  # octal in C, and a sign of `1,000` in a shape
+        if re.fullmatch(r"0\d+", digits):  # octal in C, or the end of `1,000` in a shape
             raise Error(f"{digits} has a leading zero. Write a thousand as 1000 or 1_000.")
         scale = 1 << 10 * " kmg".index((token["unit"] or " ").lower())
         number = scale * (int(digits) if digits.isdecimal() else float(digits))

@@ -6,7 +6,7 @@ import math
 import os
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,44 +38,60 @@ _TYPES = _SHORT_TYPES | {name: name for name in _SHORT_TYPES.values()}
 TYPE_HINT = f"The types are {', '.join(_SHORT_TYPES)}."
 TENSOR_MAP = "tensormap:"
 MAX_DIMENSIONS = 16
-_CHUNK = 1 << 18  # values made at a time, which bounds the memory for wider temporaries
+_CHUNK_ELEMENTS = 1 << 18  # made at a time, to bound the memory of temporaries
 
 
-def split_type(text: str) -> tuple[str, DType | None]:
-    """`text` without the type that may end it, as in `rand:n:f16`, and that type."""
+class TypedText(NamedTuple):
+    text: str
+    dtype: DType | None
+
+
+class TensorMapText(NamedTuple):
+    array: str
+    box: str
+    swizzle: str = "0"
+
+
+class ArrayFile(NamedTuple):
+    path: Path
+    key: str  # the array's name in an .npz file; otherwise empty
+
+
+def split_type(text: str) -> TypedText:
+    """Splits off the type that may end `text`, as in `rand:n:f16`."""
     rest, colon, last = text.rpartition(":")
     name = _TYPES.get(last.lower()) if colon else None
-    return (rest, named_dtype(name)) if name else (text, None)
+    return TypedText(rest, named_dtype(name)) if name else TypedText(text, None)
 
 
 def is_array(text: str) -> bool:
-    """Whether `text`, less its type, is meant as an array."""
+    """Whether `text`, whose type has been split off, describes an array."""
     return text.startswith("@") or ":" in text
 
 
-def split_tensor_map(text: str) -> tuple[str, str, str]:
-    """The array, the box and the swizzle of `tensormap:ARRAY:BOX[:SWIZZLE]`."""
+def split_tensor_map(text: str) -> TensorMapText:
+    """Splits `tensormap:ARRAY:BOX[:SWIZZLE]`, where ARRAY may have colons of its own."""
     first, *rest = text[len(TENSOR_MAP) :].split(":")
-    own = FORMS.get(first.strip().lower(), "").count(":") + first.lower().endswith(".npz")
-    own += any(part.lower() in _TYPES for part in rest[own : own + 1])
-    if not is_array(array := ":".join([first, *rest[:own]])) or len(rest) - own not in (1, 2):
+    end = FORMS.get(first.strip().lower(), "").count(":") + first.lower().endswith(".npz")
+    if end < len(rest) and rest[end].lower() in _TYPES:
+        end += 1
+    if not is_array(array := ":".join([first, *rest[:end]])) or len(rest) - end not in (1, 2):
         raise Error(
             "Write it as tensormap:ARRAY:BOX or tensormap:ARRAY:BOX:SWIZZLE, as in "
             "tensormap:@a.npy:64,64:128 or tensormap:rand:m,k:f16:64,64."
         )
-    box, swizzle = [*rest[own:], "0"][:2]
-    return array, box, swizzle
+    return TensorMapText(array, *rest[end:])
 
 
-def locate(text: str, directory: Path) -> tuple[Path, str]:
-    """The file of `@x.npy` or `@all.npz:x`, and the array's name in it."""
+def locate(text: str, directory: Path) -> ArrayFile:
+    """Resolves `@x.npy` or `@all.npz:x` against `directory`."""
     member = re.fullmatch(r"@(.*\.npz):(.+)", text, re.IGNORECASE)
     name, key = member.groups() if member else (text[1:], "")
-    return directory / os.path.expanduser(name), key  # noqa: PTH111
+    return ArrayFile(directory / os.path.expanduser(name), key)  # noqa: PTH111
 
 
 def load_array(text: str, directory: Path, dtype: DType | None) -> NDArray[Any]:
-    """The array at `@x.npy` or `@all.npz:x`, converted to `dtype`."""
+    """Loads the array at `@x.npy` or `@all.npz:x`, and converts it to `dtype`."""
     path, key = locate(text, directory)
     note_inputs(path)
     try:
@@ -107,7 +123,7 @@ def load_array(text: str, directory: Path, dtype: DType | None) -> NDArray[Any]:
 def make_array(
     text: str, element: DType | None, lookup: arithmetic.Lookup, seed: int, device_bytes: int
 ) -> NDArray[Any]:
-    """The array that `text` describes. Its shape counts whole elements: `float4`s, say."""
+    """Generates the array that `text` describes. Its shape counts elements, such as `float4`s."""
     kind, extents, *operands = text.split(":")
     if (kind := kind.strip().lower()) not in FORMS:
         raise Error(
@@ -119,21 +135,18 @@ def make_array(
     if element is None:
         raise Error(f"The kernel does not say what it holds: add a type, as in {text}:f32.")
     shape = [arithmetic.count(extent, lookup) for extent in arithmetic.split(extents)]
-    element = simplified(element)
+    element = struct_as_array(element)
     _check_size(shape, element, device_bytes, filled=kind != "zeros")
     array = (sparse.zeros if kind == "zeros" else np.zeros)(shape, element)
     if kind != "zeros":
-        values = [arithmetic.evaluate(operand, lookup, _division(kind)) for operand in operands]
+        division: arithmetic.Division = "down" if kind == "randint" else "exact"
+        values = [arithmetic.evaluate(operand, lookup, division) for operand in operands]
         _fill(array, kind, values, np.random.default_rng(seed))
     return array
 
 
-def _division(kind: str) -> arithmetic.Division:
-    return "down" if kind == "randint" else "exact"
-
-
-def simplified(element: DType) -> DType:
-    """A struct of like scalars as a row of them, which is easier to use once it is saved."""
+def struct_as_array(element: DType) -> DType:
+    """Turns a struct of one scalar type into an array type, which is easier to use once saved."""
     members = [dtype for _, dtype in scalars(element)]
     if element.names and len(set(members)) == 1:
         length, rest = divmod(element.itemsize, members[0].itemsize)
@@ -171,12 +184,12 @@ def _fill(
         array.fill(typed_number("The value", operands[0] if operands else 1, dtype))
     else:
         flat = array.reshape(-1)
-        for start in range(0, flat.size, _CHUNK):
-            chunk = flat[start : start + _CHUNK]
-            chunk[:] = _values(kind, start, chunk.size, dtype, operands, rng)
+        for start in range(0, flat.size, _CHUNK_ELEMENTS):
+            chunk = flat[start : start + _CHUNK_ELEMENTS]
+            chunk[:] = _chunk_values(kind, start, chunk.size, dtype, operands, rng)
 
 
-def _values(
+def _chunk_values(
     kind: str,
     start: int,
     size: int,
@@ -206,7 +219,7 @@ def _values(
 
 
 def typed_number(name: str, number: arithmetic.Number, dtype: DType) -> np.generic:
-    """`number` as a `dtype`. On a command line, `1e6` is a fair way to write an integer."""
+    """Converts `number` to `dtype`. A whole float such as `1e6` is accepted as an integer."""
     if is_integer(dtype) and isinstance(number, float) and number.is_integer():
         number = int(number)
     return convert_scalar(name, number, dtype)

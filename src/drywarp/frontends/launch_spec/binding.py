@@ -1,4 +1,4 @@
-"""From the words of a command to the Python values that `Kernel.run` and `profile` take."""
+"""Turns a request's words into the Python values that `Kernel.run` and `Kernel.profile` take."""
 
 from __future__ import annotations
 
@@ -25,11 +25,11 @@ from drywarp.frontends.python.tensor_map import TensorMap
 from drywarp.loader.code_object import CodeObject, DataType, Variable
 from drywarp.machine.schema import Machine
 
-LEFT_OUT_BYTES = 16 << 30
+LEFT_OUT_BYTES = 16 << 30  # of the zeros that a pointer gets if no array is given for it
 
 
 class Binding:
-    """The `args` and `keywords` of a launch, and its `arrays` by name."""
+    """The `args` and `keywords` of a launch, its `arrays` by name, and the pointers `left_out`."""
 
     def __init__(self, code: CodeObject, machine: Machine, request: Request) -> None:
         self._scope = Scope(code, request)
@@ -43,15 +43,16 @@ class Binding:
         self.args = [self._argument(name, self._scope.types[name]) for name in self._scope.names]
 
     def count(self, option: str, text: str) -> int:
-        with _about(f"--{option} {text.strip()}"):
+        """Evaluates the text of `--option`, which may name the kernel's arguments."""
+        with _blaming(f"--{option} {text.strip()}"):
             return arithmetic.count(text, self._scope.lookup)
 
     def _geometry(self, request: Request) -> dict[str, Any]:
         options = request.options
         keywords: dict[str, Any] = {"block": None}
         for key in ("grid", "block", "cluster"):
-            if key == "grid" and not self._scope.code.listing:  # it is not compiled yet
-                keywords[key] = partial(self._grid_for, options[key])
+            if key == "grid" and not self._scope.code.listing:  # Triton, not compiled yet
+                keywords[key] = partial(self._triton_grid, options[key])
             elif key in options:
                 extents = arithmetic.dimensions(options[key])
                 keywords[key] = tuple(self.count(key, extent) for extent in extents)
@@ -62,14 +63,14 @@ class Binding:
             raise Error("--max-instructions must be 1 or more.")
         return keywords | {"allow_overread": options.get("allow_overread", False)}
 
-    def _grid_for(self, text: str, constants: Mapping[str, object]) -> tuple[int, ...]:
-        """Triton's grid may name the constexprs that its autotuner picks."""
+    def _triton_grid(self, text: str, constants: Mapping[str, object]) -> tuple[int, ...]:
+        """Evaluates a Triton grid, which may name the constexprs that the autotuner picks."""
 
         def lookup(name: str) -> arithmetic.Number:
             value = constants.get(name)
             return value if isinstance(value, int) else self._scope.lookup(name)
 
-        with _about(f"--grid {text.strip()}"):
+        with _blaming(f"--grid {text.strip()}"):
             return tuple(arithmetic.count(it, lookup) for it in arithmetic.dimensions(text))
 
     def _symbols(self, code: CodeObject, request: Request) -> dict[str, object]:
@@ -84,17 +85,17 @@ class Binding:
         values = {}
         for symbol, (variable, word) in chosen.items():
             ctype = variable.type or DataType("opaque", "", variable.size)
-            with _about(f"--symbol {variable.name}={word.text}"):
+            with _blaming(f"--symbol {variable.name}={word.text}"):
                 values[symbol] = self._value(word, ctype, zlib.crc32(variable.name.encode()))
                 if variable.bank is None and ctype.kind != "pointer":  # the kernel may change it
-                    hidden = variable.name in self._scope.types  # by a parameter
+                    prefix = "::" if variable.name in self._scope.types else ""  # if shadowed
                     array = _variable_array(variable, values[symbol])
-                    values[symbol] = self.arrays["::" * hidden + variable.name] = array
+                    values[symbol] = self.arrays[prefix + variable.name] = array
         return values
 
     def _argument(self, path: str, ctype: DataType) -> object:
-        """Each value is made once, since `dst=src` gives one array to two parameters."""
-        owner = self._scope.aliased(path) if ctype.kind in ("pointer", "opaque") else path
+        """Returns the value for `path`. It is made once, so that `dst=src` shares one array."""
+        owner = self._scope.alias_target(path) if ctype.kind in ("pointer", "opaque") else path
         if owner not in self._values:
             self._values[owner] = self._make(owner, self._scope.types.get(owner, ctype))
         value = self._values[owner]
@@ -107,10 +108,11 @@ class Binding:
     def _make(self, path: str, ctype: DataType) -> object:
         scope = self._scope
         if word := scope.given.get(path):
-            with _about(f"{path}={word.text}"):
+            with _blaming(f"{path}={word.text}"):
                 return self._value(word, ctype, self._seed(path))
         if path in scope.defaults and not scope.mentions(path):
-            return None if ctype.kind == "pointer" else scope.defaults[path]  # always null
+            # A pointer's default argument is always null.
+            return None if ctype.kind == "pointer" else scope.defaults[path]
         if table_entry(ctype) and (entries := scope.entries(path)):
             return [self._argument(entry, scope.types[entry]) for entry in entries]
         if ctype.kind == "pointer":
@@ -122,7 +124,7 @@ class Binding:
         return {inner[len(path) + 1 :]: self._argument(inner, member) for inner, member in needed}
 
     def _seed(self, path: str) -> int:
-        """By position, so that a source and its binary get the same data."""
+        """Seeds a parameter by position, so that a source and its binary get the same data."""
         names = self._scope.names
         return names.index(path) if path in names else zlib.crc32(path.encode())
 
@@ -150,7 +152,7 @@ class Binding:
             )
         parts = arithmetic.split(text)
         if ctype.kind in ("struct", "array") and dtype is None:
-            return self._listed(parts, ctype)
+            return self._member_values(parts, ctype)
         numbers = [self._number(part, dtype, ctype) for part in parts]
         if len(numbers) == 1:
             return numbers[0]
@@ -174,8 +176,8 @@ class Binding:
             return True
         return False
 
-    def _listed(self, parts: list[str], ctype: DataType) -> list[object]:
-        """`1,2,3` for a struct or an array that is passed by value."""
+    def _member_values(self, parts: list[str], ctype: DataType) -> list[object]:
+        """Evaluates a list such as `1,2,3` for a struct or an array that is passed by value."""
         while len(parts) > 1 and (inner := wrapped(ctype)) is not None:
             ctype = inner
         if ctype.element is not None:
@@ -194,13 +196,13 @@ class Binding:
 
 
 def _variable_array(variable: Variable, value: object) -> NDArray[Any]:
-    """A variable's first value as an array, in which a run leaves its last."""
+    """Returns a device variable's initial value as an array, which a run then updates."""
     if isinstance(value, np.ndarray):
         return value
     contents = symbol_contents(variable, value)
     dtype: np.dtype[Any] = np.dtype((np.uint8, (variable.size,)))
     if variable.type is not None and variable.type.kind != "opaque":
-        dtype = arrays.simplified(storage_dtype(variable.type))
+        dtype = arrays.struct_as_array(storage_dtype(variable.type))
     elif isinstance(value, np.generic):
         dtype = value.dtype
     elif isinstance(value, int | float):
@@ -209,7 +211,7 @@ def _variable_array(variable: Variable, value: object) -> NDArray[Any]:
 
 
 def _element_dtype(ctype: DataType) -> np.dtype[Any] | None:
-    if ctype.kind == "opaque" and ctype.dtype:  # the default for arrays
+    if ctype.kind == "opaque" and ctype.dtype:  # an untyped parameter's default element type
         return np.dtype(ctype.dtype)
     element = ctype.element if ctype.kind in ("pointer", "array") else ctype
     dtype = None if element is None else storage_dtype(element)
@@ -217,8 +219,8 @@ def _element_dtype(ctype: DataType) -> np.dtype[Any] | None:
 
 
 @contextmanager
-def _about(word: str) -> Iterator[None]:
-    """Puts the word at fault before an error's message."""
+def _blaming(word: str) -> Iterator[None]:
+    """Prefixes the message of any `Error` with the word that caused it."""
     try:
         yield
     except Error as error:

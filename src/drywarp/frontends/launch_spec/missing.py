@@ -1,4 +1,4 @@
-"""What a command still lacks, and a completed one that can be pasted."""
+"""Finds what a command still lacks, and suggests a complete one that can be pasted."""
 
 from __future__ import annotations
 
@@ -15,14 +15,15 @@ from drywarp.frontends.python.datatypes import is_float, scalars, signature, sto
 from drywarp.frontends.python.tensor_map import MAP_BYTES
 from drywarp.loader.code_object import CONSTEXPR, CodeObject, DataType
 
-_THREADS, _CONSTANT = 256, 64
+# The values that a suggested command uses.
+_THREADS, _CONSTEXPR_VALUE = 256, 64
 _ROW_THREADS = 32  # of a two-dimensional block
-_ELEMENTS = "1M"  # room for a square of the integers that are suggested
+_ELEMENTS = "1M"  # enough for a square matrix whose side is `_THREADS`
 _SHARED = "16K"
 
 
 def needed_members(scope: Scope, path: str, ctype: DataType) -> list[tuple[str, DataType]]:
-    """The members that make up a value. Of a union's, that is the one given, or the first."""
+    """Lists the members that need values. Of a union, that is the one given, or else the first."""
     listed = members(path, ctype)
     if ctype.kind != "struct":
         return listed
@@ -34,19 +35,22 @@ def needed_members(scope: Scope, path: str, ctype: DataType) -> list[tuple[str, 
 
 
 def check_complete(scope: Scope) -> None:
+    """Raises an `Error` that suggests a command if arguments, grid or block are missing."""
     code, request = scope.code, scope.request
-    absent = [leaf for name in scope.names for leaf in _absent(scope, name, scope.types[name])]
-    lacking = [path for path, ctype in absent if ctype.kind != "pointer"]
+    absent = [
+        leaf for name in scope.names for leaf in _without_values(scope, name, scope.types[name])
+    ]
+    missing = [path for path, ctype in absent if ctype.kind != "pointer"]
     unknown = scope.unknown_names()
     options = {}
     if "grid" not in request.options:
-        options["--grid"] = _grid(scope)
+        options["--grid"] = _suggested_grid(scope)
     if "block" not in request.options and code.required_block is None:
-        options["--block"] = ",".join(map(str, _block(code)))
-    if not lacking and not options and len(unknown) < 2:  # one alone gets a spelling hint later
+        options["--block"] = ",".join(map(str, _suggested_block(code)))
+    if not missing and not options and len(unknown) < 2:  # one alone gets a spelling hint later
         return
-    lacking += unknown
-    # Sizes for the arrays can be offered only if the scalars are ours too.
+    missing += unknown
+    # Arrays are suggested only along with all the scalars, or their sizes might be too small.
     words = [
         _placeholder(ctype) if scope.nameless else _assignment(path, ctype)
         for path, ctype in absent
@@ -54,20 +58,20 @@ def check_complete(scope: Scope) -> None:
         and (ctype.kind != "pointer" or not scope.given or scope.nameless)
     ]
     words += [f"{name}={_THREADS}" for name in unknown]
-    words += [f"-D{path}={_CONSTANT}" for path, ctype in absent if ctype.name == CONSTEXPR]
+    words += [f"-D{path}={_CONSTEXPR_VALUE}" for path, ctype in absent if ctype.name == CONSTEXPR]
     if "shared" not in request.options and _has_only_dynamic_shared(code):
         words += ["--shared", _SHARED]
     words += [word for option in options.items() for word in option]
     raise Error(
-        f"Missing {', '.join([*lacking, *options])}.\n"
+        f"Missing {', '.join([*missing, *options])}.\n"
         f"The kernel is {signature(code)}\n"
         "Start from this command, and put in your own values:\n\n"
         f"    {shlex.join(['drywarp', *request.typed, *words])}"
     )
 
 
-def lacking_from_source(request: Request, parameters: Sequence[DeclaredParameter]) -> list[str]:
-    """What the launch of a kernel lacks, as far as its source shows before it compiles."""
+def missing_from_source(request: Request, parameters: Sequence[DeclaredParameter]) -> list[str]:
+    """Lists what a launch lacks, judged from the declaration of a kernel that did not compile."""
     texts = [word.text for word in (*request.comment_words, *request.words)]
     named = [found[1] for text in texts if (found := re.match(r"(\w+)[\w.\[\]]*=", text))]
     free = [it for it in parameters if it.name not in named][len(texts) - len(named) :]
@@ -75,12 +79,13 @@ def lacking_from_source(request: Request, parameters: Sequence[DeclaredParameter
     return [*(it.name for it in free if it.needs_value and it.name), *options]
 
 
-def _absent(scope: Scope, path: str, ctype: DataType) -> Iterator[tuple[str, DataType]]:
+def _without_values(scope: Scope, path: str, ctype: DataType) -> Iterator[tuple[str, DataType]]:
+    """Yields the path and type of each part of a parameter that has no value."""
     if path in scope.given or path in scope.defaults:
         return
     if table_entry(ctype) and (entries := scope.entries(path)):
         for entry in entries:
-            yield from _absent(scope, entry, scope.types[entry])
+            yield from _without_values(scope, entry, scope.types[entry])
         return
     if _is_tensor_map(ctype) and not scope.mentions(path):
         yield path, ctype
@@ -90,32 +95,32 @@ def _absent(scope: Scope, path: str, ctype: DataType) -> Iterator[tuple[str, Dat
         ctype.kind == "array" and (not of_scalars or scope.mentions(path))
     ):
         for member in needed_members(scope, path, ctype):
-            yield from _absent(scope, *member)
+            yield from _without_values(scope, *member)
     else:
         yield path, ctype
 
 
-def _grid(scope: Scope) -> str:
-    """A thread for each element, if the kernel's only wide integer has the name of a size."""
-    if _is_square(scope.code) and _reads(scope.code, "SR_CTAID.Y"):
-        return ",".join(str(-(-_THREADS // extent)) for extent in _block(scope.code))
+def _suggested_grid(scope: Scope) -> str:
+    """Covers a square, or `n` elements if the only wide integer has a name like `n`. Else 1."""
+    if _is_2d(scope.code) and _reads(scope.code, "SR_CTAID.Y"):
+        return ",".join(str(-(-_THREADS // extent)) for extent in _suggested_block(scope.code))
     sizes = [path for path, ctype in scope.types.items() if _is_size(ctype)]
     return f"{sizes[0]}/block.x" if sizes in (["n"], ["N"], ["size"], ["count"]) else "1"
 
 
-def _block(code: CodeObject) -> tuple[int, ...]:
-    """Whole warps, unless the launch bounds allow less than one."""
+def _suggested_block(code: CodeObject) -> tuple[int, ...]:
+    """Suggests whole warps, unless the launch bounds allow less than one."""
     lanes = code.vendor.warp_size
     most = min(_THREADS, code.max_threads or _THREADS)
     threads = most // lanes * lanes or most
-    if not _is_square(code) or threads < lanes:
+    if not _is_2d(code) or threads < lanes:
         return (threads,)
     width = math.isqrt(threads) if threads == _THREADS else _ROW_THREADS
     return width, threads // width
 
 
-def _is_square(code: CodeObject) -> bool:
-    """Cooperative groups read all three indices, whatever the block's shape."""
+def _is_2d(code: CodeObject) -> bool:
+    """Whether it reads threadIdx.y but not z. Cooperative groups read all three in any block."""
     return _reads(code, "SR_TID.Y") and not _reads(code, "SR_TID.Z")
 
 

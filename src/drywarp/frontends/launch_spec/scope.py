@@ -1,11 +1,10 @@
-"""Which parameter each word of a command is for, and the numbers that names stand for."""
+"""Assigns the words of a command to a kernel's parameters, and evaluates the names in them."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import compress
 
 import numpy as np
 
@@ -24,7 +23,7 @@ _ASSIGNMENT = re.compile(rf"({arithmetic.NAME})=(.*)", re.DOTALL)
 
 
 def members(path: str, ctype: DataType) -> list[tuple[str, DataType]]:
-    """The paths and types of a struct's fields or an array's elements."""
+    """Lists the paths and types of a struct's fields or an array's elements."""
     if ctype.kind == "array" and ctype.element is not None:
         return [(f"{path}[{index}]", ctype.element) for index in range(ctype.count)]
     return [(f"{path}.{field.name}" if field.name else path, field.type) for field in ctype.fields]
@@ -35,7 +34,11 @@ def is_inside(inner: str, outer: str) -> bool:
 
 
 class Scope:
-    """`names` has a name for each parameter, and `given` the word for each name or field."""
+    """The names that a launch's expressions can use: parameters, their members and the user's own.
+
+    A path is a parameter or a part of one, such as `n`, `step.dt` or `table[2]`. `given` maps paths
+    and the user's own names to their words, and `types` maps every path to its type.
+    """
 
     def __init__(self, code: CodeObject, request: Request) -> None:
         self.code = code
@@ -63,7 +66,7 @@ class Scope:
         self._check_names()
 
     def lookup(self, name: str) -> arithmetic.Number:
-        """The number that `name` stands for in an expression."""
+        """Returns the number that `name` stands for in an expression."""
         if name not in self._numbers:
             if name in self._pending:
                 raise Error(f"{name} is defined by itself: {' -> '.join([*self._pending, name])}.")
@@ -77,7 +80,7 @@ class Scope:
         return self._numbers[name]
 
     def unknown_names(self) -> list[str]:
-        """The names in shapes and other expressions that stand for nothing."""
+        """Lists the names that shapes and other expressions use but nothing defines."""
         # Triton's grid may name what its autotuner supplies.
         keys = ("grid", "block", "shared") if self.code.listing else ()
         options = (self.request.options.get(key, "") for key in keys)
@@ -93,21 +96,21 @@ class Scope:
                 texts.append(text)
         known = {*self.given, *self.types, *self.request.defines}
         used = {name for text in texts for name in arithmetic.names_in(text)} - known
-        words = {*arithmetic.CONSTANTS, "grid", "block", "null", "nullptr", "none"}
-        return sorted(name for name in used if name.partition(".")[0].lower() not in words)
+        built_in = {*arithmetic.CONSTANTS, "grid", "block", "null", "nullptr", "none"}
+        return sorted(name for name in used if name.partition(".")[0].lower() not in built_in)
 
     def mentions(self, path: str) -> bool:
         """Whether a value is given for `path`, or for a part of it."""
         return any(name == path or is_inside(name, path) for name in self.given)
 
     def entries(self, path: str) -> list[str]:
-        """The paths `table[0]`, `table[1]` and so on, up to the last that has a word."""
+        """Lists the paths `table[0]`, `table[1]` and so on, up to the last that has a word."""
         entry = re.compile(rf"{re.escape(path)}\[(\d+)\]")
         indices = (int(found[1]) for name in self.given if (found := entry.match(name)))
         return [f"{path}[{index}]" for index in range(max(indices, default=-1) + 1)]
 
-    def aliased(self, path: str) -> str:
-        """The name whose array `path` gets: `src` after `dst=src`, or else `path` itself."""
+    def alias_target(self, path: str) -> str:
+        """Returns the name whose array `path` gets: `src` after `dst=src`, or else `path`."""
         chain = [path]
         while (word := self.given.get(chain[-1])) and self._may_be_array(word.text):
             if word.text in chain:
@@ -120,22 +123,23 @@ class Scope:
         return name in self.given or (name in self.types and self.types[name].kind == "pointer")
 
     def _add_entries(self, name: str) -> None:
-        """Gives types to the entries of each table of pointers on the way to `name`."""
+        """Adds to `types` the entries of each table of pointers that `name` indexes."""
         for index in re.finditer(r"\[(\d{1,9})\]", name):
             table = name[: index.start()]
             if table in self.types and (entry := table_entry(self.types[table])):
                 if int(index[1]) >= MAX_ENTRIES:
                     raise Error(f"{name}: a table has at most {MAX_ENTRIES:,} entries.")
                 for path in (f"{table}[{number}]" for number in range(int(index[1]) + 1)):
-                    self.types.update(() if path in self.types else _walk(path, entry))
+                    if path not in self.types:
+                        self.types.update(_walk(path, entry))
 
     def number(self, text: str, dtype: DType | None) -> arithmetic.Number:
-        """The value of a scalar. Unless it is a float, `/` divides whole numbers as in C."""
+        """Evaluates a scalar. Unless `dtype` is a float, `/` divides whole numbers as in C."""
         real = dtype is not None and is_float(dtype)
         return arithmetic.evaluate(text, self.lookup, "exact" if real else "down")
 
     def _extent(self, option: str, axis: int) -> int:
-        """One dimension of `--grid` or `--block`."""
+        """Evaluates one dimension of `--grid` or `--block`."""
         parts = arithmetic.dimensions(self.request.options[option])
         return arithmetic.count(parts[axis], self.lookup) if axis < len(parts) else 1
 
@@ -163,30 +167,31 @@ class Scope:
         raise Error(f"{name} has no value: add {name}=NUMBER. {suggest(name, known)}".rstrip())
 
     def _assign(self, words: Sequence[Word]) -> None:
-        """Adds the words of the comments or of the command line, over those so far."""
+        """Assigns words to parameters by name or by position, replacing earlier values."""
         pairs = [_split_name(word) for word in words]
         named = {re.split(r"[.\[]", name)[0] for name, _ in pairs if name}
         free = [index for index, name in enumerate(self.names) if name not in named]
-        placed = [name is None for name, _ in pairs]
+        positional = [name is None for name, _ in pairs]
         if self.nameless:
-            # A name here is the user's own. `m=64:i32` takes a place; `m=64` only if all must.
+            # The parameters have no names, so a name is the user's own. `m=64:i32` also fills the
+            # next parameter, and `m=64` does so only if every word is needed to fill them all.
             new = [name not in self.names and word.strict for name, word in pairs]
-            placed = [
+            positional = [
                 bare or (is_new and (sum(new) == len(free) or is_array(word.text)))
-                for bare, is_new, (_, word) in zip(placed, new, pairs, strict=True)
+                for bare, is_new, (_, word) in zip(positional, new, pairs, strict=True)
             ]
-        if sum(placed) < len(free):
+        if sum(positional) < len(free):
             # Only a full list replaces a comment's values: `--grid 32 32` must not set the first.
             free = [index for index in free if not self.mentions(self.names[index])]
-        if sum(placed) > len(free):
-            extra = list(compress(words, placed))[len(free)]
+        if sum(positional) > len(free):
+            extra = [word for word, it in zip(words, positional, strict=True) if it][len(free)]
             raise Error(
                 f"No parameter is left for {extra.text!r}. Arguments are NAME=VALUE, and sizes "
                 "are X,Y, both with no spaces.\n"
                 f"The kernel is {signature(self.code)}"
             )
-        for (name, word), takes_place in zip(pairs, placed, strict=True):
-            if takes_place:
+        for (name, word), is_positional in zip(pairs, positional, strict=True):
+            if is_positional:
                 index = free.pop(0)
                 name = self.names[index] = name or self.names[index]
             assert name is not None
@@ -195,7 +200,7 @@ class Scope:
             self.given[name] = word
 
     def _check_names(self) -> None:
-        """A name that is no parameter's must be there for the sake of an expression."""
+        """Refuses a name that is neither a parameter's nor used in an expression."""
         texts = [word.text for word in (*self.given.values(), *self.request.symbols)]
         texts += [word.text.partition("=")[2] for word in self.request.comment_words]
         texts += [self.request.options.get(key, "") for key in ("grid", "block", "shared")]

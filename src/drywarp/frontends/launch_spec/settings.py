@@ -10,7 +10,7 @@ from drywarp.frontends.launch_spec.request import Request
 
 
 def profile_settings(request: Request) -> dict[str, Any]:
-    """All but the carveout, which may be arithmetic over the kernel's arguments."""
+    """Returns keywords for `profile`, except the carveout, which may name kernel arguments."""
     given = request.options
     settings: dict[str, Any] = {k: given[k] for k in ("exact", "what_if", "cache") if k in given}
     settings["overrides"] = request.overrides

@@ -16,13 +16,13 @@ from numpy.typing import NDArray
 from drywarp.frontends.python.datatypes import DType
 
 LARGE_BYTES = 64 << 20
-_PART_ELEMENTS = 1 << 20
+_CHUNK_ELEMENTS = 1 << 20
 _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)  # Python names it from 3.13 on
-_IN_USE = 62  # the two highest bits of an entry of pagemap: swapped, and present
+_IN_USE_SHIFT = 62  # bits 62 and 63 of a pagemap entry say that a page is swapped or present
 
 
 def zeros(shape: Sequence[int], dtype: DType) -> NDArray[Any]:
-    """Linux refuses `numpy.zeros` more than it has, though no page would be used."""
+    """Returns zeros that may exceed the host's memory, which Linux refuses to `numpy.zeros`."""
     if (size := math.prod(shape) * dtype.itemsize) < LARGE_BYTES:
         return np.zeros(shape, dtype)
     try:
@@ -32,19 +32,19 @@ def zeros(shape: Sequence[int], dtype: DType) -> NDArray[Any]:
     return np.ndarray(shape, dtype, pages)
 
 
-def parts(array: NDArray[Any]) -> Iterator[tuple[int, NDArray[Any]]]:
-    """The flat array in parts, each with its start, less those of `zeros` that nothing touched."""
+def touched_chunks(array: NDArray[Any]) -> Iterator[tuple[int, NDArray[Any]]]:
+    """Yields the flat array's chunks with their starts, except the untouched ones of `zeros`."""
     flat = array.reshape(-1)
-    for start in range(0, flat.size, _PART_ELEMENTS):
-        part = flat[start : start + _PART_ELEMENTS]
-        if not isinstance(array.base, mmap.mmap) or _may_be_touched(part):
-            yield start, part
+    for start in range(0, flat.size, _CHUNK_ELEMENTS):
+        chunk = flat[start : start + _CHUNK_ELEMENTS]
+        if not isinstance(array.base, mmap.mmap) or _may_be_touched(chunk):
+            yield start, chunk
 
 
-def _may_be_touched(part: NDArray[Any]) -> bool:
-    first, last = ((part.ctypes.data + at) // mmap.PAGESIZE for at in (0, part.nbytes - 1))
+def _may_be_touched(chunk: NDArray[Any]) -> bool:
+    first, last = ((chunk.ctypes.data + at) // mmap.PAGESIZE for at in (0, chunk.nbytes - 1))
     size = 8 * (last - first + 1)
     with suppress(OSError), Path("/proc/self/pagemap").open("rb", buffering=0) as table:
         if len(entries := os.pread(table.fileno(), size, 8 * first)) == size:
-            return bool(np.frombuffer(entries, np.uint64).max() >> _IN_USE)
+            return bool(np.frombuffer(entries, np.uint64).max() >> _IN_USE_SHIFT)
     return True
