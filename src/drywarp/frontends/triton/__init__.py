@@ -1,4 +1,4 @@
-"""Triton kernels. Triton's own JIT specialises and compiles them, for a GPU that is not there."""
+"""The Triton front end. Triton's own JIT specialises and compiles kernels for a modelled GPU."""
 
 from __future__ import annotations
 

@@ -1,7 +1,7 @@
-"""Which arguments a kernel may write to, and whose contents decide its addresses and branches.
+"""Finds which arguments a kernel may write, and whose contents decide addresses and branches.
 
-They are read from Triton's IR, where every pointer leads back to an argument. The answer errs on
-the side of more arguments.
+The analysis reads Triton's IR, where every pointer leads back to an argument. It is conservative:
+it may name too many arguments.
 """
 
 from __future__ import annotations
@@ -19,13 +19,13 @@ _STORES = re.compile(r"tt\.(store|descriptor_(store|reduce|scatter))")
 _ATOMICS = re.compile(r"tt\.atomic_\w+")
 _TERMINATORS = re.compile(r"scf\.(yield|condition)|tt\.\w+\.return")
 _OPAQUE = re.compile(r"tt\.(call|elementwise_inline_asm|extern_elementwise)")
-# These may compile to code with a slow path, or with addresses in shared memory.
+# These may compile to code whose branches or shared-memory addresses depend on the operands.
 _DATA_DEPENDENT = re.compile(
     r"tt\.(precise_\w+|histogram|assert|print)|math\.(sin|cos|erf|log)|arith\.remf|cf\.\w+"
 )
 _DIVISIONS = re.compile(r"arith\.(div|rem)\w+")
-_UNSEEN = -1  # stands for the values that are loaded inside a call or inline assembly
-_STEERING_OPERANDS = {
+_OPAQUE_LOADS = -1  # stands for the values that are loaded inside a call or inline assembly
+_CONTROL_OPERANDS = {
     "scf.for": slice(3),
     "scf.if": slice(1),
     "scf.condition": slice(1),
@@ -37,13 +37,13 @@ class Accesses(NamedTuple):
     """Sets of a compiled kernel's parameters, by number."""
 
     written: frozenset[int]
-    steering: frozenset[int]  # their contents reach an address, a mask or a branch
+    control_inputs: frozenset[int]  # their contents reach an address, a mask or a branch
     updated: frozenset[int]  # both read and written
     addresses: frozenset[int]  # integers, or arrays of them, that are cast to pointers
 
 
 def find_accesses(ttir: str | None, parameters: int) -> Accesses:
-    """`ttir` is the path of the kernel's IR. Gluon kernels have none."""
+    """Analyses the IR in the file `ttir`. Without one, as for Gluon, it assumes the worst."""
     everything = frozenset(range(parameters))
     unknown = Accesses(everything, everything, frozenset(), frozenset())
     if ttir is None:
@@ -70,17 +70,17 @@ class _DataFlow:
     """The graph of a kernel's SSA values, each known by its id."""
 
     def __init__(self, arguments: list[int]) -> None:
-        self._numbers = {value: number for number, value in enumerate(arguments)}
-        self._sources: dict[int, list[int]] = defaultdict(list)  # not followed through memory
+        self._argument_numbers = {value: number for number, value in enumerate(arguments)}
+        self._sources: dict[int, list[int]] = defaultdict(list)  # operands; loads end a chain
         self._loaded_from: dict[int, list[int]] = defaultdict(list)  # a value's pointers
         self._stores: list[_Store] = []
-        self._steering: list[int] = []
+        self._control_values: list[int] = []
         self._casts: list[int] = []  # pointers made of integers
         self._block_arguments: dict[int, dict[int, list[int]]] = defaultdict(dict)  # by region
         self._yields: dict[int, list[list[int]]] = defaultdict(list)  # by region
 
     def add(self, op: Any) -> None:
-        """Takes in an operation. Those in its regions come before it."""
+        """Adds an operation to the graph. Those in its regions must have been added already."""
         name = op.get_name()
         operands = [op.get_operand(number).id() for number in range(op.get_num_operands())]
         results = [op.get_result(number).id() for number in range(op.get_num_results())]
@@ -92,9 +92,9 @@ class _DataFlow:
             if _TERMINATORS.fullmatch(name) or name.startswith("cf."):
                 self._yields[region].append(operands)
 
-        self._steering += operands[_STEERING_OPERANDS.get(name, slice(0))]
+        self._control_values += operands[_CONTROL_OPERANDS.get(name, slice(0))]
         if _DATA_DEPENDENT.fullmatch(name) or (_DIVISIONS.fullmatch(name) and "64" in kind[-4:]):
-            self._steering += operands
+            self._control_values += operands
         if name == "tt.int_to_ptr" or (name == "tt.load" and "ptr<" in kind):
             self._casts += results
         if op.get_num_regions():
@@ -104,20 +104,20 @@ class _DataFlow:
                 self._sources[result] += operands
 
     def _add_access(self, name: str, operands: list[int], results: list[int]) -> bool:
-        """Whether the operation is one that touches memory."""
+        """Records the operation if it may touch memory, and returns whether it did."""
         if _OPAQUE.fullmatch(name):
             pointers, stored = operands, operands
-            self._steering += [*operands, _UNSEEN]
-            self._loaded_from[_UNSEEN] += pointers
+            self._control_values += [*operands, _OPAQUE_LOADS]
+            self._loaded_from[_OPAQUE_LOADS] += pointers
             for result in results:
                 self._sources[result] += operands
         elif _LOADS.fullmatch(name):
             pointers, stored = operands[:1], []
-            self._steering += operands
+            self._control_values += operands
         elif _STORES.fullmatch(name) or _ATOMICS.fullmatch(name):
             place = len(operands) - 1 if name.endswith(("scatter", "cas")) else 1
             pointers, stored = operands[:1], [operands[place]]
-            self._steering += operands[:place] + operands[place + 1 :]
+            self._control_values += operands[:place] + operands[place + 1 :]
         else:
             return False
         for result in results:
@@ -126,31 +126,32 @@ class _DataFlow:
         return True
 
     def _join_regions(self, op: Any, operands: list[int], results: list[int]) -> None:
-        """Links what goes into and out of a loop, a condition, a reduction or a function."""
+        """Links the values that enter and leave a loop, a condition, a reduction or a function."""
         regions = [op.get_region(number).id() for number in range(op.get_num_regions())]
         given = [operands, *(values for it in regions for values in self._yields[it])]
         taken = [results, *(args for it in regions for args in self._block_arguments[it].values())]
-        # The values that a loop or a condition carries keep their places, counted from the end.
+        # The values that a loop or a condition carries match by position, from the end.
         is_structured = op.get_name().startswith("scf.")
         for sources, values in product(given, taken):
             aligned = zip(reversed(sources), reversed(values), strict=False)
             for source, value in aligned if is_structured else product(sources, values):
-                if value not in self._numbers:
+                if value not in self._argument_numbers:
                     self._sources[value].append(source)
 
     def accesses(self) -> Accesses:
         targets = [self._arguments_of([store.pointer]) for store in self._stores]
         written = frozenset().union(*targets)
-        roots, steering = list(self._steering), None
-        # What the kernel stores steers it too, if it goes where steering values are read from.
-        while steering != (steering := self._arguments_of(self._pointers_behind(roots))):
+        roots, inputs = list(self._control_values), None
+        # A value that is stored to a control input is a control value too: iterate to a fixpoint.
+        while inputs != (inputs := self._arguments_of(self._load_pointers(roots))):
             for store, arguments in zip(self._stores, targets, strict=True):
-                roots += store.values if arguments & steering else ()
-        read = self._arguments_of(self._pointers_behind(self._loaded_from))
-        return Accesses(written, steering, read & written, self._arguments_of(self._casts))
+                if arguments & inputs:
+                    roots += store.values
+        read = self._arguments_of(self._load_pointers(self._loaded_from))
+        return Accesses(written, inputs, read & written, self._arguments_of(self._casts))
 
-    def _behind(self, values: Iterable[int]) -> set[int]:
-        """The values, and all that they are computed from."""
+    def _backward_slice(self, values: Iterable[int]) -> set[int]:
+        """Returns the values and all those that they are computed from."""
         found, pending = set(), list(values)
         while pending:
             if (value := pending.pop()) not in found:
@@ -158,15 +159,19 @@ class _DataFlow:
                 pending += self._sources.get(value, ())
         return found
 
-    def _pointers_behind(self, values: Iterable[int]) -> set[int]:
-        """The pointers of the loads that the values are computed from."""
-        return {it for value in self._behind(values) for it in self._loaded_from.get(value, ())}
+    def _load_pointers(self, values: Iterable[int]) -> set[int]:
+        """Returns the pointers of the loads that the values are computed from."""
+        return {
+            it for value in self._backward_slice(values) for it in self._loaded_from.get(value, ())
+        }
 
     def _arguments_of(self, pointers: Iterable[int]) -> frozenset[int]:
-        """The arguments that pointers start from. One read from a table counts as the table."""
+        """Returns the arguments that pointers come from. One loaded from a table gives that."""
         found: set[int] = set()
         pending = set(pointers)
         while pending:
-            found |= self._behind(pending)
-            pending = self._pointers_behind(found.intersection(self._casts)) - found
-        return frozenset(self._numbers[value] for value in found & self._numbers.keys())
+            found |= self._backward_slice(pending)
+            pending = self._load_pointers(found.intersection(self._casts)) - found
+        return frozenset(
+            self._argument_numbers[value] for value in found & self._argument_numbers.keys()
+        )

@@ -1,4 +1,4 @@
-"""Host addresses from `data_ptr()`, which a kernel casts to pointers, as the arrays they lie in."""
+"""Maps host addresses from `data_ptr()`, which a kernel casts to pointers, back to arrays."""
 
 from __future__ import annotations
 
@@ -22,10 +22,10 @@ ADVICE = (
 _LOWEST_ADDRESS = 1 << 20  # smaller numbers are sizes or offsets
 
 
-def with_arrays(args: Sequence[object], candidates: Collection[int]) -> list[object]:
-    """`args`, with an array for each address and a list of arrays for each table of addresses.
+def resolve_addresses(args: Sequence[object], candidates: Collection[int]) -> list[object]:
+    """Replaces each address in `args` by an array, and each table of them by a list of arrays.
 
-    `candidates` are the numbers of the arguments that the kernel makes pointers of.
+    `candidates` are the numbers of the arguments that the kernel casts to pointers.
     """
     held = {number: _integers(args[number]) for number in candidates}
     arrays = _arrays_at({it for values in held.values() for it in values if it >= _LOWEST_ADDRESS})
@@ -45,7 +45,7 @@ def _integers(value: object) -> list[int]:
 
 
 def _arrays_at(addresses: set[int]) -> dict[int, NDArray[Any]]:
-    """The bytes from each address to the end of the live storage that holds it, if one does."""
+    """Maps each address in a live storage to the bytes from there to that storage's end."""
     found: dict[int, NDArray[Any]] = {}
     pending = np.array(sorted(addresses), np.uint64)
     for source in _live_arrays() if addresses else ():
@@ -62,7 +62,7 @@ def _arrays_at(addresses: set[int]) -> dict[int, NDArray[Any]]:
 
 
 def _live_arrays() -> Iterator[Any]:
-    """PyTorch's tensors, which the garbage collector tracks, then the arrays that objects hold."""
+    """Yields PyTorch's tensors, then NumPy's arrays, which `gc` finds only via their holders."""
     objects = gc.get_objects()
     if torch := sys.modules.get("torch"):
         yield from (it for it in objects if type(it) in (torch.Tensor, torch.nn.Parameter))

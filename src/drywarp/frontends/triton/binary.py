@@ -17,18 +17,18 @@ from drywarp.loader import load_code
 from drywarp.loader.source.includes import source_texts
 from drywarp.machine.schema import Machine
 
-_KEPT_BINARIES = 64
+_MAX_CACHED_BINARIES = 64
 
 
 class LoadedKernel(Kernel):
     @cached_property
-    def is_steered_by_data(self) -> bool:
+    def is_data_dependent(self) -> bool:
         """Whether any value from global memory reaches an address or a branch."""
         return bool(slicing.steering_reads(slicing.mark_steering(self._program)))
 
 
 class Binary:
-    """Its parameters get their names at its first launch."""
+    """A loaded cubin or code object. It has no parameter names, so each launch supplies them."""
 
     def __init__(self, cubin: bytes, name: str, gpu: str | Path, machine: Machine) -> None:
         with scratch() as folder:
@@ -40,10 +40,11 @@ class Binary:
         self._accesses: dict[bytes, Accesses] = {}  # by the text of the IR
 
     def is_current(self, machine: Machine) -> bool:
-        """Whether the GPU's file and the source lines that reports show are still the same."""
+        """Whether the machine file and the source lines that reports show are unchanged."""
         return machine == self._machine and source_texts(self.code.user_files) == self.code.sources
 
     def kernel(self, names: Sequence[str]) -> LoadedKernel:
+        """Returns the kernel with these names for its parameters."""
         note_inputs(*self.code.user_files)
         if (key := tuple(names)) not in self._kernels:
             pairs = zip(self.code.parameters, names, strict=True)
@@ -53,7 +54,7 @@ class Binary:
         return self._kernels[key]
 
     def accesses(self, ttir: str | None) -> Accesses:
-        """`ttir` is the path of the Triton IR that it was compiled from."""
+        """Analyses `ttir`, the path of the Triton IR that the binary was compiled from."""
         if (text := Path(ttir).read_bytes() if ttir else b"") not in self._accesses:
             own_parameters = len(self.code.parameters) - 2  # less Triton's two scratch spaces
             self._accesses[text] = find_accesses(ttir, own_parameters)
@@ -64,10 +65,11 @@ _binaries: dict[tuple[bytes, str | Path], Binary] = {}  # the least recently use
 
 
 def binary_of(cubin: bytes, name: str, gpu: str | Path, machine: Machine) -> Binary:
+    """Loads a binary, or returns the cached one if that is still current."""
     binary = _binaries.pop((cubin, gpu), None)
     if binary is None or not binary.is_current(machine):
         binary = Binary(cubin, name, gpu, machine)
     _binaries[cubin, gpu] = binary
-    if len(_binaries) > _KEPT_BINARIES:
+    if len(_binaries) > _MAX_CACHED_BINARIES:
         del _binaries[next(iter(_binaries))]
     return binary

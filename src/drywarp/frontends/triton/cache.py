@@ -1,4 +1,4 @@
-"""Triton's results in our cache, which outlasts damage and a disk that is full or read-only."""
+"""Keeps Triton's results in drywarp's cache, which tolerates damage and an unwritable disk."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ from drywarp.files import scratch
 from drywarp.loader import cache
 
 
-class _Files:
-    """It has the methods of Triton's `CacheManager`, whose users want paths."""
+class _CacheManager:
+    """Stands in for Triton's `CacheManager`. Its callers want paths, so files go to scratch."""
 
     def __init__(self, cleanup: ExitStack, key: str, **_: bool) -> None:
         self._key = cache.key_of("triton", key)
@@ -44,17 +44,17 @@ class _Files:
 
 
 @contextmanager
-def own_cache() -> Iterator[None]:
-    """Whoever asks Triton to dump or override its stages gets its own folders for that."""
+def redirected_cache() -> Iterator[None]:
+    """Redirects Triton's cache, unless Triton is asked to dump or override its stages."""
     with ExitStack() as cleanup:
         if not (knobs.compilation.dump_ir or knobs.compilation.override):
-            manager = functools.cache(functools.partial(_Files, cleanup))
+            manager = functools.cache(functools.partial(_CacheManager, cleanup))
             cleanup.enter_context(patch.dict(vars(knobs.cache), manager_class=manager))
         yield
 
 
 def ttir_path(source: Any, metadata: Any) -> str | None:
-    """The file of a compiled kernel's Triton IR, if that was kept."""
-    name = source.name[:150]  # as Triton cuts it
+    """Returns the path of a compiled kernel's Triton IR, if that was kept."""
+    name = source.name[:150]  # Triton truncates it to this length
     group: dict[str, str] = get_cache_manager(metadata.hash).get_group(f"{name}.json") or {}
     return group.get(f"{name}.ttir")

@@ -1,4 +1,4 @@
-"""Corrections to Triton's compiler: a cache key that is never stale, and right source lines."""
+"""Patches to Triton's compiler, for a cache key that is never stale and correct source lines."""
 
 from __future__ import annotations
 
@@ -24,17 +24,17 @@ _make_ptx = CUDABackend.make_ptx
 
 
 @contextmanager
-def corrected_compiler() -> Iterator[None]:
+def patched_compiler() -> Iterator[None]:
     with (
         ExitStack() as cleanup,
         patch.object(compiler, "get_cache_key", partial(_key_with_ir, cleanup)),
-        patch.object(CUDABackend, "make_ptx", _ptx_with_right_lines),
+        patch.object(CUDABackend, "make_ptx", _ptx_with_correct_lines),
     ):
         yield
 
 
 def _key_with_ir(cleanup: ExitStack, source: Any, backend: Any, options: Any, env_vars: Any) -> str:
-    """Triton's cache key, with a digest of the IR that its front end makes of the kernel.
+    """Extends Triton's cache key with a digest of the IR that its front end makes of the kernel.
 
     Triton hashes the kernel's text and some globals. It misses the attributes of modules, what a
     constexpr function reads, and the paths of the files. All of those show in the IR.
@@ -42,12 +42,12 @@ def _key_with_ir(cleanup: ExitStack, source: Any, backend: Any, options: Any, en
     key: str = get_cache_key(source, backend, options, env_vars)
     if not isinstance(source, compiler.ASTSource):
         return key
-    cleanup.close()  # which frees the last kernel's IR
+    cleanup.close()  # frees the previous kernel's IR
     module = _front_end(source, backend, options)
     cleanup.enter_context(patch.object(source, "make_ir", lambda *_: module))  # for a cache miss
     override = getattr(options, "ir_override", None)
-    own = cache.digest(Path(__file__)), override and cache.digest(Path(override))
-    return f"{key}-{own}-{hashlib.sha256(str(module).encode()).hexdigest()}"
+    digests = cache.digest(Path(__file__)), override and cache.digest(Path(override))
+    return f"{key}-{digests}-{hashlib.sha256(str(module).encode()).hexdigest()}"
 
 
 def _front_end(source: Any, backend: Any, options: Any) -> Any:
@@ -62,12 +62,12 @@ def _front_end(source: Any, backend: Any, options: Any) -> Any:
         raise
 
 
-def _ptx_with_right_lines(backend: Any, *args: Any) -> str:
-    """Triton's PTX, less the `.loc` directives inside inline assembly.
+def _ptx_with_correct_lines(backend: Any, *args: Any) -> str:
+    """Makes Triton's PTX, and removes the `.loc` directives inside inline assembly.
 
     LLVM counts each line of such assembly as a further line of the source. Triton writes loads,
     atomics and waits that way, so they would be shown at the statements below their own.
     """
     ptx = _INLINE_ASSEMBLY.sub(lambda it: _LOC.sub("", it[0]), _make_ptx(backend, *args))
-    # Its comments name the source file, and the ptxas of Triton 3.8 refuses all but ASCII.
+    # The PTX's comments name the source file, and the ptxas of Triton 3.8 accepts only ASCII.
     return ptx.encode("ascii", "replace").decode()

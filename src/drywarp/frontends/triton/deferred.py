@@ -1,6 +1,7 @@
-"""Launches that are not executed, until a later launch is steered by what they would write.
+"""Defers launches until a later launch's addresses or branches depend on what they write.
 
-They then run on copies of their arrays as those were at the time. The user's arrays never change.
+They then run on snapshots of their arrays from the time of the launch. The user's arrays never
+change. This serves `drywarp.triton(run=False)`.
 """
 
 from __future__ import annotations
@@ -29,13 +30,13 @@ from drywarp.frontends.triton.snapshots import Bytes, Snapshot
 class _Region:
     """The storage of one or more arguments, as a launch finds it."""
 
-    start: int
+    start: int  # a host address
     end: int
     itemsize: int
-    version: int | None
-    parameters: set[int]
-    earlier: list[_Write] = field(default_factory=list)  # what `host` lacks, the oldest first
-    host: Snapshot = field(init=False)
+    version: int | None  # PyTorch's count of changes to the tensor; None for other arrays
+    parameters: set[int]  # the numbers of the arguments that lie in it
+    earlier: list[_Write] = field(default_factory=list)  # deferred writes to it, the oldest first
+    host: Snapshot = field(init=False)  # the host's bytes, which lack those writes
 
     def overlaps(self, other: _Region) -> bool:
         return self.start < other.end and other.start < self.end
@@ -44,7 +45,7 @@ class _Region:
 @dataclass(eq=False)
 class _Launch:
     action: Callable[..., object]
-    args: list[object]  # with a `_Place` for each array
+    args: list[object]  # with an `_ArrayRef` for each array
     regions: list[_Region]
     results: dict[_Region, Snapshot] | None = None  # of the regions that it writes, once it has run
     written: list[_Region] = field(default_factory=list)
@@ -57,8 +58,8 @@ class _Write(NamedTuple):
     owners: list[Callable[[], object]]  # each gives None once its memory is freed
 
 
-class _Place(NamedTuple):
-    """Where an array is, which does not keep it alive."""
+class _ArrayRef(NamedTuple):
+    """The address and layout of an array, which do not keep it alive."""
 
     address: int
     shape: tuple[int, ...]
@@ -67,25 +68,26 @@ class _Place(NamedTuple):
 
 
 class DeferredLaunches:
-    """Arguments are those of a compiled kernel, whose arrays are marked with their storage."""
+    """The launches that have not run. Their arrays must be marked by `tensors.in_storage`."""
 
     def __init__(self) -> None:
         self._writes: list[_Write] = []  # the latest ones to each live array, the oldest first
         self._snapshots: weakref.WeakValueDictionary[int, Snapshot] = weakref.WeakValueDictionary()
 
-    def defer(self, action: Callable[..., object], args: Sequence[object], uses: Accesses) -> None:
+    def defer(
+        self, action: Callable[..., object], args: Sequence[object], accesses: Accesses
+    ) -> None:
         """Records that `action(*args)` would run now."""
-        launch = _Launch(action, _mapped(args, _place), [])
+        launch = _Launch(action, _map_arrays(args, _array_ref), [])
         writes = []
-        for region, storages in self._regions(args):
+        for region, storages in self._regions(args).items():
             self._take_snapshot(region, storages)
             launch.regions.append(region)
-            if region.parameters & uses.written:
+            if region.parameters & accesses.written:
                 launch.written.append(region)
                 owners = [_reference(storage.owner) for storage in storages]
-                writes.append(
-                    _Write(launch, region, bool(region.parameters & uses.updated), owners)
-                )
+                is_update = bool(region.parameters & accesses.updated)
+                writes.append(_Write(launch, region, is_update, owners))
         for write in writes:
             start, end = write.region.start, write.region.end
             kept = (it for it in self._writes if it.region.start < start or end < it.region.end)
@@ -94,18 +96,18 @@ class DeferredLaunches:
     def up_to_date(
         self, names: Sequence[str], args: Sequence[object], needed: Collection[int]
     ) -> list[object]:
-        """`args`, in which the `needed` ones hold what the launches so far would have written."""
+        """Returns `args`, the `needed` ones replaced by copies that have the deferred writes."""
         copies = {}
-        for region, storages in self._regions(args):
+        for region, storages in self._regions(args).items():
             if region.earlier and (used := region.parameters.intersection(needed)):
                 self._take_snapshot(region, storages)
                 _run_earlier(region)
                 copies[region] = _contents(region)
                 _warn_of_unseen_reset(names[min(used)], region, copies[region])
-        return _mapped(args, partial(_in_copies, copies))
+        return _map_arrays(args, partial(_view_in_copies, copies))
 
-    def _regions(self, args: Sequence[object]) -> Iterator[tuple[_Region, list[Storage]]]:
-        """The arguments' storages, with those that overlap as one region."""
+    def _regions(self, args: Sequence[object]) -> dict[_Region, list[Storage]]:
+        """Groups the arguments' storages into regions, merging those that overlap."""
         self._writes = [it for it in self._writes if any(own() is not None for own in it.owners)]
         found = [
             (storage.data.ctypes.data, number, array.itemsize, storage)
@@ -113,17 +115,17 @@ class DeferredLaunches:
             for array in _arrays(value)
             if (storage := marked_storage(array)) and storage.data.size
         ]
-        merged: list[tuple[_Region, list[Storage]]] = []
+        regions: dict[_Region, list[Storage]] = {}
+        region = None
         for start, number, itemsize, storage in sorted(found, key=lambda it: it[:2]):
-            if not merged or start >= merged[-1][0].end:
-                merged.append((_Region(start, start, itemsize, storage.version, set()), []))
-            region, storages = merged[-1]
+            if region is None or start >= region.end:
+                region = _Region(start, start, itemsize, storage.version, set())
             region.end = max(region.end, start + storage.data.size)
             region.parameters.add(number)
-            storages.append(storage)
-        for region, storages in merged:
+            regions.setdefault(region, []).append(storage)
+        for region in regions:
             region.earlier = [it for it in self._writes if it.region.overlaps(region)]
-            yield region, storages
+        return regions
 
     def _take_snapshot(self, region: _Region, storages: list[Storage]) -> None:
         # The storages overlap, so together they hold every byte of the region.
@@ -142,8 +144,8 @@ def _run_earlier(region: _Region) -> None:
             pending += waited_for
         elif pending.pop().results is None:
             copies = {each: _contents(each) for each in launch.regions}
-            with redirect_stdout(io.StringIO()):  # of the kernel's printf
-                launch.action(*_mapped(launch.args, partial(_in_copies, copies)))
+            with redirect_stdout(io.StringIO()):  # hides the kernel's printf
+                launch.action(*_map_arrays(launch.args, partial(_view_in_copies, copies)))
             launch.results = {it: Snapshot(copies[it], it.host) for it in launch.written}
             for each in launch.regions:
                 each.earlier = []
@@ -151,7 +153,7 @@ def _run_earlier(region: _Region) -> None:
 
 
 def _contents(region: _Region) -> Bytes:
-    """The host's bytes under earlier launches' writes, but for elements that it has set since."""
+    """Applies the deferred writes to the host's bytes, except where the host has written since."""
     data = region.host.read()
     for launch, written, _, _ in region.earlier:
         assert launch.results is not None
@@ -170,7 +172,7 @@ def _contents(region: _Region) -> Bytes:
 
 
 def _warn_of_unseen_reset(name: str, region: _Region, contents: Bytes) -> None:
-    """NumPy does not count changes, so refilling an array with the bytes it has leaves no trace."""
+    """Warns if the host may have reset a NumPy array to the same bytes, which leaves no trace."""
     latest = region.earlier[-1]
     is_in_doubt = region.version is None and latest.is_update and latest.region.host == region.host
     if is_in_doubt and Snapshot(contents, region.host) != region.host:
@@ -182,9 +184,11 @@ def _warn_of_unseen_reset(name: str, region: _Region, contents: Bytes) -> None:
 
 
 def _reference(owner: object) -> Callable[[], object]:
-    """A weak reference, if the owner's end is that of its memory. Otherwise it is kept alive."""
-    is_own = owner.flags.owndata if isinstance(owner, np.ndarray) else hasattr(owner, "resize_")
-    return weakref.ref(owner) if is_own else lambda: owner
+    """Returns a weak reference if the memory dies with `owner`, and otherwise a strong one."""
+    owns_memory = (
+        owner.flags.owndata if isinstance(owner, np.ndarray) else hasattr(owner, "resize_")
+    )
+    return weakref.ref(owner) if owns_memory else lambda: owner
 
 
 def _arrays(value: object) -> Iterator[NDArray[Any]]:
@@ -193,31 +197,33 @@ def _arrays(value: object) -> Iterator[NDArray[Any]]:
             yield member.array if isinstance(member, TensorMap) else member
 
 
-def _mapped(args: Sequence[object], change: Callable[[Any], object]) -> list[object]:
-    """The arguments, with `change` made to each array or place, in tensor maps and tables too."""
+def _map_arrays(args: Sequence[object], change: Callable[[Any], object]) -> list[object]:
+    """Applies `change` to each array or `_ArrayRef` in `args`, also in tensor maps and tables."""
 
     def mapped(value: object) -> object:
         if isinstance(value, list):
-            return _mapped(value, change)
+            return _map_arrays(value, change)
         if isinstance(value, TensorMap):
-            vars(value := copy.copy(value))["array"] = change(value.array)
-        return change(value) if isinstance(value, np.ndarray | _Place) else value
+            changed = copy.copy(value)
+            vars(changed)["array"] = change(value.array)
+            return changed
+        return change(value) if isinstance(value, np.ndarray | _ArrayRef) else value
 
     return [mapped(value) for value in args]
 
 
-def _place(array: NDArray[Any]) -> _Place | NDArray[Any]:
+def _array_ref(array: NDArray[Any]) -> _ArrayRef | NDArray[Any]:
     if not array.size or not marked_storage(array):
         return array
-    return _Place(array.ctypes.data, array.shape, array.strides, array.dtype)
+    return _ArrayRef(array.ctypes.data, array.shape, array.strides, array.dtype)
 
 
-def _in_copies(copies: dict[_Region, Bytes], array: _Place | NDArray[Any]) -> object:
-    """The same view of the copy of its region, if that has one."""
-    place = array if isinstance(array, _Place) else _place(array)
+def _view_in_copies(copies: dict[_Region, Bytes], array: _ArrayRef | NDArray[Any]) -> object:
+    """Returns the same view into the copy of the array's region, or `array` if there is none."""
+    ref = array if isinstance(array, _ArrayRef) else _array_ref(array)
     for region, data in copies.items():
-        if isinstance(place, _Place) and region.start <= place.address < region.end:
-            offset = place.address - region.start
-            view: NDArray[Any] = np.ndarray(place.shape, place.dtype, data, offset, place.strides)
+        if isinstance(ref, _ArrayRef) and region.start <= ref.address < region.end:
+            offset = ref.address - region.start
+            view: NDArray[Any] = np.ndarray(ref.shape, ref.dtype, data, offset, ref.strides)
             return in_storage(view, Storage(data, data))
     return array

@@ -26,7 +26,7 @@ def explaining_torch_compile() -> Iterator[None]:
     """Warns at the end of the block if Inductor compiled or ran a graph inside it."""
     graphs, calls = _graphs_compiled(), []
     with ExitStack() as changes:
-        if module := sys.modules.get("torch._inductor.output_code"):  # a graph may exist already
+        if module := sys.modules.get("torch._inductor.output_code"):  # for graphs compiled earlier
             call = module.CompiledFxGraph.__call__
 
             def counted(graph: Any, *args: Any) -> Any:

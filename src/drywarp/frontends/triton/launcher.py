@@ -21,14 +21,18 @@ _FLOATS = {"fp16": np.float16, "bf16": ml_dtypes.bfloat16, "fp32": np.float32, "
 
 
 @dataclass(frozen=True)
-class Flattened:
+class KernelLaunch:
+    """A compiled kernel's parameter names and arguments, and the keywords of its launch."""
+
     names: list[str]
     args: list[object]
     keywords: dict[str, Any]
 
 
-def flatten(source: Any, metadata: Any, grid: Sequence[int], args: Sequence[Any]) -> Flattened:
-    """`source` and `metadata` are those of Triton's `CompiledKernel`."""
+def to_kernel_launch(
+    source: Any, metadata: Any, grid: Sequence[int], args: Sequence[Any]
+) -> KernelLaunch:
+    """Converts a launch. `source` and `metadata` are those of Triton's `CompiledKernel`."""
     if metadata.profile_scratch_size:
         raise Unsupported("Triton's instrumentation is not modelled. Turn it off.")
     maps = iter(getattr(metadata, "tensordesc_meta", None) or ())
@@ -46,12 +50,13 @@ def flatten(source: Any, metadata: Any, grid: Sequence[int], args: Sequence[Any]
         "shared": metadata.shared,
         "cluster": metadata.num_ctas,
     }
-    return Flattened([name for name, _ in pairs], [value for _, value in pairs], keywords)
+    return KernelLaunch([name for name, _ in pairs], [value for _, value in pairs], keywords)
 
 
 def _parameters(
     name: str, kind: Any, value: Any, maps: Iterator[Any]
 ) -> Iterator[tuple[str, object]]:
+    """Yields the name and value of each compiled parameter that one Triton argument becomes."""
     if isinstance(kind, tuple):
         for number, member in enumerate(zip(kind, value, strict=True)):
             yield from _parameters(f"{name}[{number}]", *member, maps)
@@ -62,23 +67,23 @@ def _parameters(
             if layout
             else decompose_descriptor(value)
         )
-        yield from ((name, _pointed(it)) for it in parts)
+        yield from ((name, _kernel_argument(it)) for it in parts)
     elif kind in _FLOATS:
         yield name, _FLOATS[kind](value)
     elif kind != "constexpr":
-        yield name, _pointed(value)
+        yield name, _kernel_argument(value)
 
 
-def _pointed(value: Any) -> object:
+def _kernel_argument(value: Any) -> object:
     if hasattr(value, "data_ptr") and not isinstance(value, Tensor):
         value = Tensor(getattr(value, "base", value))  # PyTorch's, or one that is reinterpreted
-    return value.pointed() if isinstance(value, Tensor) else value
+    return value.kernel_array() if isinstance(value, Tensor) else value
 
 
 def _tensor_map(name: str, descriptor: Any, layout: dict[str, Any]) -> TensorMap:
     if layout.get("is_im2col") or layout["fp4_padded"]:
         raise Unsupported(f"{name}: im2col and FP4 are not modelled.")
-    array = _pointed(descriptor.base)
+    array = _kernel_argument(descriptor.base)
     assert isinstance(array, np.ndarray)
     shape, strides = descriptor.shape, descriptor.strides
     last = sum((extent - 1) * stride for extent, stride in zip(shape, strides, strict=True))

@@ -1,28 +1,27 @@
-"""`drywarp.triton`"""
+"""`drywarp.triton`: profiles the Triton launches of existing Python code."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from drywarp.frontends.python.checks import PathOrName, gpu_name
 from drywarp.frontends.python.kernel import Kernel
 from drywarp.frontends.python.report import Report
 from drywarp.frontends.triton.driver import Driver
 from drywarp.frontends.triton.inductor import explaining_torch_compile
+from drywarp.frontends.triton.launcher import KernelLaunch
 
 
 @contextmanager
 def triton(gpu: PathOrName = "h100", *, run: bool = True) -> Iterator[list[Report]]:
-    """Inside it, each Triton launch is profiled, and with `run` also executed on its CPU arrays."""
-
+    """Profiles each Triton launch in the block, and with `run` also executes it on CPU arrays."""
     reports: list[Report] = []
 
-    def launch(kernel: Kernel, flat: Any) -> None:
-        reports.append(kernel.profile(*flat.args, **flat.keywords))
+    def launch(kernel: Kernel, given: KernelLaunch) -> None:
+        reports.append(kernel.profile(*given.args, **given.keywords))
         if run:
-            kernel.run(*flat.args, **flat.keywords)
+            kernel.run(*given.args, **given.keywords)
 
     driver = Driver(gpu_name(gpu), launch, "kept" if run else "deferred")
     with driver.active(), explaining_torch_compile():

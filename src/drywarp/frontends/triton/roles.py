@@ -11,7 +11,7 @@ _POINTER_NAME = re.compile(r"(?i).*(ptr|desc).*")
 
 
 def likely_descriptors(function: ast.AST) -> set[str]:
-    """The names whose own methods load or store, as `a` in `a.load([i, j])`."""
+    """Finds the parameters whose own methods load or store, as `a` in `a.load([i, j])`."""
     found, assigned = set(), set()
     for node in ast.walk(function):
         match node:
@@ -23,7 +23,7 @@ def likely_descriptors(function: ast.AST) -> set[str]:
 
 
 def likely_pointers(function: ast.AST) -> set[str]:
-    """The names that an address starts from, as `x` in `tl.load(x + i)`, and those that say so."""
+    """Finds the bases of addresses, as `x` in `tl.load(x + i)`, and names such as `x_ptr`."""
     assigned: dict[str, list[ast.expr]] = defaultdict(list)
     addresses: list[ast.expr] = []
     found = set()

@@ -12,6 +12,8 @@ _ZEROS = bytes(_CHUNK_BYTES)
 
 
 class Snapshot:
+    """An immutable copy of `data` in chunks, which it shares with `previous` where they match."""
+
     def __init__(self, data: Bytes, previous: Snapshot | None) -> None:
         self._size = data.size
         self._chunks: list[bytes] = []
@@ -24,7 +26,7 @@ class Snapshot:
         return isinstance(other, Snapshot) and self._chunks == other._chunks
 
     def read(self) -> Bytes:
-        """A new array with the same bytes."""
+        """Returns a new array with the snapshot's bytes."""
         data = np.zeros(self._size, np.uint8)
         for start, chunk in zip(range(0, self._size, _CHUNK_BYTES), self._chunks, strict=True):
             if chunk is not _ZEROS:

@@ -1,9 +1,9 @@
-"""CPU arrays, as the tensors that Triton's JIT expects."""
+"""Wraps CPU arrays as the tensors that Triton's JIT expects."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,17 +13,22 @@ from drywarp.errors import Error
 from drywarp.frontends.python.tensor_map import TensorMap
 from drywarp.frontends.python.tensors import find_storage, in_storage, span_of, view_tensor
 
-Clear = Callable[["Tensor"], None]  # what the autotuner's reset of an array does
+Clear = Callable[["Tensor"], None]  # is called instead when the autotuner zeroes an array
+
+
+class Arguments(NamedTuple):
+    args: tuple[Any, ...]
+    keywords: dict[str, Any]
 
 
 class _NamedType(str):
-    """Triton tells dtypes apart by their hashes, and NumPy's are the same for most kinds of fp8."""
+    """An fp8 dtype by name. Triton compares dtypes by hash, and most of NumPy's fp8s collide."""
 
     itemsize = 1
 
 
 class Tensor:
-    """An array, or another library's tensor, whose other attributes it passes on."""
+    """A wrapper of an array or another library's tensor, to which it forwards other attributes."""
 
     def __init__(self, given: Any, clear: Clear | None = None) -> None:
         self.given, self._clear = given, clear
@@ -37,7 +42,7 @@ class Tensor:
             self.dtype = _NamedType(self.dtype.name)
         self.shape = self.array.shape
         self.storage = find_storage(given, self.array)
-        # A whole array is aligned, as it would be on a GPU, and a view of it lies where it does.
+        # A storage counts as aligned, as on a GPU, so a view's alignment follows from this offset.
         self.offset = self.array.ctypes.data - self.storage.data.ctypes.data
 
     def __getattr__(self, name: str) -> Any:
@@ -45,17 +50,17 @@ class Tensor:
             raise AttributeError(name)
         return getattr(self.given, name)
 
-    def pointed(self) -> NDArray[Any]:
-        """What a kernel is given. It is told a view's strides, and may reach all of the storage."""
+    def kernel_array(self) -> NDArray[Any]:
+        """Returns the span that a kernel gets, marked so that it may reach the whole storage."""
         span = span_of(self.array)
         return in_storage(span, find_storage(self.given, self.array)) if span.size else span
 
     def data_ptr(self) -> int:
-        """Only its alignment means anything."""
+        """Returns a made-up address with the alignment that the array would have on the GPU."""
         return 256 + int(self.offset) % 256
 
     def ptr_range(self) -> int:
-        """For AMD, Triton uses buffer instructions on a storage of under 2 GiB."""
+        """Returns the storage's bytes. On AMD, Triton uses buffer instructions below 2 GiB."""
         return self.storage.data.size
 
     def stride(self, axis: int | None = None) -> Any:
@@ -73,20 +78,20 @@ class Tensor:
         return self
 
     def copy_(self, saved: Tensor) -> None:
-        """A trial changes no array, so there is nothing to restore."""
+        """Does nothing: a trial changes no array, so there is nothing to restore."""
 
 
-def for_triton(
+def wrap_arguments(
     args: Sequence[Any], keywords: Mapping[str, Any], clear: Clear | None
-) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """With `clear`, the autotuner calls that instead of resetting an array."""
-    given = tuple(_converted(it, clear) for it in args)
-    named = {name: _converted(it, clear) for name, it in keywords.items()}
-    _agree_with_device(list(_tensors((*given, *named.values()))))
-    return given, named
+) -> Arguments:
+    """Converts a launch's arrays, scalars and tensor maps to the types that Triton takes."""
+    given = tuple(_wrap(it, clear) for it in args)
+    named = {name: _wrap(it, clear) for name, it in keywords.items()}
+    _match_device_alignment(list(_tensors((*given, *named.values()))))
+    return Arguments(given, named)
 
 
-def _converted(value: Any, clear: Clear | None) -> Any:
+def _wrap(value: Any, clear: Clear | None) -> Any:
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, TensorMap):
@@ -94,7 +99,7 @@ def _converted(value: Any, clear: Clear | None) -> Any:
     if isinstance(value, np.ndarray) or hasattr(value, "__dlpack__"):
         return Tensor(value, clear)
     if isinstance(value, tuple):
-        items = [_converted(it, clear) for it in value]
+        items = [_wrap(it, clear) for it in value]
         return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
     return value
 
@@ -107,8 +112,8 @@ def _tensors(values: Sequence[Any]) -> Iterator[Tensor]:
             yield value
 
 
-def _agree_with_device(tensors: list[Tensor]) -> None:
-    """Storages that overlap are placed together, with the first of them aligned."""
+def _match_device_alignment(tensors: list[Tensor]) -> None:
+    """Lowers alignments for overlapping storages, of which the device aligns only the first."""
     first = end = 0
     for tensor in sorted(tensors, key=lambda it: it.storage.data.ctypes.data):
         start = tensor.storage.data.ctypes.data

@@ -1,1 +1,1 @@
-"""Runs the Python around a Triton kernel, to get at the kernel and its launches."""
+"""Runs the Python code around a Triton kernel in a file, to get the kernel without a GPU."""

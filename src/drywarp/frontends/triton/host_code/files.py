@@ -1,4 +1,4 @@
-"""Takes a Triton kernel out of a Python file."""
+"""Loads a Triton kernel from a Python file."""
 
 from __future__ import annotations
 
@@ -20,8 +20,8 @@ from triton.runtime.autotuner import Autotuner
 from triton.runtime.jit import JITFunction
 
 from drywarp.errors import Error, suggest
-from drywarp.frontends.triton.host_code.imports import FileState, is_helper
-from drywarp.frontends.triton.host_code.missing import HostCode
+from drywarp.frontends.triton.host_code.imports import FileState, is_user_module
+from drywarp.frontends.triton.host_code.missing import HostCodeFailure
 from drywarp.frontends.triton.host_code.script import Script
 
 MAX_BYTES = 16 << 20
@@ -31,10 +31,11 @@ _loading: set[Path] = set()
 
 class Loaded(NamedTuple):
     function: Any
-    state: FileState  # in which it has to be compiled
+    state: FileState  # must be active while the function is compiled
 
 
 def read_function(path: Path, name: str | None) -> Loaded:
+    """Runs the file as far as needed to get the kernel `name`, or its only kernel."""
     if any("\udc80" <= letter <= "\udcff" for letter in str(path.absolute())):
         raise Error(f"Triton takes only paths in UTF-8, and {path} is not. Rename or move it.")
     try:
@@ -46,8 +47,8 @@ def read_function(path: Path, name: str | None) -> Loaded:
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         raise Error(f"{path} is not valid Python: {error}") from None
     try:
-        with _without_host(path.absolute()):
-            return _load(path.absolute(), tree, _choose(tree, name, path))
+        with _intercepting_launches(path.absolute()):
+            return _load(path.absolute(), tree, _choose_kernel(tree, name, path))
     except SyntaxError as error:
         raise Error(f"{path} is not valid Python: {error}") from None
     except RecursionError:
@@ -55,27 +56,27 @@ def read_function(path: Path, name: str | None) -> Loaded:
 
 
 def _load(path: Path, tree: ast.Module, name: str, imports_frameworks: bool = False) -> Loaded:
-    """The file runs without PyTorch, and again with it if the kernel turns out to need it."""
+    """Runs the file without frameworks such as PyTorch, and again if the kernel needs one."""
     script, packages = Script(imports_frameworks), _packages(path, tree)
     folders = [path.parent, *(package.parent for package in packages[:1])]
     if packages and path.with_name(f"{packages[0].name}.py").exists():
         folders.reverse()  # so that `attention/attention.py` does not hide its package
-    state = FileState(path, folders, script.run_helper)
+    state = FileState(path, folders, script.run_import)
     with state.loading(), _new_module(path, packages) as module:
         script.run(module, path, tree, name)
-        obstacle = script.obstacle(module, name)
-        script.forget_missing()
-    if (obstacle or name not in vars(module)) and script.left_out_framework:
+        failure = script.blocking_failure(module, name)
+        script.delete_missing()
+    if (failure or name not in vars(module)) and script.skipped_framework:
         return _load(path, tree, name, imports_frameworks=True)
-    if obstacle:
-        raise Error(f"{obstacle}\n{name} depends on that statement. Correct it, or do without it.")
+    if failure:
+        raise Error(f"{failure}\n{name} depends on that statement. Correct it, or do without it.")
     if name not in vars(module):
         raise Error(f"{path} does not define {name} when it is imported. Move it to the top level.")
     return Loaded(vars(module)[name], state)
 
 
 def _packages(path: Path, tree: ast.Module) -> list[Path]:
-    """The folders of the packages that a file is in, the outermost first."""
+    """Lists the folders of the packages that a file is in, the outermost first."""
     marked = list(takewhile(lambda folder: (folder / "__init__.py").is_file(), path.parents))
     levels = [node.level for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
     return list(path.parents[: max([len(marked), *levels])])[::-1]
@@ -92,16 +93,16 @@ def _new_module(path: Path, packages: list[Path]) -> Iterator[ModuleType]:
     try:
         yield module
     finally:
-        if not is_helper(module):  # a file of an installed package, which is not `FileState`'s
+        if not is_user_module(module):  # `FileState` removes only the user's modules
             sys.modules.pop(name, None)
 
 
 @contextmanager
-def _without_host(path: Path) -> Iterator[None]:
-    """Launches end their statement, nothing is read from the user, and prints go to stderr."""
+def _intercepting_launches(path: Path) -> Iterator[None]:
+    """Makes a launch abort its statement, empties stdin, and sends prints to stderr."""
 
     def launch(_: object, *args: object, **keywords: object) -> Never:
-        raise HostCode("", [*args, *keywords.values()])
+        raise HostCodeFailure("", [*args, *keywords.values()])
 
     if path in _loading:
         raise Error(f'{path} loads itself. Put that under `if __name__ == "__main__":`.')
@@ -119,7 +120,7 @@ def _without_host(path: Path) -> Iterator[None]:
         _loading.remove(path)
 
 
-def _choose(tree: ast.Module, name: str | None, path: Path) -> str:
+def _choose_kernel(tree: ast.Module, name: str | None, path: Path) -> str:
     functions = {
         it.name: it
         for it in _top_level_functions(tree)
@@ -127,8 +128,8 @@ def _choose(tree: ast.Module, name: str | None, path: Path) -> str:
     }
     if not functions:
         raise Error(f"{path} has no @triton.jit function at its top level.")
-    helpers = {used for it in functions.values() for used in _globals_of(it) if used != it.name}
-    kernels = [it for it in functions if it not in helpers] or list(functions)
+    callees = {used for it in functions.values() for used in _globals_of(it) if used != it.name}
+    kernels = [it for it in functions if it not in callees] or list(functions)
     if name is None and len(kernels) > 1:
         raise Error(f"{path} has several kernels. Name one with --kernel: {', '.join(kernels)}.")
     if name is not None and name not in functions:
@@ -137,7 +138,7 @@ def _choose(tree: ast.Module, name: str | None, path: Path) -> str:
 
 
 def _top_level_functions(node: ast.AST) -> Iterator[ast.FunctionDef]:
-    """Those under an `if` or a `try` too, but for the script's main block."""
+    """Yields top-level functions, also under `if`, `try` or `with`, but not in the main block."""
     for child in ast.iter_child_nodes(node):
         if isinstance(child, ast.FunctionDef):
             yield child

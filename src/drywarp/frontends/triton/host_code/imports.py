@@ -22,57 +22,58 @@ from drywarp.files import note_inputs
 
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _LIBRARIES = (_STANDARD_LIBRARY, *site.getsitepackages(), site.getusersitepackages())
-# These are never loaded again, even from a checkout.
-_SHARED = frozenset(("__main__", "__mp_main__", "drywarp", "numpy", "torch", "triton"))
+# These never count as the user's modules, even if they are imported from a checkout.
+_NEVER_RELOADED = frozenset(("__main__", "__mp_main__", "drywarp", "numpy", "torch", "triton"))
 _KNOBS = [vars(group) for group in vars(knobs).values() if isinstance(group, knobs.base_knobs)]
 _ABSENT = object()
 
-_recorders: list[list[str]] = []
+_recorders: list[list[str]] = []  # the paths read in each active `_noting_files_read`
 
 
 @cache
-def is_users(path: str) -> bool:
+def is_user_path(path: str) -> bool:
     """Whether a file or folder is outside Python's own library and the installed packages."""
     it = Path(path)
     is_installed = any(map(it.is_relative_to, _LIBRARIES)) or "site-packages" in it.parts
     return it.is_absolute() and not is_installed
 
 
-def is_helper(module: object) -> bool:
+def is_user_module(module: object) -> bool:
     """Whether this is a module of the user's own source, or a namespace package of such."""
     if not issubclass(type(module), ModuleType):
         return False
-    names = object.__getattribute__(module, "__dict__")  # which does not wake a lazy module
-    if str(names.get("__name__")).partition(".")[0] in _SHARED:
+    names = object.__getattribute__(module, "__dict__")  # this does not load a lazy module
+    if str(names.get("__name__")).partition(".")[0] in _NEVER_RELOADED:
         return False
     if isinstance(file := names.get("__file__"), str):
-        return file.endswith(".py") and is_users(file)
-    return any(map(is_users, getattr(names.get("__path__"), "_path", ())))
+        return file.endswith(".py") and is_user_path(file)
+    return any(map(is_user_path, getattr(names.get("__path__"), "_path", ())))
 
 
 class FileState:
-    """A file's helper modules, its `sys.path`, and its changes to the environment and the knobs.
+    """A file's own modules, its `sys.path`, and its changes to the environment and Triton's knobs.
 
     They are in force while the file runs and while its kernel is compiled, and at no other time.
     """
 
     def __init__(
-        self, path: Path, folders: Sequence[Path], run_helper: Callable[[ModuleType, Path], None]
+        self, path: Path, folders: Sequence[Path], run_import: Callable[[ModuleType, Path], None]
     ) -> None:
-        self._script, self._run_helper = str(path), run_helper
+        self._script, self._run_import = str(path), run_import
         self._path = [*map(str, folders), *sys.path]
         self._modules: dict[str, ModuleType] = {}
         self._changes: list[dict[str, Any]] = [{} for _ in (os.environ, *_KNOBS)]
 
     @contextmanager
     def loading(self) -> Iterator[None]:
+        """Activates the state to run the file, and restores the working directory afterwards."""
         importlib.invalidate_caches()
         with self._active(self._path), chdir("."), patch.object(sys, "argv", [self._script]):
             yield
 
     @contextmanager
     def compiling(self) -> Iterator[None]:
-        """Our own imports go on meanwhile, so a helper such as `profile.py` must not hide one."""
+        """Activates the state, but so that a user's `profile.py` cannot hide the standard one."""
         with self._active([_STANDARD_LIBRARY, *self._path]):
             yield
 
@@ -81,33 +82,33 @@ class FileState:
         with ExitStack() as stack:
             stack.enter_context(_noting_files_read())
             stack.enter_context(patch.object(sys, "path", path))
-            stack.enter_context(self._helpers_from_source())
+            stack.enter_context(self._importing_from_source())
             for values, changes in zip((os.environ, *_KNOBS), self._changes, strict=True):
-                stack.enter_context(_changed(values, changes))
-            others = _swap_helpers(self._modules)
+                stack.enter_context(_overlaid(values, changes))
+            others = _swap_user_modules(self._modules)
             try:
                 yield
             finally:
-                self._modules = _swap_helpers(others)
+                self._modules = _swap_user_modules(others)
                 path[:] = sys.path
 
     @contextmanager
-    def _helpers_from_source(self) -> Iterator[None]:
-        """A .pyc file passes for fresh if its source has the same size and the same second."""
+    def _importing_from_source(self) -> Iterator[None]:
+        """Ignores the user's .pyc files, which miss an edit of the same size in the same second."""
         exec_module, get_code = SourceFileLoader.exec_module, SourceFileLoader.get_code
 
-        def is_own(loader: SourceFileLoader) -> bool:
-            is_shared = loader.name.partition(".")[0] in _SHARED
-            return not is_shared and is_users(str(Path(loader.path).absolute()))
+        def is_user_source(loader: SourceFileLoader) -> bool:
+            is_shared = loader.name.partition(".")[0] in _NEVER_RELOADED
+            return not is_shared and is_user_path(str(Path(loader.path).absolute()))
 
         def run(loader: SourceFileLoader, module: ModuleType) -> None:
-            if is_own(loader):
-                self._run_helper(module, Path(loader.path).absolute())
+            if is_user_source(loader):
+                self._run_import(module, Path(loader.path).absolute())
             else:
                 exec_module(loader, module)
 
         def code(loader: SourceFileLoader, name: str) -> CodeType | None:
-            if is_own(loader):
+            if is_user_source(loader):
                 return loader.source_to_code(loader.get_data(loader.path), loader.path)
             return get_code(loader, name)
 
@@ -115,9 +116,9 @@ class FileState:
             yield
 
 
-def _swap_helpers(modules: Mapping[str, ModuleType]) -> dict[str, ModuleType]:
-    """Puts `modules` in the place of the user's modules that are imported, and gives those."""
-    imported = {name: it for name, it in sys.modules.copy().items() if is_helper(it)}
+def _swap_user_modules(modules: Mapping[str, ModuleType]) -> dict[str, ModuleType]:
+    """Replaces the user's modules in `sys.modules` by `modules`, and returns the old ones."""
+    imported = {name: it for name, it in sys.modules.copy().items() if is_user_module(it)}
     for name in imported:
         del sys.modules[name]
     sys.modules.update(modules)
@@ -125,7 +126,7 @@ def _swap_helpers(modules: Mapping[str, ModuleType]) -> dict[str, ModuleType]:
 
 
 @contextmanager
-def _changed(values: MutableMapping[str, Any], changes: dict[str, Any]) -> Iterator[None]:
+def _overlaid(values: MutableMapping[str, Any], changes: dict[str, Any]) -> Iterator[None]:
     """Applies `changes` for the block, and adds to them those that the block makes."""
 
     def apply(wanted: Mapping[str, Any]) -> None:
@@ -149,7 +150,7 @@ def _changed(values: MutableMapping[str, Any], changes: dict[str, Any]) -> Itera
 
 @contextmanager
 def _noting_files_read() -> Iterator[None]:
-    """Helper modules and the data that they read are inputs, which no output may replace."""
+    """Records the files that the block reads as inputs, which no output may overwrite."""
     _watch_open()
     paths: list[str] = []
     _recorders.append(paths)
@@ -168,4 +169,4 @@ def _watch_open() -> None:
             if not isinstance(path, int) and flags & os.O_ACCMODE == os.O_RDONLY:
                 _recorders[-1].append(str(Path(os.fsdecode(path)).absolute()))
 
-    sys.addaudithook(record)  # which cannot be removed
+    sys.addaudithook(record)  # a hook cannot be removed, so it is added only once

@@ -1,4 +1,4 @@
-"""Stands for a value that host code would have made, had it been able to run."""
+"""`Missing`: the placeholder for a value that a failed statement would have made."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ _OTHER_USES = (
 )
 
 
-class HostCode(BaseException):
-    """Ends a statement that cannot go on here. The user's `except Exception` must not catch it."""
+class HostCodeFailure(BaseException):
+    """Aborts a statement. It is a `BaseException`, so that `except Exception` does not hide it."""
 
     def __init__(self, cause: str, unwritten: Sequence[object] = ()) -> None:
         super().__init__(cause)
@@ -23,13 +23,15 @@ class HostCode(BaseException):
 
 
 class Origin(NamedTuple):
+    """Where a `Missing` value comes from."""
+
     cause: str  # which statement failed, and how
-    uses: list[str]  # to which each use of the value appends its cause
-    function: FunctionType | None  # of a failed `def`, bare, to tell what a call would change
+    uses: list[str]  # each use of the value appends `cause` here
+    function: FunctionType | None  # a failed `def` without decorators, to analyse calls of it
 
 
 class Missing:
-    """Any use of it raises `HostCode`, so code that handles one tests `type(value)`."""
+    """A value whose every use raises `HostCodeFailure`, even `isinstance`: test `type(value)`."""
 
     def __init__(self, origin: Origin) -> None:
         object.__setattr__(self, "origin", origin)
@@ -43,7 +45,7 @@ def origin_of(missing: Missing) -> Origin:
 def _use(missing: Missing, *_: object, **__: object) -> Never:
     origin = origin_of(missing)
     origin.uses.append(origin.cause)
-    raise HostCode(origin.cause)
+    raise HostCodeFailure(origin.cause)
 
 
 for _name in (

@@ -1,4 +1,4 @@
-"""The variables and mutable objects that Python code can get at, through the user's functions."""
+"""Finds the variables and mutable objects that code can reach through the user's functions."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from typing import Any
 
 from triton.runtime.jit import JITCallable
 
-from drywarp.frontends.triton.host_code.imports import is_helper
+from drywarp.frontends.triton.host_code.imports import is_user_module
 from drywarp.frontends.triton.host_code.missing import Missing
 
 Namespace = dict[str, Any]
@@ -25,17 +25,17 @@ _VARIABLE_ACCESSES = frozenset(
 
 
 class Reach:
-    """It is found from bytecode and from the values that variables have now, with nothing run."""
+    """A reachable set, found from bytecode and current values without running anything."""
 
     def __init__(self, namespaces: Iterable[Namespace]) -> None:
-        """Only the functions of the modules that have these `namespaces` are looked into."""
-        self._own = set(map(id, namespaces))
+        """Starts an empty set, which follows only functions whose globals are in `namespaces`."""
+        self._namespace_ids = set(map(id, namespaces))
         self.variables: set[tuple[int, str]] = set()  # the id of a namespace, and a name in it
         self.objects: dict[int, object] = {}  # by id
         self.names: set[str] = set()  # of variables and attributes, in any of the code
         self.missing: list[Missing] = []
 
-    def meets(self, other: Reach) -> bool:
+    def overlaps(self, other: Reach) -> bool:
         return bool(self.variables & other.variables or self.objects.keys() & other.objects.keys())
 
     def add_code(self, code: CodeType, namespace: Namespace) -> Reach:
@@ -49,27 +49,27 @@ class Reach:
                 self.missing.append(value)
             elif not issubclass(type(value), _IMMUTABLE) and id(value) not in self.objects:
                 self.objects[id(value)] = value
-                pending += self._inside(value)
+                pending += self._referents(value)
         return self
 
     def _used_by(self, code: CodeType, namespace: Namespace) -> Iterator[object]:
-        """The values of the globals that code names, and of the attributes of helper modules."""
+        """Yields the values of the globals that `code` names, also those of the user's modules."""
         codes = [code]
-        for each in codes:  # which grows
+        for each in codes:  # the list grows during the loop
             codes += (it for it in each.co_consts if isinstance(it, CodeType))
         names = {name for each in codes for name in each.co_names}
         self.names |= names
         steps = (step for each in codes for step in dis.get_instructions(each))
         pending = [(namespace, it.argval) for it in steps if it.opname in _VARIABLE_ACCESSES]
         modules = set()
-        for variables, name in pending:  # which grows
+        for variables, name in pending:  # the list grows during the loop
             self.variables.add((id(variables), name))
             yield (value := variables.get(name))
-            if is_helper(value) and id(value) not in modules:
+            if is_user_module(value) and id(value) not in modules:
                 modules.add(id(value))
                 pending += ((vars(value), it) for it in names)
 
-    def _inside(self, value: Any) -> Iterator[object]:
+    def _referents(self, value: Any) -> Iterator[object]:
         kind = type(value)
         if issubclass(kind, dict):
             yield from dict.values(value)
@@ -92,15 +92,16 @@ class Reach:
         elif issubclass(kind, staticmethod | classmethod | property):
             yield value.fget if kind is property else value.__func__
         elif issubclass(kind, type):
-            if is_helper(inspect.getmodule(value)):
+            if is_user_module(inspect.getmodule(value)):
                 yield from (*vars(value).values(), *value.__bases__)
         elif not issubclass(kind, ModuleType):
-            yield from [kind] * is_helper(inspect.getmodule(kind))
+            if is_user_module(inspect.getmodule(kind)):
+                yield kind
             with suppress(AttributeError):
                 yield object.__getattribute__(value, "__dict__")
 
     def _of_function(self, function: FunctionType) -> Iterator[object]:
         yield from function.__closure__ or ()  # a library's wrapper holds the user's function
-        if id(function.__globals__) in self._own:
+        if id(function.__globals__) in self._namespace_ids:
             yield from (function.__defaults__, function.__kwdefaults__)
             yield from self._used_by(function.__code__, function.__globals__)

@@ -1,8 +1,7 @@
-"""Runs a Triton file and its helper modules as Python would, stepping over host code that cannot.
+"""Runs a Triton file and the user's modules that it imports, skipping statements that fail.
 
-Host code may need a package that is not installed, or a GPU. A top-level statement that fails is
-left, and all that it would have set becomes `Missing`. Only a kernel that reaches such a value is
-refused.
+Host code may need a GPU, or a package that is not installed. When a top-level statement fails, all
+that it would have set becomes `Missing`. Only a kernel that reaches such a value is refused.
 """
 
 from __future__ import annotations
@@ -24,9 +23,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from triton import knobs
 
-from drywarp.frontends.triton.host_code.missing import HostCode, Missing, Origin, origin_of
+from drywarp.frontends.triton.host_code.missing import HostCodeFailure, Missing, Origin, origin_of
 from drywarp.frontends.triton.host_code.reach import Namespace, Reach
-from drywarp.frontends.triton.host_code.unfinished import Function, Position, Unfinished
+from drywarp.frontends.triton.host_code.skipped_effects import Function, Position, SkippedEffects
 from drywarp.frontends.triton.tensors import Tensor
 
 # These take seconds to import, and their code makes the large inputs of benchmarks.
@@ -42,54 +41,54 @@ class _Statement(NamedTuple):
 
 
 class Script:
-    """One run of a file."""
+    """One run of a file, statement by statement."""
 
     def __init__(self, imports_frameworks: bool) -> None:
         self._imports_frameworks = imports_frameworks
         self._namespaces: list[Namespace] = []
         self._functions: dict[Position, list[Function]] = defaultdict(list)
         self._uses: list[str] = []  # the cause of each missing value that was used
-        self._steps_over = False  # whether a helper that is imported now may have host code
+        self._skips_failures = False  # in a user module that is imported now
         self._has_triton = False
-        self._obstacle: str | None = None  # a failure that could have changed anything
-        self.left_out_framework = False  # one that is installed
+        self._global_failure: str | None = None  # a failure that could have changed anything
+        self.skipped_framework = False  # an installed framework was not imported
 
     def run(self, module: ModuleType, path: Path, tree: ast.Module, kernel: str) -> None:
-        """The host code after the last statement that could matter to `kernel` is not run."""
+        """Runs the file up to the last statement that could affect `kernel`."""
         namespace = vars(module)
         statements = self._prepare(namespace, path, tree)
         done = 0
         end = max(count for count, it in enumerate(statements, 1) if _defines(it.tree, kernel))
         while done < end:
             for statement in statements[done:end]:
-                self._step(statement, namespace)
+                self._run_statement(statement, namespace)
             done, needs = end, self._reach_of(namespace, kernel)
             rest = enumerate(statements[done:], done + 1)
             end = next((n for n, it in rest if self._may_affect(it, namespace, needs)), done)
 
-    def run_helper(self, module: ModuleType, path: Path) -> None:
-        """Only a plain top-level import steps over failures. A `try` around one must see them."""
-        namespace, steps_over = vars(module), self._steps_over
+    def run_import(self, module: ModuleType, path: Path) -> None:
+        """Runs a user module. Only a top-level import skips failures: a `try` must see them."""
+        namespace, skips_failures = vars(module), self._skips_failures
         for statement in self._prepare(namespace, path, ast.parse(path.read_bytes(), str(path))):
-            if steps_over:
-                self._step(statement, namespace)
+            if skips_failures:
+                self._run_statement(statement, namespace)
             else:
                 exec(statement.code, namespace)
 
-    def obstacle(self, module: ModuleType, kernel: str) -> str | None:
-        """The failure that `kernel` depends on, if there is one."""
+    def blocking_failure(self, module: ModuleType, kernel: str) -> str | None:
+        """Describes the failure that `kernel` depends on, if there is one."""
         missing = self._reach_of(vars(module), kernel).missing
-        return origin_of(missing[0]).cause if missing else self._obstacle
+        return origin_of(missing[0]).cause if missing else self._global_failure
 
-    def forget_missing(self) -> None:
-        """Triton's compiler looks at every global of a kernel's module."""
+    def delete_missing(self) -> None:
+        """Deletes the missing globals, since Triton's compiler looks at every global."""
         for namespace in self._namespaces:
             for name in [name for name, value in namespace.items() if type(value) is Missing]:
                 del namespace[name]
 
     def _prepare(self, namespace: Namespace, path: Path, tree: ast.Module) -> list[_Statement]:
         file = str(path)
-        linecache.cache.pop(file, None)  # from which Triton takes a kernel's text
+        linecache.cache.pop(file, None)  # Triton reads a kernel's text through this cache
         self._namespaces.append(namespace)
         for node in ast.walk(tree):
             if isinstance(node, Function):
@@ -111,40 +110,40 @@ class Script:
             return True
         reach = Reach(self._namespaces).add_code(statement.code, namespace)
         is_indirect = reach.names & _INDIRECT or {"sys", "path"} <= reach.names
-        return bool(is_indirect) or reach.meets(needs)
+        return bool(is_indirect) or reach.overlaps(needs)
 
-    def _step(self, statement: _Statement, namespace: Namespace) -> None:
-        """Runs a statement, and marks what it has left undone."""
-        tree, outer, uses = statement.tree, self._steps_over, len(self._uses)
-        self._steps_over = isinstance(tree, _IMPORTS)
+    def _run_statement(self, statement: _Statement, namespace: Namespace) -> None:
+        """Runs a statement, and if it fails marks what it would have set as missing."""
+        tree, outer, uses = statement.tree, self._skips_failures, len(self._uses)
+        self._skips_failures = isinstance(tree, _IMPORTS)
         try:
             match tree:
                 case ast.ImportFrom(_, [ast.alias("*")]):
-                    pass  # its names are unknown, so they cannot be left missing
+                    pass  # its names are unknown, so they could not be marked as missing
                 case ast.Import([ast.alias(name)]) | ast.ImportFrom(str(name), _, 0):
                     self._before_import(name.partition(".")[0])
                 case ast.If(expression) | ast.Assign(_, expression):
                     _check_identity_tests(expression, namespace)
             exec(statement.code, namespace)
-            if self._uses[uses:]:  # a bare `except` has hidden it
-                raise HostCode(self._uses[uses])
-        except (Exception, SystemExit, HostCode) as error:
-            self._leave(statement, namespace, error)
+            if self._uses[uses:]:  # a bare `except` has hidden the use of a missing value
+                raise HostCodeFailure(self._uses[uses])
+        except (Exception, SystemExit, HostCodeFailure) as error:
+            self._skip_rest(statement, namespace, error)
         finally:
-            self._steps_over = outer
+            self._skips_failures = outer
             del self._uses[uses:]
 
     def _before_import(self, package: str) -> None:
         if package == "triton" and not self._has_triton:
             self._has_triton = True
-            if "TRITON_DEBUG" in os.environ:  # which Triton reads only as it is imported
+            if "TRITON_DEBUG" in os.environ:  # Triton reads it only when first imported
                 knobs.refresh_knobs()
         if package in _FRAMEWORKS and not self._imports_frameworks:
-            self.left_out_framework |= _is_installed(package)
+            self.skipped_framework |= _is_installed(package)
             raise ModuleNotFoundError(f"No module named {package!r}")
 
-    def _leave(self, statement: _Statement, namespace: Namespace, error: BaseException) -> None:
-        """Makes missing all that the rest of a failed statement would have changed."""
+    def _skip_rest(self, statement: _Statement, namespace: Namespace, error: BaseException) -> None:
+        """Marks as missing all that the rest of a failed statement would have changed."""
         file = statement.code.co_filename
         stopped_at = {
             (code.co_filename, 0 if code.co_name == "<module>" else code.co_firstlineno): line
@@ -152,27 +151,27 @@ class Script:
             for code in [frame.f_code]
         }
         cause = f"{file}:{stopped_at.get((file, 0), statement.tree.lineno)}"
-        if not isinstance(error, HostCode):
+        if not isinstance(error, HostCodeFailure):
             cause += f" fails with {type(error).__name__}: {error}"
         else:
             cause = error.cause or f"{cause} launches a kernel, which is not done on loading"
-        rest = Unfinished(self._functions, stopped_at)
+        rest = SkippedEffects(self._functions, stopped_at)
         rest.add(statement.tree, file, namespace)
         is_star = any(slot.key == "*" and slot.owner is self._namespaces[0] for slot in rest.slots)
-        if rest.changes_anything or is_star:
-            self._obstacle = self._obstacle or cause
+        if rest.may_change_anything or is_star:
+            self._global_failure = self._global_failure or cause
 
-        missing = Missing(Origin(cause, self._uses, _bare_function(statement, namespace)))
+        missing = Missing(Origin(cause, self._uses, _undecorated_function(statement, namespace)))
         changed = [*rest.objects, *_arrays(getattr(error, "unwritten", ()))]
         for slot in rest.slots:
             try:
                 (setattr if slot.is_attribute else dict.__setitem__)(slot.owner, slot.key, missing)
             except (AttributeError, TypeError):
                 changed.append(slot.owner)
-        self._forget(set(map(id, changed)), missing)
+        self._mark_holders(set(map(id, changed)), missing)
 
-    def _forget(self, changed: set[int], missing: Missing) -> None:
-        """Makes every variable missing that holds one of the objects with these ids."""
+    def _mark_holders(self, changed: set[int], missing: Missing) -> None:
+        """Marks as missing every variable that holds one of the objects with these ids."""
         for namespace in self._namespaces if changed else ():
             for name, value in list(namespace.items()):
                 held = () if name.startswith("__") else Reach(()).add(value).objects
@@ -185,16 +184,16 @@ def _defines(statement: ast.stmt, name: str) -> bool:
 
 
 def _check_identity_tests(expression: ast.expr, namespace: Namespace) -> None:
-    """`is` is the one use that a missing value cannot notice, so it is looked for beforehand."""
+    """Raises if a missing value is an operand of `is`, the one use that it cannot intercept."""
     for node in ast.walk(expression):
         match node:
             case ast.Compare(ast.Name(name), [ast.Is() | ast.IsNot()]):
                 if type(value := namespace.get(name)) is Missing:
-                    raise HostCode(origin_of(value).cause)
+                    raise HostCodeFailure(origin_of(value).cause)
 
 
-def _bare_function(statement: _Statement, namespace: Namespace) -> FunctionType | None:
-    """What a `def` would make without its decorators, defaults and annotations."""
+def _undecorated_function(statement: _Statement, namespace: Namespace) -> FunctionType | None:
+    """Returns what a `def` would make without its decorators, defaults and annotations."""
     if not isinstance(statement.tree, ast.FunctionDef):
         return None
     codes = (it for it in statement.code.co_consts if isinstance(it, CodeType))
@@ -208,15 +207,16 @@ def _is_installed(package: str) -> bool:
 
 
 def _arrays(values: Any) -> Iterator[object]:
-    """The arrays among a launch's arguments, and those that they are views of."""
+    """Yields the arrays among a launch's arguments, and those that they are views of."""
     for value in values:
         if type(value) is Tensor:
             yield value.given
-            yield from [value.storage.owner] * isinstance(value.storage.owner, np.ndarray)
+            if isinstance(value.storage.owner, np.ndarray):
+                yield value.storage.owner
 
 
 def _one_import_each(statement: ast.stmt) -> list[ast.stmt]:
-    """So that a name which cannot be imported takes no other with it."""
+    """Splits an import into one for each name, so that one failing name spares the others."""
     parts: list[ast.stmt]
     if isinstance(statement, ast.Import):
         parts = [ast.Import([name]) for name in statement.names]

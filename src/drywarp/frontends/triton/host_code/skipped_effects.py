@@ -1,4 +1,4 @@
-"""What a statement that failed would still have changed, had it gone on."""
+"""Finds, without running it, what the rest of a failed statement would have changed."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from itertools import chain
 from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
-from drywarp.frontends.triton.host_code.imports import is_helper, is_users
+from drywarp.frontends.triton.host_code.imports import is_user_module, is_user_path
 from drywarp.frontends.triton.host_code.missing import Missing, origin_of
 from drywarp.frontends.triton.host_code.reach import Namespace
 
@@ -25,6 +25,7 @@ _MUTATING_METHODS = re.compile(
 )
 # Changes to the process that any later statement, or Triton's compiler, might see.
 _GLOBAL_STATE = re.compile(r"exec$|(\w+\.)*(environ|putenv|knobs)\b")
+# Environment variables that cannot affect how a kernel is compiled here.
 _HOST_ENVIRONMENT = re.compile(r"'(TRITON_INTERPRET|(CUDA|HIP|NCCL|MASTER|OMP|(PY)?TORCH)\w+)'")
 
 
@@ -45,18 +46,18 @@ class _Scope(NamedTuple):
     in_loop: bool = False
 
 
-class Unfinished:
+class SkippedEffects:
     """The changes in the rest of a statement, and in the user's functions that it calls."""
 
     def __init__(
         self, functions: Mapping[Position, list[Function]], stopped_at: Mapping[Position, int]
     ) -> None:
-        """`stopped_at` has the line that each function in the traceback had come to."""
+        """Starts empty. `stopped_at` has the line reached by each function in the traceback."""
         self._functions, self._stopped_at = functions, stopped_at
         self._calls: set[tuple[int, ...]] = set()
         self.slots: list[Slot] = []
         self.objects: list[object] = []  # changed in some other way
-        self.changes_anything = False
+        self.may_change_anything = False
 
     def add(self, statement: ast.stmt, file: str, namespace: Namespace) -> None:
         self._visit(
@@ -90,7 +91,7 @@ class Unfinished:
                 self._change(node, owner, scope, key)
             case ast.AugAssign(target):
                 self.objects += [
-                    it for it in _values(target, scope) if type(it) in (list, dict, set)
+                    it for it in _values_of(target, scope) if type(it) in (list, dict, set)
                 ]
             case ast.Call():
                 self._call(node, scope)
@@ -102,9 +103,9 @@ class Unfinished:
         values: list[tuple[str, list[Any]]] = []
         match node:
             case ast.Assign([ast.Name(name)], value):
-                values = [(name, _values(value, scope))]
+                values = [(name, _values_of(value, scope))]
             case ast.For(target, source):
-                members = [it for value in _values(source, scope) for it in _members(value)]
+                members = [it for value in _values_of(source, scope) for it in _members(value)]
                 values = [(it.id, members) for it in ast.walk(target) if isinstance(it, ast.Name)]
         for name, found in values:
             if scope.is_module or name in scope.locals:
@@ -122,16 +123,17 @@ class Unfinished:
         key: ast.expr | None = None,
         is_attribute: bool = False,
     ) -> None:
+        """Records that `node` changes the item or attribute `key` of `owner`, or any part of it."""
         if _GLOBAL_STATE.match(ast.unparse(owner)):
-            self.changes_anything |= not _HOST_ENVIRONMENT.search(ast.unparse(node))
+            self.may_change_anything |= not _HOST_ENVIRONMENT.search(ast.unparse(node))
             return
-        for value in _values(owner, scope):
-            if issubclass(type(value), ModuleType) and not is_helper(value):
+        for value in _values_of(owner, scope):
+            if issubclass(type(value), ModuleType) and not is_user_module(value):
                 continue
             if isinstance(key, ast.Constant) and (is_attribute or issubclass(type(value), dict)):
                 self.slots.append(Slot(value, key.value, is_attribute))
             elif value is scope.namespace:
-                self.changes_anything = True
+                self.may_change_anything = True
             else:
                 self.objects.append(value)
 
@@ -146,11 +148,11 @@ class Unfinished:
             ):
                 self._change(call, first, scope)
             case ast.Call(ast.Attribute(owner, name)) if _MUTATING_METHODS.fullmatch(name):
-                if not any(map(is_helper, _values(owner, scope))):
+                if not any(map(is_user_module, _values_of(owner, scope))):
                     self._change(call, owner, scope)
-        arguments = [_values(it, scope) for it in call.args]
-        keywords = {it.arg: _values(it.value, scope) for it in call.keywords if it.arg}
-        for callee in _values(call.func, scope):
+        arguments = [_values_of(it, scope) for it in call.args]
+        keywords = {it.arg: _values_of(it.value, scope) for it in call.keywords if it.arg}
+        for callee in _values_of(call.func, scope):
             if type(callee) is MethodType:
                 self._enter(callee.__func__, [[callee.__self__], *arguments], keywords, scope)
             elif issubclass(type(callee), type):
@@ -165,6 +167,7 @@ class Unfinished:
         keywords: dict[str, list[Any]],
         caller: _Scope,
     ) -> None:
+        """Visits the body of a called function, given the possible values of its arguments."""
         function = inspect.unwrap(callee) if type(callee) is FunctionType else None
         if type(function) is not FunctionType:
             return
@@ -188,8 +191,8 @@ class Unfinished:
                 self._visit(part, scope)
 
 
-def _values(node: ast.expr, scope: _Scope) -> list[Any]:
-    """The existing objects that an expression may stand for, found with nothing run."""
+def _values_of(node: ast.expr, scope: _Scope) -> list[Any]:
+    """Lists the existing objects that an expression may stand for, without running it."""
     found: list[Any] = []
     match node:
         case ast.Name(name):
@@ -197,26 +200,26 @@ def _values(node: ast.expr, scope: _Scope) -> list[Any]:
             if scope.is_module or name not in scope.locals:
                 found = [*found, scope.namespace.get(name)]
         case ast.Attribute(owner, name):
-            found = [_attribute(it, name) for it in _values(owner, scope)]
+            found = [_attribute(it, name) for it in _values_of(owner, scope)]
         case ast.Subscript(owner, key):
-            for value in _values(owner, scope):
+            for value in _values_of(owner, scope):
                 is_known = isinstance(key, ast.Constant) and issubclass(type(value), dict)
                 found += [value.get(ast.literal_eval(key))] if is_known else _members(value)
         case ast.Call(ast.Name("globals" | "vars" | "locals"), []):
             found = [scope.namespace]
         case ast.Call(ast.Attribute(owner, "values" | "items")):
-            found = _values(owner, scope)
+            found = _values_of(owner, scope)
         case ast.Call(ast.Name("enumerate" | "zip" | "reversed" | "sorted"), sources):
-            found = [it for source in sources for it in _values(source, scope)]
+            found = [it for source in sources for it in _values_of(source, scope)]
         case ast.Call(function):
-            found = [it for callee in _values(function, scope) for it in _returnable(callee)]
+            found = [it for callee in _values_of(function, scope) for it in _returnable(callee)]
     found = [origin_of(it).function if type(it) is Missing else it for it in found]
     return [it for it in found if it is not None]
 
 
 def _returnable(callee: Any) -> Iterator[object]:
-    """The objects in globals that a function of the user's names, one of which it may return."""
-    if type(callee) is FunctionType and is_users(callee.__code__.co_filename):
+    """Yields the global objects that a user's function names, one of which it may return."""
+    if type(callee) is FunctionType and is_user_path(callee.__code__.co_filename):
         for value in map(callee.__globals__.get, callee.__code__.co_names):
             if not callable(value) and not issubclass(type(value), ModuleType):
                 yield value
