@@ -1,1 +1,1 @@
-"""From a simulation's counts to a report: its schema, metrics, headline figures and findings."""
+"""Turns a simulation's counts into a report: its schema, metrics, summary and findings."""

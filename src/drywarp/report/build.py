@@ -1,4 +1,4 @@
-"""Putting a report together."""
+"""Assembles a `LaunchReport` from a simulation's counts."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from drywarp.machine.catalog import OVERRIDDEN
 from drywarp.machine.schema import Machine
 from drywarp.report import metrics, roofline
 from drywarp.report.evidence import Evidence, ratio
-from drywarp.report.findings.ranking import find
+from drywarp.report.findings.ranking import ranked_findings
 from drywarp.report.metrics import nsight
 from drywarp.report.occupancy_curves import occupancy_curves
 from drywarp.report.schema import (
@@ -28,16 +28,16 @@ from drywarp.report.schema import (
     WhatIf,
 )
 from drywarp.report.sensitivity import sensitivity
-from drywarp.report.summary import summarize
+from drywarp.report.summary import find_bottleneck, summarize
 from drywarp.what_if import WhatIfs
 
-_GAINS = {
+_GAIN_METHODS = {
     "none": None,
     "top": "The largest losses were timed again without their causes, on a short sample.",
     "all": "Each loss was timed again without its cause.",
 }
 _MAX_LINE_LENGTH = 400  # characters kept of a source line; generated code has very long ones
-_CONTEXT = 4  # lines either side, which hold declarations and the rest of a statement
+_CONTEXT_LINES = 4  # lines either side, which hold declarations and the rest of a statement
 
 
 def build_report(
@@ -50,9 +50,10 @@ def build_report(
     trials: WhatIfs | None = None,
     recorded: str | None = None,
 ) -> LaunchReport:
-    """`recorded` says what a replay took from a profiler."""
+    """Builds a report. `trials` times what-ifs; `recorded` says what a replay took as given."""
     evidence = Evidence(program, machine, launch, options, counts)
-    verdict, found = find(evidence, trials, what_if)
+    bottleneck = find_bottleneck(evidence)
+    findings = ranked_findings(evidence, bottleneck, trials, what_if)
     values, provenance = metrics.gather(evidence)
     by_reason = metrics.profiler_of(evidence).stalls
     waited, caused = by_reason(evidence, evidence.stalls), by_reason(evidence, evidence.causes)
@@ -65,9 +66,9 @@ def build_report(
         cycles=evidence.cycles,
         seconds=evidence.seconds,
         error_range=_error_range(evidence),
-        summary=summarize(evidence, verdict, is_replay=bool(recorded)),
+        summary=summarize(evidence, bottleneck, is_replay=bool(recorded)),
         stalls=dict(sorted(stalls.items(), key=lambda item: (-item[1], item[0]))),
-        findings=found,
+        findings=findings,
         warnings=list(counts.outcome.warnings),
         method=method,
         metrics=values,
@@ -97,7 +98,7 @@ def _method(evidence: Evidence, what_if: WhatIf) -> Method:
         timing=timed,
         sampling=evidence.counts.sampling,
         accuracy=_accuracy(evidence.machine, evidence.counts),
-        gains=_GAINS[what_if],
+        gains=_GAIN_METHODS[what_if],
         assumptions=list(
             dict.fromkeys([*_overrides(evidence.machine), *evidence.code.notes, *assumed])
         ),
@@ -110,7 +111,7 @@ def _method(evidence: Evidence, what_if: WhatIf) -> Method:
 
 
 def _error_range(evidence: Evidence) -> tuple[float, float] | None:
-    """The model's errors against hardware, widened by that of sampling as an independent one."""
+    """Combines the model's error against hardware with the independent error of sampling."""
     accuracy, counts = evidence.machine.accuracy, evidence.counts
     if accuracy is None or counts.unmodelled:
         return None
@@ -123,7 +124,7 @@ def _overrides(machine: Machine) -> list[str]:
     changed = [
         f"{path}={it.value}" for path, it in machine.figures.items() if it.source == OVERRIDDEN
     ]
-    return [f"Changed from the machine's own: {', '.join(changed)}."] * bool(changed)
+    return [f"Changed from the machine's own: {', '.join(changed)}."] if changed else []
 
 
 def _accuracy(machine: Machine, counts: Counts) -> str:
@@ -188,7 +189,7 @@ def _timeline(evidence: Evidence) -> list[WarpTimeline]:
 
 
 def _rows(columns: Mapping[str, PerInstruction], length: int) -> list[dict[str, int]]:
-    """Each instruction's entries that are not zero."""
+    """Transposes per-instruction columns into a dict for each instruction, without zeros."""
     rows: list[dict[str, int]] = [{} for _ in range(length)]
     for name, values in columns.items():
         for index in np.flatnonzero(values).tolist():
@@ -207,10 +208,10 @@ def _callers(instruction: Instruction) -> list[SourceLine]:
 def _sources(
     instructions: list[InstructionReport], texts: Mapping[str, str]
 ) -> dict[str, dict[int, str]]:
-    """The source lines that instructions name, and those near them."""
+    """Collects the source lines that instructions name, and those near them."""
     wanted = {(i.file, i.line) for i in instructions if i.file is not None and i.line is not None}
     wanted |= {(caller.file, caller.line) for i in instructions for caller in i.inlined_at}
-    near = range(-_CONTEXT, _CONTEXT + 1)
+    near = range(-_CONTEXT_LINES, _CONTEXT_LINES + 1)
     wanted = {(file, line + step) for file, line in wanted for step in near}
     # Not `splitlines`, which also breaks at form feeds and others where a compiler does not.
     lines = {file: text.split("\n") for file, text in texts.items()}

@@ -1,4 +1,4 @@
-"""How the tensor cores are fed: the bytes at each step, and who waits for whom."""
+"""How the tensor cores are fed: the bytes at each step, and the waits in a copy pipeline."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ from drywarp.report.evidence import Evidence, Selection, share
 from drywarp.report.findings.loss import SATURATED
 from drywarp.report.schema import DataPath, Pipeline, Step
 
-_NOTABLE = 0.1  # of warp cycles, from which one side is said to wait for the other
+_MIN_WAIT_SHARE = 0.1  # of warp cycles, for one side to be reported as waiting for the other
 _WAITS = ("long_scoreboard", "short_scoreboard", "barrier", "sleeping")
 
 
 def data_path(evidence: Evidence) -> DataPath | None:
-    """None unless a matrix product was executed."""
+    """Traces bytes from DRAM to the tensor cores and back. None if no matrix product ran."""
     total, counters, machine = evidence.total, evidence.counters, evidence.machine
     sizes = np.array([it.product or ProductSize(0, 0, 0) for it in evidence.instructions])
     operations, from_registers, from_shared = map(int, counters["executed"] @ sizes)
@@ -57,7 +57,7 @@ def data_path(evidence: Evidence) -> DataPath | None:
 
 
 def _epilogue(evidence: Evidence, writes: Selection) -> Selection:
-    """What lies between a product, or the end of its loop, and the global writes that follow."""
+    """Selects the instructions from a product, or its loop's end, to the global writes after."""
     found = np.zeros_like(writes)
     product = start = None
     for index in np.flatnonzero(evidence.counters["executed"]).tolist():
@@ -66,37 +66,36 @@ def _epilogue(evidence: Evidence, writes: Selection) -> Selection:
             product, start = instruction.offset, index + 1
         elif product is not None and writes[index]:
             found[start : index + 1] = True
-        elif product is not None and not found[start:].any():
-            repeats = (
-                instruction.flow == "branch" and min(instruction.targets, default=np.inf) <= product
-            )
-            start = index + 1 if repeats else start
+        elif product is not None and instruction.flow == "branch":
+            is_backward = any(target <= product for target in instruction.targets)
+            if is_backward and not found[start:].any():
+                start = index + 1  # the branch closes a loop around the product
     return found
 
 
 def pipeline(evidence: Evidence) -> Pipeline | None:
-    """None unless warps wait for asynchronous copies again and again."""
+    """Says which side of an asynchronous-copy loop waits. None if there is no such loop."""
     counters = evidence.counters
     awaits = evidence.select(lambda it: it.flow == "await") & (counters["executed"] > 0)
     commits = evidence.select(lambda it: it.flow == "commit" and not it.is_bulk)
     warps = evidence.launch.blocks * evidence.occupancy.demands["warps"].asked
     for_copies = awaits & (counters["copy_waits"] > 0)
-    firsts = evidence.total("first_waits", for_copies) or warps
-    if evidence.total("copy_waits") + evidence.total("executed", commits) <= firsts:
+    first_waits = evidence.total("first_waits", for_copies) or warps
+    if evidence.total("copy_waits") + evidence.total("executed", commits) <= first_waits:
         return None
 
     cycles = evidence.caused(*_WAITS)
-    # No depth of pipeline hides the first tile's journey.
-    filling = firsts * evidence.machine.dram_latency(evidence.counts.clock_mhz)
+    # No depth of pipeline hides the latency of the first tile.
+    fill_cycles = first_waits * evidence.machine.dram_latency(evidence.counts.clock_mhz)
     producer = float(cycles[awaits & ~for_copies].sum())
-    consumer = max(0.0, float(cycles[for_copies | commits].sum()) - filling)
+    consumer = max(0.0, float(cycles[for_copies | commits].sum()) - fill_cycles)
     consumer_waits = share(consumer, evidence.warp_cycles - producer)
     producer_waits = share(producer, evidence.warp_cycles)
     # A consumer that waits while its own products keep the tensor cores full loses nothing.
-    starved = consumer_waits >= _NOTABLE and evidence.use_active("tensor") < SATURATED
+    starved = consumer_waits >= _MIN_WAIT_SHARE and evidence.use_active("tensor") < SATURATED
     waiter: Literal["producer", "consumer", "neither"] = "neither"
     if starved:
         waiter = "consumer"
-    elif producer_waits >= _NOTABLE / 4:  # producers are few among the warps
+    elif producer_waits >= _MIN_WAIT_SHARE / 4:  # producers are few among the warps
         waiter = "producer"
     return Pipeline(waiting=waiter, consumer_waits=consumer_waits, producer_waits=producer_waits)

@@ -1,4 +1,4 @@
-"""A simulation's counts beside the kernel and machine that they belong to."""
+"""`Evidence`: the input of every part of a report."""
 
 from __future__ import annotations
 
@@ -21,15 +21,7 @@ from drywarp.what_if import Selection as Selection
 Busy = TypeVar("Busy", float, PerInstruction)
 
 MEMORY = ("l1", "lds", "l2", "last_level", "dram")
-# The GPU has one of each.
-SHARED_BY_SMS = (
-    "l2",
-    "last_level",
-    "dram",
-    "dram_scattered",
-    "dispatch",
-    "atomics",
-)
+_GPU_WIDE = ("l2", "last_level", "dram", "dram_scattered", "dispatch", "atomics")  # one of each
 
 
 def ratio(part: float, whole: float) -> float:
@@ -37,17 +29,17 @@ def ratio(part: float, whole: float) -> float:
 
 
 def share(part: float, whole: float) -> float:
-    """A ratio that sampling and rounding cannot push outside 0 to 1."""
+    """Returns the ratio clamped to 0..1, which sampling and rounding might otherwise exceed."""
     return min(1.0, max(0.0, ratio(part, whole)))
 
 
-def _whole(arrays: dict[str, PerInstruction]) -> dict[str, PerInstruction]:
-    """Extrapolated counts are rounded once, here, so that totals equal the sums of their parts."""
+def _rounded(arrays: dict[str, PerInstruction]) -> dict[str, PerInstruction]:
+    """Rounds extrapolated counts once, so that totals equal the sums of their parts."""
     return {name: np.rint(values) for name, values in arrays.items()}
 
 
-def _with_whole_fma(busy: dict[str, Busy]) -> dict[str, Busy]:
-    """As in Nsight, an FMA pipe of two halves is judged whole, and by the half that does more."""
+def _merge_fma_halves(busy: dict[str, Busy]) -> dict[str, Busy]:
+    """Reports a split FMA pipe as Nsight does: `fma` for both halves, and `fmaheavy` alone."""
     if "fmaheavy" not in busy or "fmalite" not in busy:
         return busy
     rest = {name: cycles for name, cycles in busy.items() if name != "fmalite"}
@@ -55,6 +47,11 @@ def _with_whole_fma(busy: dict[str, Busy]) -> dict[str, Busy]:
 
 
 class Evidence:
+    """A launch's counts with its kernel and machine, and the figures derived from them.
+
+    A resource is a key of `busy`: a pipe, a level of memory, the issue slots or the dispatcher.
+    """
+
     def __init__(
         self, program: Program, machine: Machine, launch: Launch, options: Options, counts: Counts
     ) -> None:
@@ -64,9 +61,9 @@ class Evidence:
         self.launch = launch
         self.options = options
         self.counts = counts
-        self.counters = _whole(counts.counters)
-        self.stalls = _whole(counts.stalls)
-        self.causes = _whole(counts.causes)
+        self.counters = _rounded(counts.counters)
+        self.stalls = _rounded(counts.stalls)
+        self.causes = _rounded(counts.causes)
 
         self.cycles = max(1, round(counts.cycles))
         self.seconds = self.cycles / (counts.clock_mhz * 1e6)
@@ -83,7 +80,7 @@ class Evidence:
     def occupancy_with(
         self, threads: int | None = None, registers: int | None = None, shared: int | None = None
     ) -> Occupancy:
-        """The launch's occupancy, with some of its needs changed."""
+        """Returns the launch's occupancy with some of its needs changed."""
         return occupancy(
             self.machine,
             threads=self.launch.threads_per_block if threads is None else threads,
@@ -136,20 +133,25 @@ class Evidence:
         values = self.counters[counter]
         return int((values if where is None else values[where]).sum())
 
+    def sectors_at(self, level: str) -> PerInstruction:
+        """Returns the sectors that each instruction reads and writes in "l2" or "dram"."""
+        return self.counters[f"{level}_reads"] + self.counters[f"{level}_writes"]
+
     @property
     def dram_bytes(self) -> int:
         return (self.total("dram_reads") + self.total("dram_writes")) * self.machine.l1.sector_bytes
 
     def caused(self, *reasons: str) -> PerInstruction:
-        """The warp cycles for which each instruction kept warps waiting for these reasons."""
+        """Returns the warp cycles for which each instruction stalled warps for these reasons."""
         found = (self.causes[reason] for reason in reasons if reason in self.causes)
         return sum(found, start=np.zeros(len(self.instructions)))
 
     def stalled(self, *reasons: str) -> int:
+        """Returns the launch's total warp cycles in these stall reasons."""
         return int(sum(self.stalls[reason].sum() for reason in reasons if reason in self.stalls))
 
     def by_line(self, where: Selection) -> Iterable[Selection]:
-        """These instructions, grouped by source line. Those that have none form one group."""
+        """Groups instructions by source line. Those that have none form one group."""
         groups: dict[Location | None, list[int]] = {}
         for index in np.flatnonzero(where).tolist():
             groups.setdefault(self.instructions[index].location, []).append(index)
@@ -161,18 +163,19 @@ class Evidence:
     @cached_property
     def busy(self) -> dict[str, float]:
         """`Counts.busy`, with the schedulers' issue slots and the dispatcher of blocks."""
-        # In a rotation, each category's port is an issue slot of its own.
+        # Where SIMDs take turns to issue, each port is an issue slot of its own and is in `busy`.
         slots = {"issue": self.total("executed")} if self.machine.issue.rotation == 1 else {}
         dispatch = self.launch.blocks * self.machine.dispatch.block_interval
-        return _with_whole_fma(self.counts.busy) | slots | {"dispatch": dispatch}
+        return _merge_fma_halves(self.counts.busy) | slots | {"dispatch": dispatch}
 
     @property
     def issue_rate(self) -> float:
-        """Instructions a turn, for each scheduler of an SM that has work."""
+        """The instructions that a scheduler of an active SM issues in one issue period."""
         return ratio(self.total("executed") * self.machine.issue.rotation, self.scheduler_cycles)
 
     @property
     def shared_pipeline(self) -> str:
+        """The resource that serves shared memory."""
         return "lds" if self.machine.lds else "l1"
 
     @cached_property
@@ -184,32 +187,32 @@ class Evidence:
             unit: weight * ratio(self.counts.busy.get(unit, 0), weight.sum())
             for unit, weight in weights.items()
         }
-        return _with_whole_fma(cycles) | {"issue": self.counters["executed"]}
+        return _merge_fma_halves(cycles) | {"issue": self.counters["executed"]}
 
     def units_of(self, resource: str) -> tuple[str, ...]:
-        """The machine's own names for it."""
+        """Returns the names that the machine file has for a resource."""
         if resource == "fma" and resource not in self.machine.units:
             return "fmaheavy", "fmalite"
         return ("dram" if resource == "dram_scattered" else resource,)
 
     def copies(self, resource: str) -> int:
-        """How many of a resource the GPU has."""
-        if resource in SHARED_BY_SMS:
+        """Returns how many instances of a resource the GPU has."""
+        if resource in _GPU_WIDE:
             return 1
         unit = self.machine.units.get(resource)
         one_an_sm = resource in ("l1", "lds") or (unit is not None and unit.scope == "sm")
         return self.machine.sms * (1 if one_an_sm else self.machine.issue.schedulers)
 
     def use_elapsed(self, resource: str) -> float:
-        """A resource's share of its peak over the whole launch."""
+        """Returns a resource's utilization over the whole launch."""
         return share(self.busy.get(resource, 0), self.copies(resource) * self.cycles)
 
-    def use_active(self, resource: str, relief: float = 0.0) -> float:
-        """Its share of its peak while it had work to do, were `relief` busy cycles taken away."""
+    def use_active(self, resource: str, cycles_saved: float = 0.0) -> float:
+        """Returns a resource's utilization over active cycles, with `cycles_saved` less work."""
         cycles: float = self.working_cycles
-        if resource not in SHARED_BY_SMS:
+        if resource not in _GPU_WIDE:
             cycles = self.counts.active_cycles / self.machine.sms
-        return share(self.busy.get(resource, 0) - relief, self.copies(resource) * cycles)
+        return share(self.busy.get(resource, 0) - cycles_saved, self.copies(resource) * cycles)
 
     @cached_property
     def busiest_use(self) -> float:

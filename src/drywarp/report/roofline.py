@@ -1,4 +1,4 @@
-"""A launch's arithmetic and its traffic, each beside what the GPU could do in a second."""
+"""Roofline data: a launch's operations and memory traffic, each with the GPU's peak rate."""
 
 from __future__ import annotations
 
@@ -38,8 +38,8 @@ _PRODUCT_INPUTS = {
 
 class _Arithmetic(NamedTuple):
     precision: str
-    operations: int  # a thread
-    most: int  # of a multiply-add that is as wide
+    operations: int  # per thread
+    fma_operations: int  # per thread, of a multiply-add of the same width
 
 
 @cache
@@ -54,7 +54,7 @@ def _arithmetic(opcode: str) -> _Arithmetic | None:
 
 
 def operations(evidence: Evidence) -> dict[str, Operations]:
-    """By precision, the most first, and then the instructions that take an issue slot.
+    """Counts operations by precision, the largest first, and then issued instructions.
 
     A peak is that of multiply-adds in the fastest form that the kernel uses, on every SM.
     """
@@ -65,17 +65,17 @@ def operations(evidence: Evidence) -> dict[str, Operations]:
         instruction = evidence.instructions[index]
         if instruction.product:
             name = next(k for k, it in _PRODUCT_INPUTS.items() if re.search(it, instruction.text))
-            name, most = f"tensor_{name}", instruction.product.operations
-            counts[name] += most * int(counters["executed"][index])
+            name, peak_operations = f"tensor_{name}", instruction.product.operations
+            counts[name] += peak_operations * int(counters["executed"][index])
         elif (each := _arithmetic(instruction.opcode)) and not _NO_ARITHMETIC.search(
             instruction.text
         ):
-            name, most = each.precision, each.most * machine.issue.lanes
+            name, peak_operations = each.precision, each.fma_operations * machine.issue.lanes
             counts[name] += each.operations * int(counters["threads_true"][index])
         else:
             continue
         units = machine.classes[instruction.timing_class].units
-        rate = most * _instructions_a_cycle(evidence, instruction)
+        rate = peak_operations * _peak_instructions_per_cycle(evidence, instruction)
         rates[name][units] = max(rate, rates[name].get(units, 0))
 
     hertz = evidence.counts.clock_mhz * 1e6
@@ -91,8 +91,8 @@ def operations(evidence: Evidence) -> dict[str, Operations]:
     return found
 
 
-def _instructions_a_cycle(evidence: Evidence, instruction: Instruction) -> float:
-    """Of the whole GPU, were it to run nothing else."""
+def _peak_instructions_per_cycle(evidence: Evidence, instruction: Instruction) -> float:
+    """Returns the whole GPU's rate for this instruction if it ran nothing else."""
     machine = evidence.machine
     timing = machine.classes[instruction.timing_class]
     return min(
@@ -106,7 +106,7 @@ def _instructions_a_cycle(evidence: Evidence, instruction: Instruction) -> float
 
 
 def traffic(evidence: Evidence) -> dict[str, Traffic]:
-    """What each level gives to the one nearer the SM, and takes from it."""
+    """Returns the bytes that are read from and written to each level of memory."""
     machine, counters, total = evidence.machine, evidence.counters, evidence.total
     l1, l2, clock_mhz = machine.l1, machine.l2, evidence.counts.clock_mhz
     sector, row, sm_hertz = l1.sector_bytes, l1.banks * l1.bank_bytes, machine.sms * clock_mhz * 1e6

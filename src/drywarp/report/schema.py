@@ -20,8 +20,8 @@ from drywarp.text import duration, percent, place, printable
 from drywarp.vendors import Vendor, vendor_of
 
 FORMAT = 1
-NOT_WAITS = ("selected", "not_selected", "ISSUED")  # among the stalls
-BUSY = 0.6  # of its peak, from which a resource is named as the bound; Nsight's rule has the same
+NOT_WAITS = ("selected", "not_selected", "ISSUED")  # stall reasons of a warp that is ready
+BUSY = 0.6  # of its peak, from which a resource is named as the bottleneck, as in Nsight
 MAX_FILE_BYTES = 256 << 20
 
 Provenance = Literal["counted", "modelled", "extrapolated"]
@@ -32,12 +32,14 @@ Share = Annotated[float, Meta(ge=0, le=1)]
 
 
 class Step(TypedDict):
+    """One step of a `DataPath`."""
+
     bytes: Count
     use: Share
 
 
 class DataPath(TypedDict):
-    """From DRAM to the tensor cores and back. A step's use is a share of its peak, unless noted."""
+    """The steps from DRAM to the tensor cores and back. `use` is a share of peak, unless noted."""
 
     dram: Step
     l2: Step
@@ -60,7 +62,7 @@ class WriteBack(TypedDict):
     """Written data that is still in the caches when the kernel ends, and so not in its time."""
 
     bytes: Count
-    seconds: Amount  # that DRAM will need for it, at the cost of whatever runs next
+    seconds: Amount  # of DRAM's time, which whatever runs next will pay
 
 
 class Summary(TypedDict):
@@ -70,8 +72,8 @@ class Summary(TypedDict):
     gpu: str
     grid: list[int]
     block: list[int]
-    registers: Count  # a thread
-    shared_bytes: Count  # a block, static and dynamic
+    registers: Count  # per thread
+    shared_bytes: Count  # per block, static and dynamic
     bound: str  # "launch", "parallelism", "latency", or a key of `utilization`
     launch_share: Share
     utilization: dict[str, Share]  # of each resource's peak over the launch, largest first
@@ -83,9 +85,9 @@ class Summary(TypedDict):
     occupancy: Share
     achieved_occupancy: Share
     occupancy_limiters: list[str]
-    resident_blocks: Count  # that fit in an SM
+    resident_blocks: Count  # per SM, at most
     waves: Amount
-    resident_warps: Amount  # a scheduler, on average, as are the next two
+    resident_warps: Amount  # this and the next two are averages per scheduler
     eligible_warps: Amount
     issued_warps: Amount
     warp_instructions: Count
@@ -97,7 +99,7 @@ class Summary(TypedDict):
 
 
 class Method(TypedDict):
-    """How the figures came about."""
+    """How the report's figures were obtained."""
 
     compiler: str
     arch: str
@@ -122,6 +124,8 @@ class SourceLine(Struct, frozen=True, kw_only=True):
 
 
 class Wait(Struct, frozen=True, kw_only=True):
+    """A part of an instruction's stalls, and the instruction that caused it."""
+
     offset: Count  # of the instruction that was waited for
     reason: str
     cycles: Count
@@ -143,51 +147,53 @@ class InstructionReport(Struct, frozen=True, kw_only=True):
 
 
 class Finding(Struct, frozen=True, kw_only=True):
-    """A loss of time, at the line that causes it. One of the launch's shape has no line."""
+    """A race or a loss of time, at the line that causes it. A loss in the grid's shape has none."""
 
     kind: str
     file: str | None
     line: int | None
     message: str
-    gain: Share | None  # of the launch's time that the change would save
+    gain: Share | None  # the share of the launch's time that the change would save
     offsets: list[Count]  # the instructions concerned, the largest part first
     simulated: bool = False  # the gain comes from timing the launch again, and is no estimate
     fix: str | None = None  # a change that was checked on the recorded addresses
 
 
 class WarpTimeline(Struct, frozen=True, kw_only=True):
-    """One warp's first instructions. The lists run in step, and times are in cycles."""
+    """One warp's first instructions, as parallel lists. Times are in cycles."""
 
     block: Count
     warp: Count
     scheduler: Count
     offsets: list[Count]
-    waiting: list[Count]  # from when it was the warp's next instruction
+    waiting: list[Count]  # when it became the warp's next instruction
     issued: list[Count]
-    done: list[Count]  # its result is there
-    reasons: list[str]  # of the longest part of its wait
-    causes: list[Count]  # the offset of the instruction that this part was for
+    done: list[Count]  # when its result was ready
+    reasons: list[str]  # the stall reason of the longest part of its wait
+    causes: list[Count]  # the offset of the instruction that caused that part
 
 
 class Operations(Struct, frozen=True, kw_only=True):
+    """The operations of one precision, for the roofline."""
+
     count: Amount  # two for each multiply-add
-    peak: Amount  # a second
+    peak: Amount  # per second
 
 
 class Traffic(Struct, frozen=True, kw_only=True):
-    """The bytes that a level of memory gives towards the SM, and takes from that side."""
+    """The bytes read from and written to one level of memory, from the SM's side."""
 
     read: Amount
     written: Amount
-    peak: Amount | None  # a second
+    peak: Amount | None  # bytes per second
 
 
 class OccupancyCurve(Struct, frozen=True, kw_only=True):
-    """Resident warps an SM against one need of the launch, with the others as they are."""
+    """Resident warps per SM as a step function of one need, with the other needs unchanged."""
 
-    now: Count
-    up_to: list[Count]
-    warps: list[Count]  # with up to so much
+    now: Count  # what the launch needs
+    up_to: list[Count]  # the upper end of each step
+    warps: list[Count]  # on each step
     slots: Count  # the warps that an SM can hold
 
 
@@ -210,7 +216,7 @@ class LaunchReport(Struct, frozen=True, kw_only=True):
     operations: dict[str, Operations] = {}  # by precision
     traffic: dict[str, Traffic] = {}  # by level
     occupancy_curves: dict[str, OccupancyCurve] = {}  # by need
-    residency: list[Amount] = []  # blocks an SM, on average, in equal parts of the launch
+    residency: list[Amount] = []  # blocks per SM, on average, in equal parts of the launch
     recorded: list[str] = []  # in a replay: the metrics that follow from its inputs
     sensitivity: dict[str, Share] = {}  # resource to the time saved were it twice as fast
     timeline: list[WarpTimeline] = []  # of one SM, if it was asked for
@@ -223,12 +229,12 @@ class LaunchReport(Struct, frozen=True, kw_only=True):
         return msgspec.json.format(msgspec.json.encode(self), indent=1).decode()
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the JSON. An existing file is replaced whole or not at all."""
+        """Writes the JSON. An existing file is replaced whole or not at all."""
         save_text(path, self.to_json())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Read back what `save` or `--json` wrote."""
+        """Reads back what `save` or `--json` wrote."""
         document = _read_json(Path(path))
         version = document.get("format") if isinstance(document, dict) else None
         if type(version) is not int or version < 1:
@@ -267,7 +273,8 @@ class LaunchReport(Struct, frozen=True, kw_only=True):
             where = "" if finding.line is None else f" at {place(finding.file, finding.line)}"
             gain = "" if finding.gain is None else f" (gain {percent(finding.gain)})"
             lines.append(f"{finding.kind}{where}{gain}: {finding.message}")
-            lines += [f"  fix: {finding.fix}"] * bool(finding.fix)
+            if finding.fix:
+                lines.append(f"  fix: {finding.fix}")
         lines += [f"warning: {warning}" for warning in self.warnings]
         return "\n".join(map(printable, lines))
 

@@ -1,4 +1,4 @@
-"""The headline figures, and the verdict on what bounds a launch."""
+"""The report's headline figures, and the launch's bottleneck."""
 
 from __future__ import annotations
 
@@ -7,25 +7,26 @@ from drywarp.report.evidence import Evidence, ratio
 from drywarp.report.metrics import nsight as metrics
 from drywarp.report.schema import BUSY, Summary, WriteBack
 
-SHORT_LAUNCH = 1 / 3  # of the time in fixed overhead, from which that is named
+_LAUNCH_BOUND = 1 / 3  # the share of fixed overhead from which it is named as the bottleneck
 
 
-def bound(evidence: Evidence) -> str:
-    """The verdict, from the resources' use and the idle time."""
+def find_bottleneck(evidence: Evidence) -> str:
+    """Returns "launch", "parallelism", "latency" or the name of the limiting resource."""
     use = evidence.utilization
     most = max(use.values())
-    if most < BUSY and evidence.launch_share >= SHORT_LAUNCH:
+    if most < BUSY and evidence.launch_share >= _LAUNCH_BOUND:
         return "launch"
     if most < BUSY * (1 - evidence.launch_share):
         return "parallelism" if evidence.idle_sm_share >= 0.4 else "latency"
-    # Issue and its ports are at least as busy as what they feed, which says more.
+    # Issue slots and ports are at least as busy as the pipes they feed, so a busy pipe says more.
     feeds = [name for name in use if name == "issue" or name.endswith("_port")]
     fed = next(name for name in use if name not in feeds)
     return fed if use[fed] >= 0.85 * most else next(iter(use))
 
 
-def summarize(evidence: Evidence, verdict: str, is_replay: bool) -> Summary:
-    summary = _figures(evidence, verdict)
+def summarize(evidence: Evidence, bottleneck: str, is_replay: bool) -> Summary:
+    """Returns the headline figures, with the optional sections that apply to the launch."""
+    summary = _figures(evidence, bottleneck)
     if evidence.launch.cluster_size > 1:
         summary["cluster"] = list(evidence.launch.cluster)
     if is_replay:  # a recording tells neither the bytes of bulk copies nor what a wait is for
@@ -46,7 +47,7 @@ def _write_back(evidence: Evidence) -> WriteBack | None:
     return WriteBack(bytes=dirty, seconds=dirty / rate) if dirty else None
 
 
-def _figures(evidence: Evidence, verdict: str) -> Summary:
+def _figures(evidence: Evidence, bottleneck: str) -> Summary:
     occupancy, total = evidence.occupancy, evidence.total
     eligible = evidence.stalled("selected", "not_selected")
     return Summary(
@@ -56,7 +57,7 @@ def _figures(evidence: Evidence, verdict: str) -> Summary:
         block=list(evidence.launch.block),
         registers=evidence.code.registers,
         shared_bytes=evidence.shared_bytes,
-        bound=verdict,
+        bound=bottleneck,
         launch_share=evidence.launch_share,
         utilization=evidence.utilization,
         compute_throughput=metrics.compute_throughput(evidence),

@@ -5,17 +5,22 @@ from __future__ import annotations
 import math
 from bisect import bisect_left
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from drywarp.report.evidence import Evidence, share
-from drywarp.report.findings.loss import SATURATED, Loss, gain, spreading_gain
+from drywarp.report.findings.loss import SATURATED, Loss, balancing_gain, estimate_gain
 from drywarp.text import duration, percent, plural
 from drywarp.what_if import Change
 
 _LATENCIES = ("long_scoreboard", "short_scoreboard", "wait", "barrier")
 _LIMITERS = {"shared": "shared memory", "warps": "warp slots", "blocks": "block slots"}
-_RAMP = 0.1  # SMs idle for up to this share as even blocks start and end
+_MIN_IDLE_SHARE = 0.1  # SMs idle for up to this share even while equal blocks start and end
 
-_Step = tuple[int, int, str]  # resident warps, threads a block, and what to change
+
+class _OccupancyStep(NamedTuple):
+    warps: int  # resident on an SM after the change
+    threads_per_block: int
+    advice: str
 
 
 def overhead(evidence: Evidence) -> Loss:
@@ -29,7 +34,7 @@ def overhead(evidence: Evidence) -> Loss:
 
 
 def find(evidence: Evidence) -> Iterator[Loss]:
-    yield from _idle_room(evidence)
+    yield from _empty_block_slots(evidence)
     if evidence.usable_sms < evidence.machine.sms <= evidence.launch.blocks:
         yield _unusable_sms(evidence)
     if evidence.waves > 1 and evidence.busiest_use < SATURATED:
@@ -42,21 +47,21 @@ def _unusable_sms(evidence: Evidence) -> Loss:
         "cluster",
         f"A cluster of {evidence.launch.cluster_size} blocks must fit in one GPC, which leaves "
         f"{left} of {sms} SMs without work. Use smaller clusters.",
-        spreading_gain(evidence, left / sms),
+        balancing_gain(evidence, left / sms),
     )
 
 
-def _idle_room(evidence: Evidence) -> Iterator[Loss]:
-    """The room for blocks that stands empty, under the one reason that explains most of it."""
+def _empty_block_slots(evidence: Evidence) -> Iterator[Loss]:
+    """Yields the loss from block slots that stand empty, under the reason that explains most."""
     blocks, sms, waves = evidence.launch.blocks, evidence.usable_sms, evidence.waves
     wave = evidence.counts.blocks_per_sm * sms
     idle = max(0.0, 1 - (1 - evidence.idle_sm_share) * evidence.machine.sms / sms)
     unfilled = 1 - waves / math.ceil(waves)
     most = math.ceil(blocks / sms)
     uneven = 1 - blocks / (most * sms)
-    # The blocks of a partial wave run the faster, the more they had to share in a full one.
+    # A partial wave runs faster than a full one if its blocks compete for a busy resource.
     empty = max(idle, uneven, unfilled * (1 - evidence.busiest_use))
-    if empty < _RAMP:
+    if empty < _MIN_IDLE_SHARE:
         return
     kind = "tail"
     if unfilled < idle / 2:
@@ -81,11 +86,11 @@ def _idle_room(evidence: Evidence) -> Iterator[Loss]:
             f"{lead} grid has {blocks:,} of the {wave:,} blocks that the GPU can hold. Split the "
             "work over more threads, or run other kernels beside it."
         )
-    yield Loss(kind, message, spreading_gain(evidence, empty), change=Change(balanced=True))
+    yield Loss(kind, message, balancing_gain(evidence, empty), change=Change(balanced=True))
 
 
 def _occupancy(evidence: Evidence) -> Iterator[Loss]:
-    """The next step up in resident warps, and what it takes."""
+    """Yields the loss from low occupancy, with the change that gives more resident warps."""
     now = evidence.occupancy
     step = _smaller_needs(evidence) or _other_block_size(evidence)
     if step is None:
@@ -104,14 +109,14 @@ def _occupancy(evidence: Evidence) -> Iterator[Loss]:
         f"{limiters}: too few to hide the "
         f"{percent(share(waiting.sum(), evidence.warp_cycles))} of their time that they wait, most "
         f"of all here. With {advice} it would hold {warps}.",
-        gain(evidence, evidence.warp_cycles * (1 - 1 / factor)),
+        estimate_gain(evidence, evidence.warp_cycles * (1 - 1 / factor)),
         waiting,
         change=Change(resident_blocks=blocks, speeds=speeds),
     )
 
 
-def _smaller_needs(evidence: Evidence) -> _Step | None:
-    """The warps resident with fewer registers or shared bytes, if those are the limit.
+def _smaller_needs(evidence: Evidence) -> _OccupancyStep | None:
+    """Tries fewer registers or less shared memory, if those limit the occupancy.
 
     The aim is one block more, or twice as many where under a third of the warps are resident.
     """
@@ -119,14 +124,14 @@ def _smaller_needs(evidence: Evidence) -> _Step | None:
     fixed = min(n for name, n in now.limits.items() if name not in ("registers", "shared"))
     aim = min(fixed, now.blocks + (now.blocks if 3 * now.warps < now.max_warps else 1))
 
-    def most(limiter: str, used: int) -> int:
+    def most_allowed(limiter: str, used: int) -> int:
         def too_much(need: int) -> bool:
             return evidence.occupancy_with(**{limiter: need}).limits[limiter] < aim
 
         return bisect_left(range(1, used + 1), True, key=too_much)
 
-    registers = most("registers", evidence.code.registers)
-    shared = most("shared", evidence.shared_bytes)
+    registers = most_allowed("registers", evidence.code.registers)
+    shared = most_allowed("shared", evidence.shared_bytes)
     changes = []
     if registers < evidence.code.registers:
         changes.append(f"{registers} registers a thread, not {evidence.code.registers},")
@@ -134,15 +139,15 @@ def _smaller_needs(evidence: Evidence) -> _Step | None:
         changes.append(f"{shared:,} bytes of shared memory, not {evidence.shared_bytes:,},")
     warps = evidence.occupancy_with(registers=registers, shared=shared).warps
     threads = evidence.launch.threads_per_block
-    return (warps, threads, " and ".join(changes)) if warps > now.warps else None
+    return _OccupancyStep(warps, threads, " and ".join(changes)) if warps > now.warps else None
 
 
-def _other_block_size(evidence: Evidence) -> _Step | None:
-    """The nearest block size that keeps most warps resident, if that is more than now."""
+def _other_block_size(evidence: Evidence) -> _OccupancyStep | None:
+    """Tries the nearest block size that keeps the most warps resident, if that is a gain."""
     machine, threads = evidence.machine, evidence.launch.threads_per_block
     sizes = range(machine.issue.lanes, machine.limits.threads_per_block + 1, machine.issue.lanes)
     warps = {size: evidence.occupancy_with(threads=size).warps for size in sizes}
     best = max(sizes, key=lambda size: (warps[size], -abs(size - threads)))
     if warps[best] <= evidence.occupancy.warps:
         return None
-    return warps[best], best, f"{best} threads a block, not {threads},"
+    return _OccupancyStep(warps[best], best, f"{best} threads a block, not {threads},")

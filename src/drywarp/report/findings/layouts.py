@@ -1,4 +1,4 @@
-"""The padding or swizzle that removes a bank conflict, tried on the recorded addresses."""
+"""Finds a padding or swizzle that removes a bank conflict, by trying it on recorded addresses."""
 
 from __future__ import annotations
 
@@ -14,9 +14,9 @@ from drywarp.report.evidence import Evidence, Selection
 
 Offsets = NDArray[np.int64]  # by request and lane, from the start of their array
 
-_ENOUGH = 0.5  # of the conflicts, for a layout to be worth naming
+_MIN_REMOVED = 0.5  # of the conflicts, for a layout to be suggested
 _PADS, _SHIFTS = (1, 2, 4, 8), range(4)
-_PITCHES = 4  # that are tried
+_MAX_PITCHES = 4  # row lengths that are tried
 
 
 class _Layout(NamedTuple):
@@ -26,7 +26,10 @@ class _Layout(NamedTuple):
 
 
 def better_layout(evidence: Evidence, requests: NDArray[Any], where: Selection) -> str | None:
-    """For the array that the worst of these instructions uses, with all its other users."""
+    """Describes a better layout for the array that the worst of these instructions uses.
+
+    Layouts are judged on all requests to that array, so that a fix does not only move the conflict.
+    """
     counters = evidence.counters
     excess = (counters["shared_wavefronts"] - counters["shared_ideal_wavefronts"]) * where
     worst = requests[requests["pc"] == np.argmax(excess)]
@@ -61,7 +64,7 @@ def better_layout(evidence: Evidence, requests: NDArray[Any], where: Selection) 
         return None
     before, after = wavefronts(offsets), wavefronts(best.offsets)
     wasted = excess[pcs].sum() / counters["shared_wavefronts"][pcs].sum()
-    if 1 - after.sum() / before.sum() < _ENOUGH * wasted:
+    if 1 - after.sum() / before.sum() < _MIN_REMOVED * wasted:
         return None
     now = (
         counters["shared_wavefronts"][pcs[mine]].sum()
@@ -72,7 +75,7 @@ def better_layout(evidence: Evidence, requests: NDArray[Any], where: Selection) 
 
 
 def _same_array(requests: NDArray[Any], seed: NDArray[Any]) -> NDArray[Any]:
-    """Those whose ranges of addresses overlap, directly or through others."""
+    """Returns the requests whose address ranges overlap `seed`'s, directly or through others."""
     while True:
         found = requests[
             (requests["low"] < seed["high"].max()) & (requests["high"] > seed["low"].min())
@@ -83,17 +86,18 @@ def _same_array(requests: NDArray[Any], seed: NDArray[Any]) -> NDArray[Any]:
 
 
 def _pitches(requests: NDArray[Any], span: int, piece: int) -> list[int]:
-    """Likely lengths of a row: the steps between neighbouring lanes, and those within a bank."""
+    """Guesses row lengths in bytes from the strides between lanes, overall and within a bank."""
     steps: list[int] = []
     for request in requests:
         active = (request["lanes"] >> np.arange(64, dtype=np.uint64)) % 2 == 1
         offsets = np.unique(request["offsets"][active]).astype(np.int64)
         in_bank = offsets[(offsets - offsets[0]) % span == 0]
         steps += [int(np.gcd.reduce(np.diff(it))) for it in (offsets, in_bank)]
-    return [it for it in dict.fromkeys(steps) if it > piece and it % piece == 0][:_PITCHES]
+    return [it for it in dict.fromkeys(steps) if it > piece and it % piece == 0][:_MAX_PITCHES]
 
 
 def _layouts(offsets: Offsets, pitch: int, piece: int, span: int, size: int) -> Iterator[_Layout]:
+    """Yields paddings and XOR swizzles. `piece` is an access's bytes, and `span` all banks'."""
     rows = offsets // pitch
     for pad in (piece * count for count in _PADS if piece * count < pitch):
         text = f"Pad each row of {pitch:,} bytes by {pad} bytes"

@@ -1,4 +1,4 @@
-"""A loss of time, and the estimate of what removing it would gain."""
+"""`Loss`, a candidate finding, and the estimates of what removing one would gain."""
 
 from __future__ import annotations
 
@@ -12,68 +12,70 @@ from drywarp.report.evidence import Evidence, Selection, ratio
 from drywarp.text import plural
 from drywarp.what_if import Change
 
-NOISE = 0.02  # a smaller gain is not worth a change
+MIN_GAIN = 0.02  # a smaller gain is not worth a change
 SATURATED = 0.8  # of a resource's peak; from here on, waits are its effect and not a cause
-_LISTED = 6  # lines
-_ALONE = 0.05  # the gain from which a line has a finding of its own
+_MAX_LISTED_LINES = 6
+_OWN_FINDING_GAIN = 0.05  # the gain from which a line has a finding of its own
 REACHABLE = 0.9  # of a resource's peak; hiding latency takes a kernel no further
 
 
 @dataclass(frozen=True)
 class Loss:
+    """A cause of lost time. `gain` is the share of the launch's time that a fix would save."""
+
     kind: str
     message: str
     gain: float
     blame: PerInstruction | None = None  # each instruction's part in it, in any unit
-    relief: Mapping[str, float] = field(default_factory=dict)  # busy cycles that a fix takes away
-    glaring: bool = False  # bad enough to name in a launch that is too small to suffer from it
-    gross: bool = False  # bad enough to name even while another limit hides it
-    change: Change | None = None  # that takes its cause away
-    most: float = 1  # that it can gain, whatever a short sample says
-    is_wait: bool = False  # a symptom, which other losses may have a part in
-    simulated: bool = False  # or else `gain` is an estimate
+    cycles_saved: Mapping[str, float] = field(default_factory=dict)  # by a fix, for each resource
+    report_if_small: bool = False  # even if the launch is too small to suffer from it
+    report_if_hidden: bool = False  # even if another bottleneck hides it
+    change: Change | None = None  # the what-if that removes its cause
+    max_gain: float = 1  # caps what a what-if on a short sample may find
+    is_wait: bool = False  # it is exposed latency, which other losses may cause in part
+    simulated: bool = False  # `gain` comes from a what-if and is not an estimate
 
 
-def gain(
-    evidence: Evidence, warp_cycles: float, relief: Mapping[str, float] | None = None
+def estimate_gain(
+    evidence: Evidence, warp_cycles: float, cycles_saved: Mapping[str, float] | None = None
 ) -> float:
-    """The share of the launch's time that goes with these warp cycles and resources' busy cycles.
+    """Estimates the gain from removing these warp cycles and these resources' busy cycles.
 
-    Warps that wait less finish sooner, until the busiest resource that is left holds them up.
-    A change that unloads the busiest resource gains at least that much, whoever did the waiting.
+    Warps that wait less finish sooner, until the busiest resource that is left holds them up. A
+    change that unloads the busiest resource gains at least that much, whichever warps waited.
     """
-    relief = relief or {}
-    after = max(evidence.use_active(name, relief.get(name, 0)) for name in evidence.busy)
+    cycles_saved = cycles_saved or {}
+    after = max(evidence.use_active(name, cycles_saved.get(name, 0)) for name in evidence.busy)
     waiting = min(ratio(warp_cycles, evidence.warp_cycles), 1 - after / REACHABLE)
     return max(evidence.busiest_use - after, waiting) * (1 - evidence.launch_share)
 
 
-def spreading_gain(evidence: Evidence, idle: float) -> float:
-    """The gain from putting this idle share of the GPU to work, until some resource is full."""
+def balancing_gain(evidence: Evidence, idle: float) -> float:
+    """Estimates the gain from putting this idle share of the GPU to work, up to a peak."""
     working = 1 - evidence.launch_share
     busiest = max(evidence.utilization.values()) / working
     return max(0.0, min(idle, 1 - busiest / REACHABLE)) * working
 
 
-def queueing(evidence: Evidence, where: Selection, latency: float) -> float:
-    """The warp cycles lost to these memory instructions, beyond an unloaded `latency` for each."""
+def queueing_cycles(evidence: Evidence, where: Selection, latency: float) -> float:
+    """Returns the warp cycles lost to these memory instructions beyond `latency` for each."""
     results = evidence.caused("long_scoreboard", "short_scoreboard", "drain")
     late = np.maximum(results - latency * evidence.counters["executed"], 0)
     return float((late + evidence.caused("lg_throttle", "mio_throttle"))[where].sum())
 
 
-def unit_relief(evidence: Evidence, removed: PerInstruction | Selection) -> dict[str, float]:
-    """The busy cycles that go with this share of each instruction's executions."""
+def unit_savings(evidence: Evidence, removed: PerInstruction | Selection) -> dict[str, float]:
+    """Returns each unit's busy cycles in the `removed` share of each instruction's executions."""
     return {unit: float(cycles @ removed) for unit, cycles in evidence.unit_cycles.items()}
 
 
-def line_by_line(
+def line_losses(
     evidence: Evidence,
     where: Selection,
     assess: Callable[[Selection], Loss],
     pattern: Callable[[Selection], Hashable] | None = None,
 ) -> Iterator[Loss]:
-    """A loss for each source line that matters alone, and one for the other lines together.
+    """Yields a loss for each source line that matters alone, and one for the others together.
 
     Lines of the same `pattern` are taken to have one cause, and count as one.
     """
@@ -84,7 +86,7 @@ def line_by_line(
     rest = np.zeros_like(where)
     for line in groups.values():
         loss = assess(line)
-        if loss.gain >= _ALONE or loss.glaring or loss.gross:
+        if loss.gain >= _OWN_FINDING_GAIN or loss.report_if_small or loss.report_if_hidden:
             yield loss
         else:
             rest |= line
@@ -92,10 +94,13 @@ def line_by_line(
         yield assess(rest)
 
 
-def others(evidence: Evidence, where: Selection) -> str:
-    """A remark for a message whose figures cover more lines than the one that it is shown at."""
+def other_lines(evidence: Evidence, where: Selection) -> str:
+    """Returns a note such as ` (lines 3, 7)` if the instructions span several source lines."""
     lines = {evidence.instructions[index].location for index in np.flatnonzero(where).tolist()}
     numbers = sorted(it.line for it in lines if it)
-    if 1 < len(lines) == len(numbers) <= _LISTED and len({it.file for it in lines if it}) == 1:
+    if (
+        1 < len(lines) == len(numbers) <= _MAX_LISTED_LINES
+        and len({it.file for it in lines if it}) == 1
+    ):
         return f" (lines {', '.join(map(str, numbers))})"
     return f" (with {plural(len(lines) - 1, 'other line')})" if len(lines) > 1 else ""

@@ -1,4 +1,4 @@
-"""Losses in how a kernel reaches memory: coalescing, banks, local memory and atomics."""
+"""Losses in how a kernel accesses memory: coalescing, bank conflicts, local memory and atomics."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ from functools import partial
 
 import numpy as np
 
-from drywarp.counts import PerInstruction
 from drywarp.isa.instruction import Instruction
 from drywarp.isa.memory_mode import Flag
 from drywarp.report.evidence import Evidence, Selection, ratio, share
@@ -17,17 +16,14 @@ from drywarp.report.findings.loss import (
     REACHABLE,
     SATURATED,
     Loss,
-    gain,
-    line_by_line,
-    others,
-    queueing,
-    unit_relief,
+    estimate_gain,
+    line_losses,
+    other_lines,
+    queueing_cycles,
+    unit_savings,
 )
 from drywarp.text import amount, percent, plural, size
 from drywarp.what_if import Change
-
-_L2_TRAFFIC = ("l2_reads", "l2_writes")
-_DRAM_TRAFFIC = ("dram_reads", "dram_writes")
 
 
 def find(evidence: Evidence) -> Iterator[Loss]:
@@ -39,21 +35,21 @@ def find(evidence: Evidence) -> Iterator[Loss]:
     scattered &= counters["global_requests"] > 0
     conflicting &= counters["shared_requests"] > 0
     scattered &= ~atomic
-    yield from line_by_line(
+    yield from line_losses(
         evidence,
         scattered,
         partial(_uncoalesced, evidence, scattered),
-        lambda line: (_excess(evidence, "global", "sectors", line), evidence.indirect[line].any()),
+        lambda it: (_excess_factor(evidence, "global", "sectors", it), evidence.indirect[it].any()),
     )
-    yield from line_by_line(
+    yield from line_losses(
         evidence,
         conflicting & ~atomic,
         partial(_bank_conflict, evidence),
-        partial(_excess, evidence, "shared", "wavefronts"),
+        partial(_excess_factor, evidence, "shared", "wavefronts"),
     )
-    yield from line_by_line(evidence, conflicting & atomic, partial(_shared_atomics, evidence))
+    yield from line_losses(evidence, conflicting & atomic, partial(_shared_atomics, evidence))
     global_atomic = atomic & (counters["global_requests"] > 0) & ~evidence.bulk
-    yield from line_by_line(
+    yield from line_losses(
         evidence, global_atomic, partial(_global_atomics, evidence, global_atomic)
     )
 
@@ -65,8 +61,8 @@ def find(evidence: Evidence) -> Iterator[Loss]:
         yield _local_memory(evidence, local & ~spill)
 
 
-def _excess(evidence: Evidence, space: str, unit: str, where: Selection) -> float:
-    """How many times the ideal, which follows from a stride."""
+def _excess_factor(evidence: Evidence, space: str, unit: str, where: Selection) -> float:
+    """Returns sectors or wavefronts over the ideal, rounded so that equal strides compare equal."""
     taken, ideal = (evidence.total(f"{space}{it}_{unit}", where) for it in ("", "_ideal"))
     return round(ratio(taken, ideal), 1)
 
@@ -77,34 +73,35 @@ def _kinds(evidence: Evidence, where: Selection) -> str:
 
 
 def _uncoalesced(evidence: Evidence, peers: Selection, where: Selection) -> Loss:
+    """Assesses the accesses `where`. `peers` are all of the kernel's uncoalesced accesses."""
     total, counters, l1 = evidence.total, evidence.counters, evidence.machine.l1
     requests, sectors = total("global_requests", where), total("global_sectors", where)
     ideal = total("global_ideal_sectors", where)
     ideal_lines = max(requests, ideal * l1.sector_bytes / l1.line_bytes)
-    relief = {"l1": max(0, total("global_lines", where) - ideal_lines) / l1.tags_per_cycle}
-    for level, names in (("l2", _L2_TRAFFIC), ("dram", _DRAM_TRAFFIC)):
-        traffic = _traffic(evidence, names)
+    cycles_saved = {"l1": max(0, total("global_lines", where) - ideal_lines) / l1.tags_per_cycle}
+    for level in ("l2", "dram"):
+        traffic = evidence.sectors_at(level)
         # The first of several accesses to a structure fetches what the others then use.
         beyond_ideal = traffic - counters["global_ideal_sectors"]
         wasted = min(beyond_ideal[where].sum(), beyond_ideal[peers].sum())
-        relief[level] = evidence.busy[level] * share(wasted, traffic.sum())
+        cycles_saved[level] = evidence.busy[level] * share(wasted, traffic.sum())
     if "dram_scattered" in evidence.busy:
         scattering = evidence.busy["dram_scattered"] - evidence.busy["dram"]
-        mine = share(total("dram_excess", where), total("dram_excess"))
-        relief["dram_scattered"] = relief["dram"] + scattering * mine
-    waiting = queueing(evidence, where, _dram_latency(evidence)) * (1 - ideal / sectors)
+        own_share = share(total("dram_excess", where), total("dram_excess"))
+        cycles_saved["dram_scattered"] = cycles_saved["dram"] + scattering * own_share
+    waiting = queueing_cycles(evidence, where, _dram_latency(evidence)) * (1 - ideal / sectors)
     advice = _coalescing_advice(evidence, where)
     return Loss(
         "uncoalesced",
-        f"A global {_kinds(evidence, where)}{others(evidence, where)} touches "
+        f"A global {_kinds(evidence, where)}{other_lines(evidence, where)} touches "
         f"{sectors / requests:.3g} sectors a request where {ideal / requests:.3g} would do. "
         f"{advice}",
-        gain(evidence, waiting, relief),
+        estimate_gain(evidence, waiting, cycles_saved),
         (counters["global_sectors"] - counters["global_ideal_sectors"]) * where,
-        relief,
-        _glaring(sectors, ideal, total("global_sectors")),
-        _gross(evidence, sectors, ideal, relief["l1"]),
-        Change(coalesced=where, peers=peers),
+        cycles_saved,
+        report_if_small=_is_major_waste(sectors, ideal, total("global_sectors")),
+        report_if_hidden=_is_extreme_waste(evidence, sectors, ideal, cycles_saved["l1"]),
+        change=Change(coalesced=where, peers=peers),
     )
 
 
@@ -162,7 +159,7 @@ def _bank_conflict(evidence: Evidence, where: Selection) -> Loss:
         evidence,
         where,
         "bank-conflict",
-        f"A shared {_kinds(evidence, where)}{others(evidence, where)} "
+        f"A shared {_kinds(evidence, where)}{other_lines(evidence, where)} "
         f"has {article} {ways:.3g}-way bank conflict",
         advice,
     )
@@ -173,7 +170,7 @@ def _shared_atomics(evidence: Evidence, where: Selection) -> Loss:
         evidence,
         where,
         "atomics",
-        f"The lanes of a shared atomic{others(evidence, where)} collide",
+        f"The lanes of a shared atomic{other_lines(evidence, where)} collide",
         "Combine equal addresses within the warp first, or spread them over several copies.",
     )
 
@@ -184,23 +181,25 @@ def _shared_replays(
     total, counters = evidence.total, evidence.counters
     requests, wavefronts = total("shared_requests", where), total("shared_wavefronts", where)
     ideal = total("shared_ideal_wavefronts", where)
-    relief = {evidence.shared_pipeline: float(wavefronts - ideal)}
-    waiting = queueing(evidence, where, _class_latency(evidence, where)) * (1 - ideal / wavefronts)
+    cycles_saved = {evidence.shared_pipeline: float(wavefronts - ideal)}
+    first = evidence.instructions[int(np.argmax(where))]
+    latency = evidence.machine.classes[first.timing_class].latency
+    waiting = queueing_cycles(evidence, where, latency) * (1 - ideal / wavefronts)
     return Loss(
         kind,
         f"{subject}: {ratio(wavefronts, requests):.3g} wavefronts a request where "
         f"{ratio(ideal, requests):.3g} would do. {advice}",
-        gain(evidence, waiting, relief),
+        estimate_gain(evidence, waiting, cycles_saved),
         (counters["shared_wavefronts"] - counters["shared_ideal_wavefronts"]) * where,
-        relief,
-        _glaring(wavefronts, ideal, total("shared_wavefronts")),
-        _gross(evidence, wavefronts, ideal, wavefronts - ideal),
-        Change(conflict_free=where),
+        cycles_saved,
+        report_if_small=_is_major_waste(wavefronts, ideal, total("shared_wavefronts")),
+        report_if_hidden=_is_extreme_waste(evidence, wavefronts, ideal, wavefronts - ideal),
+        change=Change(conflict_free=where),
     )
 
 
-def _crowded(evidence: Evidence, atomics: Selection) -> bool:
-    """Whether the busiest place in L2 has twice the work that an even spread would give it."""
+def _is_contended(evidence: Evidence, atomics: Selection) -> bool:
+    """Whether the busiest place in L2 has twice the atomic work of an even spread."""
     machine = evidence.machine
     cycles = machine.l2.atomic_sector_cycles / machine.l2_clock_ratio(evidence.counts.clock_mhz)
     even = evidence.total("global_sectors", atomics) * cycles / machine.l2.slices
@@ -211,33 +210,34 @@ def _global_atomics(evidence: Evidence, peers: Selection, where: Selection) -> L
     total = evidence.total
     updates, sectors = total("threads_true", where), total("global_sectors", where)
     # Reductions hold up no warp: the launch waits for them with its SMs idle, or as warps drain.
-    waiting = queueing(evidence, where, _dram_latency(evidence)) + evidence.stalled("drain")
+    waiting = queueing_cycles(evidence, where, _dram_latency(evidence)) + evidence.stalled("drain")
     idle = evidence.idle_sm_share if evidence.launch.blocks >= evidence.machine.sms else 0
-    seen = idle + (1 - idle) * share(waiting, evidence.warp_cycles)
-    mine = ratio(updates, total("threads_true", peers))
-    relief = {"atomics": evidence.busy.get("atomics", 0) * mine}
-    held = evidence.use_active("atomics") * mine if _crowded(evidence, peers) else 0
-    others_use = max(use for name, use in evidence.utilization.items() if name != "atomics")
-    felt = held if held >= SATURATED else min(seen, held)
-    saved = min(felt, 1 - others_use / REACHABLE) * (1 - evidence.launch_share)
+    observed = idle + (1 - idle) * share(waiting, evidence.warp_cycles)
+    own_share = ratio(updates, total("threads_true", peers))
+    cycles_saved = {"atomics": evidence.busy.get("atomics", 0) * own_share}
+    use_in_l2 = evidence.use_active("atomics") * own_share if _is_contended(evidence, peers) else 0
+    other_use = max(use for name, use in evidence.utilization.items() if name != "atomics")
+    cost = use_in_l2 if use_in_l2 >= SATURATED else min(observed, use_in_l2)
+    saved = min(cost, 1 - other_use / REACHABLE) * (1 - evidence.launch_share)
     l2, busiest = evidence.machine.l2, int(np.argmax(evidence.counters["threads_true"] * where))
-    turn = l2.float_atomic_cycles if evidence.instructions[busiest].is_float else l2.atomic_cycles
-    turn /= evidence.machine.l2_clock_ratio(evidence.counts.clock_mhz)
+    is_float = evidence.instructions[busiest].is_float
+    cycles_each = l2.float_atomic_cycles if is_float else l2.atomic_cycles
+    cycles_each /= evidence.machine.l2_clock_ratio(evidence.counts.clock_mhz)
     return Loss(
         "atomics",
-        f"{amount(updates)} global atomic updates{others(evidence, where)} queue in L2, where "
-        f"those of one address take {turn:.2g} cycles each. Combine "
+        f"{amount(updates)} global atomic updates{other_lines(evidence, where)} queue in L2, where "
+        f"those of one address take {cycles_each:.2g} cycles each. Combine "
         "them within the warp or the block first, or spread them over several copies.",
         max(0.0, saved),
         evidence.counters["threads_true"] * where,
-        relief,
-        glaring=updates >= 16 * sectors and sectors >= total("global_requests") / 8,
+        cycles_saved,
+        report_if_small=updates >= 16 * sectors and sectors >= total("global_requests") / 8,
         change=Change(unqueued=where),
     )
 
 
 def _spill(evidence: Evidence, where: Selection) -> Loss:
-    """The registers that would hold the spills may leave room for fewer blocks."""
+    """Assesses spills. Its what-if allows for the occupancy that the extra registers cost."""
     code, limits = evidence.code, evidence.machine.limits
     registers = min(code.needs["registers"] + (code.stack or 0) // 4, limits.registers_per_thread)
     loss = _local_traffic(
@@ -267,49 +267,37 @@ def _local_traffic(
 ) -> Loss:
     total, counters, l1 = evidence.total, evidence.counters, evidence.machine.l1
     sectors = total("local_sectors", where)
-    relief = unit_relief(evidence, where)
-    in_l1 = total("shared_wavefronts") * _row(evidence) * (evidence.shared_pipeline == "l1")
-    relief["l1"] = evidence.busy["l1"] * share(sectors, sectors + total("global_sectors") + in_l1)
-    for level, names in (("l2", _L2_TRAFFIC), ("dram", _DRAM_TRAFFIC)):
-        traffic = _traffic(evidence, names)
-        relief[level] = evidence.busy[level] * share(traffic[where].sum(), traffic.sum())
+    cycles_saved = unit_savings(evidence, where)
+    l1_sectors: float = sectors + total("global_sectors")
+    if evidence.shared_pipeline == "l1":  # a wavefront takes a cycle, as do this many sectors
+        l1_sectors += total("shared_wavefronts") * (l1.bytes_per_cycle / l1.sector_bytes)
+    cycles_saved["l1"] = evidence.busy["l1"] * share(sectors, l1_sectors)
+    for level in ("l2", "dram"):
+        traffic = evidence.sectors_at(level)
+        cycles_saved[level] = evidence.busy[level] * share(traffic[where].sum(), traffic.sum())
     waiting = evidence.caused(*evidence.causes) * where
     return Loss(
         kind,
-        f"{subject}{others(evidence, where)} take "
+        f"{subject}{other_lines(evidence, where)} take "
         f"{percent(ratio(total('executed', where), total('executed')))} of the instructions and "
         f"move {size(sectors * l1.sector_bytes)}. {advice}",
-        gain(evidence, waiting.sum(), relief),
+        estimate_gain(evidence, waiting.sum(), cycles_saved),
         waiting + counters["local_sectors"] * where,
-        relief,
-        total("executed", where) >= 0.05 * total("executed"),
+        cycles_saved,
+        report_if_small=total("executed", where) >= 0.05 * total("executed"),
         change=Change(removed=where),
     )
 
 
-def _row(evidence: Evidence) -> float:
-    """The sectors that pass through L1 in the time of one wavefront."""
-    return evidence.machine.l1.bytes_per_cycle / evidence.machine.l1.sector_bytes
-
-
-def _glaring(taken: int, ideal: int, kernel_total: int) -> bool:
-    """Twice the ideal, and a good part of all that the kernel does in that memory."""
+def _is_major_waste(taken: int, ideal: int, kernel_total: int) -> bool:
+    """Whether it takes twice the ideal, and wastes a quarter of the kernel's total there."""
     return taken >= 2 * ideal and taken - ideal >= kernel_total / 4
 
 
-def _gross(evidence: Evidence, taken: int, ideal: int, cycles: float) -> bool:
-    """Eight times the ideal, and done often enough to take a twentieth of L1's time."""
+def _is_extreme_waste(evidence: Evidence, taken: int, ideal: int, cycles: float) -> bool:
+    """Whether it takes eight times the ideal, and wastes a twentieth of the active cycles."""
     return taken >= 8 * ideal and cycles >= evidence.counts.active_cycles / 20
-
-
-def _traffic(evidence: Evidence, names: tuple[str, str]) -> PerInstruction:
-    return evidence.counters[names[0]] + evidence.counters[names[1]]
 
 
 def _dram_latency(evidence: Evidence) -> float:
     return evidence.machine.dram_latency(evidence.counts.clock_mhz)
-
-
-def _class_latency(evidence: Evidence, where: Selection) -> int:
-    first = evidence.instructions[int(np.argmax(where))]
-    return evidence.machine.classes[first.timing_class].latency

@@ -1,4 +1,4 @@
-"""Which losses a report names, in what order, and at which line."""
+"""Decides which losses a report names, in what order, and at which source line."""
 
 from __future__ import annotations
 
@@ -13,61 +13,67 @@ from drywarp.loader.code_object import Location
 from drywarp.report.evidence import Evidence
 from drywarp.report.findings import compute_losses, launch_losses, memory_losses, symptoms
 from drywarp.report.findings.layouts import better_layout
-from drywarp.report.findings.loss import NOISE, Loss
+from drywarp.report.findings.loss import MIN_GAIN, Loss
 from drywarp.report.schema import Finding, WhatIf
-from drywarp.report.summary import bound
 from drywarp.text import percent
 from drywarp.what_if import WhatIfs
 
-_TOP, _MOST_TRIALS = 3, 4  # a trial may let a fourth loss into the top
-_WORTH_TRYING = 0.25  # of the least gain that is shown, since an estimate may be too low
+_TOP, _MAX_TRIALS = 3, 4  # a trial may let a fourth loss into the top
+_WORTH_TRYING = 0.25  # of MIN_GAIN, since an estimate may be too low
 _MAX_OFFSETS = 16  # instructions that a finding names
-_EXPLAINING = 0.2  # the share of a resource's work from which defects explain its being the bound
+_EXPLAINED_SHARE = 0.2  # if defects cause this much of a bottleneck's work, they explain it
 
 
-def find(evidence: Evidence, trials: WhatIfs | None, what_if: WhatIf) -> tuple[str, list[Finding]]:
-    """What bounds the launch, and the findings: races, and then losses, largest first."""
-    verdict = bound(evidence)
-    least = NOISE * (_WORTH_TRYING if what_if == "all" else 1)
+def ranked_findings(
+    evidence: Evidence, bottleneck: str, trials: WhatIfs | None, what_if: WhatIf
+) -> list[Finding]:
+    """Returns the races, and then the losses by gain. `what_if` says which are timed again."""
+    least = MIN_GAIN * (_WORTH_TRYING if what_if == "all" else 1)
     candidates = [
-        it for it in _losses(evidence, verdict) if it.gain >= least or it.glaring or it.gross
+        it
+        for it in _losses(evidence, bottleneck)
+        if it.gain >= least or it.report_if_small or it.report_if_hidden
     ]
-    for _ in range({"none": 0, "top": _MOST_TRIALS, "all": len(candidates)}[what_if]):
+    for _ in range({"none": 0, "top": _MAX_TRIALS, "all": len(candidates)}[what_if]):
         ranked = _ranked(candidates)[: None if what_if == "all" else _TOP]
         if (index := next((i for i, it in ranked if it.change), None)) is not None:
-            candidates[index] = _tried(candidates[index], trials)
+            candidates[index] = _simulated(candidates[index], trials)
     losses = [loss for _, loss in _ranked(candidates)]
     findings = [_race(evidence, race) for race in evidence.counts.outcome.races]
     with_gains = what_if != "none"
-    findings += [_finding(evidence, it, trials, with_gains) for it in losses if it.gain >= NOISE]
-    findings += [_finding(evidence, it, None, False) for it in _dormant(evidence, verdict, losses)]
-    if verdict == "launch" and all(it.kind == "race" for it in findings):
+    findings += [_finding(evidence, it, trials, with_gains) for it in losses if it.gain >= MIN_GAIN]
+    for loss in _latent(evidence, bottleneck, losses):
+        findings.append(_finding(evidence, loss, trials=None, with_gain=False))
+    if bottleneck == "launch" and all(it.kind == "race" for it in findings):
         findings.append(_finding(evidence, launch_losses.overhead(evidence), None, with_gains))
-    return verdict, findings
+    return findings
 
 
 def _ranked(losses: list[Loss]) -> list[tuple[int, Loss]]:
-    """With their indices. Waits count for the time that the largest other loss leaves."""
+    """Sorts (index, loss) by gain. Waits apply only to the time the largest other loss leaves."""
     left = 1 - max([0, *(loss.gain for loss in losses if not loss.is_wait)])
     scaled = (replace(it, gain=it.gain * left) if it.is_wait else it for it in losses)
     return sorted(enumerate(scaled), key=lambda pair: -pair[1].gain)
 
 
-def _tried(loss: Loss, trials: WhatIfs | None) -> Loss:
+def _simulated(loss: Loss, trials: WhatIfs | None) -> Loss:
+    """Replaces the estimated gain by that of the loss's what-if, which is tried only once."""
     gain = trials.gain(loss.change) if trials and loss.change else None
     loss = replace(loss, change=None)
-    return loss if gain is None else replace(loss, gain=min(gain, loss.most), simulated=True)
+    return loss if gain is None else replace(loss, gain=min(gain, loss.max_gain), simulated=True)
 
 
-def _dormant(evidence: Evidence, verdict: str, losses: list[Loss]) -> Iterator[Loss]:
-    """Bad defects that cost nothing now. They are named without their advice."""
+def _latent(evidence: Evidence, bottleneck: str, losses: list[Loss]) -> Iterator[Loss]:
+    """Yields severe defects that cost nothing in this launch, without their advice."""
     # A small launch is often a trial of a large one, in which its defects would cost more.
-    small = verdict == "launch" or (evidence.waves < 1 and verdict not in evidence.utilization)
+    is_underfilled = evidence.waves < 1 and bottleneck not in evidence.utilization
+    small = bottleneck == "launch" or is_underfilled
     why = "a larger launch may feel it" if small else "another limit hides it"
     for loss in losses:
-        if loss.gain < NOISE and (loss.gross or (small and loss.glaring)):
+        if loss.gain < MIN_GAIN and (loss.report_if_hidden or (small and loss.report_if_small)):
             fact = loss.message.partition(". ")[0]
-            yield replace(loss, message=f"{fact}. It costs under {percent(NOISE)} for now: {why}.")
+            message = f"{fact}. It costs under {percent(MIN_GAIN)} for now: {why}."
+            yield replace(loss, message=message)
 
 
 def _race(evidence: Evidence, race: Race) -> Finding:
@@ -83,26 +89,22 @@ def _race(evidence: Evidence, race: Race) -> Finding:
     )
 
 
-def _gain_of(losses: list[Loss], kind: str) -> float:
-    return max((loss.gain for loss in losses if loss.kind == kind), default=0)
-
-
-def _losses(evidence: Evidence, verdict: str) -> list[Loss]:
+def _losses(evidence: Evidence, bottleneck: str) -> list[Loss]:
     found = [*memory_losses.find(evidence), *compute_losses.find(evidence)]
-    if verdict == "launch":  # which the summary says; advice on hiding latency would be idle
+    if bottleneck == "launch":  # advice on hiding latency would not help
         return found
-    defects = [loss for loss in found if loss.gain >= NOISE or loss.gross]
+    defects = [loss for loss in found if loss.gain >= MIN_GAIN or loss.report_if_hidden]
     explained = np.zeros(len(evidence.instructions), dtype=bool)
     for defect in defects:
         if defect.blame is not None:
             explained |= defect.blame > 0
     # SMs that wait for atomics in L2 look like SMs that have no work.
-    atomics = _gain_of(defects, "atomics")
+    atomics = max((loss.gain for loss in defects if loss.kind == "atomics"), default=0)
     others = [loss for loss in launch_losses.find(evidence) if atomics < loss.gain / 2]
-    if verdict in evidence.utilization:
-        relieved = sum(defect.relief.get(verdict, 0) for defect in defects)
-        if relieved < evidence.busy[verdict] * _EXPLAINING:
-            others.append(symptoms.peak(evidence, verdict))
+    if bottleneck in evidence.utilization:
+        saved = sum(defect.cycles_saved.get(bottleneck, 0) for defect in defects)
+        if saved < evidence.busy[bottleneck] * _EXPLAINED_SHARE:
+            others.append(symptoms.peak(evidence, bottleneck))
     return [*found, *others, *symptoms.latencies(evidence, explained)]
 
 

@@ -1,4 +1,4 @@
-"""Where the time goes when no defect explains it: exposed latency, and a resource at its peak."""
+"""Losses that no defect explains: exposed latency, and a resource at its peak."""
 
 from __future__ import annotations
 
@@ -11,69 +11,69 @@ import numpy as np
 from drywarp.counts import PerInstruction
 from drywarp.isa.instruction import Instruction
 from drywarp.report.evidence import Evidence, Selection, ratio
-from drywarp.report.findings.loss import SATURATED, Loss, gain
+from drywarp.report.findings.loss import SATURATED, Loss, estimate_gain
 from drywarp.text import percent, resource_title, size
 from drywarp.what_if import Change
 
-_NOTABLE = 0.15  # of warp cycles; every kernel waits a little for everything
-_LESS = 0.1
+_MIN_WAIT_SHARE = 0.15  # of warp cycles; every kernel waits a little for everything
+_WORK_REMOVED = 0.1  # of a saturated resource's work, in its what-if
 
 
-class _Wait(NamedTuple):
+class _WaitRule(NamedTuple):
     kind: str
     reasons: tuple[str, ...]
     awaited: str
     advice: str
-    only: Callable[[Instruction], bool] | None = None  # the awaited instructions that are meant
+    only: Callable[[Instruction], bool] | None = None  # limits it to some awaited instructions
 
 
-_WAITS = (
-    _Wait(
+_WAIT_RULES = (
+    _WaitRule(
         "dependency",
         ("barrier", "long_scoreboard", "short_scoreboard"),
         "a warpgroup's matrix products",
         "Keep a group of products in flight while the next is issued, or add a warpgroup.",
         lambda instruction: instruction.timing_class == "tensor_warpgroup",
     ),
-    _Wait(
+    _WaitRule(
         "barrier",
         ("barrier", "long_scoreboard", "short_scoreboard"),
         "a copy or for other warps at an mbarrier",
         "Add stages to the pipeline, or speed up the side that is waited for.",
         lambda instruction: instruction.timing_class == "mbarrier",
     ),
-    _Wait(
+    _WaitRule(
         "memory-latency",
         ("long_scoreboard",),
         "their asynchronous copies",
         "Start later tiles before waiting for this one: use more stages (in Triton, num_stages).",
         lambda instruction: instruction.flow == "commit",
     ),
-    _Wait(
+    _WaitRule(
         "memory-latency",
         ("long_scoreboard",),
         "global or local memory",
         "Keep more bytes in flight: load several elements before using any, or wider ones.",
     ),
-    _Wait(
+    _WaitRule(
         "barrier",
         ("barrier",),
         "the rest of their block at a barrier",
         "The slowest warp is here meanwhile: even out the work, or use smaller blocks.",
     ),
-    _Wait(
+    _WaitRule(
         "dependency",
         ("wait", "short_scoreboard"),
         "the result of arithmetic or shared memory",
         "Interleave independent work, such as several accumulators or elements a thread.",
     ),
-    _Wait(
+    _WaitRule(
         "fence",
         ("membar",),
         "a memory fence",
         "Fence less often, from fewer threads, or at a narrower scope.",
     ),
-    _Wait(
+    _WaitRule(
         "instruction-cache",
         ("no_instruction",),
         "instructions to be fetched",
@@ -81,7 +81,7 @@ _WAITS = (
     ),
 )
 
-_PEAKS = {
+_PEAK_ADVICE = {
     "dram": ("bandwidth", "Move fewer bytes: narrower types, reuse on the chip, or fused kernels."),
     "dram_scattered": ("bandwidth", "Sort or bin the accesses, so that neighbours share lines."),
     "l2": ("bandwidth", "Reuse data within the SM, in registers, shared memory or L1."),
@@ -100,21 +100,21 @@ _PEAKS = {
 
 
 def latencies(evidence: Evidence, explained: Selection) -> Iterator[Loss]:
-    """Waits for instructions other than the `explained`. The gain is that of halving the wait."""
+    """Yields waits for instructions that are not `explained`, with the gain of halving each."""
     if evidence.busiest_use >= SATURATED:
         return
-    others = ~evidence.select(lambda it: any(wait.only and wait.only(it) for wait in _WAITS))
+    others = ~evidence.select(lambda it: any(wait.only and wait.only(it) for wait in _WAIT_RULES))
     # A wait at a barrier for a warp that waits for memory is a wait for memory.
     is_load = evidence.counters["global_requests"] + evidence.counters["local_requests"] > 0
     behind_loads = evidence.caused("barrier") * (is_load & others & ~explained)
     turn = evidence.machine.vendor.issue_period_word
-    for wait in _WAITS:
+    for wait in _WAIT_RULES:
         awaited = evidence.select(wait.only) if wait.only else others
         cycles = evidence.caused(*wait.reasons) * (awaited & ~explained)
         if wait.only is None and wait.kind in ("memory-latency", "barrier"):
             cycles += behind_loads * (1 if wait.kind == "memory-latency" else -1)
         part = ratio(cycles.sum(), evidence.warp_cycles)
-        if part >= _NOTABLE:
+        if part >= _MIN_WAIT_SHARE:
             message = (
                 f"Warps wait for {wait.awaited} {percent(part)} of their time, most of all here, "
                 f"and schedulers issue {evidence.issue_rate:.2f} instructions a {turn}. "
@@ -123,23 +123,23 @@ def latencies(evidence: Evidence, explained: Selection) -> Iterator[Loss]:
             yield Loss(
                 wait.kind,
                 message,
-                gain(evidence, cycles.sum() / 2),
+                estimate_gain(evidence, cycles.sum() / 2),
                 cycles,
-                change=_halving(wait, cycles > 0),
+                change=_halved_latency(wait, cycles > 0),
                 is_wait=True,
             )
 
 
-def _halving(wait: _Wait, awaited: Selection) -> Change | None:
-    """A wait for other warps cannot be cut short without changing what they do."""
+def _halved_latency(wait: _WaitRule, awaited: Selection) -> Change | None:
+    """Returns a wait's what-if. A barrier has none, since its length is other warps' work."""
     if wait.kind == "instruction-cache":
         return Change(speeds={"fetch": 2})
     return None if wait.kind == "barrier" else Change(hastened=awaited)
 
 
 def peak(evidence: Evidence, resource: str) -> Loss:
-    """The resource that bounds the launch. The gain is that of a tenth less work on it."""
-    use, load = evidence.utilization[resource], _load(evidence, resource)
+    """Returns the loss at a saturated resource, with the gain of a tenth less work on it."""
+    use, load = evidence.utilization[resource], _work_by_instruction(evidence, resource)
     title = resource_title(resource)
     message = f"{title[0].upper()}{title[1:]} is at {percent(use)} of peak"
     if load is not None:
@@ -151,20 +151,21 @@ def peak(evidence: Evidence, resource: str) -> Loss:
             opcodes[instruction.opcode] += part
         opcode = max(opcodes, key=opcodes.__getitem__)
         message += f"; {opcode} is {percent(ratio(opcodes[opcode], load.sum()))} of that"
-    kind, advice = _PEAKS.get(resource, ("pipe", "Do less of this work, or use other pipes."))
-    change = Change(speeds=dict.fromkeys(evidence.units_of(resource), 1 / (1 - _LESS)))
-    if resource in evidence.unit_cycles:  # whose times are too short to take a tenth off
-        change = Change(thinned=np.where(evidence.unit_cycles[resource] > 0, _LESS, 0))
-    return Loss(kind, f"{message}. {advice}", use * _LESS, load, change=change, most=_LESS)
+    kind, advice = _PEAK_ADVICE.get(resource, ("pipe", "Do less of this work, or use other pipes."))
+    change = Change(speeds=dict.fromkeys(evidence.units_of(resource), 1 / (1 - _WORK_REMOVED)))
+    if resource in evidence.unit_cycles:  # a pipe's few cycles cannot be cut by a tenth
+        change = Change(thinned=np.where(evidence.unit_cycles[resource] > 0, _WORK_REMOVED, 0))
+    message += f". {advice}"
+    return Loss(kind, message, use * _WORK_REMOVED, load, change=change, max_gain=_WORK_REMOVED)
 
 
-def _load(evidence: Evidence, resource: str) -> PerInstruction | None:
-    """Each instruction's part in a resource's work."""
+def _work_by_instruction(evidence: Evidence, resource: str) -> PerInstruction | None:
+    """Returns each instruction's part in a resource's work, if that is known."""
     counters = evidence.counters
     if resource in ("dram", "l2"):
-        return counters[f"{resource}_reads"] + counters[f"{resource}_writes"]
+        return evidence.sectors_at(resource)
     if resource == "dram_scattered":
-        return counters["dram_reads"] + counters["dram_writes"] + counters["dram_excess"]
+        return evidence.sectors_at("dram") + counters["dram_excess"]
     if resource == "l1":
         lines = np.maximum(counters["global_lines"], counters["local_requests"])
         return lines + counters["shared_wavefronts"] * (evidence.shared_pipeline == "l1")

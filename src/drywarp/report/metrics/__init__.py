@@ -16,8 +16,8 @@ _PROFILERS = {
 
 
 class Provenances(NamedTuple):
-    counted: Provenance  # of what follows from paths and addresses alone
-    timed: Provenance  # of what needs timing or caches
+    counted: Provenance  # of metrics that follow from paths and addresses alone
+    timed: Provenance  # of metrics that need the timing or cache model
 
 
 class Gathered(NamedTuple):

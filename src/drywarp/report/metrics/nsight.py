@@ -17,23 +17,21 @@ _PIPES_BY_INSTRUCTIONS = ("adu", "cbu", "fp16", "lsu", "uniform", "xu")
 
 
 def groups(evidence: Evidence, counted: Provenance, timed: Provenance) -> list[MetricGroup]:
+    predicated: Provenance = counted if evidence.counts.guards_counted else "extrapolated"
     return [
-        ("counted", _launch(evidence)),
-        (counted, _instructions(evidence)),
-        (
-            counted if evidence.counts.guards_counted else "extrapolated",
-            _lanes(evidence, "_pred_on", "threads_true"),
-        ),
-        (counted, _requests(evidence)),
-        (timed, _caches(evidence)),
-        (timed, _time(evidence)),
-        (timed, _throughput(evidence)),
-        (timed, _warps(evidence)),
+        MetricGroup("counted", _launch(evidence)),
+        MetricGroup(counted, _instructions(evidence)),
+        MetricGroup(predicated, _lanes(evidence, "_pred_on", "threads_true")),
+        MetricGroup(counted, _requests(evidence)),
+        MetricGroup(timed, _caches(evidence)),
+        MetricGroup(timed, _time(evidence)),
+        MetricGroup(timed, _throughput(evidence)),
+        MetricGroup(timed, _warps(evidence)),
     ]
 
 
 def recorded(evidence: Evidence) -> list[str]:
-    """The metrics that a replay is given, in effect, and so does not predict."""
+    """Lists the metrics that follow from a replay's inputs, and so are not predictions."""
     guarded = _lanes(evidence, "_pred_on", "threads_true")
     groups = (_instructions(evidence), guarded, _requests(evidence), _caches(evidence))
     names = (name for group in groups for name, _ in group if not name.endswith(".per_second"))
@@ -54,14 +52,14 @@ def achieved_occupancy(evidence: Evidence) -> float:
 
 
 def l1_hit_rate(evidence: Evidence) -> float | None:
-    """Of global and local loads."""
+    """Returns the hit rate of global and local loads, or None if there are none."""
     loads = evidence.accesses["load"] & ~evidence.bulk
     sectors = evidence.total("global_sectors", loads) + evidence.total("local_sectors", loads)
     return share(evidence.total("l1_hits"), sectors) if sectors else None
 
 
 def l2_hit_rate(evidence: Evidence) -> float | None:
-    """Of loads."""
+    """Returns the hit rate of loads, or None if none reached L2."""
     reads = evidence.total("l2_reads")
     misses = evidence.total("l2_misses", evidence.accesses["load"])
     return share(reads - misses, reads) if reads else None

@@ -1,4 +1,4 @@
-"""What a report needs in order to speak like one vendor's profiler."""
+"""`Profiler`: how a report names metrics and stall reasons for one vendor."""
 
 from __future__ import annotations
 
@@ -10,12 +10,16 @@ from drywarp.report.evidence import Evidence
 from drywarp.report.schema import Provenance
 
 Metrics = Iterator[tuple[str, int | float]]
-MetricGroup = tuple[Provenance, Metrics]
 StallTable = Mapping[str, PerInstruction]  # stall reason to warp cycles
 
 
+class MetricGroup(NamedTuple):
+    provenance: Provenance
+    metrics: Metrics
+
+
 class Profiler(NamedTuple):
-    """The engine gives stall reasons under Nsight's names, so the last two default to those."""
+    """One vendor's metrics and stall names. The defaults keep the engine's, which are Nsight's."""
 
     groups: Callable[[Evidence, Provenance, Provenance], list[MetricGroup]]
     stall_name: Callable[[str], str] = str

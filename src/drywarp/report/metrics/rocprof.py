@@ -30,14 +30,14 @@ _CLASSES = {
     "BRANCH": ("branch",),
     "MFMA": ("tensor", "tensor_fp32", "tensor_fp64"),
 }
-_QUAD = 4  # cycles, in which SQ counts
+_QUAD_CYCLE = 4  # the SQ counters count in units of four cycles
 
 
 def groups(evidence: Evidence, counted: Provenance, timed: Provenance) -> list[MetricGroup]:
     return [
-        ("counted", _launch(evidence)),
-        (counted, _counted(evidence)),
-        (timed, _timed(evidence)),
+        MetricGroup("counted", _launch(evidence)),
+        MetricGroup(counted, _counted(evidence)),
+        MetricGroup(timed, _timed(evidence)),
     ]
 
 
@@ -46,7 +46,7 @@ def name_of(reason: str) -> str:
 
 
 def stalls(evidence: Evidence, table: Mapping[str, PerInstruction]) -> dict[str, PerInstruction]:
-    """An instruction that needs no unit never counts as issued."""
+    """Regroups stalls under rocprof's reasons. `s_waitcnt` and `s_nop` never count as issued."""
     named = {name: np.zeros(len(evidence.instructions)) for name in (*_REASONS, "OTHER_WAIT")}
     for reason, cycles in table.items():
         named[name_of(reason)] += cycles
@@ -58,10 +58,6 @@ def stalls(evidence: Evidence, table: Mapping[str, PerInstruction]) -> dict[str,
         named[name] += turns
         named["ISSUED"] -= turns
     return named
-
-
-def _waves(evidence: Evidence) -> int:
-    return evidence.launch.blocks * evidence.occupancy.demands["warps"].asked
 
 
 def _vector(evidence: Evidence) -> Selection:
@@ -77,7 +73,7 @@ def _launch(evidence: Evidence) -> Metrics:
     yield "Arch_VGPR", needs["registers"]
     yield "Accum_VGPR", needs["agprs"]
     yield "SGPR", needs["sgprs"]
-    yield "SQ_WAVES", _waves(evidence)
+    yield "SQ_WAVES", evidence.launch.blocks * evidence.occupancy.demands["warps"].asked
 
 
 def _counted(evidence: Evidence) -> Metrics:
@@ -100,11 +96,14 @@ def _timed(evidence: Evidence) -> Metrics:
     named = stalls(evidence, evidence.stalls)
     yield "GRBM_GUI_ACTIVE", evidence.cycles
     yield "Duration_ns", evidence.seconds * 1e9
-    yield "SQ_WAVE_CYCLES", round(evidence.warp_cycles / _QUAD)
-    yield "SQ_ACTIVE_INST_ANY", round(named["ISSUED"].sum() / _QUAD)
+    yield "SQ_WAVE_CYCLES", round(evidence.warp_cycles / _QUAD_CYCLE)
+    yield "SQ_ACTIVE_INST_ANY", round(named["ISSUED"].sum() / _QUAD_CYCLE)
     for_issue = named["ARBITER_NOT_WIN"].sum() + named["ARBITER_WIN_EX_STALL"].sum()
-    yield "SQ_WAIT_INST_ANY", round(for_issue / _QUAD)
-    yield "SQ_WAIT_ANY", round((evidence.warp_cycles - for_issue - named["ISSUED"].sum()) / _QUAD)
+    yield "SQ_WAIT_INST_ANY", round(for_issue / _QUAD_CYCLE)
+    yield (
+        "SQ_WAIT_ANY",
+        round((evidence.warp_cycles - for_issue - named["ISSUED"].sum()) / _QUAD_CYCLE),
+    )
     yield "SQ_VALU_MFMA_BUSY_CYCLES", round(evidence.busy.get("tensor", 0))
     yield "VALUBusy", 100 * evidence.use_elapsed("valu")
     yield "MfmaUtil", 100 * evidence.use_elapsed("tensor")
