@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import drywarp
+from drywarp.tools.sweep import plan
 
 SCALE = Path(__file__).with_name("scale.cu")
 
@@ -87,6 +88,15 @@ def test_changed_files_do_not_reuse_rows(sweep, jobs):
     assert sweep("k.cu", line)[0] == 0 and simulated(jobs) == [0]
     Path("body.h").write_text(SCALE.read_text().replace("2 * x[i]", "x[i] * x[i]"))
     assert sweep("k.cu", line)[0] == 0 and simulated(jobs) == [0]
+
+
+@pytest.mark.parametrize("part", ["timing", "machine/data"])
+def test_a_change_to_the_model_does_not_reuse_rows(monkeypatch, part):
+    folder, uncached = Path(drywarp.__file__).parent / part, plan.release.__wrapped__
+    monkeypatch.setattr(plan.code_cache, "digest", lambda path: False)
+    before = uncached()
+    monkeypatch.setattr(plan.code_cache, "digest", lambda path: path.is_relative_to(folder))
+    assert uncached() != before
 
 
 def test_a_store_of_format_1_opens(tmp_path):

@@ -11,6 +11,7 @@ from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
+import drywarp
 from drywarp.errors import Error
 from drywarp.files import note_inputs, noted_outputs
 from drywarp.frontends.launch_spec import arrays
@@ -26,7 +27,7 @@ from drywarp.loader.source import includes
 from drywarp.machine import find_machine
 from drywarp.vendors import AMD
 
-_PACKAGE = Path(__file__).parents[1]
+_PACKAGE = Path(drywarp.__file__).parent
 _UNFOLLOWED = re.compile(rb'#[ \t]*include[ \t]*+[^"<]|\.inc(lude|bin)\b')
 
 
