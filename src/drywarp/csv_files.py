@@ -1,4 +1,4 @@
-"""The rows and numbers of a CSV file, as programs print them and spreadsheets save them."""
+"""Reads the rows and numbers of a CSV file, as programs print them and spreadsheets save them."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ from typing import NamedTuple
 from drywarp.errors import Error
 
 SEPARATORS = ",;\t|"
-_HEADER_SPAN = 8  # lines, since a heading may have quoted line breaks
+_HEADER_SPAN = 8  # the most lines of one header, whose quoted cells may hold line breaks
 
-# Digits in groups of three, and then perhaps decimals after another mark.
+# This matches digits in groups of three, and then perhaps decimals after a different mark.
 _GROUPED = re.compile(
     r"""\+?[1-9][0-9]{0,2} (?P<thousands>[,.'\u2019\ \xa0\u202f]) [0-9]{3} (?P<more>(?:\1[0-9]{3})*)
     (?P<decimals>(?!\1)[.,][0-9]*)?""",
@@ -23,23 +23,32 @@ _GROUPED = re.compile(
 
 
 class Row(NamedTuple):
-    line: int  # its last, counted from 1
+    """A row's cells, and the number of its last line, counted from 1."""
+
+    line: int
     cells: list[str]
 
 
-def possible_headers(lines: Sequence[str]) -> Iterator[tuple[str, Row]]:
-    """The row that starts on each line, with each separator. A title may precede the header."""
+class Header(NamedTuple):
+    """A row of headings, and the separator that it was parsed with."""
+
+    separator: str
+    row: Row
+
+
+def possible_headers(lines: Sequence[str]) -> Iterator[Header]:
+    """Parses a row at each line with each separator, since a title may precede the header."""
     for start in range(len(lines)):
         for separator in SEPARATORS:
             span = lines[start : start + _HEADER_SPAN]
             reader = csv.reader(span, delimiter=separator, skipinitialspace=True)
             with suppress(csv.Error):
                 cells = [cell.strip() for cell in next(reader)]
-                yield separator, Row(start + reader.line_num, cells)
+                yield Header(separator, Row(start + reader.line_num, cells))
 
 
 def read_rows(path: Path, lines: Sequence[str], separator: str, start: int) -> Iterator[Row]:
-    """The rows after the first `start` lines, less empty ones and `#` comments."""
+    """Yields the rows after the first `start` lines, skipping empty ones and `#` comments."""
     number = start
     is_inside_row = False
 
@@ -51,12 +60,12 @@ def read_rows(path: Path, lines: Sequence[str], separator: str, start: int) -> I
                 is_inside_row = True
                 yield line
         if is_inside_row:
-            raise Error(f"{path}: A quote after line {last_whole} is never closed.")
+            raise Error(f"{path}: A quote after line {last_complete} is never closed.")
 
-    last_whole = start
+    last_complete = start
     try:
         for row in csv.reader(feed(), delimiter=separator, skipinitialspace=True):
-            is_inside_row, last_whole = False, number
+            is_inside_row, last_complete = False, number
             cells = [cell.strip() for cell in row]
             if any(cells) and not cells[0].startswith("#"):
                 yield Row(number, cells)
@@ -65,7 +74,7 @@ def read_rows(path: Path, lines: Sequence[str], separator: str, start: int) -> I
 
 
 def plain_number(cell: str, separator: str) -> str:
-    """`cell` with a decimal point and no thousands separators: `1,250.5` gives `1250.5`.
+    """Rewrites a number with a decimal point and no grouping: `1,250.5` gives `1250.5`.
 
     Where semicolons separate the cells, a lone comma marks decimals.
     """

@@ -70,13 +70,13 @@ def test_a_full_temporary_folder_is_named_and_nothing_is_cached(drywarp, monkeyp
 
 
 def test_a_sweep_needs_no_cache_and_forgets_a_full_disk(drywarp, monkeypatch, tmp_path):
-    from drywarp.tools.sweep import store, work
+    from drywarp.tools.sweep import store, worker
 
     monkeypatch.setenv("DRYWARP_CACHE_DIR", str(tmp_path / "saxpy.cu"))
     with pytest.warns(UserWarning, match="cannot be resumed"), store.in_cache(tmp_path, False):
         pass
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=0))
-    assert work._CUT_SHORT.search(drywarp(f"profile saxpy.cu {LAUNCH}").err)
+    assert worker._TRANSIENT_FAILURE.search(drywarp(f"profile saxpy.cu {LAUNCH}").err)
 
 
 def test_an_output_on_a_full_disk_keeps_the_old_file(drywarp, monkeypatch):

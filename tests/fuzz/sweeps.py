@@ -10,7 +10,7 @@ from fuzz.mutations import damaged_text, damaged_tree
 from fuzz.texts import command, compiled_saxpy, damaged_words, saxpy_report
 
 from drywarp.tools.sweep import executors, space
-from drywarp.tools.sweep.work import work
+from drywarp.tools.sweep.worker import run_job
 
 VECTOR = {"Type": "float", "MemoryType": "Vector", "Size": 64}
 T1 = {
@@ -55,7 +55,7 @@ def _sweep(*words):
     @contextlib.contextmanager
     def here(plan, workers):
         def submit(job):
-            (future := Future()).set_result(work(plan, job))
+            (future := Future()).set_result(run_job(plan, job))
             return future
 
         yield executors.Executor(submit, Future.result, lambda: 1)

@@ -1,4 +1,4 @@
-"""`drywarp sweep`"""
+"""The `drywarp sweep` command."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from drywarp.cli.request import given_options, request_for
 from drywarp.errors import Error, KernelFault
 
 if TYPE_CHECKING:
-    from drywarp.tools.sweep.sweeper import Description
+    from drywarp.tools.sweep.sweeper import SweepSpec
 
 
 def command(
@@ -95,7 +95,7 @@ def command(
     from drywarp.tools.sweep.sweeper import Sweeper
 
     check_outputs(csv, t4, json, store)
-    sweeper = Sweeper(_describe(context))
+    sweeper = Sweeper(_make_spec(context))
     try:
         with progress_bar("Sweeping") as progress:
             result = sweeper.run(workers, scheduler, store, fresh, progress)
@@ -110,8 +110,9 @@ def command(
             write_json(target, text())
     if (best := result.rows[0]).status != "ok":
         kind = KernelFault if best.status == "fault" else Error
-        is_listed = best.status == "launch" and any("," in it for it in blocks or ())
-        hint = "\nCommas part the extents of one block. Repeat --block for several." * is_listed
+        hint = ""
+        if best.status == "launch" and any("," in it for it in blocks or ()):
+            hint = "\nCommas part the extents of one block. Repeat --block for several."
         raise kind(f"No variant could be timed. The first failed with:\n{best.message}{hint}")
     if STDOUT not in (csv, t4, json):
         from drywarp.tools.sweep.render import print_sweep
@@ -119,32 +120,32 @@ def command(
         print_sweep(result, sweeper.gpus, top, make_console())
 
 
-def _describe(context: Context) -> Description:
-    from drywarp.tools.sweep.documents import is_json
+def _make_spec(context: Context) -> SweepSpec:
+    from drywarp.tools.sweep.input_files import is_json
     from drywarp.tools.sweep.space import parse_blocks, parse_values
-    from drywarp.tools.sweep.sweeper import Description
-    from drywarp.tools.sweep.t1 import T1
+    from drywarp.tools.sweep.sweeper import SweepSpec
+    from drywarp.tools.sweep.t1 import T1Problem
 
     given = given_options(context)
     source, t1 = Path(given.pop("source")), None
     if is_json(source):
         if "space" in given:
             raise Error("With --space, FILE is the kernel's source, and not a second T1 file.")
-        t1 = T1(source)
+        t1 = T1Problem(source)
         source = t1.source
     elif "space" in given:
-        t1 = T1(Path(given["space"]))
+        t1 = T1Problem(Path(given["space"]))
     if t1:
         given.setdefault("kernel", t1.kernel_name)
     macros = options.parse_defines(given.get("macros"))
-    return Description(
+    return SweepSpec(
         request=request_for(context, source, given),
         macros={name: parse_values(text) for name, text in macros.items()},
         gpus=options.parse_gpus(given.get("gpus")),
         blocks=[block for text in given.get("blocks", ()) for block in parse_blocks(text)],
         where=given.get("where", ()),
         t1=t1,
-        own_options=frozenset(given),
+        explicit_options=frozenset(given),
         measured=Path(given["measured"]) if "measured" in given else None,
         only_measured=given.get("only_measured", False),
         sample=given.get("sample"),

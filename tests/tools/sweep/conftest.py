@@ -6,7 +6,7 @@ import pytest
 
 from drywarp.cli import main
 from drywarp.tools.sweep import executors
-from drywarp.tools.sweep.work import work
+from drywarp.tools.sweep.worker import run_job
 
 
 @pytest.fixture
@@ -18,7 +18,7 @@ def jobs(monkeypatch):
     def here(plan, workers):
         def submit(job):
             done.append(job)
-            (future := Future()).set_result(work(plan, job))
+            (future := Future()).set_result(run_job(plan, job))
             return future
 
         yield executors.Executor(submit, Future.result, lambda: 3)

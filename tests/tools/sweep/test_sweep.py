@@ -92,7 +92,7 @@ def test_changed_files_do_not_reuse_rows(sweep, jobs):
 
 @pytest.mark.parametrize("part", ["timing", "machine/data"])
 def test_a_change_to_the_model_does_not_reuse_rows(monkeypatch, part):
-    folder, uncached = Path(drywarp.__file__).parent / part, plan.release.__wrapped__
+    folder, uncached = Path(drywarp.__file__).parent / part, plan.release_digest.__wrapped__
     monkeypatch.setattr(plan.code_cache, "digest", lambda path: False)
     before = uncached()
     monkeypatch.setattr(plan.code_cache, "digest", lambda path: path.is_relative_to(folder))

@@ -8,7 +8,7 @@ from support import ROOT
 from drywarp.errors import Error
 from drywarp.frontends.launch_spec.request import Request
 from drywarp.tools.sweep.space import Space
-from drywarp.tools.sweep.t1 import T1
+from drywarp.tools.sweep.t1 import T1Problem
 
 SCALE = Path(__file__).with_name("scale.cu")
 VECTOR = {"Type": "float", "MemoryType": "Vector", "Size": 4096}
@@ -68,7 +68,7 @@ def test_a_file_is_swept_and_written_as_t4(sweep, tmp_path):
     ],
 )
 def test_grids_as_each_tuner_has_them(tmp_path, keys, grid):
-    options, macros = T1(write(tmp_path, **keys)).launch({"threads": 64, "EACH": 2})
+    options, macros = T1Problem(write(tmp_path, **keys)).launch({"threads": 64, "EACH": 2})
     assert options == {"grid": grid, "block": "64,1,1"}
     assert macros.get("block_size_x") == ("64" if "ProblemSize" in keys else None)
 
@@ -82,7 +82,7 @@ def test_arguments(tmp_path):
         VECTOR | {"Name": "taps", "MemType": "Constant", "FillValue": 2, "Size": "max(EACH) + 1"},
         {"Type": "double2", "MemoryType": "Local", "Size": 10},
     ]
-    t1 = T1(write(tmp_path, Arguments=arguments))
+    t1 = T1Problem(write(tmp_path, Arguments=arguments))
     request = t1.apply(Request(SCALE, []))
     random, generated, read = (word.make() for word in request.comment_words[:3])
     assert 0 <= random.min() < 1 and 19 < random.max() < 20
@@ -113,10 +113,10 @@ def test_a_key_given_twice_is_refused(tmp_path):
     path = write(tmp_path)
     path.write_text(path.read_text().replace('"Language"', '"KernelName": "other", "Language"'))
     with pytest.raises(Error, match="two values"):
-        T1(path)
+        T1Problem(path)
 
 
 def test_the_example_has_the_variants_that_the_docs_count():
-    t1 = T1(ROOT / "examples" / "tuning" / "blur.json")
+    t1 = T1Problem(ROOT / "examples" / "tuning" / "blur.json")
     assert len(Space(t1.axes, t1.constraints, {}).all()) == 18
     assert t1.source.is_file()

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 from drywarp.errors import Error
-from drywarp.tools.sweep.measured import Table
+from drywarp.tools.sweep.agreement import score_agreement, spearman
+from drywarp.tools.sweep.measured_times import MeasuredTimes
 from drywarp.tools.sweep.result import Row, Sweep
-from drywarp.tools.sweep.scores import agreement, spearman
 from drywarp.tools.sweep.space import Space
 
 SPACE = Space({"tile_x": [8, 16], "kind": ["half", "float"]}, [], {"n": 64, "gpu": "h100"})
@@ -22,7 +22,7 @@ TIMES = {(8, "half"): 1.5e-3, (16, "float"): 0.25e-3}
 def read(tmp_path, text, name="times.csv"):
     data = text.encode()
     (path := tmp_path / name).write_bytes(gzip.compress(data) if name.endswith("gz") else data)
-    return Table(path, SPACE).seconds
+    return MeasuredTimes(path, SPACE).seconds
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,7 @@ def test_forms_of_one_table(tmp_path, text):
 def test_a_parameter_with_a_thousands_separator(tmp_path):
     (path := tmp_path / "times.csv").write_text('size,ms\n512,1\n"1,024","1,250.5"\n')
     space = Space({"size": [512, 1024]}, [], {})
-    assert Table(path, space).seconds == pytest.approx({(512,): 1e-3, (1024,): 1.2505})
+    assert MeasuredTimes(path, space).seconds == pytest.approx({(512,): 1e-3, (1024,): 1.2505})
 
 
 def test_a_word_that_is_not_swept_is_named(tmp_path):
@@ -109,7 +109,7 @@ def test_spearman_by_the_textbook():
 def test_the_top_ten_are_judged_against_all_that_was_measured():
     measured = [30, 24, *[40] * 8, 21]
     rows = [row(i, 20.0 + i, time) for i, time in enumerate(measured)] + [row(11, None, 20)]
-    found = agreement(rows, 0)
+    found = score_agreement(rows, 0)
     assert (found.variants, found.unpredicted) == (11, 1)
     assert (found.best_loss, found.top_ten_loss) == pytest.approx((0.5, 0.2))
     assert found.median_error == pytest.approx(20 / 30 - 1)

@@ -1,1 +1,1 @@
-"""Many launches of one source: their space, their execution and their ranking."""
+"""`drywarp sweep`: predicts each variant of a kernel in a tuning space, and ranks them."""

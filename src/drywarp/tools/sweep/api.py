@@ -1,4 +1,4 @@
-"""`drywarp.sweep`"""
+"""`drywarp.sweep`, which turns Python arguments into a `SweepSpec` and runs it."""
 
 from __future__ import annotations
 
@@ -12,14 +12,14 @@ from typing import Any
 from drywarp.errors import Error, suggest
 from drywarp.frontends.launch_spec.request import Request, Word
 from drywarp.frontends.python.checks import PathOrName, one_of
-from drywarp.tools.sweep.documents import is_json
+from drywarp.tools.sweep.input_files import is_json
 from drywarp.tools.sweep.result import Sweep, Value
-from drywarp.tools.sweep.space import as_value, limited, parse_blocks
-from drywarp.tools.sweep.sweeper import Description, Sweeper
-from drywarp.tools.sweep.t1 import T1
+from drywarp.tools.sweep.space import as_value, bounded_list, parse_blocks
+from drywarp.tools.sweep.sweeper import Sweeper, SweepSpec
+from drywarp.tools.sweep.t1 import T1Problem
 
-_AS_TEXT = ("grid", "shared", "cluster", "carveout", "max_instructions", "clock")
-_OPTIONS = (*_AS_TEXT, "block", "symbols", "exact", "cache", "allow_overread", "overrides")
+_TEXT_OPTIONS = ("grid", "shared", "cluster", "carveout", "max_instructions", "clock")
+_OPTIONS = (*_TEXT_OPTIONS, "block", "symbols", "exact", "cache", "allow_overread", "overrides")
 
 
 def sweep(
@@ -53,60 +53,60 @@ def sweep(
         raise Error(f"workers is a whole number, not {workers!r:.40}.")
     options = {key: value for key, value in options.items() if value is not None}
     one_of("cache", options.get("cache", "cold"), ("cold", "warm"))
-    t1 = T1(Path(source)) if is_json(Path(source)) else None
+    t1 = T1Problem(Path(source)) if is_json(Path(source)) else None
     blocks, symbols = options.pop("block", []), options.pop("symbols", {})
     request = Request(
         source=t1.source if t1 else Path(source),
         typed=["sweep", fspath(source)],
         kernel=name or (t1.kernel_name if t1 else None),
-        include=list(map(Path, _several(include))),
-        flags=_several(flags),
+        include=list(map(Path, _as_list(include))),
+        flags=_as_list(flags),
         overrides=dict(options.pop("overrides", {})),
         words=list(map(_word, args)),
         symbols=[_word(value, f"{symbol}=") for symbol, value in symbols.items()],
-        options={key: _text(it) if key in _AS_TEXT else it for key, it in options.items()},
+        options={key: _joined(it) if key in _TEXT_OPTIONS else it for key, it in options.items()},
     )
-    gpus = _several(gpu)
+    gpus = _as_list(gpu)
     if not gpus or not all(isinstance(it, str | PathLike) for it in gpus):
         raise Error(f'The GPU must be a name such as "h100", a path, or a list, not {gpu!r:.60}.')
-    description = Description(
+    spec = SweepSpec(
         request=request,
         macros={str(macro): _values(macro, values) for macro, values in (space or {}).items()},
         gpus=list(map(fspath, gpus)),
         blocks=[
             block
             for it in (blocks if isinstance(blocks, list | range) else [blocks])
-            for block in parse_blocks(_text(it))
+            for block in parse_blocks(_joined(it))
         ],
-        where=_several(where),
+        where=_as_list(where),
         t1=t1,
-        own_options=frozenset(options),
+        explicit_options=frozenset(options),
         measured=None if measured is None else Path(measured),
     )
-    return Sweeper(description).run(workers, scheduler, None if store is None else Path(store))
+    return Sweeper(spec).run(workers, scheduler, None if store is None else Path(store))
 
 
-def _several(given: Any) -> list[Any]:
+def _as_list(given: Any) -> list[Any]:
     return list(given) if isinstance(given, list | tuple) else [given]
 
 
 def _values(macro: str, values: object) -> list[Value]:
     if isinstance(values, str) or not isinstance(values, Iterable):
         values = [values]
-    return limited(map(as_value, values), macro)
+    return bounded_list(map(as_value, values), macro)
 
 
-def _text(extents: object) -> str:
-    return ",".join(map(str, _several(extents)))
+def _joined(extents: object) -> str:
+    return ",".join(map(str, _as_list(extents)))
 
 
-def _same(value: object) -> object:
+def _identity(value: object) -> object:
     return value
 
 
 def _word(value: object, prefix: str = "") -> Word:
+    """Wraps a value as a command-line word. Unlike a lambda, the `partial` can be pickled."""
     if isinstance(value, str):
         return Word(prefix + value.strip())
-    return Word(
-        prefix + (str(value) if isinstance(value, Real) else "@"), make=partial(_same, value)
-    )
+    text = str(value) if isinstance(value, Real) else "@"
+    return Word(prefix + text, make=partial(_identity, value))

@@ -1,4 +1,4 @@
-"""Where jobs go: to this machine's cores, or to a Dask cluster."""
+"""The executors that run a sweep's jobs: this machine's cores, or a Dask cluster."""
 
 from __future__ import annotations
 
@@ -13,30 +13,32 @@ from typing import Any, NamedTuple
 
 from drywarp.errors import Error
 from drywarp.tools.sweep.plan import Plan
-from drywarp.tools.sweep.processes import Processes
+from drywarp.tools.sweep.process_pool import ProcessPool
 from drywarp.tools.sweep.result import Result
-from drywarp.tools.sweep.work import Answer, Job
+from drywarp.tools.sweep.worker import Answer, Job
 
 MAX_WORKERS = 1024
 CONNECT_SECONDS = 10
 
-# Their tracebacks would only repeat our message.
+# These loggers are silenced, since their tracebacks would only repeat our error message.
 _DASK_LOGS = ("distributed", "distributed.client", "distributed.batched", "tornado.application")
-_ON_DASK = Processes()
+_DASK_WORKER_POOL = ProcessPool()
 
 
 class Executor(NamedTuple):
+    """An executor runs jobs asynchronously, and gives a future for each."""
+
     submit: Callable[[Job], Future[Any]]
-    answer: Callable[[Future[Any]], Answer]  # of a future that is done
-    places: Callable[[], int]  # how many jobs to keep it supplied with
+    answer: Callable[[Future[Any]], Answer]  # reads a finished future
+    capacity: Callable[[], int]  # the number of jobs to keep in flight
 
 
 @contextmanager
 def on_cores(plan: Plan, workers: int | None) -> Iterator[Executor]:
     count = workers or len(os.sched_getaffinity(0))
-    with ThreadPoolExecutor(count) as threads, closing(Processes()) as processes:
+    with ThreadPoolExecutor(count) as threads, closing(ProcessPool()) as pool:
         yield Executor(
-            lambda job: threads.submit(processes.run, plan, job), Future.result, lambda: count
+            lambda job: threads.submit(pool.run, plan, job), Future.result, lambda: count
         )
 
 
@@ -49,16 +51,17 @@ def on_dask(plan: Plan, address: str) -> Iterator[Executor]:
             'A scheduler needs Dask. In drywarp\'s folder, run: pip install ".[dask]"'
         ) from None
 
-    def lost(error: BaseException) -> Error:
+    def cluster_error(error: BaseException) -> Error:
         return Error(
             f"The cluster at {address} failed ({error!r:.300}). Its scheduler and "
             "workers must stay up and have drywarp. The same command resumes the sweep."
         )
 
     def submit(job: Job) -> Future[Any]:
-        """A standard future, which yields Dask's once that is done."""
+        """Wraps Dask's future in a standard one, which `concurrent.futures.wait` accepts."""
         done: Future[Any] = Future()
-        client.submit(_run_on_dask, shared, job, pure=False).add_done_callback(done.set_result)
+        remote = client.submit(_run_on_dask, remote_plan, job, pure=False)
+        remote.add_done_callback(done.set_result)
         return done
 
     def answer(future: Future[Any]) -> Any:
@@ -67,10 +70,10 @@ def on_dask(plan: Plan, address: str) -> Iterator[Executor]:
         except KilledWorker:
             return Result(status="crashed", message="Each Dask worker that took it died.")
         except Exception as error:
-            raise lost(error) from None
+            raise cluster_error(error) from None
 
-    def places() -> int:
-        return 2 * max(1, sum(client.nthreads().values()))  # one at work, and one on its way
+    def capacity() -> int:
+        return 2 * max(1, sum(client.nthreads().values()))  # one running and one queued per thread
 
     try:
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
@@ -85,15 +88,15 @@ def on_dask(plan: Plan, address: str) -> Iterator[Executor]:
             log.setLevel(logging.CRITICAL)
         if not client.nthreads():
             warnings.warn(f"{address} has no workers yet. Waiting for one.", stacklevel=2)
-        # Unlike scattered data, a task's result is made again if its worker dies.
-        shared = client.submit(copy.copy, plan, pure=False)
-        yield Executor(submit, answer, places)
+        # Unlike scattered data, a task's result is recomputed if its worker dies.
+        remote_plan = client.submit(copy.copy, plan, pure=False)
+        yield Executor(submit, answer, capacity)
     except Error:
         raise
     except Exception as error:
         if client.status == "running" and not isinstance(error, OSError):
             raise
-        raise lost(error) from None
+        raise cluster_error(error) from None
     finally:
         client.close()
         for log, level in levels.items():
@@ -101,4 +104,4 @@ def on_dask(plan: Plan, address: str) -> Iterator[Executor]:
 
 
 def _run_on_dask(plan: Plan, job: Job) -> Answer:
-    return _ON_DASK.run(plan, job)
+    return _DASK_WORKER_POOL.run(plan, job)

@@ -1,4 +1,4 @@
-"""The best variants of a sweep, those that failed, and the agreement with measurements."""
+"""Prints a sweep's best variants, its failures and its agreement with measurements."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from drywarp.render.columns import columns
 from drywarp.text import duration, percent, plural, printable
 from drywarp.tools.sweep.result import Agreement, Row, Sweep
 
-_FAILURES = 5
-_VERBS = {
+_FAILURES_SHOWN = 5
+_STATUS_PHRASES = {
     "compile": "did not compile",
     "launch": "could not be launched",
     "fault": "faulted",
@@ -41,62 +41,48 @@ def print_sweep(sweep: Sweep, gpus: Sequence[str], top: int, console: Console) -
 
 def _table(rows: Sequence[Row], names: Sequence[str], measured: bool) -> Iterator[str]:
     best, ranks = rows[0].seconds or 1, {row.index: row.rank for row in rows}
-    heads = [
-        "",
-        *names,
-        "time",
-        "",
-        *["measured"] * measured,
-        "registers",
-        "occupancy",
-        "bound",
-        "",
-    ]
-    cells = [
-        [
-            row.rank,
-            *(row.configuration[name] for name in names),
-            duration(row.seconds or 0),
-            f"{(row.seconds or 0) / best - 1:+.0%}" if row is not rows[0] else "",
-            *[duration(row.measured_seconds) if row.measured_seconds else ""] * measured,
-            row.registers,
-            percent(row.occupancy or 0),
-            row.bound,
-            "" if row.same_as is None else f"same code as {ranks[row.same_as]}",
-        ]
-        for row in rows
-    ]
-    return columns([heads, *cells], ">" * (len(heads) - 2) + "<<")
+    time_heads = ["time", "", "measured"] if measured else ["time", ""]
+    table: list[list[object]] = [["", *names, *time_heads, "registers", "occupancy", "bound", ""]]
+    for row in rows:
+        seconds = row.seconds or 0
+        times = [duration(seconds), "" if row is rows[0] else f"{seconds / best - 1:+.0%}"]
+        if measured:
+            times.append(duration(row.measured_seconds) if row.measured_seconds else "")
+        values = [row.configuration[name] for name in names]
+        figures = [row.registers, percent(row.occupancy or 0), row.bound]
+        note = "" if row.same_as is None else f"same code as {ranks[row.same_as]}"
+        table.append([row.rank, *values, *times, *figures, note])
+    return columns(table, ">" * (len(table[0]) - 2) + "<<")
 
 
 def _failures(rows: Sequence[Row], names: Sequence[str]) -> Iterator[str]:
     if counts := Counter(row.status for row in rows):
-        yield ", ".join(f"{count:,} {_VERBS[status]}" for status, count in counts.items()) + ":"
+        yield ", ".join(f"{n:,} {_STATUS_PHRASES[status]}" for status, n in counts.items()) + ":"
     reasons: dict[str, Row] = {}
     for row in rows:
         lines = row.message.splitlines() or [""]
         reasons.setdefault(next((it for it in lines if "error" in it), lines[0]).strip(), row)
-    for reason, row in list(reasons.items())[:_FAILURES]:
+    for reason, row in list(reasons.items())[:_FAILURES_SHOWN]:
         values = " ".join(f"{name}={row.configuration[name]}" for name in names)
         yield f"  {values}: {reason[:300]}"
 
 
-def _agreement(it: Agreement | None) -> Iterator[str]:
-    if it is None:
+def _agreement(scores: Agreement | None) -> Iterator[str]:
+    if scores is None:
         return
-    spearman = "undefined" if it.spearman is None else f"{it.spearman:.2f}"
+    spearman = "undefined" if scores.spearman is None else f"{scores.spearman:.2f}"
     yield (
-        f"Against {plural(it.variants, 'measurement')}: Spearman {spearman}, median error "
-        f"{it.median_error:+.0%} ({it.median_absolute_error:.0%} absolute)."
+        f"Against {plural(scores.variants, 'measurement')}: Spearman {spearman}, median error "
+        f"{scores.median_error:+.0%} ({scores.median_absolute_error:.0%} absolute)."
     )
     yield (
-        f"Measured, our first is {it.best_loss:.1%} slower than the best, and the best of our "
-        f"top ten {it.top_ten_loss:.1%}."
+        f"Measured, our first is {scores.best_loss:.1%} slower than the best, and the best of our "
+        f"top ten {scores.top_ten_loss:.1%}."
     )
-    if it.unpredicted:
-        yield f"{plural(it.unpredicted, 'measured variant')} failed here."
-    if it.unmatched:
-        yield f"{plural(it.unmatched, 'measurement')} matched no variant of this sweep."
+    if scores.unpredicted:
+        yield f"{plural(scores.unpredicted, 'measured variant')} failed here."
+    if scores.unmatched:
+        yield f"{plural(scores.unmatched, 'measurement')} matched no variant of this sweep."
 
 
 def _notes(sweep: Sweep) -> Iterator[str]:
@@ -106,9 +92,9 @@ def _notes(sweep: Sweep) -> Iterator[str]:
     else:
         least, most = map(duration, best.error_range)
         yield f"For the best, the evidence supports {least} to {most}. Measure the first few."
-    twins = sum(row.same_as is not None for row in sweep.rows)
+    duplicates = sum(row.same_as is not None for row in sweep.rows)
     yield (
-        f"Simulated {sweep.simulated:,}; {twins:,} had the code and launch of another; "
+        f"Simulated {sweep.simulated:,}; {duplicates:,} had the code and launch of another; "
         f"{sweep.resumed:,} stored before."
     )
     if warned := [row.message for row in sweep.rows if row.status == "ok" and row.message]:

@@ -1,4 +1,4 @@
-"""The result of a sweep. Its attributes are the keys of its JSON; docs/sweep.md has both."""
+"""The result of a sweep. Its attributes are the keys of its JSON, as listed in docs/sweep.md."""
 
 from __future__ import annotations
 
@@ -16,13 +16,13 @@ from drywarp.text import duration, printable
 Value = int | float | str
 Status = Literal["ok", "compile", "launch", "fault", "unsupported", "crashed"]
 
-GPU, BLOCK = "gpu", "block"  # the names that a configuration has for what is no macro
+GPU, BLOCK = "gpu", "block"  # the two keys of a configuration that are not macros
 _FIGURES = ("cycles", "bound", "registers", "shared_bytes", "occupancy")
-_INVALIDITY = {"ok": "correct", "compile": "compile"}
+_T4_INVALIDITY = {"ok": "correct", "compile": "compile"}
 
 
 class Result(Struct, frozen=True, kw_only=True):
-    """What became of one launch. One that failed has no figures."""
+    """The outcome of one launch. A launch that failed has only a status and a message."""
 
     status: Status
     message: str = ""  # why it failed, or else its first warning
@@ -38,24 +38,26 @@ class Result(Struct, frozen=True, kw_only=True):
 
 
 class Row(Result, frozen=True, kw_only=True):
+    """A variant's result, with its place in the space and in the ranking."""
+
     index: int  # in the order of the space, from 0
     rank: int | None  # from 1
     configuration: dict[str, Value]
-    same_as: int | None  # the first index with this binary and launch, if it is another
+    same_as: int | None  # the index of an earlier variant with the same binary and launch
     measured_seconds: float | None = None
 
 
 class Agreement(Struct, frozen=True, kw_only=True):
-    """The scores of the variants that have both a prediction and a measurement."""
+    """Scores of the ranking, over the variants that have both a prediction and a measurement."""
 
     variants: int
-    spearman: float | None  # None if either side has one time for all
+    spearman: float | None  # None if all predictions, or all measurements, are equal
     median_error: float  # predicted over measured time, less 1
     median_absolute_error: float
     best_loss: float  # the measured time of the predicted best over the measured best, less 1
-    top_ten_loss: float  # likewise, of the best among the ten predicted best
+    top_ten_loss: float  # as `best_loss`, for the best of the ten predicted fastest
     unpredicted: int  # variants that were measured, and failed here
-    unmatched: int  # measurements of no variant of the sweep
+    unmatched: int  # measurements that match no variant of the sweep
 
 
 class Sweep(Struct, frozen=True, kw_only=True):
@@ -64,7 +66,7 @@ class Sweep(Struct, frozen=True, kw_only=True):
     format: int = 1
     source: str
     rows: list[Row]
-    simulated: int  # launches, by this call
+    simulated: int  # launches that this call simulated
     resumed: int  # rows whose results an earlier call had stored
     agreement: Agreement | None = None
 
@@ -73,12 +75,12 @@ class Sweep(Struct, frozen=True, kw_only=True):
 
     def to_csv(self) -> str:
         names = list(self.rows[0].configuration)
-        own = ["time_ms", *["measured_ms"] * bool(self.agreement), *_FIGURES]
-        own += ["grid_size", "block_size", "status", "index", "same_as", "message"]
-        # A macro keeps its name, by which another sweep finds it in this table.
-        heads = [f"{name}_" if name in names else name for name in ("rank", *own)]
+        fields = ["time_ms", "measured_ms"] if self.agreement else ["time_ms"]
+        fields += [*_FIGURES, "grid_size", "block_size", "status", "index", "same_as", "message"]
+        # In a clash the macro keeps its name, so that `--measured` can find its column.
+        headings = [f"{name}_" if name in names else name for name in ("rank", *fields)]
         writer = csv.writer(text := io.StringIO(), lineterminator="\n")
-        writer.writerow(map(_cell, [heads[0], *names, *heads[1:]]))
+        writer.writerow(map(_cell, [headings[0], *names, *headings[1:]]))
         for row in self.rows:
             cells = msgspec.structs.asdict(row) | {
                 "time_ms": _milliseconds(row.seconds),
@@ -86,14 +88,14 @@ class Sweep(Struct, frozen=True, kw_only=True):
                 "grid_size": "x".join(map(str, row.grid or ())),
                 "block_size": "x".join(map(str, row.block or ())),
             }
-            values = [row.rank, *row.configuration.values(), *(cells[name] for name in own)]
+            values = [row.rank, *row.configuration.values(), *(cells[name] for name in fields)]
             writer.writerow(map(_cell, values))
         return text.getvalue()
 
     def to_t4(self) -> str:
-        """In the results format 1.0.0 of the open autotuning interface."""
+        """Returns the rows in T4 1.0.0, the results format of the open autotuning interface."""
         metadata = {"timeunit": "milliseconds", "autotuner": "drywarp", "predicted": True}
-        results = [_t4(row) for row in sorted(self.rows, key=lambda row: row.index)]
+        results = [_t4_result(row) for row in sorted(self.rows, key=lambda row: row.index)]
         document = {"schema_version": "1.0.0", "metadata": metadata, "results": results}
         return json.dumps(document, indent=1)
 
@@ -108,14 +110,14 @@ def _milliseconds(seconds: float | None) -> float | None:
 
 
 def _cell(value: object) -> object:
-    """Text in which a spreadsheet finds no formula, even one that splits rows at semicolons."""
+    """Escapes text so that no spreadsheet reads a formula, even if it splits at semicolons."""
     if not isinstance(value, str):
         return value
     line = printable(" ".join(value.split()))
     return re.sub(r"""(^|[;,])(?=[ "]*[-=+@\uff0b\uff0d\uff1d\uff20])""", r"\1'", line)
 
 
-def _t4(row: Row) -> dict[str, object]:
+def _t4_result(row: Row) -> dict[str, object]:
     time = _milliseconds(row.seconds)
     failure = "CompilationFailedConfig" if row.status == "compile" else "RuntimeFailedConfig"
     measurements = [{"name": "time", "value": failure if time is None else time, "unit": "ms"}]
@@ -127,7 +129,7 @@ def _t4(row: Row) -> dict[str, object]:
     return {
         "configuration": row.configuration,
         "times": {"runtimes": [] if time is None else [time]},
-        "invalidity": _INVALIDITY.get(row.status, "runtime"),
+        "invalidity": _T4_INVALIDITY.get(row.status, "runtime"),
         "correctness": int(row.status == "ok"),
         "measurements": measurements,
         "objectives": ["time"],

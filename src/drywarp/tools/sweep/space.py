@@ -27,7 +27,7 @@ _BLOCK_NAMES = ("block.x", "block.y", "block.z")
 
 
 def as_value(value: Any) -> Value:
-    """A number where it is one. Text that would be spelled otherwise, such as 1.0f, stays."""
+    """Converts a value to a number, unless that would change its spelling (`1.0f`, `007`)."""
     if isinstance(value, Integral | np.bool_):
         return int(value)
     if isinstance(value, Real) and math.isfinite(value):
@@ -41,7 +41,7 @@ def as_value(value: Any) -> Value:
 
 
 def parse_values(text: str) -> list[Value]:
-    """`16,32`, `1..4`, `32..256:32` or `32..1024:x2`. Brackets keep a comma in a value."""
+    """Parses `16,32`, `1..4`, `32..256:32` or `32..1024:x2`. A comma in brackets does not split."""
     items, depth = [""], 0
     for token in re.findall(r"<<|.", text, re.DOTALL):
         depth = max(0, depth + (token in "(<[{") - (token in ")>]}"))
@@ -51,27 +51,27 @@ def parse_values(text: str) -> list[Value]:
             items[-1] += token
     if len(items) > 1 and not all(map(str.strip, items)):
         raise Error(f"{text!r:.80} has an empty value. Write a list as 16,32, with no spaces.")
-    values = (value for item in items for value in _expanded(item.strip()))
-    return limited(values, text)
+    values = (value for item in items for value in _expand_range(item.strip()))
+    return bounded_list(values, text)
 
 
 def parse_blocks(text: str) -> list[str]:
-    """One block, such as `32,8`, or several if an extent is a range."""
-    extents = [limited(_expanded(it.strip()), text) for it in arithmetic.dimensions(text)]
-    return limited((_block_name(block) for block in itertools.product(*extents)), text)
+    """Parses one block, such as `32,8`, or several if an extent is a range."""
+    extents = [bounded_list(_expand_range(it.strip()), text) for it in arithmetic.dimensions(text)]
+    return bounded_list((_block_name(block) for block in itertools.product(*extents)), text)
 
 
 def _block_name(extents: Sequence[Value]) -> str:
     return ("x" if all(isinstance(it, int) for it in extents) else ",").join(map(str, extents))
 
 
-def limited(values: Iterable[Any], text: str) -> list[Any]:
+def bounded_list(values: Iterable[Any], text: str) -> list[Any]:
     if len(found := list(itertools.islice(values, MAX_VARIANTS + 1))) > MAX_VARIANTS:
         raise Error(f"{text!r:.80} has more than {MAX_VARIANTS:,} values, the limit of a sweep.")
     return found
 
 
-def _expanded(item: str) -> Iterator[Value]:
+def _expand_range(item: str) -> Iterator[Value]:
     found = _RANGE.fullmatch(item)
     if not found and not re.match(r"-?[\d.]+\.\.", item):
         yield as_value(item)
@@ -87,7 +87,10 @@ def _expanded(item: str) -> Iterator[Value]:
 
 
 class Space:
-    """`fixed` has the other names that a constraint may use. `block` is the one, if not swept."""
+    """The combinations of the `axes`' values that meet the constraints.
+
+    Constraints may also use the `fixed` names, and the extents of `block` if that is not swept.
+    """
 
     def __init__(
         self,
@@ -107,26 +110,26 @@ class Space:
         # Each constraint is tested as soon as its names have values.
         order = {name: depth for depth, name in enumerate(axes, 1)}
         order |= dict.fromkeys(_BLOCK_NAMES, len(axes))
-        self._tests: list[list[Expression]] = [[] for _ in range(len(axes) + 1)]
+        self._constraints_at_depth: list[list[Expression]] = [[] for _ in range(len(axes) + 1)]
         for constraint in constraints:
             constraint.check_names(known)
             depth = max((order.get(name, 0) for name in constraint.names), default=0)
-            self._tests[depth].append(constraint)
+            self._constraints_at_depth[depth].append(constraint)
         self._constraints = list(constraints)
         self._needs_block = any(it.names & set(_BLOCK_NAMES) for it in constraints)
 
     def all(self) -> list[Configuration]:
         self._check_size()
-        return _checked(self._walk(dict(self.fixed), 0))
+        return _variant_list(self._enumerate(dict(self.fixed), 0))
 
     def sample(self, count: int) -> list[Configuration]:
-        """The same on every call, and a larger sample holds a smaller one."""
+        """Draws variants with a fixed seed, so a larger sample contains a smaller one."""
         self._check_size()
-        shuffled = map(self._at, np.random.default_rng(0).permutation(self.size))
-        return _checked(itertools.islice(filter(self._allows, shuffled), count))
+        shuffled = map(self._configuration_at, np.random.default_rng(0).permutation(self.size))
+        return _variant_list(itertools.islice(filter(self._allows, shuffled), count))
 
     def among(self, candidates: Iterable[Configuration]) -> list[Configuration]:
-        return _checked(filter(self._allows, candidates))
+        return _variant_list(filter(self._allows, candidates))
 
     def _check_size(self) -> None:
         if self.size > MAX_COMBINATIONS:
@@ -135,7 +138,7 @@ class Space:
                 "constraints, which is the limit. Give some parameters fewer values."
             )
 
-    def _at(self, index: int) -> Configuration:
+    def _configuration_at(self, index: int) -> Configuration:
         chosen = {}
         for name, values in self.axes.items():
             index, place = divmod(int(index), len(values))
@@ -144,17 +147,19 @@ class Space:
 
     def _allows(self, configuration: Configuration) -> bool:
         names = self.fixed | configuration
-        self._add_block(names)
+        self._add_block_extents(names)
         return all(constraint(names) for constraint in self._constraints)
 
-    def _walk(self, names: dict[str, Value], depth: int) -> Iterator[Configuration]:
+    def _enumerate(self, names: dict[str, Value], depth: int) -> Iterator[Configuration]:
+        """Assigns the axes from `depth` on, and prunes a branch as soon as a constraint fails."""
         if depth == len(self.axes):
-            self._add_block(names)
+            self._add_block_extents(names)
         try:
-            if not all(test(names) for test in self._tests[depth]):
+            if not all(test(names) for test in self._constraints_at_depth[depth]):
                 return
         except Error:
-            # An earlier constraint, whose turn comes later, may rule out a division by zero.
+            # A constraint that is written earlier but tested deeper may guard against this error,
+            # such as a division by zero. So the rest is tested in the written order.
             rest = dict(list(self.axes.items())[depth:])
             for values in itertools.product(*rest.values()):
                 names.update(zip(rest, values, strict=True))
@@ -167,9 +172,9 @@ class Space:
         name = list(self.axes)[depth]
         for value in self.axes[name]:
             names[name] = value
-            yield from self._walk(names, depth + 1)
+            yield from self._enumerate(names, depth + 1)
 
-    def _add_block(self, names: dict[str, Value]) -> None:
+    def _add_block_extents(self, names: dict[str, Value]) -> None:
         def lookup(name: str) -> arithmetic.Number:
             if isinstance(value := names.get(name), int | float):
                 return value
@@ -181,7 +186,7 @@ class Space:
                 names[name] = arithmetic.count(extent, lookup)
 
 
-def _checked(configurations: Iterable[Configuration]) -> list[Configuration]:
+def _variant_list(configurations: Iterable[Configuration]) -> list[Configuration]:
     found = list(itertools.islice(configurations, MAX_VARIANTS + 1))
     if len(found) > MAX_VARIANTS:
         raise Error(

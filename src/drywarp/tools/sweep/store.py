@@ -1,6 +1,6 @@
-"""Results on disk as they arrive: a header, and then a line of JSON for each.
+"""The store of a sweep's results: a header, and then one line of JSON for each result.
 
-Lines are only ever added, so a killed sweep can spoil only the one that it was writing.
+The file is append-only, so a killed sweep can damage only the line that it was writing.
 """
 
 from __future__ import annotations
@@ -26,41 +26,44 @@ _HEADER = json.dumps({"drywarp": "sweep", "format": FORMAT}).encode() + b"\n"
 
 
 class Entry(msgspec.Struct, frozen=True):
-    key: str  # of the variant
-    identity: str | None  # of its binary and launch, if it got that far
+    """One line of the store."""
+
+    key: str  # see `Plan.key`
+    identity: str | None  # the digest of its binary and launch, or None if it failed before that
     result: Result
 
 
-def default_path(source: Path) -> Path:
+def _cache_path(source: Path) -> Path:
     return cache.folder().with_name("sweeps") / f"{digest(source)}.jsonl"
 
 
 class Store:
+    """An open store, whose results are indexed by variant key and by launch identity."""
+
     def __init__(self, path: Path, stream: BinaryIO, fresh: bool) -> None:
         self._path, self._stream = path, stream
         self.by_key: dict[str, Entry] = {}
         self.by_identity: dict[str | None, Result] = {}
         stream.seek(0)
-        if _HEADER.startswith(line := stream.readline(1000)):
+        if _HEADER.startswith(line := stream.readline(1000)):  # it may be absent or cut short
             self._write(_HEADER[len(line) :])
             line = b"\n"
         else:
-            self._check(line)
+            self._check_header(line)
         for line in stream:
-            with suppress(
-                ValueError, RecursionError, msgspec.DecodeError
-            ):  # that variant is done again
+            # A damaged line is skipped, so its variant runs again.
+            with suppress(ValueError, RecursionError, msgspec.DecodeError):
                 if not fresh:
-                    self._note(msgspec.convert(json.loads(line), Entry))
+                    self._index(msgspec.convert(json.loads(line), Entry))
         if not line.endswith(b"\n"):
             self._write(b"\n")
 
     def add(self, entry: Entry) -> None:
         if self.by_key.get(entry.key) != entry:
             self._write(json.dumps(msgspec.to_builtins(entry)).encode() + b"\n")
-            self._note(entry)
+            self._index(entry)
 
-    def _note(self, entry: Entry) -> None:
+    def _index(self, entry: Entry) -> None:
         self.by_key[entry.key] = entry
         self.by_identity[entry.identity] = entry.result
 
@@ -72,7 +75,7 @@ class Store:
         except OSError as error:
             raise Error(f"Cannot store a result in {self._path}: {error.strerror}.") from None
 
-    def _check(self, line: bytes) -> None:
+    def _check_header(self, line: bytes) -> None:
         header = None
         with suppress(ValueError, RecursionError):
             header = json.loads(line)
@@ -87,7 +90,7 @@ class Store:
 
 @contextmanager
 def opened(path: Path, fresh: bool) -> Iterator[Store]:
-    """With `fresh`, what it holds is kept but not used."""
+    """Opens or creates a store. With `fresh`, its results stay in the file but are not reused."""
     try:
         if path.exists() and not path.is_file():
             raise Error(f"Cannot store results in {path}: it is not a regular file.")
@@ -102,9 +105,9 @@ def opened(path: Path, fresh: bool) -> Iterator[Store]:
 
 @contextmanager
 def in_cache(source: Path, fresh: bool) -> Iterator[Store]:
-    """The store of a source, or a temporary one if the cache cannot be written."""
-    note_inputs(path := default_path(source))
-    with suppress(OSError):  # opening it says why
+    """Opens a source's store in the cache, or a temporary one if the cache cannot be written."""
+    note_inputs(path := _cache_path(source))
+    with suppress(OSError):  # `opened` reports the cause
         path.parent.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
         try:

@@ -1,4 +1,4 @@
-"""The arguments of a T1 file, as words."""
+"""Converts the kernel arguments of a T1 file to the words of the `profile` command."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec import Struct
@@ -26,10 +26,12 @@ _FLOATS = {"half": "float16", "float": "float32", "double": "float64"}
 
 
 class Argument(Struct, rename="pascal"):
+    """One entry of a T1 file's `Arguments`."""
+
     type: str
     memory_type: str
     name: str = ""
-    mem_type: str = ""  # Kernel Tuner's: "Constant" also copies it to the symbol of its name
+    mem_type: str = ""  # in Kernel Tuner, "Constant" also copies it to the symbol of that name
     size: int | str | None = None
     type_size: int | None = None
     fill_type: str = "Constant"
@@ -38,8 +40,13 @@ class Argument(Struct, rename="pascal"):
     random_seed: int | None = None
 
 
-def whole(expression: Expression, names: Names) -> int:
-    """Rounded towards zero, as the tuners do."""
+class _Elements(NamedTuple):
+    dtype: np.dtype[Any]
+    length: int
+
+
+def evaluate_size(expression: Expression, names: Names) -> int:
+    """Evaluates a size and rounds it towards zero, as the tuners do."""
     value = expression(names)
     if not isinstance(value, int | float) or not 0 <= value < 2**63:
         raise Error(f"{expression.text!r:.200} should be a size, but is {value!r:.60}.")
@@ -47,7 +54,10 @@ def whole(expression: Expression, names: Names) -> int:
 
 
 class Arguments:
-    """With `normal`, random floats are as Kernel Tuner draws them, and otherwise as KTT does."""
+    """A T1 file's arguments, sorted into kernel parameters, symbols and dynamic shared memory.
+
+    Random floats are standard normal with `normal` (Kernel Tuner), and otherwise uniform (KTT).
+    """
 
     def __init__(self, arguments: list[Argument], names: Names, folder: Path, normal: bool) -> None:
         self._names, self._folder, self._normal = names, folder, normal
@@ -65,7 +75,7 @@ class Arguments:
         kind = argument.memory_type.strip().lower()
         if kind not in ("scalar", "vector", "local", "symbol"):
             raise Error(f"MemoryType is Scalar, Vector, Local or Symbol, not {kind!r:.40}.")
-        if kind == "local":  # dynamic shared memory, which is no parameter in CUDA
+        if kind == "local":  # dynamic shared memory, which is not a parameter in CUDA
             dtype, count = self._elements(argument)
             self.shared_bytes += count * dtype.itemsize
             return
@@ -81,15 +91,16 @@ class Arguments:
             text = f"{argument.name}={word.text}"
             self.symbols.append(replace(word, text=text, strict=kind == "symbol"))
 
-    def _elements(self, argument: Argument) -> tuple[np.dtype[Any], int]:
+    def _elements(self, argument: Argument) -> _Elements:
         if argument.size is None:
             raise Error("It needs a Size.")
-        size, name = whole(Expression(str(argument.size)), self._names), argument.type.strip()
+        size = evaluate_size(Expression(str(argument.size)), self._names)
+        name = argument.type.strip()
         if name.lower() == "custom" and (argument.type_size or 0) > 0:
-            return np.dtype(np.uint8), size * (argument.type_size or 0)
+            return _Elements(np.dtype(np.uint8), size * (argument.type_size or 0))
         if not (found := _TYPE.fullmatch(name.lower())):
             raise Error(f"Its Type is {name!r:.40}. Use one such as float, int32 or half2.")
-        return np.dtype(found[1] or _FLOATS[found[2]]), size * int(found[3] or 1)
+        return _Elements(np.dtype(found[1] or _FLOATS[found[2]]), size * int(found[3] or 1))
 
     def _array(self, argument: Argument, number: int) -> Word:
         dtype, count = self._elements(argument)
@@ -102,9 +113,11 @@ class Arguments:
         if fill == "generator" and argument.data_source.strip() == "i":
             return Word(f"range:{count}:{dtype}")
         if fill == "random":
-            top = None if self._normal and dtype.kind == "f" else 1 if value is None else value
+            maximum: float | None = 1 if value is None else value
+            if self._normal and dtype.kind == "f":
+                maximum = None
             seed = number if argument.random_seed is None else abs(argument.random_seed)
-            make = partial(_random, count, dtype, top, seed)
+            make = partial(_random, count, dtype, maximum, seed)
         elif fill == "generator":
             Expression(argument.data_source).check_names({"i"})
             make = partial(_generated, count, dtype, argument.data_source)
@@ -118,11 +131,11 @@ class Arguments:
         return Word(f"@{argument.fill_type}", make=make)
 
 
-def _random(count: int, dtype: np.dtype[Any], top: float | None, seed: int) -> NDArray[Any]:
-    kind = "randn" if top is None else "rand"
+def _random(count: int, dtype: np.dtype[Any], maximum: float | None, seed: int) -> NDArray[Any]:
+    kind = "randn" if maximum is None else "rand"
     drawn = np.dtype(np.float32 if dtype.kind == "f" else np.float64)
     values = arrays.make_array(f"{kind}:{count}", drawn, float, seed, 8 * MAX_BYTES)
-    return (values if top is None else values * top).astype(dtype, copy=False)
+    return (values if maximum is None else values * maximum).astype(dtype, copy=False)
 
 
 @lru_cache(maxsize=8)

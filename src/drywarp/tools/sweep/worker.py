@@ -1,4 +1,4 @@
-"""The two jobs of a worker: to tell which launch a variant is, and to simulate it."""
+"""The two jobs of a worker: to compile and identify a variant, and to simulate it."""
 
 from __future__ import annotations
 
@@ -20,40 +20,43 @@ from drywarp.frontends.launch_spec.scope import Scope
 from drywarp.frontends.load import load
 from drywarp.frontends.python.kernel import Kernel
 from drywarp.loader import CodeObject
-from drywarp.tools.sweep.plan import COUNTS, Plan, Variant
+from drywarp.tools.sweep.plan import GEOMETRY, LIMITS, Plan, Variant
 from drywarp.tools.sweep.result import Result, Status
 
 MAX_MESSAGE = 2000
 
-_CUT_SHORT = re.compile(
+_TRANSIENT_FAILURE = re.compile(
     r"ended with status -|did not finish in|Cannot run |No space left|no room for temporary"
 )
 
 
 class Job(NamedTuple):
-    number: int  # of the variant
+    """A job identifies its variant if `identity` is None, and otherwise simulates it."""
+
+    number: int  # the variant's index in the space
     variant: Variant
-    identity: str | None = None  # known once it is compiled
+    identity: str | None = None
 
 
 Answer = str | Result | Error  # an identity, a result, or a reason to end the sweep
 
 
-def work(plan: Plan, job: Job) -> Answer:
+def run_job(plan: Plan, job: Job) -> Answer:
+    """Runs a job. Errors are returned and not raised, so that they reach the coordinator."""
     try:
-        plan.check_here()
+        plan.check_environment()
         with warnings.catch_warnings(), guarding_inputs(plan.outputs):
-            warnings.simplefilter("ignore")  # the report has them
-            answer = _attempt(plan, job)
-        plan.check_here()
+            warnings.simplefilter("ignore")  # the report lists them
+            answer = _identify_or_simulate(plan, job)
+        plan.check_environment()
     except Error as error:
         return error
-    except Exception as error:  # such as a full disk or too little memory, which may pass
+    except Exception as error:  # such as a full disk or too little memory, which may not recur
         return Result(status="crashed", message=f"{type(error).__name__}: {error}"[:MAX_MESSAGE])
     return answer
 
 
-def _attempt(plan: Plan, job: Job) -> Answer:
+def _identify_or_simulate(plan: Plan, job: Job) -> Answer:
     request = plan.request_for(job.variant)
     stage: Status = "compile"
     try:
@@ -75,16 +78,16 @@ def _attempt(plan: Plan, job: Job) -> Answer:
         if job.identity is not None:
             return _simulate(plan, request, kernel)
         code, geometry = kernel.code, None
-        if compiled := getattr(kernel, "compiled", None):  # Triton's follows from the arguments
+        if compiled := getattr(kernel, "compiled", None):  # Triton specialises on the arguments
             binding = Binding(code, kernel.machine, request)
             stage = "compile"
             code, geometry = compiled(*binding.args, **binding.keywords)
-            geometry = [geometry[name] for name in COUNTS[:4]]
-        return plan.identity(job.variant, _code_digest(code), _launch(scope, geometry))
+            geometry = [geometry[name] for name in GEOMETRY]
+        return plan.identity(job.variant, _code_digest(code), _launch_signature(scope, geometry))
     except Error as error:
         if isinstance(error, KernelFault | Unsupported):
             stage = "fault" if isinstance(error, KernelFault) else "unsupported"
-        elif stage == "compile" and _CUT_SHORT.search(str(error)):
+        elif stage == "compile" and _TRANSIENT_FAILURE.search(str(error)):
             stage = "crashed"
         return Result(status=stage, message=str(error)[:MAX_MESSAGE])
 
@@ -95,10 +98,13 @@ def _simulate(plan: Plan, request: Request, kernel: Kernel) -> Result:
     if "carveout" in request.options:
         settings["carveout"] = binding.count("carveout", request.options["carveout"])
     report = kernel.profile(*binding.args, **binding.keywords, **settings)
-    summary, others = report.summary, len(report.warnings) - 1
+    summary = report.summary
+    message = report.warnings[0][:MAX_MESSAGE] if report.warnings else ""
+    if len(report.warnings) > 1:
+        message += f" ({len(report.warnings) - 1:,} more.)"
     return Result(
         status="ok",
-        message="".join(report.warnings[:1])[:MAX_MESSAGE] + f" ({others:,} more.)" * (others > 0),
+        message=message,
         seconds=report.seconds,
         error_range=report.error_range,
         cycles=report.cycles,
@@ -112,18 +118,16 @@ def _simulate(plan: Plan, request: Request, kernel: Kernel) -> Result:
 
 
 def _code_digest(code: CodeObject) -> bytes:
-    """Of what runs, whichever lines it came from."""
+    """Digests the machine code without its source locations, which do not affect the result."""
     listing = tuple(msgspec.structs.replace(it, locations=()) for it in code.listing)
-    bare = msgspec.structs.replace(code, listing=listing, sources={}, user_files=())
-    spills = sorted(bare.spill_offsets)
-    encoded = msgspec.msgpack.encode(
-        [msgspec.structs.replace(bare, spill_offsets=frozenset()), spills]
+    bare = msgspec.structs.replace(
+        code, listing=listing, sources={}, user_files=(), spill_offsets=frozenset()
     )
-    return hashlib.sha256(encoded).digest()
+    return hashlib.sha256(msgspec.msgpack.encode([bare, sorted(code.spill_offsets)])).digest()
 
 
-def _launch(scope: Scope, geometry: list[Any] | None) -> list[object]:
-    """All that decides the arguments and the grid, with no array made."""
+def _launch_signature(scope: Scope, geometry: list[Any] | None) -> list[object]:
+    """Lists everything that determines the arguments and the grid, without creating any array."""
     options = scope.request.options
 
     def counts(name: str) -> list[int]:
@@ -133,17 +137,17 @@ def _launch(scope: Scope, geometry: list[Any] | None) -> list[object]:
         except Error as error:
             raise Error(f"--{name} {options[name].strip()}: {error}") from None
 
-    def meaning(word: Word) -> tuple[str, list[object]]:
+    def resolved(word: Word) -> tuple[str, list[object]]:
         numbers: list[object] = []
         for name in sorted(arithmetic.names_in(word.text)):
-            with suppress(Error):  # such as `rand`; a real fault shows at the launch
+            with suppress(Error):  # `rand` is not a variable; real errors show at the launch
                 numbers.append((name, scope.lookup(name)))
         return word.text, numbers
 
     return [
-        geometry or list(map(counts, COUNTS[:4])),
-        list(map(counts, COUNTS[4:])),
+        geometry or list(map(counts, GEOMETRY)),
+        list(map(counts, LIMITS)),
         options.get("allow_overread", False),
-        [(name, meaning(word)) for name, word in scope.given.items()],
-        list(map(meaning, scope.request.symbols)),
+        [(name, resolved(word)) for name, word in scope.given.items()],
+        list(map(resolved, scope.request.symbols)),
     ]
