@@ -21,7 +21,7 @@ import numpy as np
 import drywarp
 from drywarp.machine.catalog import find_system
 from drywarp.tools.system.collective import predict
-from drywarp.tools.system.traffic import Group
+from drywarp.tools.system.traffic import Communicator
 
 TABLES = {
     "hgx-a100-8": "nccl-a100_sxm.csv",
@@ -70,7 +70,9 @@ def rows_of(path: Path) -> list[dict[str, str]]:
 def ratios(name: str, table: Path, overrides: dict[str, float] | None = None) -> np.ndarray:
     """Predicted over measured time, for each row."""
     system, rows = find_system(name, overrides), rows_of(table)
-    groups = {it: Group(system, tuple(range(int(it)))) for it in {row["gpus"] for row in rows}}
+    groups = {
+        it: Communicator(system, tuple(range(int(it)))) for it in {row["gpus"] for row in rows}
+    }
     predicted = [predict(groups[it["gpus"]], it["op"], int(it["bytes"])).seconds for it in rows]
     return np.array(predicted) * 1e6 / [float(row["time_us"]) for row in rows]
 
@@ -182,7 +184,7 @@ def step_of(system: str, count: int, streams: int, apart: bool) -> drywarp.Step:
 def speed() -> None:
     for op in ("all-reduce", "all-to-all"):  # each reads the system and finds its routes
         began = time.process_time()
-        predict(Group(find_system("gb200-nvl72"), tuple(range(72))), op, 1 << 30)
+        predict(Communicator(find_system("gb200-nvl72"), tuple(range(72))), op, 1 << 30)
         print(f"{op} on 72 GPUs, nothing cached: {time.process_time() - began:.3f} s")
     for system, streams, apart in (
         ("hgx-h100-8", 3, False),

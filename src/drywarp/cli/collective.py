@@ -1,4 +1,4 @@
-"""`drywarp collective`"""
+"""The `drywarp collective` command."""
 
 from __future__ import annotations
 
@@ -49,23 +49,23 @@ def command(
     from drywarp.tools.system.collective import first_gpus, predict
     from drywarp.tools.system.render import print_collectives
 
-    group = first_gpus(system, gpus)
+    comm = first_gpus(system, gpus)
     check_outputs(json)
-    results = [predict(group, op, size, algorithm, protocol) for size in _sizes(sizes, factor)]
+    results = [predict(comm, op, size, algorithm, protocol) for size in _parse_sizes(sizes, factor)]
     if json is not None:
-        body = {"format": JSON_FORMAT, "system": group.system.name, "results": results}
+        body = {"format": JSON_FORMAT, "system": comm.system.name, "results": results}
         write_json(json, msgspec.json.format(msgspec.json.encode(body)).decode())
     if json != STDOUT:
-        print_collectives(group.system, results, make_console())
+        print_collectives(comm.system, results, make_console())
 
 
-def _sizes(words: list[str], factor: int) -> list[int]:
-    # `1 GiB` and `1K .. 1G` need no quotes.
+def _parse_sizes(words: list[str], factor: int) -> list[int]:
+    # The words are rejoined, so that `1 GiB` and `1K .. 1G` need no quotes.
     text = re.sub(r"\s+(?=[a-z.])(?!\.\d)|(?<=\.\.)\s+", "", " ".join(words), flags=re.IGNORECASE)
     sizes = []
     for word in text.split() or [""]:
         first, dots, last = word.partition("..")
-        size, end = _size(first), _size(last if dots else first)
+        size, end = _parse_size(first), _parse_size(last if dots else first)
         if size > end:
             raise Error(f"The range {word:.60} runs backwards. Put the smaller size first.")
         while size <= end:
@@ -76,7 +76,7 @@ def _sizes(words: list[str], factor: int) -> list[int]:
     return sizes
 
 
-def _size(text: str) -> int:
+def _parse_size(text: str) -> int:
     from drywarp.frontends.launch_spec.arithmetic import whole
 
     refusal = Error(

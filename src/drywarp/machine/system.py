@@ -1,4 +1,4 @@
-"""A system of GPUs, switches and hosts: its schema, and how it is built from its figures."""
+"""The schema of a system of GPUs, switches and hosts, and its assembly from a file's figures."""
 
 from __future__ import annotations
 
@@ -11,16 +11,16 @@ from drywarp.errors import Error, Unsupported, suggest
 from drywarp.machine.assemble import tree_of
 from drywarp.machine.schema import Figure, Machine, Model, Record
 from drywarp.machine.system_fields import SYSTEM_FIELDS
-from drywarp.machine.topology import Link, Topology, Wire
+from drywarp.machine.topology import Link, LinkSpec, Topology
 from drywarp.vendors import NVIDIA
 
 MAX_CONNECTIONS = 2048
-_DEFAULTS = {"count": 1, "copy_efficiency": 0.8, "nccl_efficiency": 0.8}
-_MEMBERS = re.compile(r"([a-z_]+?)(?:(\d{1,4})(?:-(\d{1,4}))?)?")
+_LINK_DEFAULTS = {"count": 1, "copy_efficiency": 0.8, "nccl_efficiency": 0.8}
+_NODE_RANGE = re.compile(r"([a-z_]+?)(?:(\d{1,4})(?:-(\d{1,4}))?)?")
 
 
 class Nccl(Record, frozen=True, kw_only=True):
-    """What NCCL's kernels take. `SYSTEM_FIELDS` says what each figure means."""
+    """The costs of NCCL's kernels. `SYSTEM_FIELDS` describes each figure."""
 
     launch_us: float
     nvlink_ll_us: float
@@ -43,7 +43,7 @@ class Nccl(Record, frozen=True, kw_only=True):
 
 
 class Tuner(Record, frozen=True, kw_only=True):
-    """What NCCL expects when it picks an algorithm. Rates are bytes a second."""
+    """The rates that NCCL assumes when it picks an algorithm, in bytes a second."""
 
     ring_rate: float
     ll_rate: float
@@ -52,17 +52,19 @@ class Tuner(Record, frozen=True, kw_only=True):
 
 
 class System(Model, frozen=True, kw_only=True):
+    """Several GPUs of one model, the links between them, and NCCL's figures for them."""
+
     gpu: Machine
     gpus: int
     copy_us: float
     topology: Topology
-    reducers: frozenset[str]  # the switches that reduce and multicast
+    nvls_switches: frozenset[str]  # the switches that reduce and multicast
     nccl: Nccl
     tuner: Tuner
 
 
 def assemble_system(name: str, title: str, figures: dict[str, Figure], gpu: Machine) -> System:
-    """Adds the defaults that it uses to `figures`, so that they are shown with the rest."""
+    """Builds and checks a system. Links' defaults are added to `figures`, so they are shown too."""
     if gpu.vendor is not NVIDIA:
         raise Unsupported(
             f"Systems are NCCL's, and the {gpu.title} is {gpu.vendor.name}'s. Name an NVIDIA GPU."
@@ -74,23 +76,20 @@ def assemble_system(name: str, title: str, figures: dict[str, Figure], gpu: Mach
                 "`nccl-hopper` and `nccl-blackwell` give all but gpu, gpus, switches and links."
             )
     for link in tree_of(figures, "links")["links"]:
-        for key, value in _DEFAULTS.items():
+        for key, value in _LINK_DEFAULTS.items():
             default = Figure(value=value, grade="assumed", source="The default for a link")
             figures.setdefault(f"links.{link}.{key}", default)
     tree = tree_of(figures, "links", "switches")
-    groups = _groups(tree)
-    wires = [_wire(link, tree["links"]) for link in tree["links"]]
+    groups = _node_groups(tree)
+    specs = [_link_spec(link, tree["links"]) for link in tree["links"]]
     links = _links(tree["links"], groups)
-    joined = {link[0] for link in links}
+    joined = {link.source for link in links}
     for switch, table in tree["switches"].items():
         hint = suggest(switch, tree["switches"].keys() - {switch}, or_list=False)
-        if (
-            hint
-            and joined.isdisjoint(groups[switch])
-            and table.keys().isdisjoint(("count", "chips"))
-        ):
+        is_declared = "count" in table or "chips" in table
+        if hint and not is_declared and joined.isdisjoint(groups[switch]):  # likely a typo
             raise Error(f"No link joins switches.{switch}. {hint}")
-    topology = Topology(tree["gpus"], tree["cpus"], wires, links)
+    topology = Topology(tree["gpus"], tree["cpus"], specs, links)
     topology.check_connected()
     reducing = [switch for switch, table in tree["switches"].items() if table.get("reduces")]
     return System(
@@ -100,14 +99,14 @@ def assemble_system(name: str, title: str, figures: dict[str, Figure], gpu: Mach
         gpus=tree["gpus"],
         copy_us=tree["copy_us"],
         topology=topology,
-        reducers=frozenset(node for switch in reducing for node in groups[switch]),
+        nvls_switches=frozenset(node for switch in reducing for node in groups[switch]),
         nccl=Nccl(**tree["nccl"]),
         tuner=Tuner(**tree["tuner"]),
     )
 
 
-def _groups(tree: dict[str, Any]) -> dict[str, list[str]]:
-    """The nodes, by the name that they share."""
+def _node_groups(tree: dict[str, Any]) -> dict[str, list[str]]:
+    """Lists the nodes of each group, such as gpu0 and gpu1 for `gpu`."""
     counts = {"gpu": tree["gpus"], "cpu": tree["cpus"]}
     for switch, table in tree["switches"].items():
         if switch in counts or not re.fullmatch(r"[a-z_]+", switch):
@@ -116,13 +115,12 @@ def _groups(tree: dict[str, Any]) -> dict[str, list[str]]:
     return {name: [f"{name}{it}" for it in range(count)] for name, count in counts.items()}
 
 
-def _wire(name: str, tables: dict[str, Any]) -> Wire:
+def _link_spec(name: str, tables: dict[str, Any]) -> LinkSpec:
     table = tables[name]
     for key in ("joins", "kind"):
         if key not in table:
-            raise Error(
-                f"It lacks links.{name}.{key}. {suggest(name, tables.keys() - {name}, False)}"
-            )
+            hint = suggest(name, tables.keys() - {name}, or_list=False)
+            raise Error(f"It lacks links.{name}.{key}. {hint}")
     if ("each_way" in table) == ("both_ways" in table):
         raise Error(
             f"links.{name} needs exactly one of each_way and both_ways (the vendors' figure, which "
@@ -130,16 +128,16 @@ def _wire(name: str, tables: dict[str, Any]) -> Wire:
             "or likewise."
         )
     rate = table["count"] * (table.get("each_way") or table["both_ways"] / 2)
-    return Wire(name, table["kind"], rate, table["copy_efficiency"], table["nccl_efficiency"])
+    return LinkSpec(name, table["kind"], rate, table["copy_efficiency"], table["nccl_efficiency"])
 
 
 def _links(tables: dict[str, Any], groups: dict[str, list[str]]) -> list[Link]:
     links: dict[tuple[str, str], Link] = {}
     for name, table in tables.items():
-        for one, other in _pairs(f"links.{name}.joins", table["joins"], groups):
+        for one, other in _joined_pairs(f"links.{name}.joins", table["joins"], groups):
             if earlier := links.get((one, other)):
                 raise Error(
-                    f"links.{earlier.wire} and links.{name} both join {one} and {other}. "
+                    f"links.{earlier.spec} and links.{name} both join {one} and {other}. "
                     "Keep one, and state its `count`."
                 )
             links[one, other], links[other, one] = Link(one, other, name), Link(other, one, name)
@@ -148,25 +146,26 @@ def _links(tables: dict[str, Any], groups: dict[str, list[str]]) -> list[Link]:
     return list(links.values())
 
 
-def _pairs(
+def _joined_pairs(
     path: str, joins: tuple[str, ...], groups: dict[str, list[str]]
 ) -> Iterator[tuple[str, str]]:
-    """Every pair within one set of nodes, or the larger of two sets shared out over the smaller."""
+    """Yields every pair within one set of nodes, or spreads the larger set over the smaller."""
     if len(joins) != 2:
         raise Error(f'{path} names two ends, such as ["gpu", "nvswitch"] or ["gpu0", "gpu1"].')
-    few, many = sorted((_members(path, end, groups) for end in joins), key=len)
-    if few == many and len(few) == 1:
-        raise Error(f"{path} joins {few[0]} to itself. Name two ends.")
-    if few == many:
-        yield from combinations(few, 2)
-    elif set(few).isdisjoint(many):
-        yield from ((node, few[at * len(few) // len(many)]) for at, node in enumerate(many))
+    smaller, larger = sorted((_members(path, end, groups) for end in joins), key=len)
+    if smaller == larger and len(smaller) == 1:
+        raise Error(f"{path} joins {smaller[0]} to itself. Name two ends.")
+    if smaller == larger:
+        yield from combinations(smaller, 2)
+    elif set(smaller).isdisjoint(larger):
+        for at, node in enumerate(larger):
+            yield node, smaller[at * len(smaller) // len(larger)]
     else:
         raise Error(f"The ends of {path} overlap. Make them the same, or keep them apart.")
 
 
 def _members(path: str, end: str, groups: dict[str, list[str]]) -> list[str]:
-    match = _MEMBERS.fullmatch(end.lower().replace(" ", ""))
+    match = _NODE_RANGE.fullmatch(end.lower().replace(" ", ""))
     if not match or match[1] not in groups:
         raise Error(
             f"{path} names {end!r:.40}, which is no GPU, CPU or switch. {suggest(end, groups)}"

@@ -1,4 +1,4 @@
-"""Every figure that a system may state. `*` stands for the name of a switch or a link."""
+"""Lists every figure that a system file may state. `*` stands for a switch's or a link's name."""
 
 from __future__ import annotations
 

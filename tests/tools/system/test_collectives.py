@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 
 import drywarp
 from drywarp.machine.catalog import find_system, system_names
-from drywarp.tools.system.collective import plan, predict
-from drywarp.tools.system.traffic import Group, Op
+from drywarp.tools.system.collective import predict, select_algorithm
+from drywarp.tools.system.collective_time import time_collective
+from drywarp.tools.system.traffic import Communicator, Op
 
 GIB = 1 << 30
 system_of = cache(find_system)
@@ -22,23 +23,24 @@ system_of = cache(find_system)
 def collectives(draw):
     system = system_of(draw(st.sampled_from(system_names())))
     gpus = draw(st.permutations(range(system.gpus)))[: draw(st.integers(2, 12))]
-    group, op = Group(system, tuple(gpus)), draw(st.sampled_from(get_args(Op)))
+    comm, op = Communicator(system, tuple(gpus)), draw(st.sampled_from(get_args(Op)))
     nbytes = int(2 ** draw(st.floats(0, 34)))
-    return group, op, nbytes, draw(st.sampled_from(group.algorithms(op)))
+    return comm, op, nbytes, draw(st.sampled_from(comm.algorithms(op)))
 
 
 @settings(derandomize=True, deadline=None, database=None, max_examples=80)
 @given(collectives())
 def test_bytes_are_conserved_and_fit_the_links(case):
-    group, op, nbytes, algorithm = case
-    n, wires = len(group.gpus), group.system.topology.wires
-    _, timing = plan(group, op, nbytes, algorithm, None)
+    comm, op, nbytes, algorithm = case
+    n, specs = len(comm.gpus), comm.system.topology.specs
+    choice = select_algorithm(comm, op, nbytes, algorithm, None)
+    timing = time_collective(comm, op, nbytes, choice)
     sent, received = Counter(), Counter()
     for link, share in timing.traffic.links.items():
-        assert share * nbytes <= wires[link.wire].bytes_per_second * timing.seconds
+        assert share * nbytes <= specs[link.spec].bytes_per_second * timing.seconds
         sent[link.source] += share
         received[link.target] += share
-    gpus = [f"gpu{number}" for number in group.gpus]
+    gpus = [f"gpu{number}" for number in comm.gpus]
     totals = sum(sent[it] for it in gpus), sum(received[it] for it in gpus)
     if algorithm == "nvls":  # the switch adds n buffers into one, and copies one into n
         ends = {"reduce-scatter": (n, 1), "all-gather": (1, n), "all-reduce": (n + 1, n + 1)}
@@ -47,7 +49,7 @@ def test_bytes_are_conserved_and_fit_the_links(case):
         assert totals == pytest.approx([(n - 1) * (2 if op == "all-reduce" else 1)] * 2)
         for node in (sent | received).keys() - gpus:
             assert sent[node] == pytest.approx(received[node])
-    assert 0 < predict(group, op, nbytes, algorithm).link_use <= 1
+    assert 0 < predict(comm, op, nbytes, algorithm).link_use <= 1
 
 
 @pytest.mark.parametrize(("algorithm", "ms"), [("ring", 10.2), ("nvls", 7.8), (None, 7.8)])

@@ -6,7 +6,7 @@ import pytest
 
 import drywarp
 from drywarp.machine.catalog import find_system
-from drywarp.tools.system.traffic import Group
+from drywarp.tools.system.traffic import Communicator
 
 SIZE = 8 << 30
 NIC = 50e9 * 0.8  # at a link's default efficiency
@@ -75,7 +75,7 @@ def written(tmp_path):
 @pytest.mark.parametrize("name", SYSTEMS)
 def test_every_collective_fills_the_links_between_nodes(written, name):
     text, n, size, links = SYSTEMS[name]
-    group = Group(find_system(written(text)), tuple(range(n)))
+    comm = Communicator(find_system(written(text)), tuple(range(n)))
     leaving_a_node = {  # for each byte of the size
         ("all-reduce", "ring"): 2 * (n - 1) / n,
         ("all-gather", "ring"): (n - 1) / n,
@@ -84,9 +84,9 @@ def test_every_collective_fills_the_links_between_nodes(written, name):
         ("all-to-all", "direct"): size * (n - size) / n,
     }
     for (op, algorithm), amount in leaving_a_node.items():
-        traffic = group.traffic(op, algorithm)
-        assert traffic.seconds == pytest.approx(amount / (links * NIC)), op
-    assert group.traffic("all-reduce", "tree").seconds <= 2 / (links * NIC) * 1.001
+        traffic = comm.traffic(op, algorithm)
+        assert traffic.seconds_per_byte == pytest.approx(amount / (links * NIC)), op
+    assert comm.traffic("all-reduce", "tree").seconds_per_byte <= 2 / (links * NIC) * 1.001
 
 
 def test_an_all_reduce_on_two_nodes_is_bound_by_eight_nics(written):
@@ -96,14 +96,14 @@ def test_an_all_reduce_on_two_nodes_is_bound_by_eight_nics(written):
 
 
 def test_only_the_nics_of_the_gpus_that_take_part_are_used(written):
-    group = Group(find_system(written(TWO_NODES)), (9, 0, 8, 1))
-    assert group.traffic("all-gather", "ring").seconds == pytest.approx(0.75 / (2 * NIC))
+    comm = Communicator(find_system(written(TWO_NODES)), (9, 0, 8, 1))
+    assert comm.traffic("all-gather", "ring").seconds_per_byte == pytest.approx(0.75 / (2 * NIC))
 
 
 def test_a_broadcast_reaches_every_gpu_but_its_root(written):
     received = Counter()
-    group = Group(find_system(written(TWO_NODES)), (3, *range(4, 16), 0, 1, 2))
-    for it, amount in group.traffic("broadcast", "ring").links.items():
+    comm = Communicator(find_system(written(TWO_NODES)), (3, *range(4, 16), 0, 1, 2))
+    for it, amount in comm.traffic("broadcast", "ring").links.items():
         received[it.target] += amount
     assert [received[f"gpu{n}"] for n in range(16)] == pytest.approx(
         [int(n != 3) for n in range(16)]

@@ -10,8 +10,8 @@ import pytest
 
 import drywarp
 from drywarp.machine.catalog import find_system
-from drywarp.tools.system.demands import Part
-from drywarp.tools.system.events import Run
+from drywarp.tools.system.step_demands import GpuResource
+from drywarp.tools.system.step_simulation import StepSimulation
 from drywarp.tools.system.traffic import Op
 
 GIB = 1 << 30
@@ -64,14 +64,17 @@ def test_no_step_is_shorter_than_its_critical_path_or_busiest_resource(seed):
 def test_resources_are_never_overfull_nor_idle_without_need_and_all_work_is_done(seed):
     step, _, copied = random_step(seed)
     system, demands, intervals = step._system, [it.demand for it in step._entries], []
-    Run(demands, step._order(), system.gpu.sms, lambda *interval: intervals.append(interval))
+    order = step._dependency_graph()
+    StepSimulation(demands, order, system.gpu.sms, lambda *interval: intervals.append(interval))
     done, left_gpu = Counter(), Counter()
     for seconds, speeds in intervals:
         loads, users, held = Counter(), defaultdict(list), Counter()
         for number, speed in speeds.items():
             demand = demands[number]
             done[number] += speed * seconds
-            held.update({Part(it, "SMs"): demand.held_sms / system.gpu.sms for it in demand.gpus})
+            held.update(
+                {GpuResource(it, "SMs"): demand.reserved_sms / system.gpu.sms for it in demand.gpus}
+            )
             for footprint, units in demand.work:
                 for resource, each in footprint.seconds.items():
                     loads[resource] += speed * units * each / demand.seconds
@@ -82,9 +85,9 @@ def test_resources_are_never_overfull_nor_idle_without_need_and_all_work_is_done
             if (load + held[resource]) * SLACK >= 1:  # a full one excuses its fastest users
                 most = max(speeds[it] for it in users[resource])
                 slowed -= {it for it in users[resource] if speeds[it] * SLACK >= most}
-            if not isinstance(resource, Part):
-                wire = system.topology.wires[resource.wire]
-                rate = load * wire.bytes_per_second * wire.copy_efficiency
+            if not isinstance(resource, GpuResource):
+                spec = system.topology.specs[resource.spec]
+                rate = load * spec.bytes_per_second * spec.copy_efficiency
                 left_gpu[resource.source] += rate * seconds
         assert not slowed
     assert [done[it] for it in range(len(demands))] == pytest.approx([it.seconds for it in demands])

@@ -39,7 +39,7 @@ def test_the_vendors_figures_add_both_directions(name, gpus, pair, host):
     topology = system.topology
 
     def both_ways(route):
-        return 2e-9 * min(topology.wires[link.wire].bytes_per_second for link in route)
+        return 2e-9 * min(topology.specs[link.spec].bytes_per_second for link in route)
 
     assert system.gpus == gpus
     assert both_ways(topology.route(0, gpus - 1)) == pytest.approx(pair)

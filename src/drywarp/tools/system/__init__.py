@@ -1,1 +1,1 @@
-"""Several GPUs: collectives and copies over links, and steps that overlap them with kernels."""
+"""Predicts collectives and copies on several GPUs, and steps that overlap them with kernels."""

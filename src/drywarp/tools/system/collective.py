@@ -1,4 +1,4 @@
-"""The prediction of one collective."""
+"""`drywarp.collective`, which predicts one NCCL collective."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ from msgspec import Struct
 from drywarp.errors import Unsupported
 from drywarp.machine.catalog import find_system, system_names
 from drywarp.text import plural
-from drywarp.tools.system.checks import gpu_count, named, size_in_bytes
-from drywarp.tools.system.timing import INFLATION, Bound, Timing, time_collective
-from drywarp.tools.system.traffic import NVLS_ARITY, Algorithm, Group, Op
+from drywarp.tools.system.arguments import gpu_count, parse_name, size_in_bytes
+from drywarp.tools.system.collective_time import WIRE_BYTES_PER_BYTE, Bound, time_collective
+from drywarp.tools.system.traffic import NVLS_ARITY, Algorithm, Communicator, Op
 from drywarp.tools.system.tuner import Choice, Protocol, choose, protocols
 
-_RULES = (
+_NCCL_RULES = (
     "NCCL has a tree only for all-reduce, sends all-to-all direct, and has nvls only on a switch "
     f"that reduces: never for broadcast, and above {NVLS_ARITY} GPUs only for all-reduce. LL128 "
     "needs a ring or a tree on NVLink, and nvls the Simple protocol."
@@ -24,19 +24,19 @@ _RULES = (
 
 
 class Collective(Struct, frozen=True, kw_only=True):
-    """Its attributes are keys of the command's JSON; docs/systems.md has both."""
+    """A predicted collective. Its attributes are the JSON keys listed in docs/systems.md."""
 
     op: Op
     nbytes: int
     gpus: int
     seconds: float
-    algorithm_bandwidth: float  # bytes a second, as is the next
-    bus_bandwidth: float
+    algorithm_bandwidth: float  # nccl-tests' algbw, in bytes a second
+    bus_bandwidth: float  # nccl-tests' busbw, in bytes a second
     algorithm: Algorithm
     protocol: Protocol
     channels: int
     bound: Bound
-    link: str | None  # the busiest
+    link: str | None  # the busiest link
     link_use: float  # the share of its line rate, over the whole time
     assumptions: list[str]
 
@@ -55,59 +55,65 @@ def collective(
     `algorithm` and `protocol` narrow NCCL's choice, as NCCL_ALGO and NCCL_PROTO do.
     """
     is_shipped = isinstance(system, str) and system in system_names()
-    group = (_shipped_group if is_shipped and type(gpus) in _KEYS else first_gpus)(system, gpus)
-    return predict(group, op, nbytes, algorithm, protocol)
+    if is_shipped and (gpus is None or type(gpus) is int):
+        comm = _cached_first_gpus(system, gpus)
+    else:  # a user's file may change between calls
+        comm = first_gpus(system, gpus)
+    return predict(comm, op, nbytes, algorithm, protocol)
 
 
-def first_gpus(system: object, gpus: object) -> Group:
+def first_gpus(system: object, gpus: object) -> Communicator:
+    """Returns a communicator of the system's first `gpus` GPUs, or of all of them for None."""
     model = find_system(system)
-    return Group(model, tuple(range(gpu_count(gpus, model))))
+    return Communicator(model, tuple(range(gpu_count(gpus, model))))
 
 
-_KEYS = (int, type(None))
-_shipped_group = lru_cache(maxsize=32)(first_gpus)  # a user's file may change between calls
+_cached_first_gpus = lru_cache(maxsize=32)(first_gpus)
 
 
-def plan(
-    group: Group, op: Op, nbytes: int, algorithm: str | None, protocol: str | None
-) -> tuple[Choice, Timing]:
+def select_algorithm(
+    comm: Communicator, op: Op, nbytes: int, algorithm: str | None, protocol: str | None
+) -> Choice:
+    """Makes NCCL's choice among the candidates that the user's `algorithm` and `protocol` allow."""
     if algorithm is not None:
-        algorithm = named("algorithm", algorithm, ("ring", "tree", "nvls", "direct"))
+        algorithm = parse_name("algorithm", algorithm, ("ring", "tree", "nvls", "direct"))
     if protocol is not None:
-        protocol = named("protocol", protocol, get_args(Protocol))
-    usable = [(name, it) for name in group.algorithms(op) for it in protocols(group, op, name)]
-    asked = [
-        pair for pair in usable if algorithm in (None, pair[0]) and protocol in (None, pair[1])
-    ]
-    if not asked and len(group.gpus) > 1:
+        protocol = parse_name("protocol", protocol, get_args(Protocol))
+    usable = [(name, it) for name in comm.algorithms(op) for it in protocols(comm, op, name)]
+    allowed = [(a, p) for a, p in usable if algorithm in (None, a) and protocol in (None, p)]
+    if not allowed and len(comm.gpus) > 1:
         raise Unsupported(
             f"There is no {op} by {' with '.join(filter(None, (algorithm, protocol)))} on "
-            f"{plural(len(group.gpus), 'GPU')} of {group.system.name}. {_RULES} "
+            f"{plural(len(comm.gpus), 'GPU')} of {comm.system.name}. {_NCCL_RULES} "
             f"Choose from {', '.join(f'{name} with {it}' for name, it in usable)}."
         )
-    choice = choose(group, op, nbytes, asked or usable)
-    return choice, time_collective(group, op, nbytes, choice)
+    return choose(comm, op, nbytes, allowed or usable)
 
 
 def predict(
-    group: Group, op: str, nbytes: int, algorithm: str | None = None, protocol: str | None = None
+    comm: Communicator,
+    op: str,
+    nbytes: int,
+    algorithm: str | None = None,
+    protocol: str | None = None,
 ) -> Collective:
-    kind: Op = named("collective", op, get_args(Op))
-    nbytes, n = size_in_bytes(nbytes, group.system), len(group.gpus)
-    choice, timing = plan(group, kind, nbytes, algorithm, protocol)
+    kind: Op = parse_name("collective", op, get_args(Op))
+    nbytes, n = size_in_bytes(nbytes, comm.system), len(comm.gpus)
+    choice = select_algorithm(comm, kind, nbytes, algorithm, protocol)
+    timing = time_collective(comm, kind, nbytes, choice)
     link, link_use = None, 0.0
     if traffic := timing.traffic:
-        carried = nbytes * INFLATION[choice.protocol] * traffic.links[traffic.busiest]
-        wire = group.system.topology.wires[traffic.busiest.wire]
-        link, link_use = str(traffic.busiest), carried / wire.bytes_per_second / timing.seconds
-    to_bus = {"all-reduce": 2 * (n - 1) / n, "broadcast": 1}.get(kind, (n - 1) / n)
+        carried = nbytes * WIRE_BYTES_PER_BYTE[choice.protocol] * traffic.links[traffic.busiest]
+        line_rate = comm.system.topology.specs[traffic.busiest.spec].bytes_per_second
+        link, link_use = str(traffic.busiest), carried / line_rate / timing.seconds
+    bus_factor = {"all-reduce": 2 * (n - 1) / n, "broadcast": 1}.get(kind, (n - 1) / n)
     return Collective(
         op=kind,
         nbytes=nbytes,
         gpus=n,
         seconds=timing.seconds,
         algorithm_bandwidth=nbytes / timing.seconds,
-        bus_bandwidth=to_bus * nbytes / timing.seconds,
+        bus_bandwidth=bus_factor * nbytes / timing.seconds,
         algorithm=choice.algorithm,
         protocol=choice.protocol,
         channels=choice.channels,

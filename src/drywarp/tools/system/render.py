@@ -1,4 +1,4 @@
-"""Predicted collectives, in the table of nccl-tests."""
+"""Prints predicted collectives in the table format of nccl-tests."""
 
 from __future__ import annotations
 
@@ -42,9 +42,9 @@ def print_collectives(system: System, results: Sequence[Collective], console: Co
     lines = [Text(printable(title), "bold"), Text()]
     lines += [Text(row, "bold" if at < len(_HEADINGS) else "") for at, row in enumerate(table)]
     lines.append(Text())
-    for name, wire in system.topology.wires.items():
+    for name, spec in system.topology.specs.items():
         if any(it.link and it.link.endswith(f"({name})") for it in results):
-            rate = wire.bytes_per_second / 1e9
+            rate = spec.bytes_per_second / 1e9
             words = f"{name}: {rate:,g} GB/s each way, {2 * rate:,g} both ways added."
             lines.append(Text(printable(f"{words} Percentages are of the first.")))
     notes = {note: None for it in results for note in it.assumptions}

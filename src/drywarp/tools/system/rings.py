@@ -1,28 +1,28 @@
-"""The orders in which rings visit the GPUs.
+"""Chooses the order in which each of a collective's rings visits the GPUs.
 
 Rings carry equal shares of a collective. Behind one switch a single ring fills the links. Direct
-links need several, and so do groups of GPUs that parallel links join: each ring then crosses
-between the groups at other GPUs, as NCCL's do.
+links need several rings, and so do groups of GPUs that parallel links join: each ring then crosses
+between the groups at different GPUs, as NCCL's do.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import pairwise
+from itertools import pairwise, product
 
 from drywarp.machine.topology import Link, Topology
 
 Ring = tuple[int, ...]
 Hop = tuple[int, int]
-_RINGS = 24  # it divides evenly among 1, 2, 3, 4, 6 or 8 links
-_TRIES = 1000  # GPUs that the search for one path may visit
-_LOOKAHEAD = 8  # groups that a ring may go to next
-_SAME = 1 - 1e-9  # of two rates or loads that differ only by rounding
+_RING_COUNT = 24  # it divides evenly among 1, 2, 3, 4, 6 or 8 links
+_MAX_SEARCH_NODES = 1000  # the search for one path stops after this many steps
+_LOOKAHEAD = 8  # the number of groups that are candidates for a ring's next hop
+_TOLERANCE = 1 - 1e-9  # two rates or loads within this factor count as equal
 
 
-def lay_rings(topology: Topology, gpus: Sequence[int]) -> list[Ring]:
-    """Of the layouts that are tried, the one that loads the busiest link least."""
+def build_rings(topology: Topology, gpus: Sequence[int]) -> list[Ring]:
+    """Tries several layouts of rings, and returns the one that loads the busiest link least."""
     nearest = _nearest_first(topology, gpus)
     plain = _over_direct_links(topology, gpus) or _Layout(topology, nearest)
     if not 1 < len(groups := _groups(topology, nearest)) < len(gpus):
@@ -30,10 +30,10 @@ def lay_rings(topology: Topology, gpus: Sequence[int]) -> list[Ring]:
     rings, least = plain.rings, plain.bottlenecks[-1]
     spread = _between_groups(topology, groups)
     for count, bottleneck in enumerate(spread.bottlenecks, 1):
-        if bottleneck < least * _SAME:
+        if bottleneck < least * _TOLERANCE:
             rings, least = spread.rings[:count], bottleneck
     both_ways = _Layout(topology, *rings, *(ring[::-1] for ring in rings))
-    return both_ways.rings if both_ways.bottlenecks[-1] < least * _SAME else rings
+    return both_ways.rings if both_ways.bottlenecks[-1] < least * _TOLERANCE else rings
 
 
 def hops(ring: Ring) -> list[Hop]:
@@ -46,7 +46,7 @@ def starting_at(gpu: int, ring: Ring) -> Ring:
 
 
 class _Layout:
-    """The rings so far, and how long each link takes over a byte from each of them."""
+    """A growing set of rings, and each link's seconds for one byte from every ring."""
 
     def __init__(self, topology: Topology, *rings: Ring) -> None:
         self.topology = topology
@@ -64,14 +64,14 @@ class _Layout:
         self.bottlenecks.append(max(self._seconds.values()) / len(self.rings))
 
     def load(self, hop: Hop) -> list[float]:
-        """The times of its links with one more ring on them, the longest first."""
+        """Returns the times of a hop's links with one more ring on them, the longest first."""
         route, rate = self.topology.route(*hop), self.topology.nccl_rate
         return sorted((self._seconds[it] + route[it] / rate(it) for it in route), reverse=True)
 
     def paths(self, first: int, peers: Mapping[int, set[int]]) -> Iterator[Ring]:
-        """Paths through all the keys of `peers`, by a bounded search, idle links first."""
+        """Yields paths through all keys of `peers`, by a bounded search that prefers idle links."""
         paths: list[Ring] = [(first,)]
-        for _ in range(_TRIES):
+        for _ in range(_MAX_SEARCH_NODES):
             if not paths:
                 return
             path = paths.pop()
@@ -82,18 +82,18 @@ class _Layout:
 
 
 def _nearest_first(topology: Topology, gpus: Sequence[int]) -> Ring:
-    """In a tree, this crosses each uplink once in each direction."""
-    ring, left = [gpus[0]], list(gpus[1:])
-    while left:
-        ring.append(min(left, key=lambda gpu: topology.distance(ring[-1], gpu)))
-        left.remove(ring[-1])
+    """Builds a ring greedily. In a tree, it crosses each uplink once in each direction."""
+    ring, remaining = [gpus[0]], list(gpus[1:])
+    while remaining:
+        ring.append(min(remaining, key=lambda gpu: topology.distance(ring[-1], gpu)))
+        remaining.remove(ring[-1])
     return tuple(ring)
 
 
 def _over_direct_links(topology: Topology, gpus: Sequence[int]) -> _Layout | None:
     peers = {one: {it for it in gpus if topology.distance(one, it) == 1} for one in gpus}
     layout = _Layout(topology)
-    for _ in range(_RINGS):
+    for _ in range(_RING_COUNT):
         found = [path for path in layout.paths(gpus[0], peers) if path[0] in peers[path[-1]]]
         if not found:
             break
@@ -102,11 +102,11 @@ def _over_direct_links(topology: Topology, gpus: Sequence[int]) -> _Layout | Non
 
 
 def _groups(topology: Topology, gpus: Sequence[int]) -> list[list[int]]:
-    """The sets that form when each GPU is joined to the peers that it reaches fastest."""
+    """Finds the connected components when each GPU is joined to the peers it reaches fastest."""
     group_of = {gpu: {gpu} for gpu in gpus}
     for gpu in gpus:
         rates = {it: topology.pair_rate(gpu, it) for it in gpus if it != gpu}
-        fastest = max(rates.values()) * _SAME
+        fastest = max(rates.values()) * _TOLERANCE
         for peer in rates:
             if rates[peer] >= fastest and peer not in group_of[gpu]:
                 joined = group_of[gpu] | group_of[peer]
@@ -119,36 +119,36 @@ def _groups(topology: Topology, gpus: Sequence[int]) -> list[list[int]]:
 
 def _between_groups(topology: Topology, groups: list[list[int]]) -> _Layout:
     layout, largest = _Layout(topology), max(map(len, groups))
-    for _ in range(largest * -(-_RINGS // largest)):
+    for _ in range(largest * -(-_RING_COUNT // largest)):
         crossings = _crossings(layout, groups)
         entries = [crossings[-1][1], *(entry for _, entry in crossings[:-1])]
         ring: Ring = ()
         for entry, (last, _) in zip(entries, crossings, strict=True):
-            ring += _through(layout, next(it for it in groups if entry in it), entry, last)
+            ring += _path_through(layout, next(it for it in groups if entry in it), entry, last)
         layout.add(ring)
     return layout
 
 
 def _crossings(layout: _Layout, groups: list[list[int]]) -> list[Hop]:
-    """A ring's hops from group to group and back to the first, each over the idlest links."""
+    """Chooses a ring's hops from group to group and back to the first, over the idlest links."""
 
     def free(group: list[int], taken: int | None) -> list[int]:
         return [gpu for gpu in group if gpu != taken] or group
 
     crossings: list[Hop] = []
-    here, left, entry = groups[0], groups[1:], None
+    here, remaining, entry = groups[0], groups[1:], None
     while len(crossings) < len(groups):
-        onward = [gpu for group in left[:_LOOKAHEAD] for gpu in group]
+        onward = [gpu for group in remaining[:_LOOKAHEAD] for gpu in group]
         targets = onward or free(groups[0], crossings[0][0])
-        crossings.append(min(((a, b) for a in free(here, entry) for b in targets), key=layout.load))
+        crossings.append(min(product(free(here, entry), targets), key=layout.load))
         entry = crossings[-1][1]
         here = next(group for group in groups if entry in group)
-        left = [group for group in left if group is not here]
+        remaining = [group for group in remaining if group is not here]
     return crossings
 
 
-def _through(layout: _Layout, group: list[int], first: int, last: int) -> Ring:
-    """A path through a group, over NVLink where it has that."""
+def _path_through(layout: _Layout, group: list[int], first: int, last: int) -> Ring:
+    """Finds a path through all GPUs of a group, over NVLink if possible."""
     if first == last:
         return (first,)
     topology, others = layout.topology, [gpu for gpu in group if gpu != last]

@@ -1,4 +1,4 @@
-"""A step: copies, kernels and collectives on streams, with dependencies."""
+"""`drywarp.Step`: a graph of copies, kernels and collectives on streams."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ from typing import Literal, get_args
 from drywarp.errors import Error, suggest
 from drywarp.machine.catalog import find_system
 from drywarp.report.schema import LaunchReport
-from drywarp.tools.system.checks import gpu_count, gpu_numbers, named, size_in_bytes
-from drywarp.tools.system.demands import Demand, Demands
-from drywarp.tools.system.events import Run
-from drywarp.tools.system.outcome import Entry, Kind, Outcome, outcome_of
+from drywarp.tools.system.arguments import gpu_count, gpu_numbers, parse_name, size_in_bytes
+from drywarp.tools.system.step_demands import Demand, DemandModel
+from drywarp.tools.system.step_outcome import Entry, Kind, Outcome, outcome_of
+from drywarp.tools.system.step_simulation import StepSimulation
 from drywarp.tools.system.traffic import Op
 
 MAX_OPERATIONS = 200_000
@@ -34,12 +34,12 @@ class Step:
         self._system = find_system(system)
         self.gpus = gpu_count(gpus, self._system)
         self.gpu = Path(self._system.gpu.files[0])  # its machine file, for `drywarp.load`
-        self._demands = Demands(self._system)
+        self._demands = DemandModel(self._system)
         self._entries: list[Entry] = []
         self._numbers: dict[str, int] = {}
         self._after: list[list[str]] = []
-        self._before: list[set[int]] = []  # in its stream
-        self._last: dict[str, dict[int, int]] = {}  # stream to GPU to operation
+        self._stream_predecessors: list[set[int]] = []
+        self._last_in_stream: dict[str, dict[int, int]] = {}  # by stream, and then by GPU
 
     def copy(
         self,
@@ -53,7 +53,7 @@ class Step:
     ) -> str:
         """Copies `nbytes` to each target, or from each source. None stands for every GPU."""
         nbytes = size_in_bytes(nbytes, self._system)
-        sources, targets = self._ends(source), self._ends(target)
+        sources, targets = self._copy_endpoints(source), self._copy_endpoints(target)
         if sources == targets == (None,):
             raise Error("A copy needs a GPU at one end. Give its number, or None for all.")
         if len(sources) == len(targets):
@@ -103,21 +103,21 @@ class Step:
         after: After = None,
         name: str | None = None,
     ) -> str:
-        """As `drywarp.collective`, among the GPUs of `on`. The first is a broadcast's root."""
-        kind: Op = named("collective", op, get_args(Op))
+        """Adds a collective among the GPUs of `on`, of which the first is a broadcast's root."""
+        kind: Op = parse_name("collective", op, get_args(Op))
         nbytes, gpus = size_in_bytes(nbytes, self._system), gpu_numbers(on, self.gpus)
         demand = self._demands.collective(kind, nbytes, gpus, algorithm, protocol)
         return self._add("collective", kind, demand, stream, after, name)
 
     def predict(self) -> Outcome:
-        """When each operation runs. The step stays as it is, and can be added to."""
+        """Predicts when each operation runs. The step is unchanged, and can still be added to."""
         if not self._entries:
             raise Error("The step is empty. Add a copy, a kernel or a collective.")
         demands = [entry.demand for entry in self._entries]
-        run = Run(demands, self._order(), self._system.gpu.sms)
+        run = StepSimulation(demands, self._dependency_graph(), self._system.gpu.sms)
         return outcome_of(self._system, self.gpus, self._entries, run)
 
-    def _ends(self, end: object) -> tuple[int | None, ...]:
+    def _copy_endpoints(self, end: object) -> tuple[int | None, ...]:
         if not isinstance(end, str):
             return gpu_numbers(end, self.gpus)
         if end.strip().lower() != "host":
@@ -132,22 +132,24 @@ class Step:
             raise Error(f"A step holds at most {MAX_OPERATIONS:,} operations. Predict it in parts.")
         if name is None:
             name = f"{title} #{number}"
-        several = isinstance(after, Iterable) and not isinstance(after, str)
-        names = [] if after is None else list(after) if several else [after]
+        if isinstance(after, Iterable) and not isinstance(after, str):
+            names = list(after)
+        else:
+            names = [] if after is None else [after]
         for text in (stream, name, *names):
             if not isinstance(text, str):
                 raise Error(f"Streams and operations are named by text, not by {text!r:.40}.")
         if name in self._numbers:
             raise Error(f"The step already has an operation {name!r:.60}. Give each its own name.")
-        last = self._last.setdefault(stream, {})
-        self._before.append({last[gpu] for gpu in demand.gpus if gpu in last})
+        last = self._last_in_stream.setdefault(stream, {})
+        self._stream_predecessors.append({last[gpu] for gpu in demand.gpus if gpu in last})
         last.update(dict.fromkeys(demand.gpus, number))
         self._numbers[name] = number
         self._after.append([str(it) for it in names])
         self._entries.append(Entry(name, kind, stream, demand))
         return name
 
-    def _order(self) -> TopologicalSorter[int]:
+    def _dependency_graph(self) -> TopologicalSorter[int]:
         order: TopologicalSorter[int] = TopologicalSorter()
         for number, entry in enumerate(self._entries):
             for name in self._after[number]:
@@ -156,9 +158,8 @@ class Step:
                         f"{entry.name!r:.60} comes after {name!r:.60}, which the step does not "
                         f"have. {suggest(name[:60], list(self._numbers)[:2000])}"
                     )
-            order.add(
-                number, *self._before[number], *map(self._numbers.__getitem__, self._after[number])
-            )
+            named = [self._numbers[name] for name in self._after[number]]
+            order.add(number, *self._stream_predecessors[number], *named)
         try:
             order.prepare()
         except CycleError as error:

@@ -1,4 +1,4 @@
-"""Users' arguments to collectives and steps, checked."""
+"""Validates the arguments that users give to collectives and steps."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from drywarp.machine.system import System
 Name = TypeVar("Name", bound=str)
 
 
-def named(noun: str, value: object, known: Sequence[Name]) -> Name:
-    """The known name that `value` spells, in any case and with any separators."""
+def parse_name(noun: str, value: object, known: Sequence[Name]) -> Name:
+    """Returns the known name that `value` spells, ignoring case and separators."""
     for name in known:
         if isinstance(value, str) and re.sub(r"[\s_-]", "", value.lower()) == name.replace("-", ""):
             return name
@@ -49,7 +49,7 @@ def gpu_count(gpus: object, system: System) -> int:
 
 
 def gpu_numbers(on: object, count: int) -> tuple[int, ...]:
-    """The GPUs that `on` names: one, several, or with None all."""
+    """Returns the GPUs that `on` names: one number, several, or None for all `count` of them."""
     if on is None:
         return tuple(range(count))
     numbers: dict[int, None] = {}

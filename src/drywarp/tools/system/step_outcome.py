@@ -1,4 +1,4 @@
-"""What a step comes to: its total, critical path, exposed communication and timeline."""
+"""The result of a step: its total time, critical path, exposed communication and timeline."""
 
 from __future__ import annotations
 
@@ -14,17 +14,19 @@ from drywarp.errors import Error
 from drywarp.files import save_text
 from drywarp.machine.system import System
 from drywarp.text import duration, percent, plural, printable
-from drywarp.tools.system.demands import Demand
-from drywarp.tools.system.events import QUEUES, Run
+from drywarp.tools.system.step_demands import Demand
+from drywarp.tools.system.step_simulation import HARDWARE_QUEUES, StepSimulation
 from drywarp.trace_events import Slice, trace_json
 
 FORMAT = 1
-_SHOWN = 12  # operations of the critical path, in text
+_MAX_PATH_SHOWN = 12  # lines of the critical path that `str` gives
 
 Kind = Literal["copy", "kernel", "collective"]
 
 
 class Entry(NamedTuple):
+    """An operation as it was added to a step."""
+
     name: str
     kind: Kind
     stream: str
@@ -32,19 +34,21 @@ class Entry(NamedTuple):
 
 
 class Operation(NamedTuple):
+    """An operation with its predicted start and end. All times are in seconds."""
+
     name: str
     kind: Kind
     stream: str
     gpus: tuple[int, ...]
-    start: float  # seconds, as are the next two
+    start: float
     end: float
-    alone: float  # what it takes with the system to itself
+    alone: float  # its duration with the system to itself
     detail: str
 
 
 @dataclass(frozen=True, repr=False)
 class Outcome:
-    """Its public attributes are the keys of its JSON; docs/systems.md has both."""
+    """A predicted step. Its public attributes are the JSON keys listed in docs/systems.md."""
 
     system: str
     gpus: int
@@ -54,7 +58,7 @@ class Outcome:
     operations: list[Operation]
     busy: dict[str, float]  # resource to seconds of work, the busiest first
     assumptions: list[str]
-    _gpu_sets: dict[int, int] = field(compare=False)
+    _gpu_classes: dict[int, int] = field(compare=False)
     _inputs: tuple[str, ...] = field(compare=False)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -76,14 +80,15 @@ class Outcome:
         save_text(path, text)
 
     def _trace(self) -> str:
-        """GPUs that do the same are one process, and its streams are the threads."""
+        """Builds the trace, with a process for each class of GPUs and a thread for each stream."""
         members = defaultdict(list)
-        for gpu, number in sorted(self._gpu_sets.items()):
+        for gpu, number in sorted(self._gpu_classes.items()):
             members[number].append(gpu)
-        titles = {1: "Critical path"} | {gpus[0] + 2: _title(gpus) for gpus in members.values()}
+        pid_of = {number: gpus[0] + 2 for number, gpus in members.items()}
+        titles = {1: "Critical path"} | {pid_of[it]: _gpus_title(members[it]) for it in members}
         placed = [(1, "operations", it) for it in self.critical_path]
         for it in self.operations:
-            pids = {members[self._gpu_sets[gpu]][0] + 2 for gpu in it.gpus}
+            pids = {pid_of[self._gpu_classes[gpu]] for gpu in it.gpus}
             placed += [(pid, it.stream, it) for pid in sorted(pids)]
         slices = [
             Slice(
@@ -115,12 +120,14 @@ class Outcome:
             + (f": {it.detail}" if it.detail else "")
             for it in self.critical_path
         ]
-        lines += path if len(path) <= _SHOWN else [*path[: _SHOWN - 4], "  ...", *path[-3:]]
+        if len(path) > _MAX_PATH_SHOWN:
+            path = [*path[: _MAX_PATH_SHOWN - 4], "  ...", *path[-3:]]
+        lines += path
         lines += [f"assumed: {note}" for note in self.assumptions]
         return "\n".join(map(printable, lines))
 
 
-def outcome_of(system: System, gpus: int, entries: Sequence[Entry], run: Run) -> Outcome:
+def outcome_of(system: System, gpus: int, entries: Sequence[Entry], run: StepSimulation) -> Outcome:
     operations = [
         Operation(name, kind, stream, demand.gpus, start, end, demand.seconds, demand.detail)
         for (name, kind, stream, demand), start, end in zip(
@@ -132,36 +139,37 @@ def outcome_of(system: System, gpus: int, entries: Sequence[Entry], run: Run) ->
     while last is not None:
         path.append(operations[last])
         last = run.causes[last]
-    by_gpus = defaultdict(list)
-    for operation, sets in zip(operations, run.sets_of, strict=True):
-        for each in sets:
-            by_gpus[each].append(operation)
-    notes = {note: None for entry in entries for note in entry.demand.assumptions}
+    by_class = defaultdict(list)
+    for operation, classes in zip(operations, run.classes_of, strict=True):
+        for gpu_class in classes:
+            by_class[gpu_class].append(operation)
+    notes = list(dict.fromkeys(note for entry in entries for note in entry.demand.assumptions))
     if run.waited:
-        notes[f"A GPU runs {QUEUES} operations at once, and collectives only while SMs last."] = (
-            None
+        notes.append(
+            f"A GPU runs {HARDWARE_QUEUES} operations at once, and collectives only while SMs last."
         )
     return Outcome(
         system=system.name,
         gpus=gpus,
         seconds=run.ends[number],
-        exposed_seconds=max(map(_exposed, by_gpus.values())),
+        exposed_seconds=max(map(_exposed_seconds, by_class.values())),
         critical_path=path[::-1],
         operations=operations,
         busy={str(key): it for key, it in sorted(run.busy.items(), key=lambda pair: -pair[1])},
-        assumptions=list(notes),
-        _gpu_sets=run.gpu_sets,
+        assumptions=notes,
+        _gpu_classes=run.class_of,
         _inputs=tuple(map(os.path.realpath, system.files)),
     )
 
 
-def _exposed(operations: list[Operation]) -> float:
-    """How much longer one GPU is busy than its kernels would keep it by themselves."""
+def _exposed_seconds(operations: list[Operation]) -> float:
+    """Returns how much longer one GPU is busy than its kernels alone would keep it."""
     kernels = [it for it in operations if it.kind == "kernel"]
-    return max(0, _covered(operations) - min(_covered(kernels), sum(it.alone for it in kernels)))
+    computing = min(_covered_seconds(kernels), sum(it.alone for it in kernels))
+    return max(0, _covered_seconds(operations) - computing)
 
 
-def _covered(operations: list[Operation]) -> float:
+def _covered_seconds(operations: list[Operation]) -> float:
     total = reached = 0.0
     for start, end in sorted((it.start, it.end) for it in operations):
         total += max(0, end - max(start, reached))
@@ -169,8 +177,8 @@ def _covered(operations: list[Operation]) -> float:
     return total
 
 
-def _title(gpus: list[int]) -> str:
-    """Such as "GPUs 0-3, 6"."""
+def _gpus_title(gpus: list[int]) -> str:
+    """Names a set of GPUs, as in "GPUs 0-3, 6"."""
     runs = [[gpu for _, gpu in it] for _, it in groupby(enumerate(gpus), lambda it: it[1] - it[0])]
     spans = (f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
-    return f"GPU{'s' * (len(gpus) > 1)} {', '.join(spans)}"
+    return ("GPUs " if len(gpus) > 1 else "GPU ") + ", ".join(spans)

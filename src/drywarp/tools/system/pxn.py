@@ -1,6 +1,7 @@
-"""All-to-all between NVLink domains, where not every pair of GPUs has the fastest way across.
+"""Routes an all-to-all between NVLink domains, as NCCL's PXN does.
 
-On a network of rails, or with fewer NICs than GPUs, NCCL sends over NVLink to a GPU that has (PXN).
+On a rail-optimised network, or with fewer NICs than GPUs, some pairs of GPUs have no fast route.
+Their data is relayed over NVLink through a GPU that has one.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from drywarp.tools.system.rings import Hop
 
 
 def relayed_hops(topology: Topology, gpus: Sequence[int]) -> dict[Hop, float]:
-    """How many transfers each hop carries, when every GPU sends one to every other."""
+    """Counts the transfers that each hop carries when every GPU sends one to every other."""
     domains = _nvlink_domains(topology, gpus)
     carried: dict[Hop, float] = defaultdict(float)
     for domain in domains:
@@ -39,7 +40,7 @@ def relayed_hops(topology: Topology, gpus: Sequence[int]) -> dict[Hop, float]:
 
 
 def _nvlink_domains(topology: Topology, gpus: Sequence[int]) -> list[list[int]]:
-    """Sets of GPUs of which every two are joined by NVLink."""
+    """Partitions the GPUs into sets in which every two are joined by NVLink."""
     domains: list[list[int]] = []
     for gpu in gpus:
         for domain in domains:
