@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 
 class Error(Exception):
-    """Bad or unsupported input, or a kernel that went wrong."""
+    """The input is bad or unsupported, or the kernel went wrong."""
 
 
 class Unsupported(Error):
@@ -16,12 +16,14 @@ class Unsupported(Error):
 
 
 class DeclaredParameter(NamedTuple):
+    """A kernel parameter as the source declares it, known without compiling."""
+
     name: str
-    needs_value: bool  # it is no pointer, and has no default
+    needs_value: bool  # it is not a pointer, and has no default
 
 
 class NotCompiled(Error):
-    """A source gave no kernel. With `parameters`, a command can say what else it lacks."""
+    """A source gave no kernel. Its `parameters` let a command list missing arguments as well."""
 
     def __init__(self, message: str, parameters: Sequence[DeclaredParameter] = ()) -> None:
         super().__init__(message)
@@ -55,7 +57,7 @@ class KernelFault(Error):
 
 
 def suggest(name: str, known: Iterable[str], or_list: bool = True) -> str:
-    """A sentence that offers the known names nearest to a wrong one, or else lists them."""
+    """Returns a sentence with the known names nearest to `name`, or with `or_list` all of them."""
     names = sorted(set(known))
     nearest = difflib.get_close_matches(name, names, n=4, cutoff=0.5)
     if nearest:

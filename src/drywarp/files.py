@@ -1,4 +1,4 @@
-"""Outputs that replace no input and survive a crash; temporary folders."""
+"""Safe file handling: atomic writes, no output over an input, and temporary folders."""
 
 from __future__ import annotations
 
@@ -12,17 +12,17 @@ from typing import BinaryIO
 
 from drywarp.errors import Error
 
-SCRATCH_BYTES = 16 << 20  # a temporary folder with less room counts as full
+MIN_SCRATCH_BYTES = 16 << 20  # a temporary folder with less room counts as full
 
-Inode = tuple[int, int]  # device and number, which all links to a file share
+Inode = tuple[int, int]  # the device and inode numbers, which all links to a file share
 
 
 @dataclass
-class _Ledger:
+class _InputGuard:
     """The existing files that one command reads, and those that it is going to write."""
 
     inputs: set[Inode] = field(default_factory=set)
-    outputs: dict[Inode, str] = field(default_factory=dict)  # to the path that the user gave
+    outputs: dict[Inode, str] = field(default_factory=dict)  # each with the path that the user gave
 
     def check(self) -> None:
         for inode in self.inputs & self.outputs.keys():
@@ -30,42 +30,42 @@ class _Ledger:
             raise Error(message) from None
 
 
-_ledgers: list[_Ledger] = []
+_active_guards: list[_InputGuard] = []
 
 
 @contextmanager
 def guarding_inputs(outputs: Iterable[str | Path] = ()) -> Iterator[None]:
-    """The span of one command, in which no file may be both an input and an output.
+    """Ensures that, within the block, no file is both an input and an output.
 
     The later of `note_inputs` and `note_outputs` refuses such a file. If the code in between
     catches or rewords that error, it is raised again here.
     """
-    _ledgers.append(ledger := _Ledger())
+    _active_guards.append(guard := _InputGuard())
     try:
         note_outputs(*outputs)
         yield
     finally:
-        _ledgers.pop()
-        ledger.check()
+        _active_guards.pop()
+        guard.check()
 
 
 def note_inputs(*paths: str | Path) -> None:
     """Records files that the command reads, or whose contents it takes from a cache."""
-    for ledger in _ledgers:
-        ledger.inputs.update(filter(None, map(inode_of, paths)))
-        ledger.check()
+    for guard in _active_guards:
+        guard.inputs.update(filter(None, map(inode_of, paths)))
+        guard.check()
 
 
 def note_outputs(*paths: str | Path) -> None:
     """Records files that the command is going to write."""
-    for ledger in _ledgers:
-        ledger.outputs |= {inode: str(path) for path in paths if (inode := inode_of(path))}
-        ledger.check()
+    for guard in _active_guards:
+        guard.outputs |= {inode: str(path) for path in paths if (inode := inode_of(path))}
+        guard.check()
 
 
 def noted_outputs() -> list[Path]:
-    """The command's outputs that exist already, for a worker process to guard."""
-    return [Path(path).absolute() for ledger in _ledgers for path in ledger.outputs.values()]
+    """Lists the command's outputs that exist already, for a worker process to guard."""
+    return [Path(path).absolute() for guard in _active_guards for path in guard.outputs.values()]
 
 
 def inode_of(path: str | Path) -> Inode | None:
@@ -77,28 +77,28 @@ def inode_of(path: str | Path) -> Inode | None:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A stream whose contents take the place of `path` if the block ends without an error."""
-    draft = path.with_name(f".{uuid.uuid4().hex}.part")
+    """Opens a stream that atomically replaces `path` if the block ends without an error."""
+    temporary = path.with_name(f".{uuid.uuid4().hex}.part")
     try:
-        with draft.open("xb") as stream:
+        with temporary.open("xb") as stream:
             yield stream
             stream.flush()
             os.fsync(stream.fileno())
-        draft.replace(path)
+        temporary.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
 @contextmanager
 def scratch() -> Iterator[Path]:
-    """A temporary folder. Tools cut their output short on a full disk, and may not say so."""
+    """Makes a temporary folder and checks for room: on a full disk, tools may truncate silently."""
     import shutil
     import tempfile
 
     def check_room() -> None:
         try:
             problem = f"{tempfile.gettempdir()} is full"
-            if shutil.disk_usage(tempfile.gettempdir()).free >= SCRATCH_BYTES:
+            if shutil.disk_usage(tempfile.gettempdir()).free >= MIN_SCRATCH_BYTES:
                 return
         except OSError:
             problem = "no folder can be written"
@@ -130,4 +130,5 @@ def save_text(path: str | os.PathLike[str], text: str) -> None:
 
 
 def reason_of(error: Exception) -> str:
+    """Returns an error's message, without the errno and path that an OSError adds."""
     return getattr(error, "strerror", None) or str(error)

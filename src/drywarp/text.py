@@ -1,4 +1,4 @@
-"""Figures and users' text, as they are shown to people."""
+"""Formats numbers and users' text for display."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from pathlib import PurePath
 
 
 def printable(text: str) -> str:
-    """One line with no control characters, so that it cannot drive a terminal."""
+    """Escapes line breaks and control characters, so that the text cannot drive a terminal."""
     text = text.expandtabs(4)
     if text.isprintable():
         return text
@@ -18,6 +18,7 @@ def printable(text: str) -> str:
 
 
 def place(file: str | None, line: int | None) -> str:
+    """Formats a source location as `name:line`, or as nothing if it is unknown."""
     return "" if file is None or line is None else f"{PurePath(file).name}:{line}"
 
 
@@ -38,12 +39,12 @@ def size(nbytes: float) -> str:
 
 
 def amount(count: float) -> str:
-    """A count in at most six characters."""
+    """Formats a count in at most six characters."""
     return f"{count:,.0f}" if count < 100_000 else _scaled(count, ("", "k", "M", "G", "T", "P"))
 
 
 def _scaled(value: float, units: Sequence[str]) -> str:
-    """Three significant digits, in the first of the units (each 1,000 times the last) that fits."""
+    """Formats three significant digits in the first unit that fits. Units rise by 1,000."""
     for unit in units:
         if value < 999.5:
             return f"{value:.3g}{unit}"
@@ -52,7 +53,7 @@ def _scaled(value: float, units: Sequence[str]) -> str:
 
 
 def resource_title(resource: str) -> str:
-    """A key of the summary's `utilization`, in words."""
+    """Describes a key of the summary's `utilization` in words."""
     titles = {
         "dram": "DRAM bandwidth",
         "dram_scattered": "DRAM's rate of scattered accesses",

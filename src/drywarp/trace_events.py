@@ -1,4 +1,4 @@
-"""Timelines in the Trace Event format, which Perfetto opens."""
+"""Writes timelines in the Trace Event format, which Perfetto opens."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ FORMAT = 1
 
 
 class Slice(NamedTuple):
-    """Times are whole nanoseconds, so that Perfetto's rounding cannot make neighbours overlap."""
+    """An interval on a thread's track, in whole nanoseconds so that rounding causes no overlap."""
 
     process: int
     thread: str
@@ -19,11 +19,11 @@ class Slice(NamedTuple):
     start: int
     end: int
     args: Mapping[str, object]
-    cause: Slice | None = None  # from which an arrow leads here
+    cause: Slice | None = None  # an arrow is drawn from that slice to this one
 
 
 def trace_json(processes: Mapping[int, str], slices: Sequence[Slice]) -> str:
-    """`processes` has the title of each. Slices of one thread must not overlap."""
+    """Serialises slices, which must not overlap on a thread. `processes` maps pids to titles."""
     document = {"traceEvents": list(_events(processes, slices)), "format": FORMAT}
     return json.dumps(document, separators=(",", ":"))
 
@@ -32,10 +32,10 @@ def _events(processes: Mapping[int, str], slices: Sequence[Slice]) -> Iterator[d
     for pid, title in processes.items():
         yield {"ph": "M", "name": "process_name", "pid": pid, "args": {"name": title}}
     threads: dict[tuple[int, str], int] = {}
-    first = max(1000, *processes) + 1  # a thread with a process's number would be its main one
+    first_tid = max(1000, *processes) + 1  # a tid that equals a pid would be a main thread
 
     def start(it: Slice) -> dict[str, Any]:
-        tid = threads.setdefault((it.process, it.thread), first + len(threads))
+        tid = threads.setdefault((it.process, it.thread), first_tid + len(threads))
         return {"pid": it.process, "tid": tid, "ts": it.start / 1e3}
 
     for number, it in enumerate(slices):

@@ -1,4 +1,4 @@
-"""`drywarp diff`"""
+"""The `drywarp diff` command."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from drywarp.report.schema import LaunchReport
 
 GATE_FAILED = 1
-_OWN = ("first", "before", "after", "fail_if", "everything", "json")
+_DIFF_ONLY = ("first", "before", "after", "fail_if", "everything", "json")
 
 
 def command(
@@ -82,15 +82,17 @@ def command(
     from drywarp.tools.diff.gates import Condition
 
     conditions = [Condition(text) for text in fail_if or ()]
-    given = {name: it for name, it in given_options(context).items() if name not in _OWN}
+    given = {name: it for name, it in given_options(context).items() if name not in _DIFF_ONLY}
     rest = list(given.pop("words", ()))
     two_files = bool(rest) and _is_file(rest[0])
     files = first, Path(rest.pop(0)) if two_files else first
     note_inputs(*files)
     check_outputs(json)
-    common, *own = _sides(given | ({"words": rest} if rest else {}))
+    common, *per_side = _split_options(given | ({"words": rest} if rest else {}))
+    # Each side has three layers of options, and a later layer overrides an earlier one.
     layers = [
-        [common, it, _words(context, text)] for it, text in zip(own, (before, after), strict=True)
+        [common, per_side[0], _parse_side(context, before)],
+        [common, per_side[1], _parse_side(context, after)],
     ]
     if not two_files and layers[0] == layers[1]:
         raise Error(
@@ -113,19 +115,21 @@ def command(
     if json != STDOUT:
         from drywarp.tools.diff.render import print_diff
 
-        macros_of = ([f"-D {it}" for it in side.get("defines", ())] for side in own)
-        parts = zip(files, macros_of, (before, after), strict=True)
-        labels = [" ".join([str(file), *its, text or ""]).strip() for file, its, text in parts]
+        labels = []
+        for file, own, text in zip(files, per_side, (before, after), strict=True):
+            defines = [f"-D {it}" for it in own.get("defines", ())]
+            labels.append(" ".join([str(file), *defines, text or ""]).strip())
         print_diff(diff, labels, everything, make_console())
     failed = [gate for gate in diff.gates if gate.failed]
-    for gate in failed if json == STDOUT else ():
-        complain("failed", f"--fail-if {gate.condition}: {gate.found}")
+    if json == STDOUT:
+        for gate in failed:
+            complain("failed", f"--fail-if {gate.condition}: {gate.found}")
     if failed:
         raise Exit(GATE_FAILED)
 
 
 def _is_file(word: str) -> bool:
-    """Whether the word after the first file is meant as a second, and not as an argument."""
+    """Tells whether the word after the first file names a second file or a kernel argument."""
     is_argument = re.search(r"[=:]|^@", word) or not re.search(r"\.[a-zA-Z]\w+$", word)
     return not is_argument or (len(word) < 4096 and Path(word).exists())
 
@@ -140,19 +144,19 @@ def _is_report(path: Path) -> bool:
         raise Error(f"Cannot read {path}: {error.strerror}.") from None
 
 
-def _sides(given: Options) -> tuple[Options, Options, Options]:
-    """The options for both, for the first, and for the second."""
+def _split_options(given: Options) -> tuple[Options, Options, Options]:
+    """Splits the options into those for both sides, for the first and for the second."""
     from drywarp.tools.sweep.space import parse_values
 
     common = dict(given)
     sides: tuple[Options, Options] = {}, {}
-    lists = [
+    choices = [
         ("gpu", "--gpu", options.parse_gpus(common.pop("gpus", ()))),
         ("kernel", "--kernel", list(common.pop("kernels", ()))),
     ]
     for name, text in options.parse_defines(common.pop("macros", ())).items():
-        lists.append(("defines", f"-D {name}", [f"{name}={it}" for it in parse_values(text)]))
-    for key, option, values in lists:
+        choices.append(("defines", f"-D {name}", [f"{name}={it}" for it in parse_values(text)]))
+    for key, option, values in choices:
         if len(values) > 2:
             raise Error(f"{option} has {len(values)} values. diff takes two, and sweep any number.")
         for side, value in zip(sides if len(values) == 2 else [common], values, strict=False):
@@ -160,7 +164,7 @@ def _sides(given: Options) -> tuple[Options, Options, Options]:
     return common, *sides
 
 
-def _words(context: Context, text: str | None) -> Options:
+def _parse_side(context: Context, text: str | None) -> Options:
     try:
         found = parse_words(context, shlex.split(text or ""))
     except (Error, ValueError) as error:

@@ -1,4 +1,4 @@
-"""`drywarp occupancy`"""
+"""The `drywarp occupancy` command."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import math
 from dataclasses import asdict, replace
 from json import dumps
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from typer import Argument, Context, Option
 
@@ -22,8 +22,14 @@ if TYPE_CHECKING:
     from drywarp.machine.occupancy import Occupancy
 
 JSON_FORMAT = 1
-_NUMBERS = ("registers", "shared", "barriers", "carveout", "sgprs", "agprs")
+_RESOURCES = ("registers", "shared", "barriers", "carveout", "sgprs", "agprs")
 _EXAMPLE = "drywarp occupancy --gpu h100 --threads 256 --registers 64 --shared 16K"
+
+
+class _KernelOccupancy(NamedTuple):
+    kernel: Kernel
+    launch: dict[str, int]  # the keywords of `occupancy`
+    result: Occupancy
 
 
 def command(
@@ -86,11 +92,11 @@ def command(
         if block is None or registers is None:
             raise Error(f"Name a kernel's file, or give --threads and --registers:\n  {_EXAMPLE}")
         machine, name = find_multiprocessor(gpu), None
-        launch = {"shared": 0, "barriers": 1, "threads": math.prod(_block(block))}
-        launch |= _numbers(context.params)
+        launch = {"shared": 0, "barriers": 1, "threads": math.prod(_parse_block(block))}
+        launch |= _parse_resources(context.params)
         result = occupancy(machine, **launch)
     else:
-        loaded, launch, result = _of_kernel(make_request(context))
+        loaded, launch, result = _kernel_occupancy(make_request(context))
         machine, name = loaded.machine, loaded.code.name
     if json is not None:
         head = {"format": JSON_FORMAT, "gpu": machine.name, "kernel": name}
@@ -104,7 +110,7 @@ def command(
             print_steps(machine, launch, steps(machine, launch), console)
 
 
-def _of_kernel(request: Request) -> tuple[Kernel, dict[str, int], Occupancy]:
+def _kernel_occupancy(request: Request) -> _KernelOccupancy:
     from msgspec import structs
 
     from drywarp.cli.launching import working
@@ -126,13 +132,13 @@ def _of_kernel(request: Request) -> tuple[Kernel, dict[str, int], Occupancy]:
     if not code.listing:
         raise Error("A Triton kernel compiles for its arguments. `profile` shows its occupancy.")
     lookup = Scope(code, request).lookup
-    block = _block(given["block"], lookup) if "block" in given else code.required_block
+    block = _parse_block(given["block"], lookup) if "block" in given else code.required_block
     if block is None:
         raise Error(
             f"Give the threads of a block of {code.name}, as in --block {code.max_threads or 256}."
         )
     launch = {"threads": math.prod(block), **code.needs}
-    launch |= _numbers(given, lookup)
+    launch |= _parse_resources(given, lookup)
     launch["shared"] = launch.get("shared", 0) + code.static_shared
     result = occupancy(loaded.machine, **launch)
     if result.blocks:
@@ -142,22 +148,23 @@ def _of_kernel(request: Request) -> tuple[Kernel, dict[str, int], Occupancy]:
             check_geometry(as_given, loaded.machine, grid=1, block=block, shared=0, cluster=None)
         except Error as refusal:
             result = replace(result, blocks=0, warps=0, limiters=(), reason=str(refusal))
-    return loaded, launch, result
+    return _KernelOccupancy(loaded, launch, result)
 
 
-def _block(text: str, *lookup: arithmetic.Lookup) -> tuple[int, int, int]:
-    extents = [_count("threads", part, *lookup) for part in arithmetic.dimensions(text)]
+def _parse_block(text: str, *lookup: arithmetic.Lookup) -> tuple[int, int, int]:
+    extents = [_parse_count("threads", part, *lookup) for part in arithmetic.dimensions(text)]
     if len(extents) > 3 or 0 in extents:
         raise Error(f"A block is one to three numbers of 1 or more, not {text.strip()}.")
     x, y, z = [*extents, 1, 1][:3]
     return x, y, z
 
 
-def _numbers(given: dict[str, Any], *lookup: arithmetic.Lookup) -> dict[str, int]:
-    return {key: _count(key, given[key], *lookup) for key in _NUMBERS if given.get(key) is not None}
+def _parse_resources(given: dict[str, Any], *lookup: arithmetic.Lookup) -> dict[str, int]:
+    keys = [key for key in _RESOURCES if given.get(key) is not None]
+    return {key: _parse_count(key, given[key], *lookup) for key in keys}
 
 
-def _count(option: str, text: str, *lookup: arithmetic.Lookup) -> int:
+def _parse_count(option: str, text: str, *lookup: arithmetic.Lookup) -> int:
     try:
         number = arithmetic.count(text, *lookup)
     except Error as error:

@@ -1,4 +1,4 @@
-"""How many blocks of a launch an SM holds at once, and what stops it holding more."""
+"""Computes how many blocks of a launch an SM holds at once, and which resources limit that."""
 
 from __future__ import annotations
 
@@ -8,15 +8,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from drywarp.errors import Error, Unsupported
-from drywarp.machine.demands import Demand, Needs, demands, round_up, warps_of_block
 from drywarp.machine.schema import Machine, Multiprocessor
+from drywarp.machine.sm_resources import Demand, Needs, demands, max_block_warps, round_up
 
+# If the warp slots hold this many blocks, the default carve-out allows for every block slot.
 _BLOCKS_FOR_ALL_SLOTS = 12  # fitted to the carve-outs in Nsight reports of sm_70 to sm_120
 
 
 @dataclass(frozen=True)
 class Occupancy:
-    """What is resident in one SM. `blocks` and `warps` are 0 where the launch cannot run."""
+    """The blocks and warps resident in one SM. Both are 0 if the launch cannot run."""
 
     blocks: int
     warps: int
@@ -39,26 +40,26 @@ def occupancy(
     sgprs: int = 0,
     agprs: int = 0,
 ) -> Occupancy:
-    """The occupancy of blocks of `threads` threads, each with `registers` registers.
+    """Computes the occupancy of blocks of `threads` threads, each with `registers` registers.
 
     `shared` is a block's static and dynamic bytes without the driver's reserve; the opt-in to
     more than 48 KiB is taken as given. `carveout` is a preference in bytes or, up to 100, in
     percent. Like the driver, this raises it to a step of the hardware that holds one block.
     """
     needs = Needs(
-        _whole("threads", threads, least=1),
-        _whole("registers", registers),
-        _whole("shared", shared),
-        _whole("barriers", barriers),
-        _whole("sgprs", sgprs),
-        _whole("agprs", agprs),
+        _whole_number("threads", threads, least=1),
+        _whole_number("registers", registers),
+        _whole_number("shared", shared),
+        _whole_number("barriers", barriers),
+        _whole_number("sgprs", sgprs),
+        _whole_number("agprs", agprs),
     )
     rules = machine.limits
     if (sgprs and not rules.sgprs) or (agprs and rules.agprs == "none"):
         raise Unsupported(f"The {machine.title} has no SGPRs or AGPRs. Leave them out.")
     warps = -(-needs.threads // machine.issue.lanes)
     block_bytes = round_up(needs.shared + rules.shared_reserved, rules.shared_granule)
-    available = _step(machine, max(_preference(machine, carveout), block_bytes))
+    available = _carveout_for(machine, max(_preferred_carveout(machine, carveout), block_bytes))
     asked = demands(machine, needs, available)
     limits = {name: demand.blocks for name, demand in asked.items()}
     blocks = min(limits.values())
@@ -74,7 +75,7 @@ def occupancy(
         limits=limits,
         max_warps=rules.warps,
         carveout=available,
-        reason=None if blocks else _reason(machine, limiters, needs),
+        reason=None if blocks else _failure_reason(machine, limiters, needs),
         demands=asked,
     )
 
@@ -82,7 +83,7 @@ def occupancy(
 def cuts_for_another_block(
     machine: Multiprocessor, now: Occupancy, launch: dict[str, Any]
 ) -> dict[str, int]:
-    """The most registers, SGPRs and shared bytes with which one more block would be resident.
+    """Finds the most registers, SGPRs and shared bytes at which one more block would be resident.
 
     `now` is the occupancy of `launch`. The answer is empty if something else limits it too.
     """
@@ -104,7 +105,7 @@ def cuts_for_another_block(
 
 
 def steps(machine: Multiprocessor, launch: dict[str, Any]) -> dict[str, dict[int, int]]:
-    """For each need in turn: the most of it that gives each number of resident warps."""
+    """Varies each resource in turn, and maps the largest amount of each step to resident warps."""
     rules, lanes = machine.limits, machine.issue.lanes
     granule = rules.shared_granule
     amounts = {
@@ -123,7 +124,7 @@ def steps(machine: Multiprocessor, launch: dict[str, Any]) -> dict[str, dict[int
         if key == "threads":
             return {amount: warps(amount) for amount in values}
         found = {}
-        while values:  # more of any other need never gives more warps
+        while values:  # using more of these never gives more warps, so bisection works
             level = warps(values[0])
             end = bisect_right(values, -level, key=lambda amount: -warps(amount))
             found[values[end - 1]], values = level, values[end:]
@@ -132,26 +133,26 @@ def steps(machine: Multiprocessor, launch: dict[str, Any]) -> dict[str, dict[int
     return {key: curve(key, values) for key, values in amounts.items() if values}
 
 
-def _whole(name: str, value: Any, least: int = 0) -> int:
+def _whole_number(name: str, value: Any, least: int = 0) -> int:
     if not hasattr(value, "__index__") or operator.index(value) < least:
         raise Error(f"{name} must be a whole number, {least} or more, not {value!r:.40}.")
     return operator.index(value)
 
 
-def _preference(machine: Multiprocessor, carveout: int | None) -> int:
+def _preferred_carveout(machine: Multiprocessor, carveout: int | None) -> int:
     most = machine.limits.shared_bytes
     if carveout is None:
         return most
-    wanted = _whole("carveout", carveout)
+    wanted = _whole_number("carveout", carveout)
     if wanted > most:
         raise Error(f"carveout is {wanted:,} bytes, but {machine.name} allows at most {most:,}.")
     return most * wanted // 100 if wanted <= 100 else wanted
 
 
-def _step(machine: Multiprocessor, needed: int) -> int:
-    """The smallest carve-out that holds `needed` bytes, or else the largest."""
-    steps = machine.limits.carveouts
-    return next((step for step in steps if step >= needed), steps[-1])
+def _carveout_for(machine: Multiprocessor, needed: int) -> int:
+    """Returns the smallest carve-out that holds `needed` bytes, or else the largest."""
+    sizes = machine.limits.carveouts
+    return next((size for size in sizes if size >= needed), sizes[-1])
 
 
 def _default_carveout(
@@ -162,14 +163,14 @@ def _default_carveout(
     NVIDIA does not publish how many more. This count reproduces what Nsight reports record.
     """
     slots = machine.limits.blocks
-    room = min(slots, slots * blocks_by_warps // _BLOCKS_FOR_ALL_SLOTS) if blocks > 1 else 0
+    room_blocks = min(slots, slots * blocks_by_warps // _BLOCKS_FOR_ALL_SLOTS) if blocks > 1 else 0
     if uses_shared:
-        room = min(room, 2 * blocks)
-    roomy = min(room * block_bytes, machine.l1.bytes // 2)
-    return _step(machine, max(blocks * block_bytes, roomy))
+        room_blocks = min(room_blocks, 2 * blocks)
+    preferred = min(room_blocks * block_bytes, machine.l1.bytes // 2)
+    return _carveout_for(machine, max(blocks * block_bytes, preferred))
 
 
-def _reason(machine: Multiprocessor, limiters: tuple[str, ...], needs: Needs) -> str:
+def _failure_reason(machine: Multiprocessor, limiters: tuple[str, ...], needs: Needs) -> str:
     rules, gpu, lanes = machine.limits, machine.name, machine.issue.lanes
     threads, registers, shared, barriers, sgprs, agprs = needs
     if "warps" in limiters:
@@ -192,6 +193,6 @@ def _reason(machine: Multiprocessor, limiters: tuple[str, ...], needs: Needs) ->
     return (
         f"{threads:,} threads with {registers + agprs} registers each do not fit in the "
         f"{rules.registers_per_block or rules.registers:,} registers that {gpu} has for a block. "
-        f"Use at most {warps_of_block(machine, needs) * lanes:,} threads a block, "
+        f"Use at most {max_block_warps(machine, needs) * lanes:,} threads a block, "
         "or fewer registers (__launch_bounds__)."
     )

@@ -10,8 +10,8 @@ from support import ROOT, STORED_REPORT
 import drywarp
 from drywarp.cli import main
 from drywarp.tools.diff.gates import Condition
-from drywarp.tools.diff.lines import match_lines
 from drywarp.tools.diff.result import Change
+from drywarp.tools.diff.source_lines import match_lines
 
 TRANSPOSE = ROOT / "examples" / "transpose.cu"
 SAVED = STORED_REPORT

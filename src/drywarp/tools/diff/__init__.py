@@ -1,1 +1,1 @@
-"""Comparing two reports: their figures, their lines, the verdict and its gates."""
+"""`drywarp diff`: compares two reports, figure by figure and line by line."""

@@ -1,4 +1,4 @@
-"""`drywarp.diff`"""
+"""`drywarp.diff`, the Python entry point."""
 
 from __future__ import annotations
 
@@ -12,8 +12,7 @@ from drywarp.tools.diff.result import Diff
 
 
 def diff(before: Report | PathOrName, after: Report | PathOrName) -> Diff:
-    """What changed from one report to another. Each may be the path of a saved one."""
-
+    """Compares two reports. Either may be given as the path of a saved report."""
     for side in (before, after):
         if not isinstance(side, Report | str | PathLike):
             raise Error(f"diff() takes reports or their paths, not a {type(side).__name__}.")

@@ -1,4 +1,4 @@
-"""The conditions of `--fail-if`."""
+"""Parses and checks the conditions of `--fail-if`."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from drywarp.errors import Error, suggest
 from drywarp.text import duration
 from drywarp.tools.diff.result import Change, Diff, Gate
 
-_VERDICTS = {"slower": {"slower"}, "not-faster": {"slower", "same", "too close to call"}}
-_TESTS = {
+_FAILING_VERDICTS = {"slower": {"slower"}, "not-faster": {"slower", "same", "too close to call"}}
+_COMPARISONS = {
     ">": operator.gt,
     ">=": operator.ge,
     "<": operator.lt,
@@ -26,15 +26,15 @@ _CONDITION = re.compile(
     r"(?:before|([-+]?)([0-9]+\.?[0-9]*(?:e[-+]?[0-9]+)?|\.[0-9]+) *(%|[^\W\d]*))",
     re.IGNORECASE,
 )
-_SHARE = re.compile(r"^stalls?\.|^utilization\.|occupancy$|_(rate|share|throughput)$")
+_FRACTION_NAME = re.compile(r"^stalls?\.|^utilization\.|occupancy$|_(rate|share|throughput)$")
 
 
 class Condition:
-    """It is read before any work is done, and `check`ed after."""
+    """One condition. It is parsed before any profiling, so that a typo fails at once."""
 
     def __init__(self, text: str) -> None:
         self._text = text = " ".join(text.split())
-        self._verdicts = _VERDICTS.get(text.lower().replace(" ", "-"))
+        self._verdicts = _FAILING_VERDICTS.get(text.lower().replace(" ", "-"))
         if self._verdicts:
             return
         if not (found := _CONDITION.fullmatch(text[:300])):
@@ -42,7 +42,7 @@ class Condition:
                 f"Cannot read --fail-if {text!r:.80}. Write slower, not-faster, or a comparison in "
                 "quotes: 'time>5%', 'time>80us', 'registers>64' or 'dram_bytes>before'."
             )
-        self._name, self._test, self._sign, number, unit = found.groups()
+        self._name, self._operator, self._sign, number, unit = found.groups()
         self._unit = (unit or "").lower()
         self._number = None if number is None else float(self._sign + number)
         self._is_time = self._name.lower() in ("time", "seconds")
@@ -67,23 +67,26 @@ class Condition:
         if self._unit == "%":
             value = change.relative
             self._check_percentage(name)
-        elif _SHARE.search(name) and abs(limit) > 1:
+        elif _FRACTION_NAME.search(name) and abs(limit) > 1:
             raise Error(f"--fail-if {self._text}: {name} is a share, from 0 to 1.")
         value = limit if math.isclose(value, limit, rel_tol=1e-12) else value
         show = duration if self._is_time else "{:,.10g}".format
         found = show(change.after)
         if change.before is not None:
             found = f"{show(change.before)} to {found} ({change.relative:+.1%})"
-        return Gate(condition=self._text, failed=_TESTS[self._test](value, limit), found=found)
+        failed = _COMPARISONS[self._operator](value, limit)
+        return Gate(condition=self._text, failed=failed, found=found)
 
     def _check_percentage(self, name: str) -> None:
-        if not self._sign and (self._test[0] != ">" or _SHARE.search(name) or ".pct" in name):
+        is_fraction = _FRACTION_NAME.search(name) or ".pct" in name
+        if not self._sign and (self._operator[0] != ">" or is_fraction):
             raise Error(
                 f"--fail-if {self._text} is ambiguous. Give a change its sign, as in +5% or -5%, "
                 "and a value no %: a share is from 0 to 1, and a .pct metric from 0 to 100."
             )
 
     def _find(self, diff: Diff) -> tuple[str, Change]:
+        """Looks up the condition's figure, preferring a name that matches in case too."""
         stalls = {f"stalls.{name}": it for name, it in diff.stalls.items()}
         known = {"time": diff.seconds, "seconds": diff.seconds, **diff.figures, **stalls}
         known |= diff.metrics

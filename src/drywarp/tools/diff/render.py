@@ -1,4 +1,4 @@
-"""Two launches side by side."""
+"""Prints a `Diff` as tables of before and after."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from drywarp.report.schema import Summary
 from drywarp.text import amount, duration, percent, place, printable, size
 from drywarp.tools.diff.result import Change, Diff, LineChange
 
-_ROWS = 6  # of each table
-_NOTICEABLE = 0.005
+_DEFAULT_ROWS = 6  # shown of each table without --all
+_MIN_CHANGE = 0.005  # a smaller relative change is not shown
 _STYLES = {"faster": "bold green", "slower": "bold red"}
 _FIGURES: dict[str, Callable[[float], str]] = {
     "registers": amount,
@@ -33,26 +33,25 @@ _COUNTERS = ("executed", "divergent", "global_sectors", "local_sectors", "shared
 def print_diff(diff: Diff, labels: Sequence[str], everything: bool, console: Console) -> None:
     sides = zip(("before", "after "), labels, (diff.before, diff.after), strict=True)
     lines = [Text(printable(f"{side}  {label}: {_launch(it)}")) for side, label, it in sides]
-    times = _pair(diff.seconds, duration)
+    times = _sides(diff.seconds, duration)
     headline = f"{diff.verdict.capitalize()}: {times[0]} to {times[1]} ({diff.change:+.1%})"
     lines += [Text(), Text(headline, _STYLES.get(diff.verdict, "bold"))]
     if diff.verdict != "same":
         least, most = diff.change_range
         lines.append(Text(f"A prediction: the evidence supports {least:+.0%} to {most:+.0%}."))
-    rows = None if everything else _ROWS
-    for title, *rest in filter(
-        None,
-        (
-            _table("Figures", _figures(diff)),
-            _table("Time by stall", _stalls(diff)[:rows]),
-            _table("Metrics", _metrics(diff.metrics, everything)[:rows]),
-            _lines(diff, rows),
-            _findings(diff),
-        ),
-    ):
+    rows = None if everything else _DEFAULT_ROWS
+    sections = [
+        _table("Figures", _figures(diff)),
+        _table("Time by stall", _stalls(diff)[:rows]),
+        _table("Metrics", _metrics(diff.metrics, everything)[:rows]),
+        _lines(diff, rows),
+        _findings(diff),
+    ]
+    for title, *rest in filter(None, sections):
         lines += [Text(), Text(title, "bold"), *(Text(printable(it)) for it in rest)]
     lines += [Text(), *(Text(printable(it), "dim") for it in (*diff.evidence, *diff.notes))]
-    lines += [Text()] * bool(diff.gates)
+    if diff.gates:
+        lines.append(Text())
     for gate in diff.gates:
         word, style = ("FAILED", "bold red") if gate.failed else ("passed", "")
         lines.append(Text(printable(f"{word}  --fail-if {gate.condition}: {gate.found}"), style))
@@ -65,7 +64,7 @@ def _launch(summary: Summary) -> str:
     return f"{summary['kernel']} on {summary['gpu']}, grid {grid}, block {block}"
 
 
-def _pair(change: Change, show: Callable[[float], str]) -> list[str]:
+def _sides(change: Change, show: Callable[[float], str]) -> list[str]:
     return ["none" if it is None else show(it) for it in (change.before, change.after)]
 
 
@@ -95,26 +94,26 @@ def _figures(diff: Diff) -> Iterator[Sequence[str]]:
     if diff.before["bound"] != diff.after["bound"]:
         yield "bound", diff.before["bound"], diff.after["bound"], ""
     for name, show in _FIGURES.items():
-        if (change := diff.figures.get(name)) and len(set(pair := _pair(change, show))) > 1:
+        if (change := diff.figures.get(name)) and len(set(pair := _sides(change, show))) > 1:
             yield name, *pair, "" if show is percent else _relative(change)
 
 
 def _stalls(diff: Diff) -> list[Sequence[str]]:
-    """Shares of time, since one share of warp cycles rises whenever another falls."""
+    """Compares stalls in seconds, since one share of warp cycles rises whenever another falls."""
     old, new = diff.seconds.before or 0, diff.seconds.after or 0
     times = {
         name: Change(it.before and it.before * old, it.after and it.after * new)
         for name, it in diff.stalls.items()
     }
     return [
-        (name, *_pair(it, duration), _signed(it.difference))
+        (name, *_sides(it, duration), _signed(it.difference))
         for name, it in sorted(times.items(), key=lambda item: -abs(item[1].difference))
-        if abs(it.difference) >= _NOTICEABLE * min(old, new)
+        if abs(it.difference) >= _MIN_CHANGE * min(old, new)
     ]
 
 
 def _metrics(metrics: Mapping[str, Change], everything: bool) -> list[Sequence[str]]:
-    """By default the counts of work, since rates and cycles only repeat the change in time."""
+    """Lists changed metrics. By default only counts of work: rates and cycles follow the time."""
 
     def is_shown(name: str, it: Change) -> bool:
         is_count = isinstance(it.before, int) and isinstance(it.after, int)
@@ -127,14 +126,14 @@ def _metrics(metrics: Mapping[str, Change], everything: bool) -> list[Sequence[s
         return abs(it.difference) / (max(abs(it.before or 0), abs(it.after or 0)) or 1)
 
     return [
-        (name, *_pair(it, _number), _relative(it))
+        (name, *_sides(it, _number), _relative(it))
         for name, it in sorted(metrics.items(), key=lambda item: -weight(item[1]))
         if is_shown(name, it)
     ]
 
 
 def _lines(diff: Diff, rows: int | None) -> list[str]:
-    least = _NOTICEABLE * min(diff.seconds.before or 0, diff.seconds.after or 0)
+    least = _MIN_CHANGE * min(diff.seconds.before or 0, diff.seconds.after or 0)
     shown = [
         it
         for it in diff.lines
@@ -146,13 +145,15 @@ def _lines(diff: Diff, rows: int | None) -> list[str]:
         reason = max(it.stalls, key=lambda name: abs(it.stalls[name].difference), default=None)
         times = f"causes {_signed(it.caused.difference)}, waits {_signed(it.waited.difference)}"
         found.append(f"  {_where(it)}: {times}" + (f", mainly {reason}" if reason else ""))
-        found += [f"    {it.text[:200]}"] * bool(it.text)
+        if it.text:
+            found.append(f"    {it.text[:200]}")
         counters = [
-            "{} {} to {}".format(name, *_pair(change, amount))
+            "{} {} to {}".format(name, *_sides(change, amount))
             for name in _COUNTERS
-            if (change := it.counters.get(name)) and abs(change.relative) >= _NOTICEABLE
+            if (change := it.counters.get(name)) and abs(change.relative) >= _MIN_CHANGE
         ]
-        found += [f"    {', '.join(counters)}"] * bool(counters)
+        if counters:
+            found.append(f"    {', '.join(counters)}")
     return found if shown else []
 
 
@@ -160,7 +161,7 @@ def _where(it: LineChange) -> str:
     old, new = (side and place(side.file, side.line) for side in (it.before, it.after))
     if not old or not new:
         return f"{old}, only before" if old else f"{new}, only after"
-    return (old if old == new else f"{old} -> {new}") + ", edited" * it.edited
+    return (old if old == new else f"{old} -> {new}") + (", edited" if it.edited else "")
 
 
 def _findings(diff: Diff) -> list[str]:

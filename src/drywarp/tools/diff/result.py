@@ -1,4 +1,4 @@
-"""Two reports compared. The attributes are the keys of its JSON; docs/diff.md has both."""
+"""The result of a diff. Its attributes are the keys of its JSON, as listed in docs/diff.md."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ Verdict = Literal["faster", "slower", "same", "too close to call"]
 
 
 class Change(Struct, frozen=True):
-    """A side is None where its report has no such figure."""
+    """A figure before and after. A side is None if its report has no such figure."""
 
     before: int | float | None
     after: int | float | None
@@ -33,22 +33,24 @@ class Change(Struct, frozen=True):
 
 
 class LineChange(Struct, frozen=True, kw_only=True):
-    """A line of the source. Code that has none is one entry, with no place on either side."""
+    """The change on one source line. Code with no line is one entry, with no place on any side."""
 
     before: SourceLine | None  # None if it was added, or had no instructions
     after: SourceLine | None
-    text: str  # as it is after, if it is still there
+    text: str  # the new text, or the old one if the line is gone
     edited: bool
     waited: Change  # the launch's seconds, shared out by the cycles that warps spent here
-    caused: Change  # the same, by the cycles that they spent waiting for this line
+    caused: Change  # its seconds, shared out by the cycles that warps waited for this line
     stalls: dict[str, Change]  # `waited`, by reason
     counters: dict[str, Change]  # those that changed
 
 
 class Gate(Struct, frozen=True, kw_only=True):
+    """The outcome of one `--fail-if` condition."""
+
     condition: str
     failed: bool
-    found: str
+    found: str  # the verdict or the values that were tested
 
 
 class Diff(Struct, frozen=True, kw_only=True):
@@ -58,7 +60,7 @@ class Diff(Struct, frozen=True, kw_only=True):
     verdict: Verdict
     change: float  # in time: after over before, less 1
     change_range: tuple[float, float]  # what the evidence supports
-    evidence: list[str]  # what that range rests on
+    evidence: list[str]  # sentences that explain that range
     seconds: Change
     before: Summary
     after: Summary

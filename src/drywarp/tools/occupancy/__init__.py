@@ -1,1 +1,1 @@
-"""The occupancy calculator. `machine.occupancy` has its arithmetic."""
+"""`drywarp occupancy`: the occupancy calculator, whose arithmetic is in `machine.occupancy`."""

@@ -1,4 +1,4 @@
-"""`drywarp.occupancy`"""
+"""`drywarp.occupancy`, the Python entry point."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def occupancy(
     sgprs: int = 0,
     agprs: int = 0,
 ) -> Occupancy:
-    """How many blocks and warps one SM or compute unit holds, and which resources limit that."""
+    """Computes how many blocks and warps an SM or CU holds, and which resources limit that."""
     machine = find_multiprocessor(gpu_name(gpu))
     return _occupancy(
         machine, threads=threads, registers=registers, shared=shared, sgprs=sgprs, agprs=agprs

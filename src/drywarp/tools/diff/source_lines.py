@@ -1,10 +1,10 @@
-"""Which line of one report is which of the other, and what changed on each."""
+"""Matches the source lines of two reports, and works out what changed on each."""
 
 from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 from pathlib import PurePath
@@ -12,26 +12,26 @@ from pathlib import PurePath
 from drywarp.report.schema import LaunchReport, SourceLine
 from drywarp.tools.diff.result import Change, LineChange
 
-Place = tuple[str, int]
+Place = tuple[str, int]  # a file and a line number
 
-ALIKE = 0.55  # the share of tokens from which a line counts as edited, and not as replaced
-_MAX_PAIRS = 40_000  # of lines in one changed stretch that are compared each with each
-_MAX_EXACT = 2000  # lines, past which the quicker alignment is used
+_MIN_SIMILARITY = 0.55  # lines with this share of tokens in common are one line, edited
+_MAX_PAIRS = 40_000  # in a hunk with more pairs of lines, they are only compared in order
+_MAX_EXACT = 2000  # above this many lines, difflib's faster heuristic is used
 
 
 @dataclass
-class _Totals:
+class _LineTotals:
     caused: float = 0.0
     stalls: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
     counters: Counter[str] = field(default_factory=Counter)
 
 
 def match_lines(before: LaunchReport, after: LaunchReport) -> dict[Place, Place]:
-    """By their text, since lines move. A report holds only those that have instructions."""
+    """Pairs lines by their tokens, since numbers shift. Only lines with instructions take part."""
     places = _places(before), _places(after)
     shared = set.intersection(*({PurePath(file).name for file, _ in it} for it in places))
 
-    def order(place: Place) -> tuple[str, str, int]:  # files that were renamed come together
+    def order(place: Place) -> tuple[str, str, int]:  # a renamed file sorts first on both sides
         name = PurePath(place[0]).name
         return name if name in shared else "", *place
 
@@ -47,70 +47,64 @@ def match_lines(before: LaunchReport, after: LaunchReport) -> dict[Place, Place]
 
 
 def _align(a: Sequence[tuple[str, ...]], b: Sequence[tuple[str, ...]]) -> dict[int, int]:
-    """Equal lines in order, then equal lines that moved, and then lines that were edited."""
-    stretches = SequenceMatcher(None, a, b, autojunk=len(b) > _MAX_EXACT).get_opcodes()
+    """Pairs equal lines in order, then equal lines that moved, and then lines that were edited."""
+    hunks = SequenceMatcher(None, a, b, autojunk=len(b) > _MAX_EXACT).get_opcodes()
     pairs = {
         i + step: j + step
-        for kind, i, end, j, _ in stretches
+        for kind, i, end, j, _ in hunks
         if kind == "equal"
         for step in range(end - i)
     }
-    free = set(range(len(b))) - set(pairs.values())
+    unmatched = set(range(len(b))) - set(pairs.values())
     by_text = defaultdict(list)
-    for j in sorted(free, reverse=True):
+    for j in sorted(unmatched, reverse=True):
         by_text[b[j]].append(j)
     for i in range(len(a)):
         if i not in pairs and by_text[a[i]]:
             pairs[i] = by_text[a[i]].pop()
-            free.remove(pairs[i])
-    for _, start, end, first, last in stretches:
+            unmatched.remove(pairs[i])
+    for _, start, end, first, last in hunks:
         olds = [i for i in range(start, end) if i not in pairs]
-        news = [j for j in range(first, last) if j in free]
+        news = [j for j in range(first, last) if j in unmatched]
         if len(olds) * len(news) > _MAX_PAIRS:
             candidates = list(zip(olds, news, strict=False))
         else:
             candidates = [(i, j) for i in olds for j in news]
         scored = ((-SequenceMatcher(None, a[i], b[j], False).ratio(), i, j) for i, j in candidates)
         for score, i, j in sorted(scored):
-            if -score >= ALIKE and i not in pairs and j in free:
+            if -score >= _MIN_SIMILARITY and i not in pairs and j in unmatched:
                 pairs[i] = j
-                free.remove(j)
+                unmatched.remove(j)
     return pairs
 
 
 def line_changes(
     before: LaunchReport, after: LaunchReport, pairs: Mapping[Place, Place]
 ) -> list[LineChange]:
-    old, new = _totals(before), _totals(after)
+    """Compares each line with its match in `pairs`, and puts the largest change first."""
+    old, new = _totals_by_line(before), _totals_by_line(after)
 
-    def sides() -> Iterator[tuple[Place | None, Place | None, _Totals, _Totals]]:
-        if None in old or None in new:
-            yield None, None, old.pop(None, _Totals()), new.pop(None, _Totals())
-        for place, totals in old.items():
-            other = pairs.get(place) if place else None
-            yield place, other, totals, new.pop(other, _Totals())
-        yield from ((None, place, _Totals(), totals) for place, totals in new.items())
-
-    changes = []
-    for first, second, a, b in sides():
-        texts = _text(before, first).strip(), _text(after, second).strip()
+    def take(first: Place | None, second: Place | None) -> LineChange:
+        a, b = old.pop(first, _LineTotals()), new.pop(second, _LineTotals())
+        old_text, new_text = _text(before, first).strip(), _text(after, second).strip()
         counters = {
             name: Change(a.counters[name], b.counters[name]) for name in a.counters | b.counters
         }
-        changes.append(
-            LineChange(
-                before=first and SourceLine(file=first[0], line=first[1]),
-                after=second and SourceLine(file=second[0], line=second[1]),
-                text=texts[1] or texts[0],
-                edited=all(texts) and texts[0].split() != texts[1].split(),
-                waited=Change(sum(a.stalls.values()), sum(b.stalls.values())),
-                caused=Change(a.caused, b.caused),
-                stalls={
-                    name: Change(a.stalls[name], b.stalls[name]) for name in a.stalls | b.stalls
-                },
-                counters={name: it for name, it in counters.items() if it.difference},
-            )
+        return LineChange(
+            before=first and SourceLine(file=first[0], line=first[1]),
+            after=second and SourceLine(file=second[0], line=second[1]),
+            text=new_text or old_text,
+            edited=bool(old_text and new_text) and old_text.split() != new_text.split(),
+            waited=Change(sum(a.stalls.values()), sum(b.stalls.values())),
+            caused=Change(a.caused, b.caused),
+            stalls={name: Change(a.stalls[name], b.stalls[name]) for name in a.stalls | b.stalls},
+            counters={name: it for name, it in counters.items() if it.difference},
         )
+
+    # Code with no source line is taken first, since None later stands for a missing side.
+    changes = [take(None, None)] if None in old or None in new else []
+    changes += [take(place, pairs.get(place)) for place in list(old) if place]
+    changes += [take(None, place) for place in list(new)]
     return sorted(
         changes, key=lambda it: -max(abs(it.caused.difference), abs(it.waited.difference))
     )
@@ -125,13 +119,14 @@ def _text(report: LaunchReport, place: Place | None) -> str:
     return report.sources.get(place[0], {}).get(place[1], "") if place else ""
 
 
-def _totals(report: LaunchReport) -> dict[Place | None, _Totals]:
+def _totals_by_line(report: LaunchReport) -> dict[Place | None, _LineTotals]:
+    """Shares the launch's seconds among its lines in proportion to their stall cycles."""
     cycles = sum(sum(it.stalls.values()) for it in report.instructions)
     scale = report.seconds / cycles if cycles else 0.0
-    found: dict[Place | None, _Totals] = {}
+    found: dict[Place | None, _LineTotals] = {}
     for it in report.instructions:
         place = None if it.file is None or it.line is None else (it.file, it.line)
-        totals = found.setdefault(place, _Totals())
+        totals = found.setdefault(place, _LineTotals())
         totals.caused += scale * sum(it.caused.values())
         totals.counters.update(it.counters, executed=it.executed)
         for reason, waited in it.stalls.items():
