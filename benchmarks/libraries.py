@@ -23,7 +23,7 @@ import numpy as np
 from drywarp.isa.instruction import Instruction
 from drywarp.isa.sass import build_program
 from drywarp.loader.code_object import CodeObject, ListedInstruction
-from drywarp.loader.cuda import fatbin
+from drywarp.loader.cuda import fatbin, toolkit
 from drywarp.loader.cuda.cubin import Cubin
 from drywarp.loader.cuda.kernel import reachable_code, read_kernel
 from drywarp.loader.request import Target
@@ -55,7 +55,8 @@ def disassemble(target: Target, words: np.ndarray) -> list[str]:
     with workshop() as shop:
         words.tofile(shop.folder / "raw")
         arch = f"SM{target.sm}{'a' * (target.sm >= 90)}"
-        texts = LINE.findall(shop.run("nvdisasm", "-b", arch, "-ndf", "-raw", "raw"))
+        job = toolkit.start(shop, "nvdisasm", "-b", arch, "-ndf", "-raw", "raw")
+        texts = LINE.findall(job.output())
     assert len(texts) == len(words)
     return [
         JUMP.sub(r"\1`(there)", REGISTER.sub(r"\g<1>0", t.replace(".reuse", ""))) for t in texts

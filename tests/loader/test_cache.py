@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from drywarp.loader import build, cache, load_code
+from drywarp.loader.cuda import compilers
 from drywarp.loader.options import parse_options
 from drywarp.loader.request import Request
 from drywarp.loader.source.includes import scan
@@ -102,5 +103,5 @@ def test_a_hit_needs_no_tool_and_no_elf_reader(write):
 def test_the_scan_of_includes(write, text, needs_nvcc):
     source = write("scan/k.cu", text)
     found = scan(Request.checked(source, "sm_90", None, parse_options(None, (), ())))
-    assert found.needs_nvcc == needs_nvcc
+    assert compilers.needs_nvcc(found) == needs_nvcc
     assert [path for path, digest in found.inputs.items() if digest] == [source]

@@ -103,8 +103,8 @@ def paper_report(
     report = build_report(
         program, find_machine("h100"), launch, Options(), Counts(**counts | changes), what_if
     )
+    return Report.of(report)
 
 
 def _of_all_warps(table):
     return {name: WARPS * np.array(values, float) for name, values in table.items()}
-    return Report.of(report)

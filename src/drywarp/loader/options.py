@@ -76,6 +76,12 @@ class Options(Struct):
     relocatable: bool = False
     level: str = ""  # such as -O1, which only clang applies to device code
 
+    @property
+    def unroll_factors(self) -> dict[str, str]:
+        """The `loop_unroll_factor` macros of Kernel Tuner, which each compiler treats specially."""
+        matches = (re.fullmatch(r"-D(\w*loop_unroll_factor\w*)=(.+)", it) for it in self.macros)
+        return {match[1]: match[2] for match in matches if match}
+
 
 def parse_options(
     defines: Mapping[str, object] | None, include: Sequence[str | Path], flags: Sequence[str]

@@ -14,7 +14,6 @@ from pathlib import Path
 
 from drywarp.errors import Error
 from drywarp.files import scratch
-from drywarp.loader.cuda import toolkit
 
 TIME_LIMIT_SECONDS = 600
 MEMORY_LIMIT_BYTES = 16 << 30
@@ -102,12 +101,6 @@ class Workshop:
         job = Job(title, command, self.folder)
         self._cleanup.callback(job.stop)
         return job
-
-    def start(self, tool: str, *arguments: str | Path) -> Job:
-        return self.spawn(tool, [toolkit.find(f"bin/{tool}"), *arguments])
-
-    def run(self, tool: str, *arguments: str | Path) -> str:
-        return self.start(tool, *arguments).output()
 
 
 @contextmanager

@@ -10,16 +10,10 @@ from typing import NamedTuple
 
 from drywarp.loader.amd import headers, toolchain
 from drywarp.loader.amd.module import Module
-from drywarp.loader.cuda.compilers import (
-    WANTED,
-    headers_read,
-    unit_text,
-    unroll_factors,
-    without_own_lines,
-)
-from drywarp.loader.cuda.cubin import reading
+from drywarp.loader.parsing import parsing_binary
 from drywarp.loader.request import Request
-from drywarp.loader.source import includes
+from drywarp.loader.source import includes, wrapper
+from drywarp.loader.source.wrapper import WRAPPER, wrapper_text
 from drywarp.loader.tools import ToolFailure, Workshop
 
 _FLAGS = {  # nvcc's spellings
@@ -61,23 +55,27 @@ class Clang:
     """The `Driver` for HIP."""
 
     can_preprocess = True
+    eager_template_flags = ()
 
     def __init__(self, shop: Workshop) -> None:
         self._shop = shop
 
+    def torch_flags(self, request: Request) -> list[str]:
+        return []
+
     def preprocess(self, request: Request, instance: str | None) -> str:
-        (self._shop.folder / "unit.cu").write_bytes(unit_text(request, instance))
-        _run(self._shop, request, ["-E", "unit.cu", "-o", "unit.cui", *_DEPENDENCIES])
+        (self._shop.folder / WRAPPER).write_bytes(wrapper_text(request, instance))
+        _run(self._shop, request, ["-E", WRAPPER, "-o", "unit.cui", *_DEPENDENCIES])
         text = os.fsdecode((self._shop.folder / "unit.cui").read_bytes())
         return _without_zero_unrolls(request, text)
 
     def build(self, request: Request, instance: str | None, text: str | None) -> Compiled:
         folder = self._shop.folder
-        if text is None and "0" in unroll_factors(request).values():
+        if text is None and "0" in request.options.unroll_factors.values():
             text = self.preprocess(request, instance)
         if text is None:
-            (folder / "unit.cu").write_bytes(unit_text(request, instance))
-            source = ["unit.cu", *_DEPENDENCIES]
+            (folder / WRAPPER).write_bytes(wrapper_text(request, instance))
+            source = [WRAPPER, *_DEPENDENCIES]
         else:
             (folder / "unit.cui").write_bytes(os.fsencode(text))
             source = ["unit.cui", "-ferror-limit=200"]
@@ -85,10 +83,13 @@ class Clang:
             self._shop, request, [*source, "-S", "-o", "unit.s"], is_preprocessed=text is not None
         )
         assembly = (folder / "unit.s").read_bytes()
-        wanted = re.search(rb"(?m)^%b:\n\s*\.quad\s+([\w$.]+)" % WANTED.encode(), assembly)
+        pointer = wrapper.INSTANCE_POINTER.encode()
+        wanted = re.search(rb"(?m)^%b:\n\s*\.quad\s+([\w$.]+)" % pointer, assembly)
         path = assemble(self._shop, folder / "unit.s", request.gfx)
-        read = [it for it in headers_read(folder / "unit.d") if not it.is_relative_to(folder)]
-        with reading():
+        read = [
+            it for it in includes.headers_read(folder / "unit.d") if not it.is_relative_to(folder)
+        ]
+        with parsing_binary():
             return Compiled(Module(path), wanted[1].decode() if wanted else None, notes, read)
 
     def variables(self, request: Request, text: str) -> dict[str, bytes]:
@@ -108,9 +109,11 @@ class Clang:
 
 def _without_zero_unrolls(request: Request, text: str) -> str:
     """Kernel Tuner removes the pragma for a factor of 0, which to clang means no unrolling."""
-    if "0" not in unroll_factors(request).values():
+    if "0" not in request.options.unroll_factors.values():
         return text
-    zeros = "|".join(["0", *(name for name, it in unroll_factors(request).items() if it == "0")])
+    zeros = "|".join(
+        ["0", *(name for name, it in request.options.unroll_factors.items() if it == "0")]
+    )
     return re.sub(rf"(?m)^[ \t]*#pragma[ \t]+unroll[ \t(]+({zeros})[ \t)]*$", "", text)
 
 
@@ -172,7 +175,9 @@ def link(shop: Workshop, source: Path) -> Path:
 
 
 def _explain(request: Request, failure: ToolFailure) -> str:
-    message = f"{request.path.name} does not compile as HIP:\n{without_own_lines(failure)}"
+    message = (
+        f"{request.path.name} does not compile as HIP:\n{wrapper.without_wrapper_lines(failure)}"
+    )
     if missing := re.search(r"'(.+)' file not found", message):
         message += (
             f"\nName the folder that holds {missing[1]} with -I, or an installed ROCm in "

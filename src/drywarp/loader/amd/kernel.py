@@ -10,9 +10,9 @@ from drywarp.loader.amd.metadata import DESCRIPTOR_BYTES, KernelMetadata, read_d
 from drywarp.loader.amd.module import Module
 from drywarp.loader.amd.targets import modelled_as
 from drywarp.loader.code_object import CodeObject, ListedInstruction, Parameter
-from drywarp.loader.cuda import toolkit
 from drywarp.loader.dwarf import Declarations, described, read_declarations
 from drywarp.loader.names import name_of
+from drywarp.loader.paths import is_system_header
 from drywarp.loader.source.includes import source_texts
 from drywarp.loader.tools import Damaged, Workshop
 
@@ -47,7 +47,7 @@ def read_kernel(shop: Workshop, module: Module, kernel: KernelMetadata) -> CodeO
     addresses = sorted(line.address for line in listed.values())
     chains = dict(zip(addresses, lines.chains(dwarf, addresses), strict=True)) if dwarf else {}
     files = {place.file: None for chain in chains.values() for place in chain}
-    own = [file for file in files if not toolkit.is_library_header(file)]
+    own = [file for file in files if not is_system_header(file)]
     user_files = tuple(file for file in own if not file.startswith(f"{shop.folder}/"))
     slots = [Parameter(it.offset, it.size, it.name) for it in kernel.args if not it.is_hidden]
     return CodeObject(

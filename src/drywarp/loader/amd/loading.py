@@ -15,7 +15,7 @@ from drywarp.loader.amd.kernel import read_kernel
 from drywarp.loader.amd.module import Module
 from drywarp.loader.amd.targets import CDNA, best_for, modelled_as
 from drywarp.loader.code_object import CodeObject
-from drywarp.loader.cuda.cubin import reading
+from drywarp.loader.parsing import parsing_binary
 from drywarp.loader.request import Request
 from drywarp.loader.source import includes
 from drywarp.loader.source.build import build_source
@@ -26,7 +26,7 @@ def load_amd(shop: Workshop, request: Request) -> tuple[CodeObject, cache.Inputs
     if request.kind == "hip":
         return _from_source(shop, request)
     try:
-        with reading():
+        with parsing_binary():
             code = _chosen(shop, request, _modules(shop, request), request.name)
     except (Damaged, ToolFailure) as error:
         raise Error(
@@ -42,7 +42,7 @@ def load_amd(shop: Workshop, request: Request) -> tuple[CodeObject, cache.Inputs
 def _from_source(shop: Workshop, request: Request) -> tuple[CodeObject, cache.Inputs]:
     scan = includes.scan(request)
     source = build_source(shop, request, scan, compiler.Clang(shop))
-    with reading():
+    with parsing_binary():
         code = _chosen(shop, request, [source.built.module], source.symbol)
     inputs = {header: cache.digest(header) for header in source.headers} | scan.inputs
     return source.completed(replace(code, notes=tuple(source.built.notes))), inputs

@@ -17,13 +17,13 @@ from elftools.elf.sections import SymbolTableSection
 from drywarp.errors import Unsupported
 from drywarp.loader.amd.metadata import read_metadata
 from drywarp.loader.code_object import Relocation, Variable
-from drywarp.loader.cuda.compilers import WANTED
 from drywarp.loader.names import demangle
+from drywarp.loader.source.wrapper import INSTANCE_POINTER
 from drywarp.loader.tools import Damaged
 
 _ABSOLUTE, _RELATIVE = 3, 13  # R_AMDGPU_ABS64 and R_AMDGPU_RELATIVE64
 _SEGMENT_TITLES = {".rodata": "the constant data", ".got": "the table of addresses"}
-_OWN_SYMBOL = re.compile(rf"__hip_cuid_|__oclc_|.*\.kd$|{WANTED}")
+_OWN_SYMBOL = re.compile(rf"__hip_cuid_|__oclc_|.*\.kd$|{INSTANCE_POINTER}")
 
 
 class Function(NamedTuple):

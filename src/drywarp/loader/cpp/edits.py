@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from drywarp.loader.cpp.tokens import Tokens, line_marker
-from drywarp.loader.cuda import toolkit
+from drywarp.loader.paths import unescape_path
 
 # As nvcc writes an error, and as clang does.
 _ERROR = re.compile(r"^(.+?)(?:\((\d+)\)|:(\d+):\d+): (?:\w+ )?error\b.*", re.MULTILINE)
@@ -29,8 +29,7 @@ class Edit(NamedTuple):
 
 def diagnostics(log: str) -> list[Diagnostic]:
     return [
-        Diagnostic(toolkit.unescape_path(it[1]), int(it[2] or it[3]), it[0])
-        for it in _ERROR.finditer(log)
+        Diagnostic(unescape_path(it[1]), int(it[2] or it[3]), it[0]) for it in _ERROR.finditer(log)
     ]
 
 

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from drywarp.loader.cuda import toolkit
+from drywarp.loader.paths import is_system_header, unescape_path
 
 _LINE_MARKER = re.compile(r'^# (\d+) "(.*)"[ \d]*\n', re.MULTILINE)
 _TOKEN = re.compile(
@@ -66,7 +66,7 @@ def files_that_mention(text: str, identifier: str) -> set[str]:
 
 def is_own(file: str) -> bool:
     """drywarp's own files have relative paths."""
-    return file.startswith("/") and not toolkit.is_library_header(file)
+    return file.startswith("/") and not is_system_header(file)
 
 
 def line_marker(file: str, line: int) -> str:
@@ -126,7 +126,7 @@ def _tokens(text: str, start: int, end: int, file: str, line: int) -> Iterator[T
 
 
 def _unescaped(name: str) -> str:
-    return re.sub(r'\\([\\"])', r"\1", toolkit.unescape_path(name))
+    return re.sub(r'\\([\\"])', r"\1", unescape_path(name))
 
 
 @functools.lru_cache(maxsize=4096)

@@ -9,20 +9,20 @@ import sys
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from drywarp.errors import Error
 from drywarp.files import replacing
 from drywarp.loader.cuda import toolkit
 from drywarp.loader.request import Request
+from drywarp.loader.source.includes import Scan
+from drywarp.loader.source.wrapper import WRAPPER, without_wrapper_lines, wrapper_text
 from drywarp.loader.tools import Job, ToolFailure, Workshop
 
 Compiler = Literal["NVRTC", "nvcc"]
 
-WANTED = "drywarp_wanted_kernel"
-"""A variable that points to the template instance that was asked for. It makes nvcc emit
-that instance, and its relocation gives the symbol, however the arguments were spelled."""
-
-_UNIT, _PREPROCESSED = "unit.cu", "unit.cup"
-_UNROLL_FACTOR = re.compile(r"-D(\w*loop_unroll_factor\w*)=(.+)")
+_PREPROCESSED = "unit.cup"
+# This matches host code, which NVRTC refuses, and tests that NVRTC and nvcc answer differently.
+_NVCC_ONLY = re.compile(
+    rb"<<<|\bmain\s*\(|__has_include|__(NVCC|CUDACC_RTC|GNUC|linux|unix|x86_64|aarch64)(__)?\b"
+)
 
 
 class Build(NamedTuple):
@@ -53,6 +53,11 @@ def host_compiler() -> str | None:
     return named or shutil.which("g++") or shutil.which("clang++") or shutil.which("c++")
 
 
+def needs_nvcc(scan: Scan) -> bool:
+    """Whether NVRTC may refuse or misread the source. It does not end a line at a bare CR."""
+    return not scan.is_complete or scan.has_bare_cr or any(map(_NVCC_ONLY.search, scan.texts))
+
+
 def start_code(shop: Workshop, unit: Unit, purpose: str = "code") -> Build:
     """Start the build that will run."""
     keep = ["--keep"] * (unit.compiler == "nvcc" and purpose == "code")  # for the lines of WGMMAs
@@ -79,38 +84,22 @@ def start_types(shop: Workshop, unit: Unit) -> Build:
     return _start(shop, unit, "types", ["-G", "-Xptxas=-c", *language])
 
 
-def unit_text(request: Request, instance: str | None) -> bytes:
-    """The file that is compiled includes the user's, which so stays as and where it is."""
-    path = str(request.path)
-    if re.search(r'["\n\r]', path):
-        raise Error(f"The compiler cannot open {path!r}. Remove quotes and line breaks from it.")
-    text = "".join(
-        f"#undef {name}\nconstexpr int {name} = {value};\n#define {name} {value}\n"
-        for name, value in unroll_factors(request).items()
-        if not request.gfx
-    )
-    text += f'#include "{path}"\n'
-    if instance:
-        text += f'#line 1 "--kernel"\n__device__ void* {WANTED} = (void*)&{instance};\n'
-    return os.fsencode(text)
-
-
-def unroll_factors(request: Request) -> dict[str, str]:
-    """The macros that Kernel Tuner makes constants, as g++ expands none in `#pragma unroll`."""
-    matches = map(_UNROLL_FACTOR.fullmatch, request.options.macros)
-    return {found[1]: found[2] for found in matches if found}
-
-
 def _start(
     shop: Workshop, unit: Unit, purpose: str, flags: list[str], phase: str = "-cubin"
 ) -> Build:
     if unit.text is not None:
         with replacing(shop.folder / _PREPROCESSED) as stream:
             stream.write(os.fsencode(unit.text))
-    with replacing(shop.folder / _UNIT) as stream:  # another build may be reading it
-        stream.write(unit_text(unit.request, unit.instance if unit.compiler == "nvcc" else None))
-
     options = unit.request.options
+    # Kernel Tuner makes its unroll factors constants, as g++ expands no macro in `#pragma unroll`.
+    constants = "".join(
+        f"#undef {name}\nconstexpr int {name} = {value};\n#define {name} {value}\n"
+        for name, value in options.unroll_factors.items()
+    )
+    wrapper = wrapper_text(unit.request, unit.instance if unit.compiler == "nvcc" else None)
+    with replacing(shop.folder / WRAPPER) as stream:  # another build may be reading it
+        stream.write(os.fsencode(constants) + wrapper)
+
     output = shop.folder / f"{unit.compiler}-{purpose}.cubin"
     # The seed, and for nvcc a fixed path, keep the symbols of anonymous namespaces stable.
     flags = [f"-arch={unit.request.target}", "-w", "-frandom-seed=1", *flags]
@@ -128,7 +117,7 @@ def _nvrtc_command(
     script = Path(__file__).with_name("nvrtc_main.py")
     return [
         *(sys.executable, "-I", "-S", str(script), str(toolkit.find(toolkit.NVRTC))),
-        *(_UNIT, str(unit.request.path), unit.instance or "", output.name),
+        *(WRAPPER, str(unit.request.path), unit.instance or "", output.name),
         *("--no-cache", "-device-int128", *flags, *preprocessor),
         *(f"-I{folder}" for folder in toolkit.include_folders()),
         *(f"-include={header}" for header in unit.request.options.pre_include),
@@ -143,34 +132,20 @@ def _nvcc_command(unit: Unit, output: Path, flags: list[str], preprocessor: list
     escaped = (re.sub(r"""([\s'"\\])""", r"\\\1", word) for word in preprocessor)
     response.write_bytes(os.fsencode("\n".join([*escaped, "-w"])))
     first.write_bytes(os.fsencode("".join(f'#include "{name}"\n' for name in options.pre_include)))
-    source = [_UNIT, "-include", first.name]
+    source = [WRAPPER, "-include", first.name]
     source += ["-MD", "-MF", output.with_suffix(".d").name] * ("-E" not in flags)
     return [
         *(str(toolkit.find("bin/nvcc")), "-o", output.name, *flags, *options.nvcc),
         *(source if unit.text is None else [_PREPROCESSED]),
         *("-ccbin", host_compiler() or "g++", "-allow-unsupported-compiler"),
-        *(f"-Xcompiler=@{response.name}", f"-Xcicc=--orig_src_path_name,{_UNIT}"),
+        *(f"-Xcompiler=@{response.name}", f"-Xcicc=--orig_src_path_name,{WRAPPER}"),
         *["-rdc=true"] * options.relocatable,
     ]
 
 
-def headers_read(dependencies: Path) -> list[Path]:
-    """The user's files in the Make rule that nvcc or clang wrote for -MD."""
-    words = re.findall(r"(?:\\.|[^\s\\])+", os.fsdecode(dependencies.read_bytes()))
-    names = (re.sub(r"\\([ #])", r"\1", word) for word in words if word.startswith("/"))
-    paths = map(toolkit.unescape_path, names)
-    return [Path(path) for path in paths if not toolkit.is_library_header(path)]
-
-
-def without_own_lines(failure: ToolFailure) -> str:
-    """A compiler's message, less the lines about the file that includes the user's."""
-    own = rf"(In file included| +) from {_UNIT}:.*\n|.*compilation of .{_UNIT}.*"
-    return re.sub(own, "", str(failure)).strip()
-
-
 def explain(request: Request, failure: ToolFailure) -> str:
     """The compiler's own message, and advice on the causes that it does not name."""
-    message = f"{request.path.name} does not compile:\n{without_own_lines(failure)}"
+    message = f"{request.path.name} does not compile:\n{without_wrapper_lines(failure)}"
     if "requires separate compilation mode" in message:
         message += "\nAdd --flag=-rdc=true."
     for pattern, rule in _TARGET_RULES.items():

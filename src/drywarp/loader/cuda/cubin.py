@@ -7,15 +7,13 @@ import io
 import re
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from elftools.common.exceptions import DWARFError, ELFError
-from elftools.construct import ConstructError
 from elftools.elf.elffile import ELFFile
 
-from drywarp.loader.elf_tables import FUNCTION, OBJECT, SectionHeader, Tables
+from drywarp.loader.cuda.elf_tables import FUNCTION, OBJECT, SectionHeader, Tables
+from drywarp.loader.parsing import parsing_binary
 from drywarp.loader.request import Target
 from drywarp.loader.tools import Damaged
 
@@ -23,20 +21,6 @@ _NO_BITS = 8
 _RELOCATIONS = {4: "<QIIq", 9: "<QII"}  # SHT_RELA and SHT_REL
 _SYMBOL_KINDS = {FUNCTION: "STT_FUNC", OBJECT: "STT_OBJECT"}
 _NO_CONTENTS = re.compile(r"\.nv\.(global|(shared|local)(\..*)?)|\.nv_debug\.shared")
-PARSING_ERRORS = (
-    *(ELFError, DWARFError, ConstructError, struct.error),
-    *(AssertionError, ArithmeticError, AttributeError, LookupError, TypeError, ValueError),
-    *(NotImplementedError, RecursionError, StopIteration),
-)
-
-
-@contextmanager
-def reading() -> Iterator[None]:
-    """Turn the ways in which parsing bad bytes can fail into `Damaged`."""
-    try:
-        yield
-    except PARSING_ERRORS as error:
-        raise Damaged("its tables cannot be read") from error
 
 
 class Section(NamedTuple):
@@ -69,7 +53,7 @@ class Cubin:
     def __init__(self, path: Path, image: bytes | None = None) -> None:
         self.path = path
         self._image = path.read_bytes() if image is None else image
-        with reading():
+        with parsing_binary():
             self.tables = Tables(self._image)
             self.numbered = {section.number: section for section in self._read_sections()}
             self.sections = {section.name: section for section in self.numbered.values()}

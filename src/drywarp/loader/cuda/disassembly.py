@@ -25,6 +25,7 @@ from drywarp.errors import Unsupported
 from drywarp.loader.code_object import ListedInstruction, Location
 from drywarp.loader.cuda import toolkit
 from drywarp.loader.cuda.cubin import Cubin, Section
+from drywarp.loader.paths import unescape_path
 from drywarp.loader.tools import Damaged, Job, Workshop
 
 INSTRUCTION_BYTES = 16
@@ -47,7 +48,7 @@ class Listing(NamedTuple):
 
 def start(shop: Workshop, cubin: Cubin, sections: Sequence[Section], ptx: Path | None) -> Job:
     """With `ptx`, the file that the cubin was assembled from, lines are that file's."""
-    return shop.start("nvdisasm", *arguments(cubin, sections, ptx is not None), cubin.path)
+    return toolkit.start(shop, "nvdisasm", *arguments(cubin, sections, ptx is not None), cubin.path)
 
 
 def arguments(cubin: Cubin, sections: Sequence[Section], ptx_lines: bool = False) -> list[str]:
@@ -114,7 +115,7 @@ def parse(text: str, sections: Sequence[Section], ptx: Path | None) -> Listing:
 def _file(printed: str, ptx: Path | None) -> str:
     # ptxas splits folder from name at the last backslash, even one inside an escaped character.
     rejoined = "\\".join(printed.rsplit("/", 1))
-    readings = [toolkit.unescape_path(reading) for reading in (printed, rejoined)]
+    readings = [unescape_path(reading) for reading in (printed, rejoined)]
     whole = next((reading for reading in readings if reading.isprintable()), readings[0])
     path = os.path.normpath(ptx or whole)
     return os.fsencode(path).decode(errors="replace")

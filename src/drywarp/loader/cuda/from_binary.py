@@ -14,11 +14,12 @@ from msgspec.structs import replace
 from drywarp.errors import Error
 from drywarp.loader import cache, names
 from drywarp.loader.code_object import CodeObject
-from drywarp.loader.cuda import fatbin
-from drywarp.loader.cuda.cubin import Cubin, reading
+from drywarp.loader.cuda import fatbin, toolkit
+from drywarp.loader.cuda.cubin import Cubin
+from drywarp.loader.cuda.elf_tables import Tables
 from drywarp.loader.cuda.kernel import read_kernel
 from drywarp.loader.cuda.linking import linked
-from drywarp.loader.elf_tables import Tables
+from drywarp.loader.parsing import parsing_binary
 from drywarp.loader.request import OLDEST_SM, Request, Target
 from drywarp.loader.source.includes import without_comments
 from drywarp.loader.tools import Damaged, ToolFailure, Workshop
@@ -60,7 +61,7 @@ def runs_on(target: Target, sm: int, *, is_ptx: bool) -> bool:
 def load_binary(shop: Workshop, request: Request) -> tuple[CodeObject, cache.Inputs]:
     file = request.path.name
     try:
-        with reading(), _images(request) as images:
+        with parsing_binary(), _images(request) as images:
             code = _load(shop, request, images)
     except Damaged as error:
         raise Error(f"{file} is truncated or damaged: {error}. Build or copy it again.") from None
@@ -204,7 +205,7 @@ def _compile_ptx(shop: Workshop, request: Request, path: Path, peers: Iterator[P
         output = source.with_suffix(".ptx.cubin")
         lines = "-g" if re.search(rb"\.target\s.*\bdebug\b", source.read_bytes()) else "-lineinfo"
         flags = (f"-arch={request.target}", lines, *flags, *_ptxas_flags(request))
-        shop.run("ptxas", *flags, source.name, "-o", output.name)
+        toolkit.start(shop, "ptxas", *flags, source.name, "-o", output.name).output()
         return Cubin(output)
 
     try:

@@ -36,9 +36,15 @@ class _Compiled(NamedTuple):
 class _Nvidia:
     """The `Driver` for CUDA."""
 
+    eager_template_flags = ("-Xcudafe=--no_defer_parse_function_templates",)
+
     def __init__(self, shop: Workshop, needs_nvcc: bool) -> None:
         self._shop, self._needs_nvcc = shop, needs_nvcc
         self.can_preprocess = compilers.host_compiler() is not None
+
+    def torch_flags(self, request: Request) -> list[str]:
+        is_given = any("relaxed-constexpr" in flag for flag in request.options.nvcc)
+        return [] if is_given else ["--expt-relaxed-constexpr"]
 
     def preprocess(self, request: Request, instance: str | None) -> str:
         return compilers.preprocess(self._shop, request, instance)
@@ -70,7 +76,7 @@ class _Nvidia:
 
 def load_source(shop: Workshop, request: Request) -> tuple[CodeObject, cache.Inputs]:
     scan = includes.scan(request)
-    source = build_source(shop, request, scan, _Nvidia(shop, scan.needs_nvcc))
+    source = build_source(shop, request, scan, _Nvidia(shop, compilers.needs_nvcc(scan)))
 
     from drywarp.loader.cuda.kernel import read_kernel
 
@@ -112,7 +118,7 @@ def _compile(shop: Workshop, unit: Unit, others: list[Compiler]) -> _Compiled:
     cubin = Cubin(code.output)
     symbol = printed if unit.compiler == "NVRTC" else wanted_kernel(cubin)
     has_list = unit.compiler == "nvcc" and unit.text is None
-    headers = compilers.headers_read(code.output.with_suffix(".d")) if has_list else []
+    headers = includes.headers_read(code.output.with_suffix(".d")) if has_list else []
     cubin = linked(shop, cubin, [], request.path.name)
     return _Compiled(unit.compiler, types, cubin, symbol, headers)
 

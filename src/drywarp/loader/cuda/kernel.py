@@ -9,14 +9,16 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from drywarp.loader.code_object import CodeObject
-from drywarp.loader.cuda import disassembly, toolkit
+from drywarp.loader.cuda import disassembly
 from drywarp.loader.cuda.attributes import UNBOUNDED, Attribute, Attributes
-from drywarp.loader.cuda.cubin import Cubin, Section, Symbol, reading
+from drywarp.loader.cuda.cubin import Cubin, Section, Symbol
 from drywarp.loader.cuda.module_data import read_data
 from drywarp.loader.cuda.stack import has_unbounded_stack
 from drywarp.loader.cuda.wgmma_lines import with_wgmma_lines
 from drywarp.loader.dwarf import Declarations, described, read_declarations
 from drywarp.loader.names import name_of
+from drywarp.loader.parsing import parsing_binary
+from drywarp.loader.paths import is_system_header
 from drywarp.loader.source.includes import source_texts
 from drywarp.loader.tools import Workshop
 
@@ -42,7 +44,7 @@ def read_kernel(
     declared = Declarations(None, {})
     if (debug_cubin := debug()) and debug_cubin.contents(".debug_info"):
         named = {each.name for each in data.variables if not each.name.startswith(("$", "__"))}
-        with reading():
+        with parsing_binary():
             # pyelftools knows no CUDA relocation, and only addresses would need one.
             dwarf = debug_cubin.elf.get_dwarf_info(relocate_dwarf_sections=False)
             declared = read_declarations(dwarf, symbol, named)
@@ -89,7 +91,7 @@ def code_alone(
         required_cluster=attributes.triple(Attribute.CTA_PER_CLUSTER),
         indirect_targets=_indirect_targets(cubin, sections),
         spill_offsets=listing.spills,
-        user_files=tuple(file for file in files if not toolkit.is_library_header(file)),
+        user_files=tuple(file for file in files if not is_system_header(file)),
     )
 
 

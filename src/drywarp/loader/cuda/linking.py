@@ -17,10 +17,9 @@ def linked(shop: Workshop, cubin: Cubin, others: Sequence[Cubin], file: str) -> 
     output = shop.folder / "linked.cubin"
     libraries = [f"-L{root / folder}" for root in toolkit.roots() for folder in ("lib", "lib64")]
     objects = [each.path for each in (cubin, *others)]
+    arguments = (f"-arch={cubin.target}", *objects, *libraries, "-lcudadevrt", "-o", output)
     try:
-        shop.run(
-            "nvlink", f"-arch={cubin.target}", *objects, *libraries, "-lcudadevrt", "-o", output
-        )
+        toolkit.start(shop, "nvlink", *arguments).output()
     except ToolFailure as failure:
         message = str(failure).replace(f"{shop.folder}/", "")
         raise Error(

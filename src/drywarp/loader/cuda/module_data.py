@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from drywarp.errors import Unsupported
 from drywarp.loader.code_object import Relocation, Variable
-from drywarp.loader.cuda.compilers import WANTED
 from drywarp.loader.cuda.cubin import Cubin, ElfRelocation, Section, Symbol
 from drywarp.loader.names import demangle
+from drywarp.loader.source.wrapper import INSTANCE_POINTER
 from drywarp.loader.tools import Damaged
 
 _GLOBAL_SECTIONS = (".nv.global", ".nv.global.init")
@@ -40,7 +40,7 @@ def read_data(cubin: Cubin, kernel: str) -> ModuleData:
         data.variables.extend(_variables(symbols, section, bank))
         for entry in cubin.relocations(section):
             # A kernel's address serves only to launch it from the device, which is refused.
-            if entry.symbol.is_kernel or entry.symbol.name == WANTED:
+            if entry.symbol.is_kernel or entry.symbol.name == INSTANCE_POINTER:
                 continue
             data.relocations.append(_relocation(entry, section, bank, symbols))
             if entry.symbol.kind == "STT_FUNC" and entry.symbol.section is not None:
@@ -51,7 +51,7 @@ def read_data(cubin: Cubin, kernel: str) -> ModuleData:
 def wanted_kernel(cubin: Cubin) -> str | None:
     """The kernel that the variable `WANTED` points to."""
     for symbol in cubin.symbols:
-        if symbol.name == WANTED and symbol.section is not None:
+        if symbol.name == INSTANCE_POINTER and symbol.section is not None:
             for entry in cubin.relocations(cubin.numbered[symbol.section]):
                 if entry.offset == symbol.value and entry.symbol.is_kernel:
                     return entry.symbol.name
@@ -71,7 +71,7 @@ def _variables(symbols: list[Symbol], section: Section, bank: int | None) -> Ite
         name = demangle(symbol.name)
         if bank is not None:
             yield Variable(symbol.name, name, symbol.size, bank=bank, offset=symbol.value)
-        elif symbol.name != WANTED:
+        elif symbol.name != INSTANCE_POINTER:
             initial = section.data[symbol.value : symbol.value + symbol.size]
             yield Variable(symbol.name, name, symbol.size, initial)
 

@@ -6,8 +6,12 @@ import os
 import re
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from drywarp.errors import Error
+
+if TYPE_CHECKING:  # a cache hit imports this module, and should not pay for importing `tools`
+    from drywarp.loader.tools import Job, Workshop
 
 TOOLKIT_VARIABLE = "DRYWARP_CUDA_HOME"
 NVRTC = "lib/libnvrtc.so.13"
@@ -22,12 +26,6 @@ _WHEEL_OF = {
 _REQUIREMENT = "cuda-toolkit[cccl,cudart,nvcc,nvrtc]"
 # The wheels that a CUDA release makes to work together, as their folders spell them.
 _OF_ONE_RELEASE = re.compile(r"(nvidia_(?:nvvm|cuda_(?:crt|nvcc|nvrtc|runtime)))-(\d+\.\d+)\.")
-_LIBRARY_FOLDER = re.compile(
-    r"^/usr/(include|lib/gcc|lib/llvm[^/]*)/|^/(usr/local|opt)/cuda[^/]*/include/"
-    r"|/nvidia/cu\w+/include/|/targets/\w+-linux/include/|/include/c\+\+/"
-    r"|-packages/(triton|ziglang)/|/drywarp/loader/amd/include/|^/opt/rocm|/include/hip/"
-    r"|/lib/clang/"
-)
 
 
 def named_toolkit() -> Path | None:
@@ -53,6 +51,11 @@ def find(part: str) -> Path:
         raise Error(f"{TOOLKIT_VARIABLE} names {home}, which has no {part}. Correct or unset it.")
     mend = f"pip install {_WHEEL_OF[part]}" if part == "bin/nvdisasm" else _install_command()
     raise Error(f"NVIDIA's {Path(part).name} is missing. Run: {mend}")
+
+
+def start(shop: Workshop, tool: str, *arguments: str | Path) -> Job:
+    """Starts a program of the toolkit, such as "ptxas"."""
+    return shop.spawn(tool, [find(f"bin/{tool}"), *arguments])
 
 
 def nvrtc_matches_nvcc() -> bool:
@@ -91,19 +94,6 @@ def _wheels(pattern: str) -> list[Path]:
 
 def include_folders() -> list[Path]:
     return [root / part for root in roots() for part in ("include", "include/cccl")]
-
-
-def is_library_header(path: str) -> bool:
-    """Whether a file belongs to a CUDA toolkit or the system, here or where a binary was built."""
-    path = os.path.normpath(path)
-    home = named_toolkit()
-    return bool(_LIBRARY_FOLDER.search(path) or (home and path.startswith(f"{home}/include/")))
-
-
-def unescape_path(path: str) -> str:
-    """A path as the compiler prints it, with octal escapes for bytes outside ASCII, as it is."""
-    escape = re.compile(rb"\\([0-3][0-7]{2})")
-    return os.fsdecode(escape.sub(lambda match: bytes([int(match[1], 8)]), os.fsencode(path)))
 
 
 def fingerprint() -> list[str]:

@@ -21,6 +21,7 @@ from drywarp.loader.code_object import ListedInstruction, Location
 from drywarp.loader.cuda import disassembly, toolkit
 from drywarp.loader.cuda.cubin import Cubin, Section
 from drywarp.loader.cuda.disassembly import Listing
+from drywarp.loader.paths import unescape_path
 from drywarp.loader.tools import Workshop
 
 Chain = tuple[Location, ...]  # a line, and then the calls that it was inlined at
@@ -55,8 +56,8 @@ def with_wgmma_lines(
     statements = list(_statements(embedded))
     if not statements:
         return listing
-    printed = shop.start(
-        "nvdisasm", *disassembly.arguments(cubin, sections, ptx_lines=True), cubin.path
+    printed = toolkit.start(
+        shop, "nvdisasm", *disassembly.arguments(cubin, sections, ptx_lines=True), cubin.path
     ).output()
     by_ptx = disassembly.parse(printed, sections, None).instructions
     chains = {
@@ -133,7 +134,7 @@ def _chains_in(
     """The lines that a PTX file gives the statements, of those that it has in the same places."""
     text = path.read_bytes()
     files = {
-        int(number): os.path.normpath(toolkit.unescape_path(os.fsdecode(name)))
+        int(number): os.path.normpath(unescape_path(os.fsdecode(name)))
         for number, name in _FILE.findall(text)
     }
     wanted = {statement.place for statement in statements}

@@ -12,13 +12,14 @@ from msgspec.structs import replace
 
 from drywarp.errors import Error, Unsupported
 from drywarp.loader import cache
-from drywarp.loader.cuda.cubin import Cubin, Section, reading
+from drywarp.loader.cuda.cubin import Cubin, Section
 from drywarp.loader.cuda.disassembly import INSTRUCTION_BYTES
 from drywarp.loader.cuda.kernel import reachable_code
 from drywarp.loader.names import Name
 from drywarp.loader.nsight import listing, placement
 from drywarp.loader.nsight.metrics import Metrics
 from drywarp.loader.nsight.placement import Layout, Piece
+from drywarp.loader.parsing import parsing_binary
 from drywarp.loader.tools import Damaged, Workshop, workshop
 
 OLDEST_SM = 70  # older code has another encoding
@@ -46,7 +47,7 @@ class Module(NamedTuple):
 
 def digests_of(module: Module) -> dict[str, str]:
     """Each kernel's symbol, to a digest of its machine code."""
-    with workshop() as shop, reading():
+    with workshop() as shop, parsing_binary():
         cubin = _cubin(shop, module, "kernel")
     return {
         symbol: hashlib.sha256(cubin.numbered[kernel.section].data).hexdigest()
@@ -63,7 +64,7 @@ def lay_out(
     starts = [int(at) for at in metrics.instances("launch__function_pcs").values()]
     starts = starts or [*(at for at in module.functions if at in executed), min(executed)]
     wanted = placement.extents(starts, executed)
-    with workshop() as shop, reading():
+    with workshop() as shop, parsing_binary():
         cubin = _cubin(shop, module, "kernel")
         sections, placed = _place(cubin, symbol, module, wanted, executed, warps)
         foreign: list[tuple[Cubin, Section]] = []

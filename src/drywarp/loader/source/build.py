@@ -12,16 +12,15 @@ from drywarp.errors import Error, NotCompiled
 from drywarp.loader import names
 from drywarp.loader.code_object import CodeObject
 from drywarp.loader.cpp import defaults, tokens
-from drywarp.loader.cuda import compilers
 from drywarp.loader.request import Request
 from drywarp.loader.source import missing, templates
 from drywarp.loader.source.compiler import Built, Driver
 from drywarp.loader.source.includes import Scan
 from drywarp.loader.source.without_libraries import NeedsHeaders, WithoutLibraries
+from drywarp.loader.source.wrapper import without_wrapper_lines
 from drywarp.loader.tools import ToolFailure, Workshop
 
 B = TypeVar("B", bound=Built)
-_PARSE_TEMPLATES = "-Xcudafe=--no_defer_parse_function_templates"
 _MAY_HAVE_DEFAULTS = re.compile(rb"__global__[^;{]{0,4000}?\([^;{]{0,4000}?=")
 
 
@@ -29,9 +28,10 @@ def build_source(shop: Workshop, request: Request, scan: Scan, driver: Driver[B]
     try:
         return SourceBuild(shop, request, scan, driver)
     except NotCompiled:
-        if not request.gfx and driver.can_preprocess and missing.unused_templates(request):
-            # nvcc skips the body of an unused template. The error should name what that lacks too.
-            options = replace(request.options, nvcc=[*request.options.nvcc, _PARSE_TEMPLATES])
+        flags = driver.eager_template_flags
+        if flags and driver.can_preprocess and missing.unused_templates(request):
+            # The compiler skipped the unused templates. Its error should cover their bodies too.
+            options = replace(request.options, nvcc=[*request.options.nvcc, *flags])
             SourceBuild(shop, request._replace(options=options), scan, driver)
         raise
 
@@ -51,7 +51,7 @@ class SourceBuild(Generic[B]):
                 built = self._build(instance)
             except ToolFailure as failure:
                 # The name may be at fault. The file's own instances may match it, or be offered.
-                advice = f"Asked for it, the compiler says:\n{compilers.without_own_lines(failure)}"
+                advice = f"Asked for it, the compiler says:\n{without_wrapper_lines(failure)}"
         built = built or self._explained(None)
         if not instance and not names.matching(built.kernels, request.name):
             kernels = templates.meant(templates.declared_kernels(scan), request.name)

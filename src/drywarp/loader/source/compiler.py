@@ -30,8 +30,14 @@ B_co = TypeVar("B_co", bound=Built, covariant=True)
 class Driver(Protocol[B_co]):
     """Its methods raise `ToolFailure` with the compiler's message."""
 
+    can_preprocess: bool
+
     @property
-    def can_preprocess(self) -> bool: ...
+    def eager_template_flags(self) -> tuple[str, ...]:
+        """The flags, if it needs any, that make it report errors in unused templates."""
+
+    def torch_flags(self, request: Request) -> list[str]:
+        """The compiler's own flags that PyTorch's headers need and `request` lacks."""
 
     def preprocess(self, request: Request, instance: str | None) -> str:
         """The source as the device compiler sees it, with a use of the template `instance`."""

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from drywarp.errors import Error
 from drywarp.files import note_inputs
 from drywarp.loader.cache import Inputs
-from drywarp.loader.cuda import toolkit
+from drywarp.loader.paths import is_system_header, system_include_folders, unescape_path
 from drywarp.loader.request import MAX_BYTES, Request
 from drywarp.loader.source import libraries
 
@@ -26,15 +26,12 @@ _STRING_OR_COMMENT = re.compile(
     rb"""("(?:[^"\\\n]|\\.)*"|'\\?"')|//[^\n]*|/\*.*?(?:\*/|\Z)""", re.DOTALL
 )
 _INCLUDE = re.compile(rb'#[ \t]*include[ \t]*(?:"([^"\n]+)"|<([^>\n]+)>|)')
-# Host code, which NVRTC refuses, and tests whose outcome differs between it and nvcc.
-_NVCC_ONLY = re.compile(
-    rb"<<<|\bmain\s*\(|__has_include|__(NVCC|CUDACC_RTC|GNUC|linux|unix|x86_64|aarch64)(__)?\b"
-)
 
 
 class Scan(NamedTuple):
     inputs: Inputs  # with the places where a header would be found first if it appeared
-    needs_nvcc: bool
+    is_complete: bool  # every included header was scanned, or is in the toolkit
+    has_bare_cr: bool  # some line ends in a carriage return alone
     absent_headers: set[str]  # that only the host compiler may still find
     slow_headers: list[str]  # of libraries that take a minute to compile, and are not followed
     texts: list[bytes]  # of the source and the headers, without comments
@@ -49,7 +46,7 @@ def without_comments(text: bytes) -> bytes:
 
 def scan(request: Request) -> Scan:
     folders = [Path(folder) for folder in request.options.include]
-    library = toolkit.include_folders()
+    library = system_include_folders()
     inputs: Inputs = {}
     texts: list[tuple[Path, bytes]] = []
     absent: set[str] = set()
@@ -73,27 +70,32 @@ def scan(request: Request) -> Scan:
         return is_found
 
     visit(request.path.name, [request.path.parent])
-    needs_nvcc = False
+    is_complete, has_bare_cr = True, False
     for header in request.options.pre_include:
-        needs_nvcc |= not visit(
-            header, [request.path.parent] if Path(header).is_absolute() else folders
-        )
+        places = [request.path.parent] if Path(header).is_absolute() else folders
+        is_complete &= visit(header, places)
     while texts:
         if len(inputs) > MAX_HEADERS * (len(folders) + 1):
             raise Error(f"{request.path.name} includes more than {MAX_HEADERS:,} headers.")
         path, text = texts.pop()
         text, bare_returns = re.subn(rb"\r(?!\n)", b"\n", text)
-        needs_nvcc |= bare_returns > 0  # NVRTC does not end a line there
+        has_bare_cr |= bare_returns > 0
         text = without_comments(re.sub(rb"\\\r?\n|\0", b"", text))
         stripped.append(text)
-        needs_nvcc |= bool(_NVCC_ONLY.search(text))
         for quoted, angled in _INCLUDE.findall(text):
             # One that is not found is the host's. One that a macro names cannot be followed.
             places = [path.parent, *folders] if quoted else folders
             header = os.fsdecode(quoted or angled)
-            needs_nvcc |= not (header and len(header) < 256 and visit(header, places))
+            is_complete &= 0 < len(header) < 256 and visit(header, places)
     note_inputs(*inputs)
-    return Scan(inputs, needs_nvcc, absent, list(slow), stripped)
+    return Scan(inputs, is_complete, has_bare_cr, absent, list(slow), stripped)
+
+
+def headers_read(dependencies: Path) -> list[Path]:
+    """The user's files in the Make rule that nvcc or clang wrote for -MD."""
+    words = re.findall(r"(?:\\.|[^\s\\])+", os.fsdecode(dependencies.read_bytes()))
+    names = (re.sub(r"\\([ #])", r"\1", word) for word in words if word.startswith("/"))
+    return [Path(path) for path in map(unescape_path, names) if not is_system_header(path)]
 
 
 def source_texts(files: Iterable[str]) -> dict[str, str]:

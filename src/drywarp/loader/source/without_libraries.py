@@ -15,10 +15,10 @@ from typing import Generic, NoReturn, TypeVar
 from msgspec.structs import replace
 
 from drywarp.loader import names
-from drywarp.loader.cpp import conditions, edits, tokens
+from drywarp.loader.cpp import edits, tokens
 from drywarp.loader.cpp.host_code import Pruned
 from drywarp.loader.request import Request
-from drywarp.loader.source import includes, libraries, missing, templates
+from drywarp.loader.source import conditions, includes, libraries, missing, templates
 from drywarp.loader.source.compiler import Built, Driver
 from drywarp.loader.tools import ToolFailure, Workshop
 
@@ -93,7 +93,7 @@ class WithoutLibraries(Generic[B]):
             return False
         library = libraries.library_of(header)
         if library is libraries.TORCH:
-            self.request = _as_torch_builds_it(self.request)
+            self.request = _with_torch_flags(self.request, self._driver)
         lines = (
             f"#if __has_include(<{it}>)\n#include <{it}>\n#endif\n"
             for it in (library.includes if library else ())
@@ -212,11 +212,9 @@ def _is_optional(header: str) -> bool:
     return bool(library and library.names)
 
 
-def _as_torch_builds_it(request: Request) -> Request:
+def _with_torch_flags(request: Request, driver: Driver[B]) -> Request:
     """With the language flags that `torch.utils.cpp_extension` gives, and its headers need."""
-    options = request.options
+    options = replace(request.options, nvcc=[*request.options.nvcc, *driver.torch_flags(request)])
     if not any(flag.startswith("-std") for flag in options.device):
         options = replace(options, device=[*options.device, "-std=c++20"])
-    if not request.gfx and not any("relaxed-constexpr" in flag for flag in options.nvcc):
-        options = replace(options, nvcc=[*options.nvcc, "--expt-relaxed-constexpr"])
     return request._replace(options=options)
