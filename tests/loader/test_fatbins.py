@@ -53,7 +53,7 @@ def test_what_was_packed_comes_out(built, mode, flag):
 @pytest.mark.parametrize("sm", TARGETS)
 def test_tables_agree_with_pyelftools(built, sm):
     cubin = Cubin(built / f"{sm}.cubin")
-    for number, section in cubin.numbered.items():
+    for number, section in cubin.sections_by_number.items():
         other = cubin.elf.get_section(number)
         assert (section.name, section.size) == (other.name, other["sh_size"])
     symbols = cubin.elf.get_section_by_name(".symtab").iter_symbols()

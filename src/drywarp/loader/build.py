@@ -3,25 +3,24 @@
 from __future__ import annotations
 
 from drywarp.errors import Error
-from drywarp.loader.cache import Inputs
-from drywarp.loader.code_object import CodeObject
+from drywarp.loader.cache import Loaded
 from drywarp.loader.request import Request
 from drywarp.loader.tools import Damaged, ToolFailure, workshop
 
 
-def build(request: Request) -> tuple[CodeObject, Inputs]:
+def build(request: Request) -> Loaded:
     try:
-        with workshop() as shop:
+        with workshop() as workspace:
             if request.gfx:
                 from drywarp.loader.amd.loading import load_amd
 
-                return load_amd(shop, request)
+                return load_amd(workspace, request)
             if request.kind == "cuda":
                 from drywarp.loader.cuda.from_source import load_source
 
-                return load_source(shop, request)
+                return load_source(workspace, request)
             from drywarp.loader.cuda.from_binary import load_binary
 
-            return load_binary(shop, request)
+            return load_binary(workspace, request)
     except (Damaged, ToolFailure, OSError) as error:
         raise Error(f"Cannot load {request.path.name}: {error}") from None

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
@@ -25,6 +26,11 @@ Inputs = dict[Path, bytes | None]
 """Other files that a result depends on, to their digests. None stands for a file that is absent."""
 
 
+class Loaded(NamedTuple):
+    code: CodeObject
+    inputs: Inputs
+
+
 class Entry(msgspec.Struct):
     inputs: dict[bytes, bytes | None]
     code: CodeObject
@@ -36,6 +42,10 @@ def digest(path: Path) -> bytes | None:
             with path.open("rb") as stream:
                 return hashlib.file_digest(stream, "sha256").digest()
     return None
+
+
+def digests(paths: Iterable[str | Path]) -> Inputs:
+    return {Path(path): digest(Path(path)) for path in paths}
 
 
 def folder() -> Path:

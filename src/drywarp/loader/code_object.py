@@ -80,13 +80,16 @@ class Location(Struct, frozen=True):
     line: int
 
 
+InlineChain = tuple[Location, ...]  # a line, then the calls that it was inlined at
+
+
 class ListedInstruction(Struct, frozen=True, array_like=True):
     """One line of the disassembly."""
 
     offset: int  # bytes from the kernel's first instruction
     text: str  # as printed, with its guard, without the semicolon
     encoding: bytes
-    locations: tuple[Location, ...] = ()  # the inline chain, innermost first
+    locations: InlineChain = ()
 
 
 class WaveSetup(Struct, frozen=True, kw_only=True):

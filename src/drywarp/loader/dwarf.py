@@ -55,18 +55,18 @@ def read_declarations(dwarf: DWARFInfo, kernel: str, variables: set[str]) -> Dec
     return Declarations(parameters, types)
 
 
-def described(slots: list[Parameter], declared: Declarations) -> tuple[Parameter, ...]:
+def with_names_and_types(slots: list[Parameter], declared: Declarations) -> tuple[Parameter, ...]:
     """The parameters with names and types, if the declarations agree with the code's layout."""
     if declared.parameters is None or len(declared.parameters) != len(slots):
         return tuple(slots)
     names = [name for name, _ in declared.parameters]
-    described = []
-    for index, (slot, (name, kind)) in enumerate(zip(slots, declared.parameters, strict=True)):
+    parameters = []
+    for index, (slot, (name, type_)) in enumerate(zip(slots, declared.parameters, strict=True)):
         if name and names.count(name) > 1:  # the members of a parameter pack
             name = f"{name}{names[:index].count(name)}"
-        fits = kind and kind.size == slot.size
-        described.append(replace(slot, name=name, type=kind if fits else None))
-    return tuple(described)
+        fits = type_ and type_.size == slot.size
+        parameters.append(replace(slot, name=name, type=type_ if fits else None))
+    return tuple(parameters)
 
 
 def _definitions(dwarf: DWARFInfo) -> Iterator[DIE]:
@@ -146,16 +146,16 @@ def _fields(record: DIE, enclosing: tuple[int, ...]) -> Iterator[Field]:
         if member.tag not in ("DW_TAG_member", "DW_TAG_inheritance") or location is None:
             continue
         # A bit-field has no bytes of its own that an argument could be written to.
-        if "DW_AT_bit_size" in member.attributes or not (kind := _type_of(member, enclosing)):
+        if "DW_AT_bit_size" in member.attributes or not (type_ := _type_of(member, enclosing)):
             continue
-        offset = location if isinstance(location, int) else _added_constant(location)
+        offset = location if isinstance(location, int) else _uleb128_operand(location)
         name = _text(member, "DW_AT_name")
         if name and not name.startswith("__b_"):  # which is how the compiler names a base
-            yield Field(name, offset, kind)
+            yield Field(name, offset, type_)
         else:
-            yield from (Field(each.name, offset + each.offset, each.type) for each in kind.fields)
+            yield from (Field(each.name, offset + each.offset, each.type) for each in type_.fields)
 
 
-def _added_constant(expression: list[int]) -> int:
+def _uleb128_operand(expression: list[int]) -> int:
     """The operand of DW_OP_plus_uconst, a little-endian number of 7 bits a byte."""
     return sum((byte & 0x7F) << 7 * index for index, byte in enumerate(expression[1:]))

@@ -8,15 +8,16 @@ import heapq
 import itertools
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from drywarp.errors import Error, suggest
 
-_LISTED = 24
-_COMPARED = 200
-_LIBRARY = re.compile(r"(cub|thrust|cuda)::")
+_MAX_LISTED = 24
+_MAX_COMPARED = 200
+_CCCL_NAMESPACE = re.compile(r"(cub|thrust|cuda)::")
 _DEVICE_RUNTIME = "_cuda_device_runtime_cu_"  # in the symbols of the kernels of libcudadevrt
+_load_library = functools.cache(ctypes.CDLL)
 
 
 class Name(NamedTuple):
@@ -29,16 +30,6 @@ class Name(NamedTuple):
         return self.name + self.parameters
 
 
-@functools.cache
-def _runtime() -> tuple[Callable[..., int | None], Callable[..., object]]:
-    """The demangler, and the process's own `free`.
-
-    The C library's `free` is wrong where another allocator is preloaded.
-    """
-    function = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p, *[ctypes.c_void_p] * 3)
-    return function(("__cxa_demangle", ctypes.CDLL("libstdc++.so.6"))), ctypes.CDLL(None).free
-
-
 def demangle(symbol: str) -> str:
     # With separate compilation, nvcc puts this before the symbols of static functions and data.
     if prefix := re.match(r"__nv_static_(\d+)_", symbol):
@@ -49,27 +40,31 @@ def demangle(symbol: str) -> str:
     known = symbol.replace("DF16_", "Df").replace("DF16b", "Dd")
     if known != symbol and (text := demangle(known)) != known:
         return text.replace("decimal32", "_Float16").replace("decimal64", "__bf16")
-    demangler, free = _runtime()
+    demangler = _load_library("libstdc++.so.6").__cxa_demangle
+    demangler.restype = ctypes.c_void_p
     address = demangler(symbol.encode(), None, None, None)
     if not address:
         return symbol
     text = ctypes.string_at(address).decode(errors="replace")
-    free(ctypes.c_void_p(address))
+    # This is the process's own `free`. The C library's is wrong if another allocator is preloaded.
+    _load_library(None).free(ctypes.c_void_p(address))
     return re.sub(r"\(anonymous namespace\)::|_INTERNAL_\w+::", "", text)
 
 
-def split_parameters(text: str) -> tuple[str, str]:
-    """A signature's name and parameters: `f<(Mode)1>(int)` gives `f<(Mode)1>` and `(int)`."""
+def without_parameters(text: str) -> str:
+    """Drops the parameter list from a signature: `f<(Mode)1>(int)` gives `f<(Mode)1>`."""
     depth = 0
     for index in reversed(range(len(text) if text.endswith(")") else 0)):
         depth += {")": 1, "(": -1}.get(text[index], 0)
         if depth == 0:
-            return text[:index].rstrip(), text[index:]
-    return text, ""
+            return text[:index].rstrip()
+    return text
 
 
 def name_of(symbol: str) -> Name:
-    return Name(symbol, *split_parameters(demangle(symbol).removeprefix("void ")))
+    signature = demangle(symbol).removeprefix("void ")
+    name = without_parameters(signature)
+    return Name(symbol, name, signature[len(name) :].lstrip())
 
 
 def _canonical(text: str) -> str:
@@ -89,12 +84,11 @@ def matching(symbols: Iterable[str], wanted: str | None) -> list[Name]:
     if wanted is None:
         kernels = [kernel for kernel in kernels if _DEVICE_RUNTIME not in kernel.symbol]
         # Including CUB is enough to define kernels, and they are seldom the ones meant.
-        own = [kernel for kernel in kernels if not _LIBRARY.match(kernel.name)]
+        own = [kernel for kernel in kernels if not _CCCL_NAMESPACE.match(kernel.name)]
         return own or [kernel for kernel in kernels if "::EmptyKernel<" not in kernel.name]
-    word = max(
-        re.findall(r"[A-Za-z_]\w*", wanted.partition("<")[0].partition("(")[0]) or [""], key=len
-    )
-    kernels = [kernel for kernel in kernels if word in kernel.name]  # spelling them out is slow
+    words = re.findall(r"[A-Za-z_]\w*", wanted.partition("<")[0].partition("(")[0])
+    word = max(words, key=len, default="")
+    kernels = [kernel for kernel in kernels if word in kernel.name]  # `_canonical` is slow
     text = re.escape(_canonical(wanted))
     spellings = [(_canonical(kernel.name), _canonical(kernel.signature)) for kernel in kernels]
     for pattern in (text, rf"{text}<.*>", rf"(\w+::)+{text}", rf"(\w+::)+{text}<.*>"):
@@ -111,27 +105,27 @@ def choose(symbols: Iterable[str], wanted: str | None, file: str, advice: str = 
     if len(found) == 1:
         return found[0]
     if found:
-        choices = _shortest(found)
-        more = f"\n  and {len(found) - _LISTED} more" if len(found) > _LISTED else ""
+        choices = _spellings(found)
+        more = f"\n  and {len(found) - _MAX_LISTED} more" if len(found) > _MAX_LISTED else ""
         which = f"kernels named {wanted}" if wanted else "kernels"
-        listed = "".join(f"\n  {choice}" for choice in choices[:_LISTED])
+        listed = "".join(f"\n  {choice}" for choice in choices[:_MAX_LISTED])
         raise Error(f"{file} has {len(found)} {which}. Choose one with --kernel:{listed}{more}")
     named = f"named {wanted!r}" if wanted else "(a __global__ function)"
-    nearest = suggest(wanted or "", _alike(wanted or "", _shortest(matching(symbols, None))))
+    nearest = suggest(wanted or "", _shortlist(wanted or "", _spellings(matching(symbols, None))))
     raise Error(f"{file} has no kernel {named}. {nearest}".strip() + f"\n{advice}".rstrip())
 
 
-def _alike(wanted: str, known: list[str]) -> list[str]:
+def _shortlist(wanted: str, known: list[str]) -> list[str]:
     """Of a library's many names, the few that are worth a close comparison."""
-    if len(known) <= _COMPARED:
+    if len(known) <= _MAX_COMPARED:
         return known
-    parts = {wanted[start : start + 4] for start in range(min(len(wanted), _COMPARED))}
+    parts = {wanted[start : start + 4] for start in range(min(len(wanted), _MAX_COMPARED))}
     return heapq.nsmallest(
-        _LISTED, known, key=lambda name: (-sum(part in name for part in parts), len(name))
+        _MAX_LISTED, known, key=lambda name: (-sum(part in name for part in parts), len(name))
     )
 
 
-def _shortest(kernels: list[Name]) -> list[str]:
+def _spellings(kernels: list[Name]) -> list[str]:
     """For each kernel, the simplest spelling that tells it from the others."""
     uses = Counter(text for kernel in kernels for text in {kernel.name, kernel.signature})
     return [

@@ -1,6 +1,7 @@
 """One error for a binary that cannot be parsed. Importing pyelftools makes this slow to load."""
 
 import struct
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -8,6 +9,11 @@ from elftools.common.exceptions import DWARFError, ELFError
 from elftools.construct import ConstructError
 
 from drywarp.loader.tools import Damaged
+
+if sys.version_info >= (3, 14):
+    from compression import zstd as zstd
+else:
+    from backports import zstd as zstd
 
 _PARSE_ERRORS = (
     *(ELFError, DWARFError, ConstructError, struct.error),

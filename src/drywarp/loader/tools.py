@@ -28,11 +28,11 @@ class ToolFailure(Exception):
     """A tool ended with an error. The caller knows what that means for the user."""
 
     def __init__(self, log: str) -> None:
-        self.log = log  # all of it, where the message is cut short
+        self.log = log  # the whole log; the message is cut short
         lines = [line[:400] for line in log.strip().splitlines()]
         if len(lines) > MESSAGE_LINES:
             lines[MESSAGE_LINES:] = [f"({len(lines) - MESSAGE_LINES} more lines)"]
-        # The log quotes the user's source, which must not drive their terminal.
+        # The log quotes the user's source, whose control characters must not reach the terminal.
         super().__init__(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", "\n".join(lines)))
 
 
@@ -61,13 +61,13 @@ class Job:
                 )
             except OSError as error:
                 raise Error(f"Cannot run {command[0]}: {error.strerror}.") from None
-        for limit, most in (
+        for limit, maximum in (
             (resource.RLIMIT_AS, MEMORY_LIMIT_BYTES),
             (resource.RLIMIT_FSIZE, FILE_LIMIT_BYTES),
             (resource.RLIMIT_CORE, 0),
         ):
             with suppress(OSError, ValueError):  # it has ended, or is under a lower limit
-                resource.prlimit(self._process.pid, limit, (most, most))
+                resource.prlimit(self._process.pid, limit, (maximum, maximum))
 
     def output(self) -> str:
         """Wait for the tool, and give what it printed."""

@@ -5,24 +5,25 @@ from __future__ import annotations
 import io
 import re
 import struct
-import sys
 import zlib
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from elftools.elf.elffile import ELFFile
 
+from drywarp.loader.parsing import zstd
 from drywarp.loader.tools import Damaged
 
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
-
 MAX_BYTES = 2 << 30  # of one bundle, once it is unpacked
-_PLAIN, _PACKED = b"__CLANG_OFFLOAD_BUNDLE__", b"CCOB"
-_START = re.compile(_PLAIN + b"|" + _PACKED)
-_PACKED_HEADER_BYTES = {1: 20, 2: 24, 3: 32}  # by version
+_PLAIN, _COMPRESSED = b"__CLANG_OFFLOAD_BUNDLE__", b"CCOB"
+_START = re.compile(_PLAIN + b"|" + _COMPRESSED)
+_COMPRESSED_HEADER_BYTES = {1: 20, 2: 24, 3: 32}  # by version
 _TARGET = re.compile(rb"-amd-amdhsa-.*?(gfx[\w-]*\w)")
+
+
+class _Bundle(NamedTuple):
+    code_objects: list[tuple[str, bytes]]  # each with its architecture
+    stored_bytes: int
 
 
 def code_objects(data: bytes) -> Iterator[tuple[str, bytes]]:
@@ -32,18 +33,13 @@ def code_objects(data: bytes) -> Iterator[tuple[str, bytes]]:
         data = section.data() if section else b""
     at = 0
     while found := _START.search(data, at):
-        bundle = memoryview(data)[found.start() :]
-        if found[0] == _PACKED:
-            unpacked, length = _unpack(bundle)
-            entries, _ = _entries(memoryview(unpacked))
-        else:
-            entries, length = _entries(bundle)
-        yield from entries
-        at = found.start() + length
+        read = _read_compressed if found[0] == _COMPRESSED else _read_plain
+        bundle = read(memoryview(data)[found.start() :])
+        yield from bundle.code_objects
+        at = found.start() + bundle.stored_bytes
 
 
-def _entries(bundle: memoryview) -> tuple[list[tuple[str, bytes]], int]:
-    """With the bundle's length."""
+def _read_plain(bundle: memoryview) -> _Bundle:
     (count,) = struct.unpack_from("<Q", bundle, len(_PLAIN))
     entries, at, end = [], len(_PLAIN) + 8, 0
     for _ in range(count):
@@ -54,16 +50,17 @@ def _entries(bundle: memoryview) -> tuple[list[tuple[str, bytes]], int]:
             raise Damaged("a code object lies outside its bundle")
         if target := _TARGET.search(bundle[at - name_bytes : at]):
             entries.append((target[1].decode(), bytes(bundle[start : start + size])))
-    return entries, max(at, end)
+    return _Bundle(entries, max(at, end))
 
 
-def _unpack(bundle: memoryview) -> tuple[bytes, int]:
-    version, method = struct.unpack_from("<HH", bundle, len(_PACKED))
+def _read_compressed(bundle: memoryview) -> _Bundle:
+    version, method = struct.unpack_from("<HH", bundle, len(_COMPRESSED))
     stream = zstd.ZstdDecompressor() if method else zlib.decompressobj()
     try:
-        unpacked = stream.decompress(bundle[_PACKED_HEADER_BYTES[version] :], MAX_BYTES)
+        unpacked = stream.decompress(bundle[_COMPRESSED_HEADER_BYTES[version] :], MAX_BYTES)
     except (zlib.error, zstd.ZstdError) as error:
         raise Damaged("a bundle cannot be unpacked") from error
     if not stream.eof:
         raise Damaged(f"a bundle ends early, or unpacks to over {MAX_BYTES >> 30} GiB")
-    return unpacked, len(bundle) - len(stream.unused_data)
+    entries = _read_plain(memoryview(unpacked)).code_objects
+    return _Bundle(entries, len(bundle) - len(stream.unused_data))

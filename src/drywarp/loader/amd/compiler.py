@@ -16,7 +16,7 @@ from drywarp.loader.source import includes, wrapper
 from drywarp.loader.source.wrapper import WRAPPER, wrapper_text
 from drywarp.loader.tools import ToolFailure, Workshop
 
-_FLAGS = {  # nvcc's spellings
+_CLANG_FLAGS = {  # nvcc's spellings
     "-use_fast_math": "-ffast-math",
     "-fmad=false": "-ffp-contract=off",
     "-ftz=true": "-fgpu-flush-denormals-to-zero",
@@ -26,16 +26,7 @@ _FLAGS = {  # nvcc's spellings
 _SERVICES = re.compile(rb"\b(printf|assert|malloc|new)\b")
 _HOST_CODE = re.compile(rb"<<<|\bhip[A-Z]|\bstd::")
 # As -MD, which the driver applies only to the host's pass.
-_DEPENDENCIES = (
-    "-Xclang",
-    "-dependency-file",
-    "-Xclang",
-    "unit.d",
-    "-Xclang",
-    "-MT",
-    "-Xclang",
-    "unit",
-)
+_DEPFILE = ("-Xclang", "-dependency-file", "-Xclang", "unit.d", "-Xclang", "-MT", "-Xclang", "unit")
 _TARGET = "--target=amdgcn-amd-amdhsa"
 
 
@@ -57,35 +48,34 @@ class Clang:
     can_preprocess = True
     eager_template_flags = ()
 
-    def __init__(self, shop: Workshop) -> None:
-        self._shop = shop
+    def __init__(self, workspace: Workshop) -> None:
+        self._workspace = workspace
 
     def torch_flags(self, request: Request) -> list[str]:
         return []
 
     def preprocess(self, request: Request, instance: str | None) -> str:
-        (self._shop.folder / WRAPPER).write_bytes(wrapper_text(request, instance))
-        _run(self._shop, request, ["-E", WRAPPER, "-o", "unit.cui", *_DEPENDENCIES])
-        text = os.fsdecode((self._shop.folder / "unit.cui").read_bytes())
+        (self._workspace.folder / WRAPPER).write_bytes(wrapper_text(request, instance))
+        _run(self._workspace, request, ["-E", WRAPPER, "-o", "unit.cui", *_DEPFILE])
+        text = os.fsdecode((self._workspace.folder / "unit.cui").read_bytes())
         return _without_zero_unrolls(request, text)
 
     def build(self, request: Request, instance: str | None, text: str | None) -> Compiled:
-        folder = self._shop.folder
+        folder = self._workspace.folder
         if text is None and "0" in request.options.unroll_factors.values():
             text = self.preprocess(request, instance)
         if text is None:
             (folder / WRAPPER).write_bytes(wrapper_text(request, instance))
-            source = [WRAPPER, *_DEPENDENCIES]
+            source = [WRAPPER, *_DEPFILE]
         else:
             (folder / "unit.cui").write_bytes(os.fsencode(text))
             source = ["unit.cui", "-ferror-limit=200"]
-        notes = _run(
-            self._shop, request, [*source, "-S", "-o", "unit.s"], is_preprocessed=text is not None
-        )
+        words = [*source, "-S", "-o", "unit.s"]
+        notes = _run(self._workspace, request, words, is_preprocessed=text is not None)
         assembly = (folder / "unit.s").read_bytes()
         pointer = wrapper.INSTANCE_POINTER.encode()
         wanted = re.search(rb"(?m)^%b:\n\s*\.quad\s+([\w$.]+)" % pointer, assembly)
-        path = assemble(self._shop, folder / "unit.s", request.gfx)
+        path = assemble(self._workspace, folder / "unit.s", request.gfx)
         read = [
             it for it in includes.headers_read(folder / "unit.d") if not it.is_relative_to(folder)
         ]
@@ -104,57 +94,71 @@ class Clang:
         return found
 
     def explain(self, request: Request, failure: ToolFailure) -> str:
-        return _explain(request, failure)
+        log = wrapper.without_wrapper_lines(failure)
+        message = f"{request.path.name} does not compile as HIP:\n{log}"
+        if missing := re.search(r"'(.+)' file not found", message):
+            message += (
+                f"\nName the folder that holds {missing[1]} with -I, or an installed ROCm in "
+                f"{toolchain.ROCM_VARIABLE}."
+            )
+        elif re.search(r"(identifier|type name) '(cuda|__nv_)", message):
+            message += "\nIt uses CUDA's own names. "
+            message += "Convert it with hipify, or choose an NVIDIA GPU."
+        elif re.search(r"undefined \w* ?symbol: __oc[mk]l", message):
+            message += (
+                "\nIt needs AMD's device libraries. Name clang 20 or later, or unset "
+                f"{toolchain.CLANG_VARIABLE}."
+            )
+        return message
 
 
 def _without_zero_unrolls(request: Request, text: str) -> str:
     """Kernel Tuner removes the pragma for a factor of 0, which to clang means no unrolling."""
-    if "0" not in request.options.unroll_factors.values():
+    names = [name for name, factor in request.options.unroll_factors.items() if factor == "0"]
+    if not names:
         return text
-    zeros = "|".join(
-        ["0", *(name for name, it in request.options.unroll_factors.items() if it == "0")]
-    )
+    zeros = "|".join(["0", *names])
     return re.sub(rf"(?m)^[ \t]*#pragma[ \t]+unroll[ \t(]+({zeros})[ \t)]*$", "", text)
 
 
 def _run(
-    shop: Workshop, request: Request, words: list[str], is_preprocessed: bool = False
+    workspace: Workshop, request: Request, words: list[str], is_preprocessed: bool = False
 ) -> list[str]:
     """Runs clang with the request's options, and gives notes on those that it could not apply."""
     options = request.options
     given = [*options.device, *(it for it in options.nvcc if "offload-arch" not in it)]
-    dropped = [it for it in options.device if it not in _FLAGS and not it.startswith("-std")]
-    flags = [_FLAGS.get(flag, flag) for flag in given if flag not in dropped]
+    dropped = [it for it in options.device if it not in _CLANG_FLAGS and not it.startswith("-std")]
+    flags = [_CLANG_FLAGS.get(flag, flag) for flag in given if flag not in dropped]
     common = [
         *("-x", "hip", f"--offload-arch={request.gfx}", "--cuda-device-only", "-g", "-w"),
         *("--no-gpu-bundle-output", "-std=c++17", options.level or "-O3"),
         *("-Xclang", "-fno-use-ctor-homing"),  # or a struct with a host constructor has no DWARF
     ]
-    own = [*flags, *words]
+    rest = [*flags, *words]
     home = toolchain.named_rocm()
     # Preprocessed text goes in as HIP with no macros or headers, as clang would unbundle it.
-    own += ["-nogpuinc"] if is_preprocessed else _preprocessor_flags(request, home is not None)
+    rest += ["-nogpuinc"] if is_preprocessed else _preprocessor_flags(request, home is not None)
     notes = [f"{flag} means nothing to clang." for flag in (*dropped, *options.ptxas)]
     if home:
         command = [*toolchain.command("clang"), *common, f"--rocm-path={home}"]
-        shop.spawn("clang", [*command, *own]).output()
+        workspace.spawn("clang", [*command, *rest]).output()
     else:
-        head = [*_without_rocm(shop), *common]
+        head = [*_clang_without_rocm(workspace), *common]
         try:
-            libraries = _libraries(shop, request.gfx, "-ffast-math" in flags)
-            shop.spawn("clang", [*head, *libraries, *own]).output()
+            libraries = _device_library_flags(workspace, request.gfx, "-ffast-math" in flags)
+            workspace.spawn("clang", [*head, *libraries, *rest]).output()
         except ToolFailure as failure:
             if "Producer: 'LLVM" not in str(failure):
                 raise
-            shop.spawn("clang", [*head, "-DDRYWARP_WITHOUT_LIBRARIES", *own]).output()
+            workspace.spawn("clang", [*head, "-DDRYWARP_WITHOUT_LIBRARIES", *rest]).output()
             notes.append("This clang is too old to read AMD's device libraries, and did without.")
     return notes
 
 
 def _preprocessor_flags(request: Request, has_rocm: bool) -> list[str]:
     options, texts = request.options, includes.scan(request).texts
-    host_api = ["host_api.h"] * any(map(_HOST_CODE.search, texts))
-    services = [str(headers.OWN / "services.h")] * any(map(_SERVICES.search, texts))
+    host_api = ["host_api.h"] if any(map(_HOST_CODE.search, texts)) else []
+    services = [str(headers.FOLDER / "services.h")] if any(map(_SERVICES.search, texts)) else []
     first = [*services, "hip/hip_runtime.h"] if has_rocm else ["prelude.h", *host_api, *services]
     return [
         *(*options.macros, *(f"-I{folder}" for folder in options.include)),
@@ -162,40 +166,22 @@ def _preprocessor_flags(request: Request, has_rocm: bool) -> list[str]:
     ]
 
 
-def assemble(shop: Workshop, source: Path, arch: str) -> Path:
+def assemble(workspace: Workshop, source: Path, arch: str) -> Path:
     clang = toolchain.named_clang() if source.name == "unit.s" else None
     command = [*([clang] if clang else toolchain.command("clang")), _TARGET, f"-mcpu={arch}"]
-    shop.spawn("clang", [*command, "-c", "-w", source.name, "-o", "unit.o"]).output()
-    return link(shop, shop.folder / "unit.o")
+    workspace.spawn("clang", [*command, "-c", "-w", source.name, "-o", "unit.o"]).output()
+    return link(workspace, workspace.folder / "unit.o")
 
 
-def link(shop: Workshop, source: Path) -> Path:
-    shop.spawn("lld", [*toolchain.command("ld.lld"), "-shared", source, "-o", "unit.co"]).output()
-    return shop.folder / "unit.co"
+def link(workspace: Workshop, source: Path) -> Path:
+    command = [*toolchain.command("ld.lld"), "-shared", source, "-o", "unit.co"]
+    workspace.spawn("lld", command).output()
+    return workspace.folder / "unit.co"
 
 
-def _explain(request: Request, failure: ToolFailure) -> str:
-    message = (
-        f"{request.path.name} does not compile as HIP:\n{wrapper.without_wrapper_lines(failure)}"
-    )
-    if missing := re.search(r"'(.+)' file not found", message):
-        message += (
-            f"\nName the folder that holds {missing[1]} with -I, or an installed ROCm in "
-            f"{toolchain.ROCM_VARIABLE}."
-        )
-    elif re.search(r"(identifier|type name) '(cuda|__nv_)", message):
-        message += "\nIt uses CUDA's own names. Convert it with hipify, or choose an NVIDIA GPU."
-    elif re.search(r"undefined \w* ?symbol: __oc[mk]l", message):
-        message += (
-            "\nIt needs AMD's device libraries. Name clang 20 or later, or unset "
-            f"{toolchain.CLANG_VARIABLE}."
-        )
-    return message
-
-
-def _without_rocm(shop: Workshop) -> list[str | Path]:
+def _clang_without_rocm(workspace: Workshop) -> list[str | Path]:
     """A clang, and headers from wheels that stand for ROCm's."""
-    headers.write(shop.folder / "include")
+    headers.write(workspace.folder / "include")
     clang: list[str | Path] = [*toolchain.command("clang"), "-target"]
     clang += [f"{os.uname().machine}-linux-gnu", "-isystem"]
     clang += [toolchain.in_wheels(toolchain.BUILTIN_HEADERS)]
@@ -203,11 +189,12 @@ def _without_rocm(shop: Workshop) -> list[str | Path]:
         clang = [named]
     return [
         *(*clang, "-nogpuinc", "-nogpulib", "-D__HIP_PLATFORM_AMD__", "-isystem", "include"),
-        *("-isystem", headers.OWN, "-isystem", toolchain.in_wheels(toolchain.BACKEND) / "include"),
+        *("-isystem", headers.FOLDER),
+        *("-isystem", toolchain.in_wheels(toolchain.BACKEND) / "include"),
     ]
 
 
-def _libraries(shop: Workshop, arch: str, is_fast: bool) -> Iterator[str | Path]:
+def _device_library_flags(workspace: Workshop, arch: str, is_fast: bool) -> Iterator[str | Path]:
     """AMD's device libraries, and the constants that tell them the target."""
     settings = {
         "ISA_version": f"i32 {arch[3]}{int(arch[4], 16)}{int(arch[5], 16):02}",
@@ -222,10 +209,10 @@ def _libraries(shop: Workshop, arch: str, is_fast: bool) -> Iterator[str | Path]
         f"@__oclc_{name} = linkonce_odr hidden addrspace(4) constant {value}\n"
         for name, value in settings.items()
     )
-    (shop.folder / "settings.ll").write_text("".join(lines))
+    (workspace.folder / "settings.ll").write_text("".join(lines))
     clang = toolchain.named_clang()
     command = [*([clang] if clang else toolchain.command("clang")), _TARGET, "-nogpulib", "-w"]
-    shop.spawn("clang", [*command, "-c", "-emit-llvm", "settings.ll"]).output()
+    workspace.spawn("clang", [*command, "-c", "-emit-llvm", "settings.ll"]).output()
     folder = toolchain.in_wheels(toolchain.BACKEND) / "lib"
     for library in (folder / "ocml.bc", folder / "ockl.bc", Path("settings.bc")):
         yield from ("-Xclang", "-mlink-builtin-bitcode", "-Xclang", library)

@@ -7,19 +7,14 @@ from pathlib import Path
 
 from drywarp.loader.amd import toolchain
 
-OWN = Path(__file__).with_name("include")
+FOLDER = Path(__file__).with_name("include")
 _STAND_INS = {
     "host_api.h": ("hip/hip_runtime.h", "hip/hip_ext.h"),
     "bfloat16.h": ("hip/hip_bf16.h",),
     "prelude.h": (
         *("hip/hip_fp16.h", "hip/hip_bfloat16.h", "hip/hip_cooperative_groups.h"),
-        *(
-            "hip/hip_complex.h",
-            "hip/hip_math_constants.h",
-            "hip/math_functions.h",
-            "hip/device_functions.h",
-        ),
-        *("cuda.h", "cuda_runtime.h", "cuda_fp16.h"),
+        *("hip/hip_complex.h", "hip/hip_math_constants.h", "hip/math_functions.h"),
+        *("hip/device_functions.h", "cuda.h", "cuda_runtime.h", "cuda_fp16.h"),
     ),
 }
 _HOST_API = "hip/hip_runtime_api.h"

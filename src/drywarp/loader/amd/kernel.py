@@ -10,22 +10,22 @@ from drywarp.loader.amd.metadata import DESCRIPTOR_BYTES, KernelMetadata, read_d
 from drywarp.loader.amd.module import Module
 from drywarp.loader.amd.targets import modelled_as
 from drywarp.loader.code_object import CodeObject, ListedInstruction, Parameter
-from drywarp.loader.dwarf import Declarations, described, read_declarations
+from drywarp.loader.dwarf import Declarations, read_declarations, with_names_and_types
 from drywarp.loader.names import name_of
 from drywarp.loader.paths import is_system_header
 from drywarp.loader.source.includes import source_texts
 from drywarp.loader.tools import Damaged, Workshop
+from drywarp.vendors import AMD
 
 MAX_CODE_BYTES = 8 << 20
-_WAVE_LANES = 64
 _PRELOAD_STUB_BYTES = 256  # for firmware that cannot preload arguments; other firmware skips it
 
 
-def read_kernel(shop: Workshop, module: Module, kernel: KernelMetadata) -> CodeObject:
+def read_kernel(workspace: Workshop, module: Module, kernel: KernelMetadata) -> CodeObject:
     assert module.metadata
     arch, name = modelled_as(module.metadata.arch), name_of(kernel.name).name
-    if kernel.wavefront_size != _WAVE_LANES:
-        raise Unsupported(f"{name} is wave32 code. CDNA has waves of {_WAVE_LANES}.")
+    if kernel.wavefront_size != AMD.warp_size:
+        raise Unsupported(f"{name} is wave32 code. CDNA has waves of {AMD.warp_size}.")
     address = module.symbols[kernel.symbol]["st_value"]
     descriptor = read_descriptor(module.read(address, DESCRIPTOR_BYTES), kernel)
     setup = descriptor.setup
@@ -34,21 +34,21 @@ def read_kernel(shop: Workshop, module: Module, kernel: KernelMetadata) -> CodeO
     if function.size > MAX_CODE_BYTES:
         raise Unsupported(f"{name} is over the limit of {MAX_CODE_BYTES >> 20} MiB of code.")
     kernels = {it.name for it in module.metadata.kernels}
-    helpers = [it for it in module.functions if it.name not in kernels and it != function]
-    disassembler = listing.start(shop, module, arch, [function, *helpers])
+    device_functions = [it for it in module.functions if it.name not in kernels and it != function]
+    disassembler = listing.start(workspace, module, arch, [function, *device_functions])
 
     has_dwarf = module.elf.has_section(".debug_info")
     dwarf = module.elf.get_dwarf_info(False, follow_links=False) if has_dwarf else None
     declared = Declarations(None, {})
     if dwarf:
         declared = read_declarations(dwarf, kernel.name, {it.name for it in module.variables})
-    entry = address + descriptor.entry + _PRELOAD_STUB_BYTES * bool(setup.preloaded)
+    entry = address + descriptor.entry + (_PRELOAD_STUB_BYTES if setup.preloaded else 0)
     listed, labels = listing.parse(disassembler.output(), module, function, entry)
     addresses = sorted(line.address for line in listed.values())
     chains = dict(zip(addresses, lines.chains(dwarf, addresses), strict=True)) if dwarf else {}
     files = {place.file: None for chain in chains.values() for place in chain}
     own = [file for file in files if not is_system_header(file)]
-    user_files = tuple(file for file in own if not file.startswith(f"{shop.folder}/"))
+    user_files = tuple(file for file in own if not file.startswith(f"{workspace.folder}/"))
     slots = [Parameter(it.offset, it.size, it.name) for it in kernel.args if not it.is_hidden]
     return CodeObject(
         name=name,
@@ -60,7 +60,7 @@ def read_kernel(shop: Workshop, module: Module, kernel: KernelMetadata) -> CodeO
             for offset, line in listed.items()
         ),
         labels=labels,
-        parameters=described(slots, declared),
+        parameters=with_names_and_types(slots, declared),
         parameter_base=0,
         registers=kernel.vgpr_count - (kernel.agpr_count if arch != "gfx908" else 0),
         static_shared=descriptor.lds_bytes,

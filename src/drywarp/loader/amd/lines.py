@@ -8,14 +8,12 @@ from itertools import pairwise
 from pathlib import PurePath
 from typing import Any
 
-from drywarp.loader.code_object import Location
-
-Chain = tuple[Location, ...]  # innermost first
+from drywarp.loader.code_object import InlineChain, Location
 
 
-def chains(dwarf: Any, addresses: Sequence[int]) -> list[Chain]:
+def chains(dwarf: Any, addresses: Sequence[int]) -> list[InlineChain]:
     """`addresses` ascend."""
-    found: list[Chain] = [()] * len(addresses)
+    found: list[InlineChain] = [()] * len(addresses)
 
     def within(low: int, high: int) -> range:
         return range(bisect_left(addresses, low), bisect_left(addresses, high))
@@ -24,7 +22,7 @@ def chains(dwarf: Any, addresses: Sequence[int]) -> list[Chain]:
         if (program := dwarf.line_program_for_CU(unit)) is None:
             continue
         files = _files(unit, program)
-        callers: dict[int, Chain] = {}
+        callers: dict[int, InlineChain] = {}
         for entry in _inlined_calls(unit.get_top_DIE(), within):
             call = entry.attributes
             if "DW_AT_call_file" in call and "DW_AT_call_line" in call:
@@ -49,10 +47,10 @@ def chains(dwarf: Any, addresses: Sequence[int]) -> list[Chain]:
 def _files(unit: Any, program: Any) -> dict[int, str]:
     """DWARF 5 numbers files and folders from 0, and earlier versions from 1."""
     first = int(program["version"] < 5)
-    home = unit.get_top_DIE().attributes.get("DW_AT_comp_dir")
-    folders = [b""] * first + list(program["include_directory"])
+    compile_dir = unit.get_top_DIE().attributes.get("DW_AT_comp_dir")
+    folders = [*([b""] if first else []), *program["include_directory"]]
     return {
-        number: _path(home.value if home else b"", folders[it.dir_index], it.name)
+        number: _path(compile_dir.value if compile_dir else b"", folders[it.dir_index], it.name)
         for number, it in enumerate(program["file_entry"], first)
     }
 
@@ -64,13 +62,13 @@ def _path(*parts: bytes) -> str:
 
 def _inlined_calls(top: Any, within: Any) -> Iterator[Any]:
     """Each call before those inside it. Functions with none of the addresses are skipped."""
-    waiting = [top]
-    while waiting:
-        entry = waiting.pop()
+    stack = [top]
+    while stack:
+        entry = stack.pop()
         if entry.tag == "DW_TAG_inlined_subroutine":
             yield entry
         if entry.tag != "DW_TAG_subprogram" or any(within(*span) for span in _ranges(entry)):
-            waiting += entry.iter_children()
+            stack += entry.iter_children()
 
 
 def _ranges(entry: Any) -> Iterator[tuple[int, int]]:

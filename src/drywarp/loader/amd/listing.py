@@ -28,15 +28,15 @@ class Listing(NamedTuple):
     labels: dict[str, int]
 
 
-def start(shop: Workshop, module: Module, arch: str, functions: list[Function]) -> Job:
+def start(workspace: Workshop, module: Module, arch: str, functions: list[Function]) -> Job:
     if toolchain.named_rocm():
         names = ",".join(function.name for function in functions)
         options = ["-d", f"--mcpu={arch}", f"--disassemble-symbols={names}", str(module.path)]
-        return shop.spawn("llvm-objdump", [*toolchain.command("llvm-objdump"), *options])
+        return workspace.spawn("llvm-objdump", [*toolchain.command("llvm-objdump"), *options])
     script, library = Path(__file__).with_name("llvm_main.py"), toolchain.in_wheels(toolchain.LLVM)
     spans = (f"{module.file_offset(it.address)},{it.address},{it.size}" for it in functions)
     command = [sys.executable, "-I", "-S", str(script), str(library), arch, str(module.path)]
-    return shop.spawn("The disassembler", [*command, *spans])
+    return workspace.spawn("The disassembler", [*command, *spans])
 
 
 def parse(printed: str, module: Module, kernel: Function, entry: int) -> Listing:
@@ -84,7 +84,7 @@ def _name_addresses(
         ):
             low, high = (int(re.sub(r"lit\(|\)", "", word), 0) for word in found.group(2, 4))
             address = (line.address + 4 + low % 2**32 + (high << 32)) % 2**64
-            symbol, addend = module.refer(address)
+            symbol, addend = module.symbolize(address)
             if symbol == function.name and addend:
                 symbol, addend = label(address), 0
             symbols.append(symbol)

@@ -13,21 +13,22 @@ from drywarp.loader import cache, names
 from drywarp.loader.amd import bundles, compiler
 from drywarp.loader.amd.kernel import read_kernel
 from drywarp.loader.amd.module import Module
-from drywarp.loader.amd.targets import CDNA, best_for, modelled_as
+from drywarp.loader.amd.targets import best_for, modelled_as
 from drywarp.loader.code_object import CodeObject
 from drywarp.loader.parsing import parsing_binary
 from drywarp.loader.request import Request
 from drywarp.loader.source import includes
 from drywarp.loader.source.build import build_source
 from drywarp.loader.tools import Damaged, ToolFailure, Workshop
+from drywarp.vendors import AMD
 
 
-def load_amd(shop: Workshop, request: Request) -> tuple[CodeObject, cache.Inputs]:
+def load_amd(workspace: Workshop, request: Request) -> cache.Loaded:
     if request.kind == "hip":
-        return _from_source(shop, request)
+        return _from_source(workspace, request)
     try:
         with parsing_binary():
-            code = _chosen(shop, request, _modules(shop, request), request.name)
+            code = _read_chosen(workspace, request, _modules(workspace, request), request.name)
     except (Damaged, ToolFailure) as error:
         raise Error(
             f"{request.path.name} is truncated or damaged: {error}. Build or copy it again."
@@ -36,20 +37,19 @@ def load_amd(shop: Workshop, request: Request) -> tuple[CodeObject, cache.Inputs
     if options.macros or options.include or options.device or options.nvcc:
         note = f"Compiler options were not applied, since {request.path.name} is past that stage."
         code = replace(code, notes=(note,))
-    return code, {Path(source): cache.digest(Path(source)) for source in code.user_files}
+    return cache.Loaded(code, cache.digests(code.user_files))
 
 
-def _from_source(shop: Workshop, request: Request) -> tuple[CodeObject, cache.Inputs]:
+def _from_source(workspace: Workshop, request: Request) -> cache.Loaded:
     scan = includes.scan(request)
-    source = build_source(shop, request, scan, compiler.Clang(shop))
+    source = build_source(workspace, request, scan, compiler.Clang(workspace))
     with parsing_binary():
-        code = _chosen(shop, request, [source.built.module], source.symbol)
-    inputs = {header: cache.digest(header) for header in source.headers} | scan.inputs
-    return source.completed(replace(code, notes=tuple(source.built.notes))), inputs
+        code = _read_chosen(workspace, request, [source.built.module], source.symbol)
+    return source.finish(replace(code, notes=tuple(source.built.notes)))
 
 
-def _chosen(
-    shop: Workshop, request: Request, modules: list[Module], name: str | None
+def _read_chosen(
+    workspace: Workshop, request: Request, modules: list[Module], name: str | None
 ) -> CodeObject:
     kernels = {
         kernel.name: (module, kernel)
@@ -58,33 +58,33 @@ def _chosen(
         for kernel in module.metadata.kernels
     }
     symbol = names.choose(kernels, name, request.path.name).symbol
-    return read_kernel(shop, *kernels[symbol])
+    return read_kernel(workspace, *kernels[symbol])
 
 
-def _modules(shop: Workshop, request: Request) -> list[Module]:
+def _modules(workspace: Workshop, request: Request) -> list[Module]:
     if request.kind == "assembly":
-        return [Module(_assembled(shop, request))]
+        return [Module(_assemble(workspace, request))]
     data = request.path.read_bytes()
     is_bare = request.kind == "code-object"
-    held = [(request.gfx, data)] if is_bare else list(bundles.code_objects(data))
-    if not held:
+    available = [(request.gfx, data)] if is_bare else list(bundles.code_objects(data))
+    if not available:
         raise Error(
             f"{request.path.name} holds no AMD code. Name the file that hipcc built, or choose "
             "another GPU with --gpu."
         )
-    target = _target(request, (arch for arch, _ in held))
+    target = _target(request, (arch for arch, _ in available))
     modules = []
-    for number, image in enumerate(image for arch, image in held if arch == target):
-        (path := shop.folder / f"input{number}.co").write_bytes(image)
+    for number, image in enumerate(image for arch, image in available if arch == target):
+        (path := workspace.folder / f"input{number}.co").write_bytes(image)
         module = Module(path)
         if module.metadata:
             _target(request, [module.metadata.arch])
         is_linked = module.elf["e_type"] != "ET_REL"
-        modules.append(module if is_linked else Module(compiler.link(shop, path).rename(path)))
+        modules.append(module if is_linked else Module(compiler.link(workspace, path).rename(path)))
     return modules
 
 
-def _assembled(shop: Workshop, request: Request) -> Path:
+def _assemble(workspace: Workshop, request: Request) -> Path:
     text = request.path.read_text(encoding="utf-8-sig", errors="replace")
     if ".amdgpu_metadata" not in text:
         raise Error(
@@ -93,24 +93,24 @@ def _assembled(shop: Workshop, request: Request) -> Path:
         )
     target = _target(request, re.findall(r'\.amdgcn_target\s+"[\w.-]*?(gfx[\w-]*\w)', text)[:1])
     features = re.search(r'\.amdgcn_target\s+"[^":]*((?::\w+[+-])*)', text)
-    (source := shop.folder / "input.s").write_text(text)
+    (source := workspace.folder / "input.s").write_text(text)
     try:
-        return compiler.assemble(shop, source, target + (features[1] if features else ""))
+        return compiler.assemble(workspace, source, target + (features[1] if features else ""))
     except ToolFailure as failure:
         message = str(failure).replace(source.name, request.path.name)
         raise Error(f"{request.path.name} does not assemble:\n{message}") from None
 
 
-def _target(request: Request, held: Iterable[str]) -> str:
+def _target(request: Request, available: Iterable[str]) -> str:
     """The one of a file's targets that the GPU runs. A file with no such code is refused."""
-    targets = sorted(set(held))
+    targets = sorted(set(available))
     if best := best_for(request.gfx, targets or [request.gfx]):
         return best
     advice = f"Choose its GPU with --gpu, or build it with --offload-arch={request.gfx}."
     if all(re.match(r"gfx1\d", target) for target in targets):
         advice = "RDNA is not modelled."
-    elif set(map(modelled_as, targets)).isdisjoint(CDNA):
-        advice = f"Only {', '.join(CDNA)} are modelled."
+    elif set(map(modelled_as, targets)).isdisjoint(AMD.architectures):
+        advice = f"Only {', '.join(AMD.architectures)} are modelled."
     raise Unsupported(
         f"{request.path.name} is for {', '.join(targets):.80}, but this GPU is {request.gfx}. "
         f"{advice}"

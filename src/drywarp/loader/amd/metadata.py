@@ -19,10 +19,10 @@ _USER_SGPRS = (
     *("dispatch_id", "flat_scratch_init", "private_segment_size"),
 )
 _SYSTEM_SGPRS = ("workgroup_id_x", "workgroup_id_y", "workgroup_id_z", "workgroup_info")
-_MOST_ARGUMENT_BYTES = 1 << 20
+_MAX_ARGUMENT_BYTES = 1 << 20
 
 _Count = Annotated[int, msgspec.Meta(ge=0, le=1 << 32)]
-_Bytes = Annotated[int, msgspec.Meta(ge=0, le=_MOST_ARGUMENT_BYTES)]
+_Bytes = Annotated[int, msgspec.Meta(ge=0, le=_MAX_ARGUMENT_BYTES)]
 
 
 class Argument(msgspec.Struct, frozen=True, rename=lambda name: f".{name}"):
@@ -81,8 +81,8 @@ def read_metadata(elf: ELFFile) -> Metadata | None:
 
 
 def read_descriptor(data: bytes, kernel: KernelMetadata) -> Descriptor:
-    lds, scratch, entry, first, second, enabled, preload = struct.unpack("<II8xq24xIIHH4x", data)
-    system = [name for bit, name in enumerate(_SYSTEM_SGPRS, 7) if second >> bit & 1]
+    lds, scratch, entry, rsrc1, rsrc2, enabled, preload = struct.unpack("<II8xq24xIIHH4x", data)
+    system = [name for bit, name in enumerate(_SYSTEM_SGPRS, 7) if rsrc2 >> bit & 1]
     if any(it.offset + it.size > kernel.kernarg_segment_size for it in kernel.args):
         raise Damaged("an argument lies outside the kernel's arguments")
     setup = WaveSetup(
@@ -90,10 +90,10 @@ def read_descriptor(data: bytes, kernel: KernelMetadata) -> Descriptor:
         agprs=kernel.agpr_count,
         user_sgprs=tuple(name for bit, name in enumerate(_USER_SGPRS) if enabled >> bit & 1),
         preloaded=tuple(4 * ((preload >> 7) + word) for word in range(preload & 127)),
-        first_system_sgpr=second >> 1 & 31,
-        system_sgprs=(*system, *["private_segment_offset"] * (second & 1)),
-        thread_axes=(second >> 11 & 3) + 1,
-        mode=first >> 12 & 255 | (first >> 21 & 1) << 8 | (first >> 23 & 1) << 9,
+        first_system_sgpr=rsrc2 >> 1 & 31,
+        system_sgprs=(*system, "private_segment_offset") if rsrc2 & 1 else tuple(system),
+        thread_axes=(rsrc2 >> 11 & 3) + 1,
+        mode=rsrc1 >> 12 & 255 | (rsrc1 >> 21 & 1) << 8 | (rsrc1 >> 23 & 1) << 9,
         argument_bytes=kernel.kernarg_segment_size,
         hidden={it.value_kind: (it.offset, it.size) for it in kernel.args if it.is_hidden},
         spills=kernel.vgpr_spill_count > 0,

@@ -21,15 +21,20 @@ from drywarp.loader.names import demangle
 from drywarp.loader.source.wrapper import INSTANCE_POINTER
 from drywarp.loader.tools import Damaged
 
-_ABSOLUTE, _RELATIVE = 3, 13  # R_AMDGPU_ABS64 and R_AMDGPU_RELATIVE64
+_ABS64, _RELATIVE64 = 3, 13  # R_AMDGPU_ABS64 and R_AMDGPU_RELATIVE64
 _SEGMENT_TITLES = {".rodata": "the constant data", ".got": "the table of addresses"}
-_OWN_SYMBOL = re.compile(rf"__hip_cuid_|__oclc_|.*\.kd$|{INSTANCE_POINTER}")
+_INTERNAL_SYMBOL = re.compile(rf"__hip_cuid_|__oclc_|.*\.kd$|{INSTANCE_POINTER}")
 
 
 class Function(NamedTuple):
     address: int
     size: int
     name: str
+
+
+class SymbolOffset(NamedTuple):
+    symbol: str
+    addend: int
 
 
 class Module:
@@ -90,16 +95,16 @@ class Module:
         self.elf.stream.seek(self.file_offset(address))
         return bytes(self.elf.stream.read(size))
 
-    def refer(self, address: int) -> tuple[str, int]:
-        """A symbol and an addend."""
+    def symbolize(self, address: int) -> SymbolOffset:
+        """The function, variable or else section that `address` lies in."""
         if function := self.function_at(address):
-            return function.name, address - function.address
+            return SymbolOffset(function.name, address - function.address)
         section = self.section_at(address)
         for variable in self.variables:
             addend = address - section["sh_addr"] - variable.offset
             if variable.within == section.name and 0 <= addend < variable.size:
-                return variable.symbol, addend
-        return section.name, address - section["sh_addr"]
+                return SymbolOffset(variable.symbol, addend)
+        return SymbolOffset(section.name, address - section["sh_addr"])
 
     @cached_property
     def segments(self) -> list[Variable]:
@@ -118,7 +123,7 @@ class Module:
     def variables(self) -> list[Variable]:
         found, segments = [], {segment.symbol for segment in self.segments}
         for name, symbol in self.symbols.items():
-            if symbol["st_info"]["type"] != "STT_OBJECT" or _OWN_SYMBOL.match(name):
+            if symbol["st_info"]["type"] != "STT_OBJECT" or _INTERNAL_SYMBOL.match(name):
                 continue
             section = self.section_at(symbol["st_value"])
             offset, size = symbol["st_value"] - section["sh_addr"], symbol["st_size"]
@@ -135,12 +140,12 @@ class Module:
         symbols: Any = self.elf.get_section(table["sh_link"])
         for entry in table.iter_relocations():
             kind, addend = entry["r_info_type"], entry["r_addend"]
-            if kind not in (_ABSOLUTE, _RELATIVE):
+            if kind not in (_ABS64, _RELATIVE64):
                 raise Unsupported(f"A relocation of type {kind} is not modelled.")
             name = symbols.get_symbol(entry["r_info_sym"]).name
-            if kind == _RELATIVE or name in self.symbols:
-                base = self.symbols[name]["st_value"] if kind == _ABSOLUTE else 0
-                name, addend = self.refer(base + addend)
+            if kind == _RELATIVE64 or name in self.symbols:
+                base = self.symbols[name]["st_value"] if kind == _ABS64 else 0
+                name, addend = self.symbolize(base + addend)
             section = self.section_at(entry["r_offset"])
             offset = entry["r_offset"] - section["sh_addr"]
             is_code = section["sh_flags"] & SH_FLAGS.SHF_EXECINSTR
@@ -152,7 +157,6 @@ class Module:
     @property
     def compiler(self) -> str:
         comment = self.elf.get_section_by_name(".comment")
-        made = re.search(
-            rb"((?:AMD )?clang) version (\d[\d.]*)", comment.data() if comment else b""
-        )
-        return b" ".join(made.groups()).decode() if made else "AMD code object"
+        text = comment.data() if comment else b""
+        match = re.search(rb"((?:AMD )?clang) version (\d[\d.]*)", text)
+        return b" ".join(match.groups()).decode() if match else "AMD code object"

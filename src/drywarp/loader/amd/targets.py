@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-CDNA = ("gfx908", "gfx90a", "gfx942")
 # No generic target covers gfx908 or gfx90a. gfx9-generic is for the Vega GPUs.
 _GENERIC = {"gfx9-4-generic": "gfx942"}
 

@@ -13,9 +13,9 @@ from drywarp.loader.cpp.tokens import (
     Tokens,
     after_group,
     outermost,
-    spelled,
     split_list,
     text_at,
+    text_of,
 )
 
 Kind = Literal[
@@ -41,7 +41,7 @@ _REGISTRATION = re.compile(
 _TYPE_WORDS = {"int", "long", "short", "char", "unsigned", "float", "double", "bool", "const"}
 
 
-class ParameterText(NamedTuple):
+class ParameterTokens(NamedTuple):
     """A parameter of a function or a template."""
 
     declaration: Tokens  # without its default
@@ -69,8 +69,8 @@ class Declaration:
     kind: Kind = "device-visible"
     names: list[str] = field(default_factory=list)  # that it declares; a function's is first
     specifiers: set[str] = field(default_factory=set)  # the words before a name, and attributes
-    template: list[ParameterText] = field(default_factory=list)
-    parameters: list[ParameterText] | None = None  # of a function
+    template: list[ParameterTokens] = field(default_factory=list)
+    parameters: list[ParameterTokens] | None = None  # of a function
     arguments: Tokens = ()  # of a specialization or an explicit instantiation
     class_body: Tokens = ()
 
@@ -103,13 +103,13 @@ class Declaration:
 
     @cached_property
     def text(self) -> str:
-        return spelled(self.tokens)
+        return text_of(self.tokens)
 
     @cached_property
     def members(self) -> list[Declaration]:
         return list(split(self.class_body, self.name))
 
-    def holds(self, file: str, line: int) -> bool:
+    def has_line(self, file: str, line: int) -> bool:
         return any(token.line == line and token.file == file for token in self.tokens)
 
 
@@ -123,7 +123,8 @@ def split(tokens: Tokens, inside_class: str | None = None) -> Iterator[Declarati
             scopes.append(opened.prefix)
             index = opened.body
         elif text in CLOSERS or text == ";":
-            del scopes[len(scopes) - (text == "}") :]
+            if text == "}" and scopes:
+                scopes.pop()
             index += 1
         elif inside_class is not None and text in ("public", "protected", "private"):
             index += 2
@@ -159,12 +160,12 @@ def _is_extension(text: str) -> bool:
     return bool(_ATTRIBUTE.fullmatch(text)) or text == "__restrict"
 
 
-def _parameters(tokens: Tokens) -> list[ParameterText]:
+def _parameters(tokens: Tokens) -> list[ParameterTokens]:
     found = []
     for part in split_list(tokens):
         cut = next((at for at in outermost(part) if part[at].text == "="), len(part))
-        found.append(ParameterText(part[:cut], part[cut + 1 :]))
-    return [it for it in found if spelled(it.declaration) != "void"]
+        found.append(ParameterTokens(part[:cut], part[cut + 1 :]))
+    return [it for it in found if text_of(it.declaration) != "void"]
 
 
 class _Reader:
@@ -173,10 +174,10 @@ class _Reader:
     def __init__(self, tokens: Tokens, start: int, inside_class: str | None) -> None:
         self._tokens, self._start, self._index = tokens, start, start
         self._class = inside_class
-        self._it = Declaration()
+        self._declaration = Declaration()
 
     def read(self) -> Declaration:
-        it = self._it
+        it = self._declaration
         while self._peek() not in ("", *CLOSERS) and self._step():
             pass
         it.tokens = self._tokens[self._start : max(self._index, self._start + 1)]
@@ -185,7 +186,7 @@ class _Reader:
         return it
 
     def _kind(self) -> Kind:
-        it = self._it
+        it = self._declaration
         if it.specifiers & _KERNEL and it.parameters is not None:
             return "kernel"
         if any(map(_DEVICE.fullmatch, it.specifiers)) or not it.names:
@@ -207,7 +208,7 @@ class _Reader:
 
     def _step(self) -> bool:
         """Reads one part of the head. False once the declaration has ended."""
-        it, text = self._it, self._peek()
+        it, text = self._declaration, self._peek()
         if text == "=":
             self._skip_initializer()
             return True
@@ -221,7 +222,7 @@ class _Reader:
             group = self._take() if self._peek() == "(" else ()
             it.specifiers |= {text, *(_attribute_names(group) if text == "__attribute__" else ())}
         elif text == "operator":
-            self._index += 2 * (self._peek() == "(")
+            self._index += 2 if self._peek() == "(" else 0  # the brackets of `operator()`
             while self._peek() not in ("(", ";", ""):
                 self._index += 1
             return self._function(text)
@@ -236,14 +237,15 @@ class _Reader:
         return True
 
     def _identifier(self, name: str) -> bool:
-        it, is_first = self._it, self._index == self._start + 1
+        it, is_first = self._declaration, self._index == self._start + 1
         arguments = self._take() if self._peek() == "<" else ()
         following = self._peek()
         if following == "(" and self._peek(1) not in ("*", "&"):
             it.arguments = arguments
             return self._function(name, may_be_macro=is_first and name != self._class)
         if following in ("=", ";", ",", "[", "{", ":", "final") and name not in _CLASS_KEYS:
-            it.names += [name] * (not _is_keyword(name))
+            if not _is_keyword(name):
+                it.names.append(name)
             it.arguments = it.arguments or arguments
         else:
             it.specifiers.add(name)
@@ -253,7 +255,7 @@ class _Reader:
         return True
 
     def _function(self, name: str, may_be_macro: bool = False) -> bool:
-        it = self._it
+        it = self._declaration
         parameters = _parameters(self._take()) if self._peek() == "(" else []
         following = self._peek()
         if may_be_macro:

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from drywarp.loader.code_object import CodeObject, Parameter
 from drywarp.loader.cpp import edits
 from drywarp.loader.cpp.declarations import Declaration, split
-from drywarp.loader.cpp.tokens import line_marker, preprocessed_tokens, spelled
+from drywarp.loader.cpp.tokens import line_marker, preprocessed_tokens, text_of
 from drywarp.loader.names import name_of
 from drywarp.loader.tools import ToolFailure
 
@@ -46,11 +46,9 @@ def with_defaults(
     """
     probes, values = list(_probes(code, text)), {}
     while probes:
-        ending = "".join(line_marker(it.name, 1) + it.variable for it in probes)
+        end = "".join(line_marker(it.name, 1) + it.variable for it in probes)
         try:
-            values = variables(
-                f"{edits.applied(text, (it.holder for it in probes))}{_SAME}{ending}\n"
-            )
+            values = variables(f"{edits.apply(text, (it.holder for it in probes))}{_SAME}{end}\n")
             break
         except ToolFailure as failure:  # a default may call a host function
             failed = {it.file for it in edits.diagnostics(failure.log)}
@@ -89,19 +87,18 @@ def _probes(code: CodeObject, text: str) -> Iterator[_Probe]:
             if len(declarations) > 1 and name.parameters:  # they may be overloads
                 same = f"drywarp_same<{holder}::signature, void{name.parameters}>::value"
                 variable += f' static_assert({same}, "");'
-            code_text = _holder(declaration, index, f"{label}_holder", code.parameters[index])
-            yield _Probe(
-                label, index, edits.insertion(declaration.tokens, label, code_text), variable
-            )
+            struct = _holder(declaration, index, f"{label}_holder", code.parameters[index])
+            yield _Probe(label, index, edits.insertion(declaration.tokens, label, struct), variable)
 
 
 def _holder(kernel: Declaration, index: int, name: str, parameter: Parameter) -> str:
     parameters = kernel.parameters or []
-    template = ", ".join(spelled(it.declaration) for it in kernel.template)
-    plain = [spelled(it.declaration).replace(_GRID_CONSTANT, "") for it in parameters]
+    template = ", ".join(text_of(it.declaration) for it in kernel.template)
+    head = f"template <{template}> " if template else ""
+    plain = [text_of(it.declaration).replace(_GRID_CONSTANT, "") for it in parameters]
     # CUDA's constructors of vectors and narrow floats are not constexpr, so they are left out.
     member = f"typename {name}_first<void({plain[index]})>::type"
-    value = _MAKE_VECTOR.sub(r"\1{\2}", spelled(parameters[index].default))
+    value = _MAKE_VECTOR.sub(r"\1{\2}", text_of(parameters[index].default))
     if _narrow_float(parameter):
         own_types = [it.name for it in kernel.template if it.name and it.has("typename", "class")]
         conversion = rf"^(?:{'|'.join([_TO_NARROW_FLOAT, *own_types])}) ?[({{](.*)[)}}]$"
@@ -109,9 +106,7 @@ def _holder(kernel: Declaration, index: int, name: str, parameter: Parameter) ->
     return (
         f"template <class F> struct {name}_first; "
         f"template <class T> struct {name}_first<void(T)> {{ typedef T type; }}; "
-        + f"template <{template}> "
-        * bool(template)
-        + f"struct {name} {{ typedef void signature({', '.join(plain)}); "
+        f"{head}struct {name} {{ typedef void signature({', '.join(plain)}); "
         f"{member} drywarp_value = {value}; }};"
     )
 

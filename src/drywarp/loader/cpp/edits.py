@@ -48,7 +48,7 @@ def insertion(after: Tokens, label: str, code: str) -> Edit:
     return Edit(last.end, last.end, text)
 
 
-def applied(text: str, edits: Iterable[Edit]) -> str:
+def apply(text: str, edits: Iterable[Edit]) -> str:
     parts, done = [], 0
     for edit in sorted(edits, key=lambda edit: (edit.start, edit.end)):
         parts += [text[done : edit.start], edit.text]

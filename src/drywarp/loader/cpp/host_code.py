@@ -14,14 +14,14 @@ from drywarp.loader.cpp import edits
 from drywarp.loader.cpp.declarations import Declaration, split
 from drywarp.loader.cpp.edits import Diagnostic
 from drywarp.loader.cpp.launches import Launch, launches_in
-from drywarp.loader.cpp.tokens import preprocessed_tokens, spelled
+from drywarp.loader.cpp.tokens import preprocessed_tokens, text_of
 
 _LAUNCH_LABEL = "drywarp-launch-{}"
 # No code that compiles without PyTorch can select an overload or a specialization for these.
 _TORCH_CLASS = re.compile(r"\b(at|c10|torch) ?:: ?(Half|BFloat16|Float8_\w+|complex|Tensor)\b")
 
 
-class Pruned:
+class PrunedSource:
     """A preprocessed file, less the declarations that have been left out so far."""
 
     def __init__(self, text: str, library_names: re.Pattern[str], keeps_launches: bool) -> None:
@@ -30,40 +30,42 @@ class Pruned:
         self.kernels = [it for it in self.declarations if it.kind == "kernel"]
         self.errors: list[str] = []  # for which more than host code was left out
         self._templates = {it.name for it in self.kernels if it.template}
-        self._gone: set[Declaration] = set()
-        self._gone_members: dict[Declaration, Declaration] = {}  # to their classes
+        self._removed: set[Declaration] = set()
+        self._removed_members: dict[Declaration, Declaration] = {}  # to their classes
         self._failed_launches: set[str] = set()
-        self._leave_out(
+        self._remove(
             it
             for it in self.declarations
             if it.is_registration or (it.is_host and library_names.search(it.text))
         )
 
     def text(self) -> str:
-        changes = [edits.removal(self._text, it.tokens) for it in self._gone]
-        for member, owner in self._gone_members.items():
-            if owner not in self._gone:
-                changes.append(edits.removal(self._text, member.tokens, _stand_in(member, owner)))
-        for host in filter(self._gone.__contains__, self.declarations):
+        changes = [edits.removal(self._text, it.tokens) for it in self._removed]
+        for member, owner in self._removed_members.items():
+            if owner not in self._removed:
+                placeholder = _placeholder(member, owner)
+                changes.append(edits.removal(self._text, member.tokens, placeholder))
+        for host in (it for it in self.declarations if it in self._removed):
             for label, (_, code) in self._launches(host).items():
                 if code and self._keeps_launches:
                     wrapped = f"namespace {label.replace('-', '_')} {{ {code} }}"
                     changes.append(edits.insertion(host.tokens, label, wrapped))
-        return edits.applied(self._text, changes)
+        return edits.apply(self._text, changes)
 
-    def lost_kernels(self) -> list[Declaration]:
-        return [it for it in self.kernels if it in self._gone and not it.is_instance]
+    def removed_kernels(self) -> list[Declaration]:
+        return [it for it in self.kernels if it in self._removed and not it.is_instance]
 
-    def open_templates(self) -> set[str]:
+    def templates_with_unknown_instances(self) -> set[str]:
         """The kernel templates that may have had more instances before code was left out."""
-        launches = (it for host in self._gone for it in self._launches(host).values())
+        launches = (it for host in self._removed for it in self._launches(host).values())
         found = {launch.kernel for launch in launches if launch.code is None}
         # A template of host code instantiates kernels for whichever of its callers is left.
-        callers = [*self._gone, *self._gone_members]
-        found.update(*(it.mentions for it in self._gone_members))
-        helpers = [it for it in self.declarations if it.template and it.kind != "kernel"]
+        callers = [*self._removed, *self._removed_members]
+        found.update(*(it.mentions for it in self._removed_members))
+        kept = (it for it in self.declarations if it not in self._removed)
+        helpers = [it for it in kept if it.template and it.kind != "kernel"]
         for caller in callers:  # which grows
-            called = [it for it in helpers if it.name in caller.mentions and it not in self._gone]
+            called = [it for it in helpers if it.name in caller.mentions]
             helpers = [it for it in helpers if it not in called]
             callers += called
             found.update(*(it.mentions for it in called))
@@ -71,53 +73,54 @@ class Pruned:
 
     def is_dispatched(self) -> bool:
         """Whether host code picks types with PyTorch's macros, which makes several instances."""
-        return any("AT_DISPATCH" in it.text for it in self._gone)
+        return any("AT_DISPATCH" in it.text for it in self._removed)
 
-    def leave_out_rejected(self, errors: Sequence[Diagnostic]) -> bool:
+    def remove_rejected(self, errors: Sequence[Diagnostic]) -> bool:
         """Leaves out what the compiler's errors point to. False if that is nothing."""
-        before = len(self._gone), len(self._gone_members), len(self._failed_launches)
+        growing = (self._removed, self._removed_members, self._failed_launches)
+        before = sum(map(len, growing))
         label = _LAUNCH_LABEL.format("")
         self._failed_launches |= {it.file for it in errors if it.file.startswith(label)}
-        kept = [it for it in self.declarations if it not in self._gone]
+        kept = [it for it in self.declarations if it not in self._removed]
         host, visible = [], {}
         for error in errors:
-            for owner in (it for it in kept if it.holds(error.file, error.line)):
-                members = [it for it in owner.members if it.holds(error.file, error.line)]
-                members = [it for it in members if it not in self._gone_members]
+            for owner in (it for it in kept if it.has_line(error.file, error.line)):
+                members = [it for it in owner.members if it.has_line(error.file, error.line)]
+                members = [it for it in members if it not in self._removed_members]
                 if owner.is_host:
                     host.append(owner)
                 elif methods := list(filter(_is_plain_host_method, members)):
                     host += methods
-                    self._gone_members |= dict.fromkeys(methods, owner)
-                elif not any(it.holds(error.file, error.line) for it in host):
+                    self._removed_members |= dict.fromkeys(methods, owner)
+                elif not any(it.has_line(error.file, error.line) for it in host):
                     visible[error.text] = owner
         # A syntax error in host code can set off errors in what follows it.
         if host:
-            self._leave_out(it for it in host if it not in self._gone_members)
+            self._remove(it for it in host if it not in self._removed_members)
         else:
             self.errors += visible
-            self._leave_out(visible.values())
-        return before != (len(self._gone), len(self._gone_members), len(self._failed_launches))
+            self._remove(visible.values())
+        return sum(map(len, growing)) > before
 
-    def _leave_out(self, declarations: Iterable[Declaration]) -> None:
+    def _remove(self, declarations: Iterable[Declaration]) -> None:
         pending = list(declarations)
-        self._gone.update(pending)
+        self._removed.update(pending)
         while pending:
-            gone = pending.pop()
+            removed = pending.pop()
             for other in self.declarations:
-                if other in self._gone or not _depends_on(other, gone):
+                if other in self._removed or not _depends_on(other, removed):
                     continue
-                if methods := _host_methods_that_mention(other, gone.names):
-                    self._gone_members |= dict.fromkeys(methods, other)
+                if methods := _host_methods_that_mention(other, removed.names):
+                    self._removed_members |= dict.fromkeys(methods, other)
                 else:
-                    self._gone.add(other)
+                    self._removed.add(other)
                     pending.append(other)
 
     def _launches(self, host: Declaration) -> dict[str, Launch]:
         """Those in a declaration that is gone, by their labels."""
         if host.kind == "kernel" or host.mentions.isdisjoint(self._templates):
             return {}
-        lost = {it.name for it in self.lost_kernels()}
+        lost = {it.name for it in self.removed_kernels()}
         found = {}
         for number, launch in enumerate(launches_in(host, self._templates - lost)):
             label = _LAUNCH_LABEL.format(f"{host.tokens[0].offset}-{number}")
@@ -126,16 +129,16 @@ class Pruned:
         return found
 
 
-def _depends_on(other: Declaration, gone: Declaration) -> bool:
-    if gone.is_host or gone.is_registration:
-        return other.is_host and not other.mentions.isdisjoint(gone.names)
-    selectors = [gone.arguments, *(it.declaration for it in gone.parameters or ())]
-    if any(_TORCH_CLASS.search(spelled(tokens)) for tokens in selectors):
+def _depends_on(other: Declaration, removed: Declaration) -> bool:
+    if removed.is_host or removed.is_registration:
+        return other.is_host and not other.mentions.isdisjoint(removed.names)
+    selectors = [removed.arguments, *(it.declaration for it in removed.parameters or ())]
+    if any(_TORCH_CLASS.search(text_of(tokens)) for tokens in selectors):
         return False
     # An unknown macro may declare anything, and an operator is used without its name.
-    if gone.kind == "macro call" or gone.name == "operator":
+    if removed.kind == "macro call" or removed.name == "operator":
         return other.kind == "kernel"
-    return not other.mentions.isdisjoint(gone.names)
+    return not other.mentions.isdisjoint(removed.names)
 
 
 def _host_methods_that_mention(owner: Declaration, names: list[str]) -> list[Declaration]:
@@ -149,7 +152,7 @@ def _is_plain_host_method(member: Declaration) -> bool:
     return member.kind == "host function" and "virtual" not in member.specifiers
 
 
-def _stand_in(member: Declaration, owner: Declaration) -> str:
+def _placeholder(member: Declaration, owner: Declaration) -> str:
     """A constructor or a destructor leaves a declaration, since having one can change a layout."""
     if member.name != owner.name:
         return ""

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from drywarp.loader.cpp.declarations import Declaration, split
-from drywarp.loader.cpp.tokens import Tokens, after_group, spelled, text_at
+from drywarp.loader.cpp.tokens import Tokens, after_group, text_at, text_of
 
 _CONSTANT = {"constexpr", "const", "using", "typedef"}  # how a local constant or alias starts
 
@@ -36,8 +36,8 @@ def launches_in(host: Declaration, kernels: Collection[str]) -> Iterator[Launch]
             visible = {name: it for block in blocks for name, it in block.items()}
             needed = _needed(instance, visible)
             words = {it.text for part in (instance, *needed) for it in part}
-            code = f"{' '.join(map(spelled, needed))} "
-            code += f"void* address() {{ return (void*)&{spelled(instance)}; }}"
+            code = f"{' '.join(map(text_of, needed))} "
+            code += f"void* address() {{ return (void*)&{text_of(instance)}; }}"
             is_known = instance[-1].text == ">" and not words & parameters
             yield Launch(token.text, code if is_known else None)
 

@@ -47,7 +47,7 @@ def preprocessed_tokens(text: str) -> list[Token]:
     return [
         token
         for marker, end in zip(markers, ends, strict=False)
-        if (file := _own_file(marker[2]))
+        if (file := _user_file(marker[2]))
         for token in _tokens(text, marker.end(), end, file, int(marker[1]))
     ]
 
@@ -64,7 +64,7 @@ def files_that_mention(text: str, identifier: str) -> set[str]:
     return {_unescaped(marker[2]) for marker in markers if marker}
 
 
-def is_own(file: str) -> bool:
+def is_user_file(file: str) -> bool:
     """drywarp's own files have relative paths."""
     return file.startswith("/") and not is_system_header(file)
 
@@ -74,12 +74,10 @@ def line_marker(file: str, line: int) -> str:
     return f'\n# {line} "{escaped}"\n'
 
 
-def spelled(tokens: Tokens) -> str:
+def text_of(tokens: Tokens) -> str:
     """Their text on one line, with a space wherever there was any."""
-    return "".join(
-        " " * (index > 0 and token.offset != tokens[index - 1].end) + token.text
-        for index, token in enumerate(tokens)
-    )
+    gaps = ["", *("" if b.offset == a.end else " " for a, b in itertools.pairwise(tokens))]
+    return "".join(gap + token.text for gap, token in zip(gaps, tokens, strict=False))
 
 
 def text_at(tokens: Tokens, index: int) -> str:
@@ -130,5 +128,5 @@ def _unescaped(name: str) -> str:
 
 
 @functools.lru_cache(maxsize=4096)
-def _own_file(name: str) -> str | None:
-    return file if is_own(file := _unescaped(name)) else None
+def _user_file(name: str) -> str | None:
+    return file if is_user_file(file := _unescaped(name)) else None

@@ -15,7 +15,7 @@ from drywarp.loader.code_object import Parameter
 from drywarp.loader.cuda.cubin import Cubin
 from drywarp.loader.tools import Damaged
 
-_SIZED = 4  # the format of a record that words follow
+_EIFMT_SVAL = 4  # the format of a record that words follow
 UNBOUNDED = 0xFFFFFFFF
 
 Words = tuple[int, ...]
@@ -39,7 +39,7 @@ def _records(data: bytes) -> Iterator[tuple[int, Words]]:
     while position < len(data):
         form, attribute, value = struct.unpack_from("<BBH", data, position)
         position += 4
-        if form == _SIZED:
+        if form == _EIFMT_SVAL:
             yield attribute, struct.unpack_from(f"<{value // 4}I", data, position)
             position += -(-value // 4) * 4
         else:
@@ -55,8 +55,9 @@ class Attributes:
             self._records[attribute].append(words)
         if kernel := cubin.kernels.get(function):
             for attribute, words in _records(cubin.contents(".nv.info")):
-                if attribute in (Attribute.REGCOUNT, Attribute.MIN_STACK_SIZE):
-                    self._records[attribute] += [words[1:]] if words[0] == kernel.number else []
+                is_wanted = attribute in (Attribute.REGCOUNT, Attribute.MIN_STACK_SIZE)
+                if is_wanted and words[0] == kernel.number:
+                    self._records[attribute].append(words[1:])
 
     def number(self, attribute: Attribute, default: int) -> int:
         return max((words[0] for words in self._records[attribute]), default=default)

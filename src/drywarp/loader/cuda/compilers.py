@@ -16,7 +16,7 @@ from drywarp.loader.source.includes import Scan
 from drywarp.loader.source.wrapper import WRAPPER, without_wrapper_lines, wrapper_text
 from drywarp.loader.tools import Job, ToolFailure, Workshop
 
-Compiler = Literal["NVRTC", "nvcc"]
+CompilerName = Literal["NVRTC", "nvcc"]
 
 _PREPROCESSED = "unit.cup"
 # This matches host code, which NVRTC refuses, and tests that NVRTC and nvcc answer differently.
@@ -36,7 +36,7 @@ class Unit(NamedTuple):
     """What to compile, and with which compiler."""
 
     request: Request
-    compiler: Compiler
+    compiler: CompilerName
     instance: str | None  # of a template, in C++
     text: str | None = None  # for nvcc: preprocessed code to compile in place of the source
 
@@ -58,15 +58,16 @@ def needs_nvcc(scan: Scan) -> bool:
     return not scan.is_complete or scan.has_bare_cr or any(map(_NVCC_ONLY.search, scan.texts))
 
 
-def start_code(shop: Workshop, unit: Unit, purpose: str = "code") -> Build:
+def start_code(workspace: Workshop, unit: Unit, purpose: str = "code") -> Build:
     """Start the build that will run."""
-    keep = ["--keep"] * (unit.compiler == "nvcc" and purpose == "code")  # for the lines of WGMMAs
-    return _start(shop, unit, purpose, [*_code_flags(unit.request), *keep])
+    # --keep leaves the PTX, which has the source lines of WGMMAs.
+    keep = ["--keep"] if unit.compiler == "nvcc" and purpose == "code" else []
+    return _start(workspace, unit, purpose, [*_code_flags(unit.request), *keep])
 
 
-def preprocess(shop: Workshop, request: Request, instance: str | None) -> str:
+def preprocess(workspace: Workshop, request: Request, instance: str | None) -> str:
     """The source as nvcc's device compiler gets it."""
-    build = _start(shop, Unit(request, "nvcc", instance), "source", _code_flags(request), "-E")
+    build = _start(workspace, Unit(request, "nvcc", instance), "source", _code_flags(request), "-E")
     build.job.output()
     return os.fsdecode(build.output.read_bytes())
 
@@ -77,18 +78,18 @@ def _code_flags(request: Request) -> list[str]:
     return [*flags, *(f"-Xptxas={flag}" for flag in options.ptxas)]
 
 
-def start_types(shop: Workshop, unit: Unit) -> Build:
+def start_debug_build(workspace: Workshop, unit: Unit) -> Build:
     """Start a debug build, which is only read for its DWARF."""
     language = (flag for flag in unit.request.options.device if re.match("-std|-use_fast", flag))
     # Left unlinked, it is spared the check of shared memory, which dead branches could fail.
-    return _start(shop, unit, "types", ["-G", "-Xptxas=-c", *language])
+    return _start(workspace, unit, "types", ["-G", "-Xptxas=-c", *language])
 
 
 def _start(
-    shop: Workshop, unit: Unit, purpose: str, flags: list[str], phase: str = "-cubin"
+    workspace: Workshop, unit: Unit, purpose: str, flags: list[str], phase: str = "-cubin"
 ) -> Build:
     if unit.text is not None:
-        with replacing(shop.folder / _PREPROCESSED) as stream:
+        with replacing(workspace.folder / _PREPROCESSED) as stream:
             stream.write(os.fsencode(unit.text))
     options = unit.request.options
     # Kernel Tuner makes its unroll factors constants, as g++ expands no macro in `#pragma unroll`.
@@ -97,18 +98,20 @@ def _start(
         for name, value in options.unroll_factors.items()
     )
     wrapper = wrapper_text(unit.request, unit.instance if unit.compiler == "nvcc" else None)
-    with replacing(shop.folder / WRAPPER) as stream:  # another build may be reading it
+    with replacing(workspace.folder / WRAPPER) as stream:  # another build may be reading it
         stream.write(os.fsencode(constants) + wrapper)
 
-    output = shop.folder / f"{unit.compiler}-{purpose}.cubin"
+    output = workspace.folder / f"{unit.compiler}-{purpose}.cubin"
     # The seed, and for nvcc a fixed path, keep the symbols of anonymous namespaces stable.
     flags = [f"-arch={unit.request.target}", "-w", "-frandom-seed=1", *flags]
     preprocessor = [*options.macros, *(f"-I{folder}" for folder in options.include)]
-    # CCCL refuses runtime headers of another release than the compiler, though they compile.
-    preprocessor += ["-DCCCL_DISABLE_CTK_COMPATIBILITY_CHECK"] * toolkit.is_mixed()
-    flags += [phase] * (unit.compiler == "nvcc")
-    command = _nvrtc_command if unit.compiler == "NVRTC" else _nvcc_command
-    return Build(shop.spawn(unit.compiler, command(unit, output, flags, preprocessor)), output)
+    if toolkit.is_mixed():  # CCCL refuses runtime headers of another release, though they compile
+        preprocessor.append("-DCCCL_DISABLE_CTK_COMPATIBILITY_CHECK")
+    if unit.compiler == "NVRTC":
+        command = _nvrtc_command(unit, output, flags, preprocessor)
+    else:
+        command = _nvcc_command(unit, output, [*flags, phase], preprocessor)
+    return Build(workspace.spawn(unit.compiler, command), output)
 
 
 def _nvrtc_command(
@@ -128,18 +131,20 @@ def _nvcc_command(unit: Unit, output: Path, flags: list[str], preprocessor: list
     options = unit.request.options
     # nvcc splits values at commas and passes them through a shell, so the user's macros and paths
     # go in files that the host compiler reads.
-    response, first = output.with_suffix(".rsp"), output.with_suffix(".h")
+    response, prelude = output.with_suffix(".rsp"), output.with_suffix(".h")
     escaped = (re.sub(r"""([\s'"\\])""", r"\\\1", word) for word in preprocessor)
     response.write_bytes(os.fsencode("\n".join([*escaped, "-w"])))
-    first.write_bytes(os.fsencode("".join(f'#include "{name}"\n' for name in options.pre_include)))
-    source = [WRAPPER, "-include", first.name]
-    source += ["-MD", "-MF", output.with_suffix(".d").name] * ("-E" not in flags)
+    includes = "".join(f'#include "{name}"\n' for name in options.pre_include)
+    prelude.write_bytes(os.fsencode(includes))
+    source = [WRAPPER, "-include", prelude.name]
+    if "-E" not in flags:
+        source += ["-MD", "-MF", output.with_suffix(".d").name]
     return [
         *(str(toolkit.find("bin/nvcc")), "-o", output.name, *flags, *options.nvcc),
         *(source if unit.text is None else [_PREPROCESSED]),
         *("-ccbin", host_compiler() or "g++", "-allow-unsupported-compiler"),
         *(f"-Xcompiler=@{response.name}", f"-Xcicc=--orig_src_path_name,{WRAPPER}"),
-        *["-rdc=true"] * options.relocatable,
+        *(["-rdc=true"] if options.relocatable else []),
     ]
 
 

@@ -12,14 +12,14 @@ from typing import NamedTuple
 
 from elftools.elf.elffile import ELFFile
 
-from drywarp.loader.cuda.elf_tables import FUNCTION, OBJECT, SectionHeader, Tables
+from drywarp.loader.cuda.elf_tables import STT_FUNC, STT_OBJECT, ElfTables, SectionHeader
 from drywarp.loader.parsing import parsing_binary
 from drywarp.loader.request import Target
 from drywarp.loader.tools import Damaged
 
-_NO_BITS = 8
+_SHT_NOBITS = 8
 _RELOCATIONS = {4: "<QIIq", 9: "<QII"}  # SHT_RELA and SHT_REL
-_SYMBOL_KINDS = {FUNCTION: "STT_FUNC", OBJECT: "STT_OBJECT"}
+_SYMBOL_KINDS = {STT_FUNC: "STT_FUNC", STT_OBJECT: "STT_OBJECT"}
 _NO_CONTENTS = re.compile(r"\.nv\.(global|(shared|local)(\..*)?)|\.nv_debug\.shared")
 
 
@@ -54,9 +54,9 @@ class Cubin:
         self.path = path
         self._image = path.read_bytes() if image is None else image
         with parsing_binary():
-            self.tables = Tables(self._image)
-            self.numbered = {section.number: section for section in self._read_sections()}
-            self.sections = {section.name: section for section in self.numbered.values()}
+            self.tables = ElfTables(self._image)
+            self.sections_by_number = {section.number: section for section in self._read_sections()}
+            self.sections = {section.name: section for section in self.sections_by_number.values()}
             self.symbols = list(self._read_symbols())
         self.kernels = {symbol.name: symbol for symbol in self.symbols if symbol.is_kernel}
         self.is_relocatable = self.tables.is_relocatable
@@ -72,7 +72,7 @@ class Cubin:
             if name.startswith((".nv.merc.", ".nv.capmerc.")):
                 continue
             header = tables.sections[number]
-            is_empty = header.kind == _NO_BITS or _NO_CONTENTS.fullmatch(name)
+            is_empty = header.kind == _SHT_NOBITS or _NO_CONTENTS.fullmatch(name)
             data = b"" if is_empty else tables.contents(header)
             if (total := total + len(data)) > 2 * len(self._image):
                 raise Damaged("its sections overlap")
@@ -82,7 +82,8 @@ class Cubin:
         entries = self.tables.symbols
         for number, name in enumerate(self.tables.symbol_names(entries)):
             entry = entries[number]
-            section = entry.section if entry.section and entry.section in self.numbered else None
+            is_defined = entry.section and entry.section in self.sections_by_number
+            section = entry.section if is_defined else None
             is_kernel = section is not None and self.tables.is_kernel(entry)
             kind = _SYMBOL_KINDS.get(entry.kind, "")
             yield Symbol(number, name, kind, section, entry.value, entry.size, is_kernel)

@@ -22,7 +22,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from drywarp.errors import Unsupported
-from drywarp.loader.code_object import ListedInstruction, Location
+from drywarp.loader.code_object import InlineChain, ListedInstruction, Location
 from drywarp.loader.cuda import toolkit
 from drywarp.loader.cuda.cubin import Cubin, Section
 from drywarp.loader.paths import unescape_path
@@ -46,9 +46,9 @@ class Listing(NamedTuple):
     spills: frozenset[int]
 
 
-def start(shop: Workshop, cubin: Cubin, sections: Sequence[Section], ptx: Path | None) -> Job:
+def start(workspace: Workshop, cubin: Cubin, sections: Sequence[Section], ptx_lines: bool) -> Job:
     """With `ptx`, the file that the cubin was assembled from, lines are that file's."""
-    return toolkit.start(shop, "nvdisasm", *arguments(cubin, sections, ptx is not None), cubin.path)
+    return toolkit.start(workspace, "nvdisasm", *arguments(cubin, sections, ptx_lines), cubin.path)
 
 
 def arguments(cubin: Cubin, sections: Sequence[Section], ptx_lines: bool = False) -> list[str]:
@@ -76,7 +76,7 @@ def parse(text: str, sections: Sequence[Section], ptx: Path | None) -> Listing:
     spills: set[int] = set()
     place: tuple[int, Section] | None = None
     position = 0
-    chain: tuple[Location, ...] = ()
+    chain: InlineChain = ()
     chain_continues = False
     for match in _LINE.finditer(text):
         if match["section"]:
@@ -89,7 +89,7 @@ def parse(text: str, sections: Sequence[Section], ptx: Path | None) -> Listing:
             if match["label"].startswith("$"):  # a subroutine may have no lines of its own
                 chain = ()
         elif match["file"] is not None:
-            location = Location(_file(match["file"], ptx), int(match["line"]))
+            location = Location(_source_path(match["file"], ptx), int(match["line"]))
             chain = (*chain, location) if chain_continues else (location,)
             chain_continues = bool(match["inlined"])
         else:
@@ -112,7 +112,7 @@ def parse(text: str, sections: Sequence[Section], ptx: Path | None) -> Listing:
 
 
 @functools.cache
-def _file(printed: str, ptx: Path | None) -> str:
+def _source_path(printed: str, ptx: Path | None) -> str:
     # ptxas splits folder from name at the last backslash, even one inside an escaped character.
     rejoined = "\\".join(printed.rsplit("/", 1))
     readings = [unescape_path(reading) for reading in (printed, rejoined)]

@@ -11,17 +11,17 @@ _HEADER = struct.Struct("<8sB7xH14xQQI2xHHHHH")
 _SECTION = struct.Struct("<IIQ8xQQII16x")
 _SYMBOL = struct.Struct("<IBBHQQ")
 _IDENTITY = b"\x7fELF\x02\x01"  # 64 bits, little-endian
-_RELOCATABLE = 1
-_SYMBOL_TABLE = 2
-_ESCAPE = 0xFFFF  # the number is in the first section's header
-_ENTRY = 0x10  # in a symbol's st_other
+_ET_REL = 1
+_SHT_SYMTAB = 2
+_SHN_XINDEX = 0xFFFF  # the number is in the first section's header
+_STO_CUDA_ENTRY = 0x10  # in a symbol's st_other
 _MAX_NAME_BYTES = 256 << 20  # of one table, whose names may overlap
 
-FUNCTION, OBJECT = 2, 1
+STT_FUNC, STT_OBJECT = 2, 1
 
 
 class SectionHeader(NamedTuple):
-    name_at: int
+    name_offset: int
     kind: int
     flags: int
     start: int
@@ -31,7 +31,7 @@ class SectionHeader(NamedTuple):
 
 
 class SymbolEntry(NamedTuple):
-    name_at: int
+    name_offset: int
     info: int
     other: int
     section: int
@@ -43,25 +43,25 @@ class SymbolEntry(NamedTuple):
         return self.info & 15
 
 
-class Tables:
+class ElfTables:
     """Raises `Damaged`, or one of the errors that `cubin.reading` turns into it."""
 
     def __init__(self, image: bytes) -> None:
         self._image = image
         identity, self.abi, kind, programs, start, self.flags, *sizes = _HEADER.unpack_from(image)
-        self.is_relocatable: bool = kind == _RELOCATABLE
+        self.is_relocatable: bool = kind == _ET_REL
         program_size, program_count, section_size, count, self._names = sizes
         if not identity.startswith(_IDENTITY) or section_size != _SECTION.size:
             raise Damaged("its header is not that of a cubin")
-        if count == 0 or self._names == _ESCAPE:
+        if count == 0 or self._names == _SHN_XINDEX:
             first = SectionHeader(*_SECTION.unpack_from(image, start))
             count = count or first.size
-            self._names = first.link if self._names == _ESCAPE else self._names
+            self._names = first.link if self._names == _SHN_XINDEX else self._names
         end = start + count * section_size
-        if (least := max(end, programs + program_count * program_size)) > len(image):
-            raise Damaged(f"it has {len(image):,} of at least {least:,} bytes")
+        if (needed := max(end, programs + program_count * program_size)) > len(image):
+            raise Damaged(f"it has {len(image):,} of at least {needed:,} bytes")
         self.sections = list(map(SectionHeader._make, _SECTION.iter_unpack(image[start:end])))
-        table = next((each for each in self.sections if each.kind == _SYMBOL_TABLE), None)
+        table = next((each for each in self.sections if each.kind == _SHT_SYMTAB), None)
         if table is None:
             raise Damaged("it has no symbol table")
         self._symbol_names = table.link
@@ -74,13 +74,13 @@ class Tables:
         return data
 
     def section_names(self) -> list[str]:
-        return self._strings(self._names, [section.name_at for section in self.sections])
+        return self._strings(self._names, [section.name_offset for section in self.sections])
 
     def symbol_names(self, symbols: list[SymbolEntry]) -> list[str]:
-        return self._strings(self._symbol_names, [symbol.name_at for symbol in symbols])
+        return self._strings(self._symbol_names, [symbol.name_offset for symbol in symbols])
 
     def is_kernel(self, symbol: SymbolEntry) -> bool:
-        is_entry = bool(symbol.other & _ENTRY) and symbol.kind == FUNCTION
+        is_entry = bool(symbol.other & _STO_CUDA_ENTRY) and symbol.kind == STT_FUNC
         return is_entry and 0 < symbol.section < len(self.sections)
 
     def kernels(self) -> list[str]:

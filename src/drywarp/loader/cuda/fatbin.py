@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import os
 import struct
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,18 +16,14 @@ from typing import NamedTuple
 import lz4.block
 
 from drywarp.errors import Error
+from drywarp.loader.parsing import zstd
 from drywarp.loader.request import MAX_BYTES, Target
 from drywarp.loader.tools import Damaged
 
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
-
 MAX_ENTRIES = 1 << 18
 
-_START = b"\x50\xed\x55\xba\x01\x00\x10\x00"  # the magic number, version 1, a header of 16 bytes
-_CHUNK = 32 << 10
+_MAGIC = b"\x50\xed\x55\xba\x01\x00\x10\x00"  # the magic number, version 1, a header of 16 bytes
+_CHUNK_BYTES = 32 << 10
 _FATBIN = struct.Struct("<8xQ")
 _ENTRY = struct.Struct("<H2xIQI8xI8xQ8xQ")
 _PTX, _CUBIN = 1, 2
@@ -69,9 +64,9 @@ def entries(path: Path) -> Iterator[list[Entry]]:
     with path.open("rb") as stream:
         found: list[Entry] = []
         position = 0
-        while len(chunk := os.pread(stream.fileno(), _CHUNK, position)) >= len(_START):
-            if (at := chunk.find(_START)) < 0:
-                position += len(chunk) - len(_START) + 1
+        while len(chunk := os.pread(stream.fileno(), _CHUNK_BYTES, position)) >= len(_MAGIC):
+            if (at := chunk.find(_MAGIC)) < 0:
+                position += len(chunk) - len(_MAGIC) + 1
             else:
                 position = _read_fatbin(stream.fileno(), position + at, found)
             if len(found) > MAX_ENTRIES:

@@ -16,9 +16,9 @@ from drywarp.loader import cache, names
 from drywarp.loader.code_object import CodeObject
 from drywarp.loader.cuda import fatbin, toolkit
 from drywarp.loader.cuda.cubin import Cubin
-from drywarp.loader.cuda.elf_tables import Tables
+from drywarp.loader.cuda.elf_tables import ElfTables
 from drywarp.loader.cuda.kernel import read_kernel
-from drywarp.loader.cuda.linking import linked
+from drywarp.loader.cuda.linking import link_if_needed
 from drywarp.loader.parsing import parsing_binary
 from drywarp.loader.request import OLDEST_SM, Request, Target
 from drywarp.loader.source.includes import without_comments
@@ -41,8 +41,8 @@ class Image(NamedTuple):
         """Machine code before PTX, linked before not, then the newest and most specific."""
         return not self.is_ptx, self.is_linked, self.target.sm, self.target.variant == "a"
 
-    def save(self, shop: Workshop, number: int) -> Path:
-        path = shop.folder / f"input{number}.{'ptx' if self.is_ptx else 'cubin'}"
+    def save(self, workspace: Workshop, number: int) -> Path:
+        path = workspace.folder / f"input{number}.{'ptx' if self.is_ptx else 'cubin'}"
         path.write_bytes(_plain_ptx(self.read()) if self.is_ptx else self.read())
         return path
 
@@ -58,42 +58,42 @@ def runs_on(target: Target, sm: int, *, is_ptx: bool) -> bool:
     return target.sm <= sm and target.sm // 10 == sm // 10
 
 
-def load_binary(shop: Workshop, request: Request) -> tuple[CodeObject, cache.Inputs]:
+def load_binary(workspace: Workshop, request: Request) -> cache.Loaded:
     file = request.path.name
     try:
         with parsing_binary(), _images(request) as images:
-            code = _load(shop, request, images)
+            code = _load(workspace, request, images)
     except Damaged as error:
         raise Error(f"{file} is truncated or damaged: {error}. Build or copy it again.") from None
     except ToolFailure as failure:
-        message = str(failure).replace(f"{shop.folder}/", "")
+        message = str(failure).replace(f"{workspace.folder}/", "")
         raise Error(f"{file} is truncated or damaged. Build or copy it again.\n{message}") from None
-    return code, {Path(source): cache.digest(Path(source)) for source in code.user_files}
+    return cache.Loaded(code, cache.digests(code.user_files))
 
 
-def _load(shop: Workshop, request: Request, images: list[Image]) -> CodeObject:
+def _load(workspace: Workshop, request: Request, images: list[Image]) -> CodeObject:
     file = request.path.name
     best = _best_images(images)
     symbol = names.choose(best, request.name, file).symbol
     image = best[symbol]
-    path = image.save(shop, 0)
-    alike = (each for each in images if each is not image and each.preference == image.preference)
-    peers = (each.save(shop, number) for number, each in enumerate(alike, 1))
+    path = image.save(workspace, 0)
+    same_target = (it for it in images if it is not image and it.preference == image.preference)
+    peers = (each.save(workspace, number) for number, each in enumerate(same_target, 1))
     if image.is_ptx:
-        cubin = _compile_ptx(shop, request, path, peers)
+        cubin = _compile_ptx(workspace, request, path, peers)
     else:
         cubin = Cubin(path)
         needs_peers = cubin.is_relocatable and cubin.has_undefined_symbols
-        cubin = linked(shop, cubin, [*map(Cubin, peers)] if needs_peers else [], file)
+        cubin = link_if_needed(workspace, cubin, [*map(Cubin, peers)] if needs_peers else [], file)
         if not runs_on(cubin.target, request.sm, is_ptx=False):
             raise Damaged(f"its code for {image.target} is for {cubin.target}")
     if symbol not in cubin.kernels:
         raise Error(f"{file} declares the kernel {names.demangle(symbol)}, but does not define it.")
 
     is_source = request.kind == "ptx" and not re.search(rb"\.loc\s", path.read_bytes())
-    maker = "ptxas" if image.is_ptx else "CUDA"
+    compiler = "ptxas" if image.is_ptx else "CUDA"
     code = read_kernel(
-        shop, cubin, symbol, maker, lambda: cubin, request.path if is_source else None
+        workspace, cubin, symbol, compiler, lambda: cubin, request.path if is_source else None
     )
     return replace(code, notes=tuple(_notes(request, image)))
 
@@ -101,11 +101,12 @@ def _load(shop: Workshop, request: Request, images: list[Image]) -> CodeObject:
 def _best_images(images: list[Image]) -> dict[str, Image]:
     """Each kernel's symbol, to the image that a driver would take it from."""
     best: dict[str, Image] = {}
-    leaders: dict[str, Image] = {}
+    best_by_signature: dict[str, Image] = {}
     for image in sorted(images, key=lambda image: image.preference, reverse=True):
         for symbol in image.kernels:
             # The symbol of a static kernel can differ between targets, so go by signature.
-            if leaders.setdefault(names.demangle(symbol), image).preference == image.preference:
+            first = best_by_signature.setdefault(names.demangle(symbol), image)
+            if first.preference == image.preference:
                 best.setdefault(symbol, image)
     return best
 
@@ -131,15 +132,15 @@ def _images(request: Request) -> Iterator[list[Image]]:
     def fits(code: Image | fatbin.Entry) -> bool:
         return runs_on(code.target, request.sm, is_ptx=code.is_ptx)
 
-    def usable(images: list[Image], held: Sequence[Image | fatbin.Entry]) -> list[Image]:
+    def usable(images: list[Image], available: Sequence[Image | fatbin.Entry]) -> list[Image]:
         if fitting := [image for image in images if fits(image)]:
             return fitting
-        if not held:
+        if not available:
             raise Error(
                 f"{request.path.name} holds no CUDA machine code or PTX, or is truncated. "
                 "Name the file that nvcc built, or the kernel's source."
             )
-        kinds = sorted({(each.target, each.is_ptx) for each in held})
+        kinds = sorted({(each.target, each.is_ptx) for each in available})
         raise Error(
             f"{request.path.name} has no code to load for sm_{request.sm}; it holds "
             f"{', '.join(_describe(*kind) for kind in kinds)}. "
@@ -167,7 +168,7 @@ def _describe(target: Target, is_ptx: bool) -> str:
 
 
 def _cubin_image(read: Callable[[], bytes], target: Target) -> Image:
-    tables = Tables(read())
+    tables = ElfTables(read())
     return Image(target, tables.kernels(), False, not tables.is_relocatable, read)
 
 
@@ -200,12 +201,12 @@ def _ptxas_flags(request: Request) -> list[str]:
     return [*shared, *request.options.ptxas]
 
 
-def _compile_ptx(shop: Workshop, request: Request, path: Path, peers: Iterator[Path]) -> Cubin:
+def _compile_ptx(workspace: Workshop, request: Request, path: Path, peers: Iterator[Path]) -> Cubin:
     def assemble(source: Path, *flags: str) -> Cubin:
         output = source.with_suffix(".ptx.cubin")
         lines = "-g" if re.search(rb"\.target\s.*\bdebug\b", source.read_bytes()) else "-lineinfo"
         flags = (f"-arch={request.target}", lines, *flags, *_ptxas_flags(request))
-        toolkit.start(shop, "ptxas", *flags, source.name, "-o", output.name).output()
+        toolkit.start(workspace, "ptxas", *flags, source.name, "-o", output.name).output()
         return Cubin(output)
 
     try:
@@ -218,4 +219,4 @@ def _compile_ptx(shop: Workshop, request: Request, path: Path, peers: Iterator[P
     except ToolFailure as failure:
         message = str(failure).replace(path.name, request.path.name)
         raise Error(f"{request.path.name} does not compile:\n{message}") from None
-    return linked(shop, first, others, request.path.name)
+    return link_if_needed(workspace, first, others, request.path.name)

@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from msgspec.structs import replace
 
 from drywarp.loader import cache
-from drywarp.loader.code_object import CodeObject
 from drywarp.loader.cuda import compilers, toolkit
-from drywarp.loader.cuda.compilers import Build, Compiler, Unit
+from drywarp.loader.cuda.compilers import Build, CompilerName, Unit
 from drywarp.loader.request import Request
 from drywarp.loader.source import includes
 from drywarp.loader.source.build import build_source
@@ -22,8 +21,8 @@ if TYPE_CHECKING:
 
 
 class _Compiled(NamedTuple):
-    compiler: Compiler
-    types: Build | None  # None if the code is a debug build itself
+    compiler: CompilerName
+    debug_build: Build | None  # None if the code is a debug build itself
     cubin: Cubin
     symbol: str | None  # of the template instance that was asked for
     headers: list[Path]
@@ -32,14 +31,26 @@ class _Compiled(NamedTuple):
     def kernels(self) -> Collection[str]:
         return self.cubin.kernels
 
+    def debug_cubin(self) -> Cubin | None:
+        """Waits for the cubin that has the DWARF. None if the debug build failed."""
+        from drywarp.loader.cuda.cubin import Cubin
 
-class _Nvidia:
+        if self.debug_build is None:
+            return self.cubin
+        try:
+            self.debug_build.job.output()
+        except ToolFailure:
+            return None
+        return Cubin(self.debug_build.output)
+
+
+class _CudaCompiler:
     """The `Driver` for CUDA."""
 
     eager_template_flags = ("-Xcudafe=--no_defer_parse_function_templates",)
 
-    def __init__(self, shop: Workshop, needs_nvcc: bool) -> None:
-        self._shop, self._needs_nvcc = shop, needs_nvcc
+    def __init__(self, workspace: Workshop, scan: includes.Scan) -> None:
+        self._workspace, self._needs_nvcc = workspace, compilers.needs_nvcc(scan)
         self.can_preprocess = compilers.host_compiler() is not None
 
     def torch_flags(self, request: Request) -> list[str]:
@@ -47,25 +58,26 @@ class _Nvidia:
         return [] if is_given else ["--expt-relaxed-constexpr"]
 
     def preprocess(self, request: Request, instance: str | None) -> str:
-        return compilers.preprocess(self._shop, request, instance)
+        return compilers.preprocess(self._workspace, request, instance)
 
     def build(self, request: Request, instance: str | None, text: str | None) -> _Compiled:
-        order: list[Compiler] = ["NVRTC", "nvcc"]
-        asked = request.options.nvcc or request.options.relocatable
+        order: list[CompilerName] = ["NVRTC", "nvcc"]
+        has_nvcc_flags = request.options.nvcc or request.options.relocatable
         if not self.can_preprocess:
             order = ["NVRTC"]
-        elif text or self._needs_nvcc or asked or not toolkit.nvrtc_matches_nvcc():
+        elif text or self._needs_nvcc or has_nvcc_flags or not toolkit.nvrtc_matches_nvcc():
             order = ["nvcc"]
-        return _compile(self._shop, Unit(request, order[0], instance, text), order[1:])
+        return _compile(self._workspace, Unit(request, order[0], instance, text), order[1:])
 
     def variables(self, request: Request, text: str) -> dict[str, bytes]:
         from drywarp.loader.cuda.cubin import Cubin
-        from drywarp.loader.cuda.linking import linked
+        from drywarp.loader.cuda.linking import link_if_needed
         from drywarp.loader.cuda.module_data import read_data
 
-        build = compilers.start_code(self._shop, Unit(request, "nvcc", None, text), "defaults")
+        build = compilers.start_code(self._workspace, Unit(request, "nvcc", None, text), "defaults")
         build.job.output()
-        data = read_data(linked(self._shop, Cubin(build.output), [], request.path.name), "")
+        cubin = link_if_needed(self._workspace, Cubin(build.output), [], request.path.name)
+        data = read_data(cubin, "")
         addresses = {relocation.place for relocation in data.relocations}
         plain = (it for it in data.variables if it.symbol not in addresses)
         return {it.name: it.initial.ljust(it.size, b"\0") for it in plain if it.size < 1 << 16}
@@ -74,62 +86,46 @@ class _Nvidia:
         return compilers.explain(request, failure)
 
 
-def load_source(shop: Workshop, request: Request) -> tuple[CodeObject, cache.Inputs]:
+def load_source(workspace: Workshop, request: Request) -> cache.Loaded:
     scan = includes.scan(request)
-    source = build_source(shop, request, scan, _Nvidia(shop, compilers.needs_nvcc(scan)))
+    source = build_source(workspace, request, scan, _CudaCompiler(workspace, scan))
 
     from drywarp.loader.cuda.kernel import read_kernel
 
-    compiled, compiler = source.built, source.built.compiler
-    code = read_kernel(
-        shop, compiled.cubin, source.symbol, compiler, lambda: _debug_cubin(compiled)
-    )
-
+    built, compiler = source.built, source.built.compiler
+    code = read_kernel(workspace, built.cubin, source.symbol, compiler, built.debug_cubin)
     notes = []
     if any(parameter.type is None for parameter in code.parameters):
         notes.append("A debug build (-G) did not give the type of every parameter.")
     if compiler == "NVRTC" and request.options.nvcc:
         notes.append(f"{' '.join(request.options.nvcc)} was not applied: nvcc needs g++ to run.")
-    inputs = {header: cache.digest(header) for header in source.headers} | scan.inputs
-    return source.completed(replace(code, notes=tuple(notes))), inputs
+    return source.finish(replace(code, notes=tuple(notes)))
 
 
-def _compile(shop: Workshop, unit: Unit, others: list[Compiler]) -> _Compiled:
+def _compile(workspace: Workshop, unit: Unit, fallbacks: list[CompilerName]) -> _Compiled:
     """Build with the first compiler that can. The last one's failure is the one to show."""
     request = unit.request
-    code = compilers.start_code(shop, unit)
+    code = compilers.start_code(workspace, unit)
     flags = request.options.device
     is_debug = "-G" in flags and "-dopt=on" not in flags  # optimizing drops parameters from DWARF
-    types = None if is_debug else compilers.start_types(shop, unit)
+    debug_build = None if is_debug else compilers.start_debug_build(workspace, unit)
 
     # These take a tenth of a second to import, which passes here while the compilers run.
     from drywarp.loader.cuda.cubin import Cubin
-    from drywarp.loader.cuda.linking import linked
-    from drywarp.loader.cuda.module_data import wanted_kernel
+    from drywarp.loader.cuda.linking import link_if_needed
+    from drywarp.loader.cuda.module_data import instance_symbol
 
     try:
         printed = code.job.output()
     except ToolFailure:
-        if types:
-            types.job.stop()
-        if not others:
+        if debug_build:
+            debug_build.job.stop()
+        if not fallbacks:
             raise
-        return _compile(shop, unit._replace(compiler=others[0]), others[1:])
+        return _compile(workspace, unit._replace(compiler=fallbacks[0]), fallbacks[1:])
     cubin = Cubin(code.output)
-    symbol = printed if unit.compiler == "NVRTC" else wanted_kernel(cubin)
-    has_list = unit.compiler == "nvcc" and unit.text is None
-    headers = includes.headers_read(code.output.with_suffix(".d")) if has_list else []
-    cubin = linked(shop, cubin, [], request.path.name)
-    return _Compiled(unit.compiler, types, cubin, symbol, headers)
-
-
-def _debug_cubin(compiled: _Compiled) -> Cubin | None:
-    from drywarp.loader.cuda.cubin import Cubin
-
-    if compiled.types is None:
-        return compiled.cubin
-    try:
-        compiled.types.job.output()
-    except ToolFailure:
-        return None
-    return Cubin(compiled.types.output)
+    symbol = printed if unit.compiler == "NVRTC" else instance_symbol(cubin)
+    has_depfile = unit.compiler == "nvcc" and unit.text is None
+    headers = includes.headers_read(code.output.with_suffix(".d")) if has_depfile else []
+    cubin = link_if_needed(workspace, cubin, [], request.path.name)
+    return _Compiled(unit.compiler, debug_build, cubin, symbol, headers)

@@ -15,7 +15,7 @@ from drywarp.loader.cuda.cubin import Cubin, Section, Symbol
 from drywarp.loader.cuda.module_data import read_data
 from drywarp.loader.cuda.stack import has_unbounded_stack
 from drywarp.loader.cuda.wgmma_lines import with_wgmma_lines
-from drywarp.loader.dwarf import Declarations, described, read_declarations
+from drywarp.loader.dwarf import Declarations, read_declarations, with_names_and_types
 from drywarp.loader.names import name_of
 from drywarp.loader.parsing import parsing_binary
 from drywarp.loader.paths import is_system_header
@@ -26,7 +26,7 @@ _RESERVED_SHARED_BYTES = 1024  # from sm_90 on, a kernel's shared section starts
 
 
 def read_kernel(
-    shop: Workshop,
+    workspace: Workshop,
     cubin: Cubin,
     symbol: str,
     compiler: str,
@@ -39,7 +39,7 @@ def read_kernel(
     """
     data = read_data(cubin, symbol)
     sections = reachable_code(cubin, [cubin.kernels[symbol], *data.functions])
-    disassembler = disassembly.start(shop, cubin, sections, ptx)
+    disassembler = disassembly.start(workspace, cubin, sections, ptx_lines=ptx is not None)
 
     declared = Declarations(None, {})
     if (debug_cubin := debug()) and debug_cubin.contents(".debug_info"):
@@ -50,11 +50,11 @@ def read_kernel(
             declared = read_declarations(dwarf, symbol, named)
 
     listing = disassembly.parse(disassembler.output(), sections, ptx)
-    listing = with_wgmma_lines(shop, cubin, sections, listing, ptx)
-    code = code_alone(cubin, symbol, compiler, sections, listing)
+    listing = with_wgmma_lines(workspace, cubin, sections, listing, ptx)
+    code = code_without_data(cubin, symbol, compiler, sections, listing)
     return replace(
         code,
-        parameters=described(list(code.parameters), declared),
+        parameters=with_names_and_types(list(code.parameters), declared),
         constant_banks=data.banks,
         variables=tuple(
             replace(each, type=declared.variables.get(each.name)) for each in data.variables
@@ -64,7 +64,7 @@ def read_kernel(
     )
 
 
-def code_alone(
+def code_without_data(
     cubin: Cubin, symbol: str, compiler: str, sections: list[Section], listing: disassembly.Listing
 ) -> CodeObject:
     """The kernel without its module's data, its declarations or its source."""
@@ -100,7 +100,7 @@ def reachable_code(cubin: Cubin, roots: list[Symbol]) -> list[Section]:
     sections: dict[int, Section] = {}
     for symbol in roots:  # which grows
         if symbol.section is not None and symbol.section not in sections:
-            section = sections[symbol.section] = cubin.numbered[symbol.section]
+            section = sections[symbol.section] = cubin.sections_by_number[symbol.section]
             referred = (entry.symbol for entry in cubin.relocations(section))
             roots += (each for each in referred if each.kind == "STT_FUNC" and not each.is_kernel)
     return list(sections.values())

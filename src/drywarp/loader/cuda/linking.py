@@ -10,18 +10,18 @@ from drywarp.loader.cuda.cubin import Cubin
 from drywarp.loader.tools import ToolFailure, Workshop
 
 
-def linked(shop: Workshop, cubin: Cubin, others: Sequence[Cubin], file: str) -> Cubin:
+def link_if_needed(workspace: Workshop, cubin: Cubin, others: Sequence[Cubin], file: str) -> Cubin:
     """The cubin as it is if it can run, or else linked with `others` and the device runtime."""
     if not cubin.is_relocatable:
         return cubin
-    output = shop.folder / "linked.cubin"
+    output = workspace.folder / "linked.cubin"
     libraries = [f"-L{root / folder}" for root in toolkit.roots() for folder in ("lib", "lib64")]
     objects = [each.path for each in (cubin, *others)]
     arguments = (f"-arch={cubin.target}", *objects, *libraries, "-lcudadevrt", "-o", output)
     try:
-        toolkit.start(shop, "nvlink", *arguments).output()
+        toolkit.start(workspace, "nvlink", *arguments).output()
     except ToolFailure as failure:
-        message = str(failure).replace(f"{shop.folder}/", "")
+        message = str(failure).replace(f"{workspace.folder}/", "")
         raise Error(
             f"The device code of {file} does not link:\n{message}\n"
             "Load the linked program, or include the files that define what is missing."

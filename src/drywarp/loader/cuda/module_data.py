@@ -48,11 +48,11 @@ def read_data(cubin: Cubin, kernel: str) -> ModuleData:
     return data
 
 
-def wanted_kernel(cubin: Cubin) -> str | None:
+def instance_symbol(cubin: Cubin) -> str | None:
     """The kernel that the variable `WANTED` points to."""
     for symbol in cubin.symbols:
         if symbol.name == INSTANCE_POINTER and symbol.section is not None:
-            for entry in cubin.relocations(cubin.numbered[symbol.section]):
+            for entry in cubin.relocations(cubin.sections_by_number[symbol.section]):
                 if entry.offset == symbol.value and entry.symbol.is_kernel:
                     return entry.symbol.name
     return None

@@ -14,9 +14,7 @@ from graphlib import CycleError, TopologicalSorter
 from drywarp.loader.cuda.disassembly import Listing
 
 _ALLOCA = re.compile(r"(?:IADD|VIADD|IMAD\.IADD)\S* R1, .*\bR1\b.*, -U?R\d")  # R1 less a register
-_CALL = re.compile(
-    r"CALL\.\S+ (?:`\((?P<callee>[^)]+)\)|U?R\d+ `)"
-)  # by name, or through a pointer
+_CALL = re.compile(r"CALL\.\S+ (?:`\((?P<callee>[^)]+)\)|U?R\d+ `)")  # direct or indirect
 
 
 def has_unbounded_stack(listing: Listing) -> bool:

@@ -16,16 +16,10 @@ if TYPE_CHECKING:  # a cache hit imports this module, and should not pay for imp
 TOOLKIT_VARIABLE = "DRYWARP_CUDA_HOME"
 NVRTC = "lib/libnvrtc.so.13"
 
-_WHEEL_OF = {
-    NVRTC: "nvidia-cuda-nvrtc",
-    "bin/nvcc": "nvidia-cuda-nvcc",
-    "bin/ptxas": "nvidia-cuda-nvcc",
-    "bin/nvlink": "nvidia-cuda-nvcc",
-    "bin/nvdisasm": "nvidia-cuda-nvdisasm",
-}
+_TOOLS = (NVRTC, "bin/nvcc", "bin/ptxas", "bin/nvlink", "bin/nvdisasm")
 _REQUIREMENT = "cuda-toolkit[cccl,cudart,nvcc,nvrtc]"
 # The wheels that a CUDA release makes to work together, as their folders spell them.
-_OF_ONE_RELEASE = re.compile(r"(nvidia_(?:nvvm|cuda_(?:crt|nvcc|nvrtc|runtime)))-(\d+\.\d+)\.")
+_COMPILER_WHEEL = re.compile(r"(nvidia_(?:nvvm|cuda_(?:crt|nvcc|nvrtc|runtime)))-(\d+\.\d+)\.")
 
 
 def named_toolkit() -> Path | None:
@@ -49,13 +43,13 @@ def find(part: str) -> Path:
                 return path
     if home := named_toolkit():
         raise Error(f"{TOOLKIT_VARIABLE} names {home}, which has no {part}. Correct or unset it.")
-    mend = f"pip install {_WHEEL_OF[part]}" if part == "bin/nvdisasm" else _install_command()
-    raise Error(f"NVIDIA's {Path(part).name} is missing. Run: {mend}")
+    command = "pip install nvidia-cuda-nvdisasm" if part == "bin/nvdisasm" else _install_command()
+    raise Error(f"NVIDIA's {Path(part).name} is missing. Run: {command}")
 
 
-def start(shop: Workshop, tool: str, *arguments: str | Path) -> Job:
+def start(workspace: Workshop, tool: str, *arguments: str | Path) -> Job:
     """Starts a program of the toolkit, such as "ptxas"."""
-    return shop.spawn(tool, [find(f"bin/{tool}"), *arguments])
+    return workspace.spawn(tool, [find(f"bin/{tool}"), *arguments])
 
 
 def nvrtc_matches_nvcc() -> bool:
@@ -66,7 +60,7 @@ def nvrtc_matches_nvcc() -> bool:
 
 def wheel_releases() -> dict[str, str]:
     """The CUDA release, such as "13.0", of each wheel of the compilers."""
-    found = (_OF_ONE_RELEASE.match(wheel.name) for wheel in _wheels("nvidia_*"))
+    found = (_COMPILER_WHEEL.match(wheel.name) for wheel in _wheels("nvidia_*"))
     return {it[1].replace("_", "-"): it[2] for it in reversed(list(found)) if it}
 
 
@@ -99,6 +93,6 @@ def include_folders() -> list[Path]:
 def fingerprint() -> list[str]:
     """Text that changes when a tool or a wheel of headers does, found without running any."""
     if home := named_toolkit():
-        tools = [home / part for part in _WHEEL_OF if (home / part).exists()]
+        tools = [home / part for part in _TOOLS if (home / part).exists()]
         return [f"{tool} {tool.stat().st_size} {tool.stat().st_mtime_ns}" for tool in tools]
     return sorted(str(wheel) for root in roots() for wheel in root.parents[1].glob("nvidia_*-info"))

@@ -17,16 +17,14 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from drywarp.loader.code_object import ListedInstruction, Location
-from drywarp.loader.cuda import disassembly, toolkit
+from drywarp.loader.code_object import InlineChain, ListedInstruction, Location
+from drywarp.loader.cuda import disassembly
 from drywarp.loader.cuda.cubin import Cubin, Section
 from drywarp.loader.cuda.disassembly import Listing
 from drywarp.loader.paths import unescape_path
 from drywarp.loader.tools import Workshop
 
-Chain = tuple[Location, ...]  # a line, and then the calls that it was inlined at
-
-_SASS_PRODUCT = re.compile(r"\b[HIQB]GMMA(?:\.SP)?\.64x(\d+)x\d+\b(?!.*gdesc\[URZ\])")
+_SASS_MMA = re.compile(r"\b[HIQB]GMMA(?:\.SP)?\.64x(\d+)x\d+\b(?!.*gdesc\[URZ\])")
 _PTX_STATEMENT = re.compile(rb"wgmma\.(?:(fence|wait_group)|mma_async\S*?\.m64n(\d+)k)")
 _LOC = re.compile(rb"\s*\.loc\s+(\d+\s+\d+\s+\d+)(?:.*?inlined_at\s+(\d+\s+\d+\s+\d+))?")
 _FILE = re.compile(rb'^\s*\.file\s+(\d+)\s+"(.*?)"', re.MULTILINE)
@@ -39,7 +37,11 @@ class _Statement(NamedTuple):
 
 
 def with_wgmma_lines(
-    shop: Workshop, cubin: Cubin, sections: Sequence[Section], listing: Listing, ptx: Path | None
+    workspace: Workshop,
+    cubin: Cubin,
+    sections: Sequence[Section],
+    listing: Listing,
+    ptx: Path | None,
 ) -> Listing:
     """`listing`, with each WGMMA at its own statement. The compiler's PTX is sought in `shop`.
 
@@ -56,16 +58,14 @@ def with_wgmma_lines(
     statements = list(_statements(embedded))
     if not statements:
         return listing
-    printed = toolkit.start(
-        shop, "nvdisasm", *disassembly.arguments(cubin, sections, ptx_lines=True), cubin.path
-    ).output()
+    printed = disassembly.start(workspace, cubin, sections, ptx_lines=True).output()
     by_ptx = disassembly.parse(printed, sections, None).instructions
     chains = {
         in_ptx.locations[0]: in_source.locations
         for in_ptx, in_source in zip(by_ptx, instructions, strict=True)
         if in_ptx.locations
     }
-    for path in sorted(shop.folder.glob("*.ptx")):
+    for path in sorted(workspace.folder.glob("*.ptx")):
         chains |= _chains_in(path, embedded, statements)
     if ptx:
         file = next(it.locations[0].file for it in instructions if it.locations)
@@ -99,30 +99,30 @@ def _match(
             kind = "fence" if "ARRIVE" in instruction.text else "wait_group"
             if (key := (instruction.locations[0], kind)) in anchors:
                 anchor = last = anchors[key]
-        elif product := _SASS_PRODUCT.search(instruction.text):
+        elif mma := _SASS_MMA.search(instruction.text):
             # Where ptxas unrolls a loop, the products since the anchor come round again.
             order = [
-                *_products(statements, range(last + 1, len(statements))),
+                *_leading_mmas(statements, range(last + 1, len(statements))),
                 *range(anchor + 1, len(statements)),
                 *range(anchor, -1, -1),
             ]
-            alike = (number for number in order if statements[number].columns == int(product[1]))
-            if (found := next(alike, None)) is not None:
+            same_shape = (number for number in order if statements[number].columns == int(mma[1]))
+            if (found := next(same_shape, None)) is not None:
                 last = found
                 yield index, found
 
 
-def _products(statements: list[_Statement], numbers: range) -> Iterator[int]:
+def _leading_mmas(statements: list[_Statement], numbers: range) -> Iterator[int]:
     """Those of `numbers` that come before any fence or wait."""
     return takewhile(lambda number: statements[number].kind == "mma_async", numbers)
 
 
 def _nearest_chain(
-    statements: list[_Statement], number: int, chains: dict[Location, Chain]
-) -> Chain | None:
+    statements: list[_Statement], number: int, chains: dict[Location, InlineChain]
+) -> InlineChain | None:
     """The statement's own lines, or else those of another product in its group, or its fence's."""
-    before = list(_products(statements, range(number, -1, -1)))
-    after = _products(statements, range(number + 1, len(statements)))
+    before = list(_leading_mmas(statements, range(number, -1, -1)))
+    after = _leading_mmas(statements, range(number + 1, len(statements)))
     group = sorted([*before, *after], key=lambda other: abs(other - number))
     places = (statements[other].place for other in (*group, max(before[-1] - 1, 0)))
     return next((chains[place] for place in places if place in chains), None)
@@ -130,7 +130,7 @@ def _nearest_chain(
 
 def _chains_in(
     path: Path, embedded: dict[str, list[bytes]], statements: list[_Statement]
-) -> dict[Location, Chain]:
+) -> dict[Location, InlineChain]:
     """The lines that a PTX file gives the statements, of those that it has in the same places."""
     text = path.read_bytes()
     files = {
@@ -138,9 +138,9 @@ def _chains_in(
         for number, name in _FILE.findall(text)
     }
     wanted = {statement.place for statement in statements}
-    found: dict[Location, Chain] = {}
-    latest: dict[tuple[int, ...], Chain] = {}  # by file, line and column, as `inlined_at` names it
-    chain: Chain = ()
+    found: dict[Location, InlineChain] = {}
+    latest: dict[tuple[int, ...], InlineChain] = {}  # by the file, line and column of a `.loc`
+    chain: InlineChain = ()
     for number, line in enumerate(text.split(b"\n"), 1):
         if loc := _LOC.match(line):
             own, caller = (tuple(map(int, part.split())) for part in loc.groups(b""))

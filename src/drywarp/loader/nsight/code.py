@@ -18,11 +18,11 @@ from drywarp.loader.cuda.kernel import reachable_code
 from drywarp.loader.names import Name
 from drywarp.loader.nsight import listing, placement
 from drywarp.loader.nsight.metrics import Metrics
-from drywarp.loader.nsight.placement import Layout, Piece
+from drywarp.loader.nsight.placement import CodeRange, Layout
 from drywarp.loader.parsing import parsing_binary
 from drywarp.loader.tools import Damaged, Workshop, workshop
 
-OLDEST_SM = 70  # older code has another encoding
+_OLDEST_SM = 70  # older code has another encoding
 
 
 class Module(NamedTuple):
@@ -47,10 +47,10 @@ class Module(NamedTuple):
 
 def digests_of(module: Module) -> dict[str, str]:
     """Each kernel's symbol, to a digest of its machine code."""
-    with workshop() as shop, parsing_binary():
-        cubin = _cubin(shop, module, "kernel")
+    with workshop() as workspace, parsing_binary():
+        cubin = _cubin(workspace, module, "kernel")
     return {
-        symbol: hashlib.sha256(cubin.numbered[kernel.section].data).hexdigest()
+        symbol: hashlib.sha256(cubin.sections_by_number[kernel.section].data).hexdigest()
         for symbol, kernel in cubin.kernels.items()
         if kernel.section is not None
     }
@@ -63,78 +63,79 @@ def lay_out(
     symbol, executed = name.symbol, metrics.instances("inst_executed")
     starts = [int(at) for at in metrics.instances("launch__function_pcs").values()]
     starts = starts or [*(at for at in module.functions if at in executed), min(executed)]
-    wanted = placement.extents(starts, executed)
-    with workshop() as shop, parsing_binary():
-        cubin = _cubin(shop, module, "kernel")
-        sections, placed = _place(cubin, symbol, module, wanted, executed, warps)
+    extents = placement.extents(starts, executed)
+    with workshop() as workspace, parsing_binary():
+        cubin = _cubin(workspace, module, "kernel")
+        if symbol not in cubin.kernels:
+            raise Damaged("the kernel is not in its module")
+        sections = reachable_code(cubin, [cubin.kernels[symbol]])
+        placed = _place(cubin, sections, module, extents, executed, warps)
+        # Indirect calls, and those that the driver has relocated, are in no table of relocations.
+        sections = list({it.number: it for it in (*sections, *placed.values())}.values())
         foreign: list[tuple[Cubin, Section]] = []
         offsets = _offsets(sections)
-        pieces = [Piece(at, offsets[it.number], it.size) for at, it in placed.items()]
+        ranges = [CodeRange(at, offsets[it.number], it.size) for at, it in placed.items()]
         end = sum(section.size for section in sections)
-        missing = {at: size for at, size in wanted.items() if at not in placed}
+        missing = {at: size for at, size in extents.items() if at not in placed}
         digests = [hashlib.sha256(module.cubin).digest()]
         for number, other in enumerate(others if missing else ()):
             if other.cubin and missing.keys() & other.functions.keys():
-                owner = _cubin(shop, other, str(number))
+                owner = _cubin(workspace, other, str(number))
                 digests.append(hashlib.sha256(other.cubin).digest())
                 for at, section in placement.by_name(owner, other.functions, missing, []).items():
                     foreign.append((owner, section))
-                    pieces.append(Piece(at, end, section.size))
+                    ranges.append(CodeRange(at, end, section.size))
                     end += section.size
                     del missing[at]
         numbers = [section.number for section in (*sections, *(it for _, it in foreign))]
         tool = listing.volta_disassembler()
         key = cache.key_of(digests, symbol, numbers, tool and cache.digest(tool))
         if not (code := cache.fetch(key)):
-            code = listing.disassemble(shop, cubin, symbol, sections, foreign)
+            code = listing.disassemble(workspace, cubin, symbol, sections, foreign)
             cache.store(key, code, {})
     if len(code.listing) * INSTRUCTION_BYTES != end:
         raise Damaged("not all of its code can be disassembled")
-    code = listing.with_named_calls(code, {piece.address: piece.offset for piece in pieces})
+    code = listing.with_named_calls(code, {span.address: span.offset for span in ranges})
     texts = {file: module.sources.get(_plain_path(file)) for file in code.user_files}
     sources = {file: text for file, text in texts.items() if text}
-    return Layout(replace(code, name=name.name, sources=sources), sorted(pieces))
+    return Layout(replace(code, name=name.name, sources=sources), sorted(ranges))
 
 
-def _cubin(shop: Workshop, module: Module, name: str) -> Cubin:
+def _cubin(workspace: Workshop, module: Module, name: str) -> Cubin:
     if not module.cubin:
         raise Error(
             "The report lacks the kernel's machine code. Record it with `ncu --set full`, "
             "without `--import-sass no`."
         )
-    path = shop.folder / f"{name}.cubin"
+    path = workspace.folder / f"{name}.cubin"
     path.write_bytes(module.cubin)
     cubin = Cubin(path)
-    if cubin.target.sm < OLDEST_SM:
+    if cubin.target.sm < _OLDEST_SM:
         raise Unsupported(
-            f"The code is for {cubin.target}. Replay needs sm_{OLDEST_SM} (Volta) or newer."
+            f"The code is for {cubin.target}. Replay needs sm_{_OLDEST_SM} (Volta) or newer."
         )
     return cubin
 
 
 def _place(
     cubin: Cubin,
-    symbol: str,
+    sections: list[Section],
     module: Module,
-    wanted: Mapping[int, int],
+    extents: Mapping[int, int],
     executed: Mapping[int, int | float],
     warps: int,
-) -> tuple[list[Section], dict[int, Section]]:
-    """The sections to list, the kernel's first, and those of them that ran, by address."""
-    if symbol not in cubin.kernels:
-        raise Damaged("the kernel is not in its module")
-    sections = reachable_code(cubin, [cubin.kernels[symbol]])
-    placed = placement.by_name(cubin, module.functions, wanted, sections)
-    rest = {at: size for at, size in wanted.items() if at not in placed}
+) -> dict[int, Section]:
+    """The sections that ran, by address. `sections` are those that the kernel, the first, calls."""
+    placed = placement.by_name(cubin, module.functions, extents, sections)
+    rest = {at: size for at, size in extents.items() if at not in placed}
     unplaced = [section for section in sections if section not in placed.values()]
     placed |= placement.by_size(unplaced, rest, executed, warps)
     if sections[0] not in placed.values():
         entered = [at for at in rest if at not in placed and executed.get(at) == warps]
-        if not entered and len(wanted) != 1:
+        if not entered and len(extents) != 1:
             raise Damaged("its counts do not fit its code")
-        placed[(entered or list(wanted))[0]] = sections[0]
-    # Calls through pointers, and relocated ones, leave no trace in the tables of relocations.
-    return list({it.number: it for it in (*sections, *placed.values())}.values()), placed
+        placed[(entered or list(extents))[0]] = sections[0]
+    return placed
 
 
 def _offsets(sections: list[Section]) -> dict[int, int]:

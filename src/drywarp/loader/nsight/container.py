@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import os
 import re
-import sys
 import tempfile
 import weakref
 from contextlib import ExitStack
@@ -18,6 +17,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 from drywarp.errors import Error, Unsupported
 from drywarp.loader.nsight.messages import parse
+from drywarp.loader.parsing import zstd
 from drywarp.loader.tools import Damaged
 
 MAGIC = b"NVR\0"
@@ -41,6 +41,10 @@ class Span(NamedTuple):
     start: int
     size: int
 
+    @property
+    def end(self) -> int:
+        return self.start + self.size
+
 
 class Result(NamedTuple):
     span: Span
@@ -56,14 +60,14 @@ class Container:
         if not path.is_file():
             problem = "is not a file" if path.exists() else "does not exist"
             raise Error(f"{path} {problem}. Name a report that `ncu -o` wrote.")
-        self._stream = _opened(path)
+        self._stream = _open_decompressed(path)
         weakref.finalize(self, self._stream.close)
         self._size = os.fstat(self._stream.fileno()).st_size
         self._check_kind(self._bytes(Span(0, 32)))
         self._scan()
 
-    def read(self, title: str, span: Span) -> Any:
-        return parse(title, self._bytes(span))
+    def read(self, message_type: str, span: Span) -> Any:
+        return parse(message_type, self._bytes(span))
 
     def entry_spans(self, key: int, near: Span) -> list[Span]:
         """A module can be listed again, with or without its cubin. The last before `near` leads."""
@@ -79,15 +83,15 @@ class Container:
         raise Error(f"{self.path.name} {problem}")
 
     def _scan(self) -> None:
-        position = sum(self._span(len(MAGIC), self._size))
-        verdicts: set[bool | None] = set()
+        position = self._span(len(MAGIC), self._size).end
+        flush_settings: set[bool | None] = set()
         records = 0
         while position < self._size:
             header = self._span(position, self._size)
             block = self.read("Block", header)
             self.names += (name.decode(errors="replace") for name in block.names.names)
             if block.session.command:
-                verdicts.add(_flushes_caches(block.session.command))
+                flush_settings.add(_flushes_caches(block.session.command))
             kinds = {
                 "module": block.modules,
                 "kernel": block.launches,
@@ -103,27 +107,27 @@ class Container:
                     f"{self.path.name} is over the limit of {MAX_RECORDS:,} records. "
                     "Record fewer launches with `ncu --launch-count`."
                 )
-            position = sum(header)
+            position = header.end
             end = position + block.payload_bytes
             if end > self._size:
                 raise Damaged(f"it has {self._size:,} of at least {end:,} bytes")
             for kind, count in kinds.items():
                 for _ in range(count):
                     span = self._span(position, end)
-                    position = sum(span)
+                    position = span.end
                     if kind == "module":
                         self.modules.setdefault(self._module_key(span), []).append(span)
                     else:
                         self.results.append(Result(span, kind))
             position = end
         # The command line follows the first launch, and a merged report has several.
-        self.cache_flushed = verdicts.pop() if len(verdicts) == 1 else None
+        self.cache_flushed = flush_settings.pop() if len(flush_settings) == 1 else None
 
     def _span(self, position: int, end: int) -> Span:
         span = Span(position + 4, int.from_bytes(self._bytes(Span(position, 4)), "little"))
-        if sum(span) > self._size:
-            raise Damaged(f"it has {self._size:,} of at least {sum(span):,} bytes")
-        if sum(span) > end:
+        if span.end > self._size:
+            raise Damaged(f"it has {self._size:,} of at least {span.end:,} bytes")
+        if span.end > end:
             raise Damaged("a record runs past the end of its block")
         return span
 
@@ -142,16 +146,11 @@ class Container:
         return int(parse("Module", first[0] if first else self._bytes(span)).key)
 
 
-def _opened(path: Path) -> BinaryIO:
+def _open_decompressed(path: Path) -> BinaryIO:
     """The file, or a temporary one with its contents if it is compressed (.ncu-repz)."""
     with path.open("rb") as stream:
         if stream.read(len(_ZSTD)) != _ZSTD:
             return path.open("rb")
-    if sys.version_info >= (3, 14):
-        from compression import zstd
-    else:
-        from backports import zstd
-
     with ExitStack() as on_failure, zstd.open(path) as packed:
         unpacked = on_failure.enter_context(tempfile.TemporaryFile())
         try:

@@ -27,8 +27,7 @@ from drywarp.loader.nsight.recording import (
     shape_of,
 )
 from drywarp.loader.tools import Damaged, ToolFailure
-
-_LANES = 32
+from drywarp.vendors import NVIDIA
 
 
 class Heading(NamedTuple):
@@ -41,6 +40,18 @@ class Heading(NamedTuple):
     block: Shape | None = None
 
 
+class _Launch(NamedTuple):
+    name: Name
+    module_key: int
+    metrics: Metrics
+
+
+class _LaidOut(NamedTuple):
+    result: Result
+    metrics: Metrics
+    layout: Layout
+
+
 class NsightFile:
     """Launches are counted from 0, in the order in which Nsight Compute lists them."""
 
@@ -50,7 +61,7 @@ class NsightFile:
         self.path = Path(path)
         with self._reading():
             self._container = Container(self.path)
-        self._last: tuple[Result, Metrics, Layout] | None = None
+        self._last: _LaidOut | None = None
         self._digests: tuple[list[Span], dict[str, str]] = [], {}  # of the module last asked about
 
     def __len__(self) -> int:
@@ -94,12 +105,14 @@ class NsightFile:
 
     def recording(self, index: int) -> Recording:
         with self._reading():
-            return read_recording(*self._laid_out(index), self._container.cache_flushed)
+            launch = self._laid_out(index)
+            return read_recording(launch.metrics, launch.layout, self._container.cache_flushed)
 
     def measurement(self, index: int) -> Measurement:
         """Its samples are in step with the recording's listing, so it needs what that needs."""
         with self._reading():
-            return read_measurement(*self._laid_out(index))
+            launch = self._laid_out(index)
+            return read_measurement(launch.metrics, launch.layout)
 
     @cached_property
     def _names(self) -> list[Name]:
@@ -126,7 +139,7 @@ class NsightFile:
             raise Error(f"There is no launch {number}: {self.path.name} holds {held}.")
         return self._container.results[number]
 
-    def _launch(self, index: int) -> tuple[Name, int, Metrics]:
+    def _launch(self, index: int) -> _Launch:
         result = self._result(index)
         if result.kind != "kernel":
             raise Unsupported(
@@ -135,21 +148,21 @@ class NsightFile:
             )
         launch = self._container.read("Launch", result.span)
         metrics = Metrics.of(launch, self._container.names)
-        return _name(launch), launch.module.key, metrics
+        return _Launch(_name(launch), launch.module.key, metrics)
 
-    def _laid_out(self, index: int) -> tuple[Metrics, Layout]:
+    def _laid_out(self, index: int) -> _LaidOut:
         result, container = self._result(index), self._container
-        if self._last and self._last[0] == result:
-            return self._last[1:]
+        if self._last and self._last.result == result:
+            return self._last
 
         name, key, metrics = self._launch(index)
         allowed = allowed_inputs(metrics)
         blocks, threads = (math.prod(shape_of(allowed, it) or ()) for it in ("grid", "block"))
         others = (self._module(other, result.span) for other in container.modules if other != key)
-        warps = blocks * -(-threads // _LANES)
+        warps = blocks * -(-threads // NVIDIA.warp_size)
         layout = code.lay_out(name, warps, self._module(key, result.span), others, allowed)
-        self._last = result, metrics, layout
-        return metrics, layout
+        self._last = _LaidOut(result, metrics, layout)
+        return self._last
 
     def _module(self, key: int, near: Span) -> code.Module:
         spans = self._container.entry_spans(key, near)

@@ -15,7 +15,7 @@ from drywarp.loader.code_object import CodeObject
 from drywarp.loader.cuda import disassembly, toolkit
 from drywarp.loader.cuda.cubin import Cubin, Section
 from drywarp.loader.cuda.disassembly import Listing
-from drywarp.loader.cuda.kernel import code_alone
+from drywarp.loader.cuda.kernel import code_without_data
 from drywarp.loader.request import OLDEST_SM
 from drywarp.loader.tools import Damaged, ToolFailure, Workshop
 
@@ -38,7 +38,7 @@ def volta_disassembler() -> Path | None:
 
 
 def disassemble(
-    shop: Workshop,
+    workspace: Workshop,
     cubin: Cubin,
     symbol: str,
     sections: Sequence[Section],
@@ -58,29 +58,30 @@ def disassemble(
             )
 
     def run(*arguments: str | Path) -> str:
-        return shop.spawn("nvdisasm", [tool, *arguments]).output()
+        return workspace.spawn("nvdisasm", [tool, *arguments]).output()
 
     path = cubin.path if target == str(cubin.target) else _as_turing(cubin)
     arguments = disassembly.arguments(cubin, sections)
     listing = Listing([], {}, frozenset())
     with suppress(ToolFailure, Damaged):
         listing = disassembly.parse(run(*arguments, path), sections, None)
-    bare = list(foreign)
+    raw = list(foreign)
     if not listing.instructions:
-        bare[:0] = ((cubin, section) for section in sections)
+        raw[:0] = ((cubin, section) for section in sections)
         notes.append("nvdisasm refused the cubin, so its bare code was read, without source lines.")
-    for owner, section in bare:
-        (shop.folder / "bare").write_bytes(section.data)
+    for owner, section in raw:
+        (workspace.folder / "bare").write_bytes(section.data)
         text = run("-b", target.replace("sm_", "SM"), "bare")
         if not text.strip():
             raise ToolFailure(f"{tool} printed nothing.")
-        _append_bare(listing, text, section, _callees(owner, section))
-    return replace(code_alone(cubin, symbol, "CUDA", list(sections), listing), notes=tuple(notes))
+        _append_raw(listing, text, section, _callees(owner, section))
+    code = code_without_data(cubin, symbol, "CUDA", list(sections), listing)
+    return replace(code, notes=tuple(notes))
 
 
 def _as_turing(cubin: Cubin) -> Path:
     image = bytearray(cubin.path.read_bytes())
-    image[_FLAGS_OFFSET + (cubin.tables.abi >= 8)] = OLDEST_SM
+    image[_FLAGS_OFFSET + (1 if cubin.tables.abi >= 8 else 0)] = OLDEST_SM  # see `Cubin.target`
     path = cubin.path.with_suffix(".turing")
     path.write_bytes(image)
     return path
@@ -91,7 +92,7 @@ def _callees(cubin: Cubin, section: Section) -> dict[int, str]:
     return {it.offset: it.symbol.name for it in entries if it.symbol.kind == "STT_FUNC"}
 
 
-def _append_bare(listing: Listing, text: str, section: Section, callees: Mapping[int, str]) -> None:
+def _append_raw(listing: Listing, text: str, section: Section, callees: Mapping[int, str]) -> None:
     """Bare code has numbers where a cubin's has labels, and zero where it names a function."""
     base = len(listing.instructions) * disassembly.INSTRUCTION_BYTES
     parsed = disassembly.parse(f"\t.section\tbare\n{text}", [section._replace(name="bare")], None)

@@ -54,13 +54,13 @@ _MESSAGES: dict[str, dict[str, tuple[int, str | list[str]]]] = {
 
 
 @functools.cache
-def classes() -> dict[str, Any]:
+def _classes() -> dict[str, Any]:
     from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
     field = descriptor_pb2.FieldDescriptorProto
     file = descriptor_pb2.FileDescriptorProto(name="nsight.proto", package="nsight")
-    for title, fields in _MESSAGES.items():
-        message = file.message_type.add(name=title)
+    for type_name, fields in _MESSAGES.items():
+        message = file.message_type.add(name=type_name)
         for name, (number, declared) in fields.items():
             kind = declared if isinstance(declared, str) else declared[0]
             label = field.LABEL_OPTIONAL if isinstance(declared, str) else field.LABEL_REPEATED
@@ -72,15 +72,17 @@ def classes() -> dict[str, Any]:
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
     return {
-        title: message_factory.GetMessageClass(pool.FindMessageTypeByName(f"nsight.{title}"))
-        for title in _MESSAGES
+        type_name: message_factory.GetMessageClass(
+            pool.FindMessageTypeByName(f"nsight.{type_name}")
+        )
+        for type_name in _MESSAGES
     }
 
 
-def parse(title: str, data: bytes) -> Any:
+def parse(type_name: str, data: bytes) -> Any:
     from google.protobuf.message import DecodeError
 
     try:
-        return classes()[title].FromString(data)
+        return _classes()[type_name].FromString(data)
     except DecodeError:
         raise Damaged("one of its records cannot be read") from None

@@ -21,7 +21,7 @@ from drywarp.loader.cuda.disassembly import INSTRUCTION_BYTES
 _MAX_PADDING_BYTES = 256  # after a function's last instruction, where a report may have no counts
 
 
-class Piece(NamedTuple):
+class CodeRange(NamedTuple):
     address: int
     offset: int  # in the listing
     size: int
@@ -29,7 +29,7 @@ class Piece(NamedTuple):
 
 class Layout(NamedTuple):
     code: CodeObject
-    pieces: list[Piece]  # by address
+    ranges: list[CodeRange]  # by address
 
     def aligned(self, by_address: Mapping[int, int | float]) -> NDArray[np.float64]:
         values = np.zeros(len(self.code.listing))
@@ -42,9 +42,9 @@ class Layout(NamedTuple):
         return sum(value for at, value in by_address.items() if self._index(at) is None)
 
     def _index(self, address: int) -> int | None:
-        piece = self.pieces[bisect.bisect(self.pieces, (address + 1,)) - 1]
-        if 0 <= address - piece.address < piece.size:
-            return (piece.offset + address - piece.address) // INSTRUCTION_BYTES
+        span = self.ranges[bisect.bisect(self.ranges, (address + 1,)) - 1]
+        if 0 <= address - span.address < span.size:
+            return (span.offset + address - span.address) // INSTRUCTION_BYTES
         return None
 
 
@@ -57,7 +57,8 @@ def extents(starts: Sequence[int], executed: Mapping[int, int | float]) -> dict[
         if place := bisect.bisect(ordered, address):
             start = ordered[place - 1]
             reach[start] = max(reach.get(start, 0), address - start + INSTRUCTION_BYTES)
-            ran |= {start} if count else set()
+            if count:
+                ran.add(start)
     return {start: reach[start] for start in sorted(ran)}
 
 
@@ -70,7 +71,7 @@ def by_name(
     placed = {at: sections.get(f".text.{named[at]}") for at in wanted if at in named}
     for symbol in cubin.symbols:
         if symbol.kind == "STT_FUNC" and symbol.section is not None and symbol.value in wanted:
-            placed.setdefault(symbol.value, cubin.numbered[symbol.section])
+            placed.setdefault(symbol.value, cubin.sections_by_number[symbol.section])
     return {at: section for at, section in placed.items() if section}
 
 

@@ -73,10 +73,10 @@ TRAFFIC = re.compile(
     r"|[a-z0-9]+__\w*hit_rate\.pct"
 )
 
-NEEDED_SECTIONS = "--section SourceCounters --section LaunchStats --section SpeedOfLight"
-ADVICE = f"Record it with `ncu --set full`, or at least with `ncu {NEEDED_SECTIONS}`."
-_MOST_EXECUTED = 2.0**50  # warp instructions: weeks of the fastest GPU
-_MOST_EACH = 2.0**12  # threads, sectors or wavefronts, on average over all of them
+_SECTIONS = "--section SourceCounters --section LaunchStats --section SpeedOfLight"
+_ADVICE = f"Record it with `ncu --set full`, or at least with `ncu {_SECTIONS}`."
+_MAX_EXECUTED = 2.0**50  # warp instructions: weeks of the fastest GPU
+_MAX_PER_INSTRUCTION = 2.0**12  # threads, sectors or wavefronts, on average over all of them
 _COUNT_NAMES = {name for names in COUNTS.values() for name in names}
 
 
@@ -112,9 +112,9 @@ class Recording:
     notes: tuple[str, ...]
 
 
-def allowed_inputs(everything: Metrics) -> Metrics:
+def allowed_inputs(all_metrics: Metrics) -> Metrics:
     """The allowed metrics of a launch, if they are enough to replay it."""
-    metrics = everything.only(is_allowed)
+    metrics = all_metrics.only(is_allowed)
     present = {
         "counts for each instruction": any(metrics.instances("inst_executed").values()),
         "the launch's shape": shape_of(metrics, "grid") and shape_of(metrics, "block"),
@@ -122,12 +122,12 @@ def allowed_inputs(everything: Metrics) -> Metrics:
     }
     if lacking := [name for name, found in present.items() if not found]:
         listed = " and ".join(filter(None, (", ".join(lacking[:-1]), lacking[-1])))
-        raise Error(f"The report lacks {listed}. {ADVICE}")
+        raise Error(f"The report lacks {listed}. {_ADVICE}")
     return metrics
 
 
-def read_recording(everything: Metrics, layout: Layout, cache_flushed: bool | None) -> Recording:
-    metrics = allowed_inputs(everything)
+def read_recording(all_metrics: Metrics, layout: Layout, cache_flushed: bool | None) -> Recording:
+    metrics = allowed_inputs(all_metrics)
     grid, block = shape_of(metrics, "grid"), shape_of(metrics, "block")
     if not grid or not block or math.prod(grid) >= 1 << 63 or math.prod(block) > 1024:
         raise Damaged("its grid or block has an impossible size")
@@ -141,20 +141,20 @@ def read_recording(everything: Metrics, layout: Layout, cache_flushed: bool | No
             f"{lost:,.0f} warp instructions ({lost / (lost + counts['executed'].sum()):.1%}) ran "
             "in code that the report does not hold, and are left out."
         )
-    executed = counts["executed"]
+    executed, total = counts["executed"], counts["executed"].sum()
     most = max(values.sum() for key, values in counts.items() if key != "access_bits")
-    if not executed[0] or executed.sum() > _MOST_EXECUTED or most > _MOST_EACH * executed.sum():
+    if not executed[0] or total > _MAX_EXECUTED or most > _MAX_PER_INSTRUCTION * total:
         raise Damaged("its counts do not fit its code")
 
-    def whole(name: str, default: int = 0) -> int:
+    def launch_integer(name: str, default: int = 0) -> int:
         value = metrics.number(f"launch__{name}")
         if value is not None and not 0 <= value < 1 << 31:
             raise Damaged(f"launch__{name} is out of range")
         return default if value is None else int(value)
 
-    registers = whole("registers_per_thread", layout.code.registers)
-    static_shared = whole("shared_mem_per_block_static", layout.code.static_shared)
-    carveout = whole("shared_mem_config_size", -1)
+    registers = launch_integer("registers_per_thread", layout.code.registers)
+    static_shared = launch_integer("shared_mem_per_block_static", layout.code.static_shared)
+    carveout = launch_integer("shared_mem_config_size", -1)
     scalars = metrics.scalars()
     peak = metrics.number("dram__bytes.sum.peak_sustained")
     return Recording(
@@ -164,7 +164,7 @@ def read_recording(everything: Metrics, layout: Layout, cache_flushed: bool | No
         cluster=shape_of(metrics, "cluster") or (1, 1, 1),
         registers=registers,
         static_shared=static_shared,
-        dynamic_shared=whole("shared_mem_per_block_dynamic"),
+        dynamic_shared=launch_integer("shared_mem_per_block_dynamic"),
         carveout=carveout if carveout >= 0 else None,
         device=device_of(metrics),
         sm_mhz=_sm_mhz(metrics),

@@ -10,7 +10,7 @@ from drywarp.loader.request import Request
 from drywarp.loader.tools import ToolFailure
 
 
-class Built(Protocol):
+class CompilerOutput(Protocol):
     @property
     def kernels(self) -> Collection[str]:
         """Their symbols."""
@@ -24,10 +24,10 @@ class Built(Protocol):
         """The user's headers that the compiler read, if it was given the source."""
 
 
-B_co = TypeVar("B_co", bound=Built, covariant=True)
+Output = TypeVar("Output", bound=CompilerOutput, covariant=True)
 
 
-class Driver(Protocol[B_co]):
+class Compiler(Protocol[Output]):
     """Its methods raise `ToolFailure` with the compiler's message."""
 
     can_preprocess: bool
@@ -42,7 +42,7 @@ class Driver(Protocol[B_co]):
     def preprocess(self, request: Request, instance: str | None) -> str:
         """The source as the device compiler sees it, with a use of the template `instance`."""
 
-    def build(self, request: Request, instance: str | None, text: str | None) -> B_co:
+    def build(self, request: Request, instance: str | None, text: str | None) -> Output:
         """Compiles the source, or in its place `text`, which is preprocessed."""
 
     def variables(self, request: Request, text: str) -> dict[str, bytes]:

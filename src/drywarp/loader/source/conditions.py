@@ -25,7 +25,7 @@ class Conditional(NamedTuple):
     body: str
 
 
-def deciding_test(
+def find_macro_test(
     files: Sequence[str], headers: Sequence[str], given: set[str], code: Sequence[Declaration]
 ) -> str | None:
     """Where a macro of the left-out `headers` may decide what the device code is, if anywhere.
@@ -42,15 +42,15 @@ def deciding_test(
     guards = {name for name, value in definitions if not value.strip()}  # as in CUBLAS_COMMON_H
     tested = {word for it in conditionals for word in _WORD.findall(it.tests)}
     used = {word for _, value in definitions for word in _WORD.findall(value)}
-    theirs = {word for word in (tested | used) - guards - given if names.match(word)}
+    library_macros = {word for word in (tested | used) - guards - given if names.match(word)}
+    library_macros = _with_dependents(library_macros, definitions)
 
     visible = [it for it in code if not it.is_host and it.kind != "macro call"]
     visible_words = _source_words(texts, visible)
     for conditional in conditionals:
         probed = map(libraries.library_of, HAS_INCLUDE.findall(conditional.tests))
-        if not any(it in map(libraries.library_of, headers) for it in probed if it) and (
-            _with_dependents(theirs, definitions).isdisjoint(_WORD.findall(conditional.tests))
-        ):
+        probes_library = any(it in map(libraries.library_of, headers) for it in probed if it)
+        if not probes_library and library_macros.isdisjoint(_WORD.findall(conditional.tests)):
             continue
         defined = {name for name, _ in _definitions(conditional.body)}
         defined = _with_dependents(defined, definitions)

@@ -26,13 +26,13 @@ class Library(NamedTuple):
     marker: str = ""  # a file that tells a real copy, of a library that is slow to compile
 
 
-def _wheel(name: str) -> str:
+def _pip(name: str) -> str:
     return f"Run `pip install {name}`"
 
 
 TORCH = Library(
     r"(torch|ATen|c10|THC)/.+",
-    _wheel("torch"),
+    _pip("torch"),
     r"(torch|at|c10) ?::|(STABLE_|STD_)?TORCH_|(AT|C10|THO|PYBIND11)_|(py|pybind11) ?::",
     (*_STANDARD, "cuda.h", "cuda_fp16.h", "cuda_bf16.h", "cuda_fp8.h"),
     ("torch/include", "torch/include/torch/csrc/api/include"),
@@ -42,37 +42,37 @@ LIBRARIES = (
     TORCH,
     Library(
         r"pybind11/.+",
-        _wheel("pybind11"),
+        _pip("pybind11"),
         r"(py|pybind11) ?::|PYBIND11_",
         _STANDARD,
         ("pybind11/include", "torch/include"),
         "pybind11/detail/common.h",
     ),
-    Library(r"nanobind/.+", _wheel("nanobind"), r"(nb|nanobind) ?::|NB_", _STANDARD),
+    Library(r"nanobind/.+", _pip("nanobind"), r"(nb|nanobind) ?::|NB_", _STANDARD),
     Library(r"Python\.h", "Install Python's headers", r"Py[A-Z_]|PY_", ("stdio.h", "math.h")),
-    Library(r"cublas(_v2|_api|Lt|Xt)?\.h", _wheel("nvidia-cublas"), "cublas|CUBLAS", _CUDA_TYPES),
-    Library(r"curand(_kernel)?\.h", _wheel("nvidia-curand"), "curand|CURAND"),
-    Library(r"cufft(Xt|w)?\.h", _wheel("nvidia-cufft"), "cufft|CUFFT", _CUDA_TYPES),
-    Library(r"cusparse(_v2)?\.h", _wheel("nvidia-cusparse"), "cusparse|CUSPARSE", _CUDA_TYPES),
-    Library(r"cusolver[A-Z]\w\.h", _wheel("nvidia-cusolver"), "cusolver|CUSOLVER", _CUDA_TYPES),
-    Library(r"npp([is]|core|defs)?\.h", _wheel("nvidia-npp"), "[nN]pp|NPP"),
-    Library(r"nvjpeg\.h", _wheel("nvidia-nvjpeg"), "nvjpeg|NVJPEG"),
-    Library(r"nvml\.h", _wheel("nvidia-nvml-dev"), "nvml|NVML"),
-    Library(r"cupti\.h", _wheel("nvidia-cuda-cupti"), "cupti|CUpti|CUPTI"),
-    Library(r"nvtx3/.+|nvToolsExt\w*\.h", _wheel("nvidia-nvtx"), "nvtx|NVTX"),
+    Library(r"cublas(_v2|_api|Lt|Xt)?\.h", _pip("nvidia-cublas"), "cublas|CUBLAS", _CUDA_TYPES),
+    Library(r"curand(_kernel)?\.h", _pip("nvidia-curand"), "curand|CURAND"),
+    Library(r"cufft(Xt|w)?\.h", _pip("nvidia-cufft"), "cufft|CUFFT", _CUDA_TYPES),
+    Library(r"cusparse(_v2)?\.h", _pip("nvidia-cusparse"), "cusparse|CUSPARSE", _CUDA_TYPES),
+    Library(r"cusolver[A-Z]\w\.h", _pip("nvidia-cusolver"), "cusolver|CUSOLVER", _CUDA_TYPES),
+    Library(r"npp([is]|core|defs)?\.h", _pip("nvidia-npp"), "[nN]pp|NPP"),
+    Library(r"nvjpeg\.h", _pip("nvidia-nvjpeg"), "nvjpeg|NVJPEG"),
+    Library(r"nvml\.h", _pip("nvidia-nvml-dev"), "nvml|NVML"),
+    Library(r"cupti\.h", _pip("nvidia-cuda-cupti"), "cupti|CUpti|CUPTI"),
+    Library(r"nvtx3/.+|nvToolsExt\w*\.h", _pip("nvidia-nvtx"), "nvtx|NVTX"),
     Library(
         r"cuda_profiler_api\.h|cudaProfiler\.h",
-        _wheel("nvidia-cuda-profiler-api"),
+        _pip("nvidia-cuda-profiler-api"),
         "cu(da)?Profiler",
     ),
     Library(
         r"cudnn(_frontend)?\.h",
-        _wheel("nvidia-cudnn-cu13 nvidia-cudnn-frontend"),
+        _pip("nvidia-cudnn-cu13 nvidia-cudnn-frontend"),
         "cudnn|CUDNN",
         folders=("nvidia/cudnn/include",),
     ),
     Library(
-        r"nccl\.h", _wheel("nvidia-nccl-cu13"), "nccl|NCCL", _CUDA_TYPES, ("nvidia/nccl/include",)
+        r"nccl\.h", _pip("nvidia-nccl-cu13"), "nccl|NCCL", _CUDA_TYPES, ("nvidia/nccl/include",)
     ),
     Library(
         r"((hip|roc)blas(lt)?/)?(hip|roc)blas(lt)?\.h",
@@ -89,10 +89,10 @@ LIBRARIES = (
         _STANDARD,
     ),
     # The rest are for device code, or for their package's advice alone.
-    Library(r"(cutlass|cute)/.+", _wheel("nvidia-cutlass") + ", and name its headers with -I"),
-    Library(r"curand_\w+\.h", _wheel("nvidia-curand")),
-    Library(r"cupti_\w+\.h", _wheel("nvidia-cuda-cupti")),
-    Library(r"npp[is]_\w+\.h", _wheel("nvidia-npp")),
+    Library(r"(cutlass|cute)/.+", _pip("nvidia-cutlass") + ", and name its headers with -I"),
+    Library(r"curand_\w+\.h", _pip("nvidia-curand")),
+    Library(r"cupti_\w+\.h", _pip("nvidia-cuda-cupti")),
+    Library(r"npp[is]_\w+\.h", _pip("nvidia-npp")),
 )
 
 
@@ -109,11 +109,9 @@ def names_of(headers: Iterable[str]) -> re.Pattern[str]:
 def is_slow(header: str, path: Path) -> bool:
     """Whether `path` is the real header of a library that takes a minute to compile."""
     marker = library.marker if (library := library_of(header)) else ""
-    return (
-        bool(marker)
-        and path.is_file()
-        and any((folder / marker).is_file() for folder in path.parents)
-    )
+    if not marker or not path.is_file():
+        return False
+    return any((folder / marker).is_file() for folder in path.parents)
 
 
 def installed_folders(headers: Iterable[str]) -> list[str]:

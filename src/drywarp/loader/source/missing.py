@@ -16,7 +16,7 @@ _HEADER = re.compile(
 _UNDEFINED = re.compile(
     r"""identifier "(\w+)" is undefined|(?:undeclared identifier|unknown type name) '(\w+)'"""
 )
-_LISTED = 24
+_MAX_LISTED = 24
 
 
 def absent_header(log: str) -> str | None:
@@ -29,16 +29,17 @@ def undefined_in(log: str) -> list[str]:
     return list(dict.fromkeys(one or other for one, other in _UNDEFINED.findall(log)))
 
 
-def undefined_names(log: str, library_names: re.Pattern[str] | None = None) -> list[str]:
+def undefined_advice(log: str, library_names: re.Pattern[str] | None = None) -> list[str]:
     """A line on those that may be macros, if there are any."""
     own = [it for it in undefined_in(log) if not (library_names and library_names.match(f"{it}::"))]
-    listed = ", ".join(own[:_LISTED]) + f" and {len(own) - _LISTED} more" * (len(own) > _LISTED)
-    return [f"Undefined: {listed}. Give any that is a macro with -D NAME=VALUE."] * bool(own)
+    more = f" and {len(own) - _MAX_LISTED} more" if len(own) > _MAX_LISTED else ""
+    listed = ", ".join(own[:_MAX_LISTED]) + more
+    return [f"Undefined: {listed}. Give any that is a macro with -D NAME=VALUE."] if own else []
 
 
 def not_compiled(request: Request, *lines: str) -> NotCompiled:
     """The error of these lines, with what the kernel's declaration shows to be missing too."""
-    kernels = templates.meant(templates.declared_kernels(includes.scan(request)), request.name)
+    kernels = templates.declared_kernels(includes.scan(request), request.name)
     message = "\n".join(filter(None, lines))
     advice = templates.advice(unused_templates(request))
     if advice and "--kernel" not in message:
@@ -46,9 +47,9 @@ def not_compiled(request: Request, *lines: str) -> NotCompiled:
     parameters = []
     if len({it.scope + it.name for it in kernels}) == 1:
         # A prototype may hold the defaults, and the definition the names.
-        for same in zip(*(it.parameters or () for it in kernels), strict=False):
-            name = next(filter(None, (it.name for it in reversed(same))), "")
-            is_optional = any(it.default or it.has("*", "[") for it in same)
+        for versions in zip(*(it.parameters or () for it in kernels), strict=False):
+            name = next(filter(None, (it.name for it in reversed(versions))), "")
+            is_optional = any(it.default or it.has("*", "[") for it in versions)
             parameters.append(DeclaredParameter(name, not is_optional))
     return NotCompiled(message, parameters)
 
@@ -61,7 +62,7 @@ def unused_templates(request: Request) -> list[Declaration]:
     text = os.fsdecode(b"\n".join(scan.texts))
     return [
         it
-        for it in templates.meant(templates.declared_kernels(scan), request.name)
+        for it in templates.declared_kernels(scan, request.name)
         if not all(parameter.default for parameter in it.template)
         and not re.search(rf"\b{re.escape(it.name)}\s*<", text)
     ]

@@ -9,39 +9,39 @@ from collections.abc import Iterable
 from drywarp.errors import Error
 from drywarp.loader import names
 from drywarp.loader.cpp.declarations import Declaration, split
-from drywarp.loader.cpp.tokens import source_tokens, spelled
+from drywarp.loader.cpp.tokens import source_tokens, text_of
 from drywarp.loader.request import Request
 from drywarp.loader.source.includes import Scan
 
-TEMPLATE_ADVICE = "A template needs its arguments, as in --kernel {}."
+_ADVICE = "A template needs its arguments, as in --kernel {}."
 _EXAMPLE = "'gemm<128>'"
 
 
-def declared_kernels(scan: Scan) -> list[Declaration]:
+def declared_kernels(scan: Scan, name: str | None) -> list[Declaration]:
     """As far as they show before preprocessing, so also for a file that does not compile."""
     texts = (os.fsdecode(it) for it in scan.texts if b"__global__" in it)
     found = (it for text in texts for it in split(source_tokens(text, "")))
-    return [it for it in found if it.kind == "kernel" and not it.is_instance]
+    kernels = (it for it in found if it.kind == "kernel" and not it.is_instance)
+    return matching_kernels(kernels, name)
 
 
-def meant(kernels: Iterable[Declaration], name: str | None) -> list[Declaration]:
+def matching_kernels(kernels: Iterable[Declaration], name: str | None) -> list[Declaration]:
     """The declarations that `--kernel` may stand for."""
     if name is None:
         return list(kernels)
-    source_name = names.split_parameters(names.demangle(name).removeprefix("void "))[0]
-    wanted = "::" + source_name.partition("<")[0].replace(" ", "").removeprefix("::")
+    wanted = "::" + names.name_of(name).name.partition("<")[0].replace(" ", "").removeprefix("::")
     return [it for it in kernels if f"::{it.scope}{it.name}".endswith(wanted)]
 
 
 def named_instance(request: Request, scan: Scan) -> str | None:
     """The C++ expression for the kernel, if its name is that of a template's instance."""
-    instance, _ = names.split_parameters(request.name or "")
+    instance = names.without_parameters(request.name or "")
     if "<" not in instance:
         return None
     if not re.fullmatch(r"[\w\s:]+<[^;#\n\r\\]*>", instance):
-        raise Error(f"{request.name!r} is not a kernel's name. {TEMPLATE_ADVICE.format(_EXAMPLE)}")
+        raise Error(f"{request.name!r} is not a kernel's name. {_ADVICE.format(_EXAMPLE)}")
     # A user may leave out the namespaces.
-    found = {it.scope + it.name for it in meant(declared_kernels(scan), instance)}
+    found = {it.scope + it.name for it in declared_kernels(scan, instance)}
     return found.pop() + instance[instance.index("<") :] if len(found) == 1 else instance
 
 
@@ -56,11 +56,11 @@ def default_instance(kernels: list[Declaration]) -> str | None:
 
 def spelling(kernel: Declaration) -> str:
     """Its name for `--kernel`, with the template parameters that need arguments."""
-    needed = (it.name or spelled(it.declaration) for it in kernel.template if not it.default)
-    return kernel.scope + kernel.name + f"<{', '.join(needed)}>" * bool(kernel.template)
+    needed = (it.name or text_of(it.declaration) for it in kernel.template if not it.default)
+    return kernel.scope + kernel.name + (f"<{', '.join(needed)}>" if kernel.template else "")
 
 
 def advice(kernels: Iterable[Declaration]) -> str:
     """How to name the templates among `kernels`, or nothing if there is none."""
     choices = dict.fromkeys(f"'{spelling(it)}'" for it in kernels if it.template)
-    return TEMPLATE_ADVICE.format(" or ".join(list(choices)[:8])) if choices else ""
+    return _ADVICE.format(" or ".join(list(choices)[:8])) if choices else ""

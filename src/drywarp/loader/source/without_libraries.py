@@ -10,19 +10,18 @@ import os
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Generic, NoReturn, TypeVar
+from typing import Generic, NoReturn
 
 from msgspec.structs import replace
 
 from drywarp.loader import names
 from drywarp.loader.cpp import edits, tokens
-from drywarp.loader.cpp.host_code import Pruned
+from drywarp.loader.cpp.host_code import PrunedSource
 from drywarp.loader.request import Request
 from drywarp.loader.source import conditions, includes, libraries, missing, templates
-from drywarp.loader.source.compiler import Built, Driver
+from drywarp.loader.source.compiler import Compiler, CompilerOutput, Output
 from drywarp.loader.tools import ToolFailure, Workshop
 
-B = TypeVar("B", bound=Built)
 MAX_ABSENT = 64  # headers that are found to be missing one by one
 _STUB_DEPTH = 8  # folders above the stubs, for names such as "../common/helper.h"
 
@@ -34,16 +33,22 @@ class NeedsHeaders(Exception):
         self.lines = lines
 
 
-class WithoutLibraries(Generic[B]):
+class StubbedBuild(Generic[Output]):
     """After `build`, `text` is what was compiled, with the options of `request`."""
 
     def __init__(
-        self, shop: Workshop, request: Request, driver: Driver[B], headers: Sequence[str]
+        self,
+        workspace: Workshop,
+        request: Request,
+        compiler: Compiler[Output],
+        headers: Sequence[str],
     ) -> None:
-        self._driver, self.request, self._file = driver, request, request.path.name
-        self._root = Path(tempfile.mkdtemp(dir=shop.folder))
+        self._compiler, self.request, self._file = compiler, request, request.path.name
+        self._root = Path(tempfile.mkdtemp(dir=workspace.folder))
         self._stubs = self._root.joinpath(*["stubs"] * _STUB_DEPTH)
         self._stubs.mkdir(parents=True)
+        # A relative path tells the stubs from the user's files.
+        self._folder = str(self._stubs.relative_to(self._root.parent))
         self._headers: list[str] = []
         self.text: str | None = None
         self.notes: list[str] = []
@@ -55,19 +60,19 @@ class WithoutLibraries(Generic[B]):
         for header in (*headers, *filter(_is_optional, absent)):
             self._add_stub(header)
 
-    def build(self, instance: str | None) -> B:
+    def build(self, instance: str | None) -> Output:
         text = self._preprocessed(instance)
         read = set(tokens.files_in(text))
-        self._headers = [it for it in self._headers if self._stub_name(it) in read]
+        self._headers = [it for it in self._headers if f"{self._folder}/{it}" in read]
         library_names = libraries.names_of(self._headers)
         if library_names.search(instance or ""):
             self._give_up(f"{instance} needs a library that {self._file} includes.")
-        pruned = Pruned(text, library_names, keeps_launches=instance is None)
+        pruned = PrunedSource(text, library_names, keeps_launches=instance is None)
         built = self._compile(pruned, instance)
         self._check_headers()
         given = {macro[2:].partition("=")[0] for macro in self.request.options.macros}
-        own = list(filter(tokens.is_own, read))
-        if test := conditions.deciding_test(own, self._headers, given, pruned.declarations):
+        own = list(filter(tokens.is_user_file, read))
+        if test := conditions.find_macro_test(own, self._headers, given, pruned.declarations):
             self._give_up(f"{test}, so its device code may depend on a library's macros.")
         if instance is None:
             self._check_instances(pruned, built)
@@ -79,9 +84,9 @@ class WithoutLibraries(Generic[B]):
         """The request with the folders of installed packages, if it then has all its headers."""
         options = self.request.options
         folders = [*options.include, *libraries.installed_folders(self._headers)]
-        whole = self.request._replace(options=replace(options, include=folders))
-        is_whole = includes.scan(whole).absent_headers.isdisjoint(self._headers)
-        return whole if is_whole and all(map(_is_optional, self._headers)) else None
+        full = self.request._replace(options=replace(options, include=folders))
+        is_whole = includes.scan(full).absent_headers.isdisjoint(self._headers)
+        return full if is_whole and all(map(_is_optional, self._headers)) else None
 
     def _add_stub(self, header: str) -> bool:
         """Writes a header with only the standard includes of the real one."""
@@ -93,7 +98,7 @@ class WithoutLibraries(Generic[B]):
             return False
         library = libraries.library_of(header)
         if library is libraries.TORCH:
-            self.request = _with_torch_flags(self.request, self._driver)
+            self.request = _with_torch_flags(self.request, self._compiler)
         lines = (
             f"#if __has_include(<{it}>)\n#include <{it}>\n#endif\n"
             for it in (library.includes if library else ())
@@ -102,43 +107,35 @@ class WithoutLibraries(Generic[B]):
         path.write_text("".join(lines))
         return True
 
-    @property
-    def _folder(self) -> str:
-        """That of the stubs. It is relative, which tells them from the user's files."""
-        return str(self._stubs.relative_to(self._root.parent))
-
-    def _stub_name(self, header: str) -> str:
-        return f"{self._folder}/{header}"
-
     def _preprocessed(self, instance: str | None) -> str:
         while True:
             options = self.request.options
             options = replace(options, include=[self._folder, *options.include])
             try:
-                return self._driver.preprocess(self.request._replace(options=options), instance)
+                return self._compiler.preprocess(self.request._replace(options=options), instance)
             except ToolFailure as failure:
                 header = missing.absent_header(failure.log)
                 if header is None or not self._add_stub(header):
-                    self._give_up(self._driver.explain(self.request, failure))
+                    self._give_up(self._compiler.explain(self.request, failure))
 
-    def _compile(self, pruned: Pruned, instance: str | None) -> B:
+    def _compile(self, pruned: PrunedSource, instance: str | None) -> Output:
         while True:
             self.text = pruned.text()
             try:
-                return self._driver.build(self.request, instance, self.text)
+                return self._compiler.build(self.request, instance, self.text)
             except ToolFailure as failure:
                 errors = edits.diagnostics(failure.log)
-                if not pruned.leave_out_rejected(errors):
+                if not pruned.remove_rejected(errors):
                     if instance and any(it.file == "--kernel" for it in errors):
                         raise
-                    self._give_up(self._driver.explain(self.request, failure))
-            if templates.meant(pruned.lost_kernels(), self.request.name):
+                    self._give_up(self._compiler.explain(self.request, failure))
+            if templates.matching_kernels(pruned.removed_kernels(), self.request.name):
                 self._check_headers(*pruned.errors)
-                self._refuse_several(pruned)
+                self._require_one_kernel(pruned)
                 log = "\n".join(pruned.errors)
                 lines = [
                     f"The device code of {self._file} does not compile:\n{ToolFailure(log)}",
-                    *missing.undefined_names(log, libraries.names_of(self._headers)),
+                    *missing.undefined_advice(log, libraries.names_of(self._headers)),
                 ]
                 if self._is_undefined_anyway(missing.undefined_in(log), instance):
                     raise missing.not_compiled(self.request, *lines)
@@ -146,13 +143,13 @@ class WithoutLibraries(Generic[B]):
 
     def _is_undefined_anyway(self, identifiers: list[str], instance: str | None) -> bool:
         """Whether the real headers lack one of them too. Preprocessing them is quick."""
-        if not identifiers or (whole := self.with_real_headers()) is None:
+        if not identifiers or (full := self.with_real_headers()) is None:
             return False
         try:
-            text = self._driver.preprocess(whole, instance)
+            text = self._compiler.preprocess(full, instance)
         except ToolFailure:
             return False
-        own = includes.scan(whole).inputs
+        own = includes.scan(full).inputs
         places = (tokens.files_that_mention(text, name) for name in identifiers)
         return any(files and all(Path(it).resolve() in own for it in files) for files in places)
 
@@ -160,7 +157,7 @@ class WithoutLibraries(Generic[B]):
         """A header that is no known library's could define anything, so it has to be there."""
         if needed := [it for it in self._headers if not _is_optional(it)]:
             log = "\n".join(errors)
-            undefined = missing.undefined_names(log, libraries.names_of(self._headers))
+            undefined = missing.undefined_advice(log, libraries.names_of(self._headers))
             used = [it for it in self._headers if libraries.names_of([it]).search(log)]
             raise NeedsHeaders(
                 f"{self._file} includes {', '.join(needed)}, which cannot be found.",
@@ -168,17 +165,18 @@ class WithoutLibraries(Generic[B]):
                 *([] if any(map(libraries.library_of, needed)) else undefined),
             )
 
-    def _check_instances(self, pruned: Pruned, built: B) -> None:
+    def _check_instances(self, pruned: PrunedSource, built: CompilerOutput) -> None:
         """Without a name for it, the instance is right only if all the file's are known."""
-        name, unsure = self.request.name, pruned.open_templates()
-        meant = [it for it in templates.meant(pruned.kernels, name) if it.name in unsure]
+        name, unsure = self.request.name, pruned.templates_with_unknown_instances()
+        matching = templates.matching_kernels(pruned.kernels, name)
+        affected = [it for it in matching if it.name in unsure]
         if name is not None and (name in built.kernels or "<" in name):
             return
-        if meant:
-            self._refuse_several(pruned)
+        if affected:
+            self._require_one_kernel(pruned)
             message = (
-                f"The host code that picks the template arguments of {meant[0].name} needs "
-                f"{', '.join(self._headers)}, and was not compiled. {templates.advice(meant)}"
+                f"The host code that picks the template arguments of {affected[0].name} needs "
+                f"{', '.join(self._headers)}, and was not compiled. {templates.advice(affected)}"
             )
             if pruned.is_dispatched():  # the whole file would give several instances as well
                 raise missing.not_compiled(self.request, message)
@@ -186,7 +184,7 @@ class WithoutLibraries(Generic[B]):
         if not pruned.kernels and not names.matching(built.kernels, name):
             self._give_up(f"{self._file} has no kernel outside the code that needs a library.")
 
-    def _refuse_several(self, pruned: Pruned) -> None:
+    def _require_one_kernel(self, pruned: PrunedSource) -> None:
         """Asks for a choice at once, where compiling the whole file could only do the same."""
         choices = dict.fromkeys(
             templates.spelling(it) for it in pruned.kernels if not it.is_instance
@@ -212,9 +210,9 @@ def _is_optional(header: str) -> bool:
     return bool(library and library.names)
 
 
-def _with_torch_flags(request: Request, driver: Driver[B]) -> Request:
+def _with_torch_flags(request: Request, compiler: Compiler[Output]) -> Request:
     """With the language flags that `torch.utils.cpp_extension` gives, and its headers need."""
-    options = replace(request.options, nvcc=[*request.options.nvcc, *driver.torch_flags(request)])
+    options = replace(request.options, nvcc=[*request.options.nvcc, *compiler.torch_flags(request)])
     if not any(flag.startswith("-std") for flag in options.device):
         options = replace(options, device=[*options.device, "-std=c++20"])
     return request._replace(options=options)
