@@ -1,4 +1,4 @@
-"""Bytes in, code object out. This is the only package that runs vendor tools."""
+"""Loads a kernel from a source or binary file. No other package runs the vendors' tools."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def load_code(
     include: Sequence[str | Path] = (),
     flags: Sequence[str] = (),
 ) -> CodeObject:
-    """The kernel `name` of `source`, as a GPU of architecture `arch` ("sm_90") would run it.
+    """Loads the kernel `name` of `source`, as a GPU of architecture `arch` ("sm_90") would run it.
 
     `source` is CUDA C++, PTX, a cubin, a fatbin, or a program, object or library that holds one.
     For AMD it is HIP, assembly, a code object or an offload bundle.

@@ -9,6 +9,7 @@ from drywarp.loader.tools import Damaged, ToolFailure, workshop
 
 
 def build(request: Request) -> Loaded:
+    """Compiles or reads the requested kernel with its vendor's tools, bypassing the cache."""
     try:
         with workshop() as workspace:
             if request.gfx:

@@ -1,4 +1,4 @@
-"""Code objects on disk, keyed by everything that went into them."""
+"""The disk cache of code objects, keyed by the request, the input files and the tools."""
 
 from __future__ import annotations
 
@@ -23,15 +23,19 @@ MAX_BYTES = 512 << 20
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 Inputs = dict[Path, bytes | None]
-"""Other files that a result depends on, to their digests. None stands for a file that is absent."""
+"""The digest of each other file that a result depends on, or None if that file is absent."""
 
 
 class Loaded(NamedTuple):
+    """A newly built code object, and the files whose change makes it out of date."""
+
     code: CodeObject
     inputs: Inputs
 
 
 class Entry(msgspec.Struct):
+    """The stored form of `Loaded`. Paths are bytes, since they need not be valid text."""
+
     inputs: dict[bytes, bytes | None]
     code: CodeObject
 
@@ -62,14 +66,14 @@ def key(request: Request) -> str:
 
 
 def key_of(*inputs: object) -> str:
-    # This package's own source counts as a tool, so no release reads another's entries.
+    """A key for `inputs` that also changes with the CUDA toolkit and this package's source."""
     own = (path for suffix in ("py", "h") for path in Path(__file__).parent.rglob(f"*.{suffix}"))
     loader = [digest(path) for path in sorted(own)]
     return hashlib.sha256(ascii((inputs, loader, toolkit.fingerprint())).encode()).hexdigest()
 
 
 def read(path: Path, kind: type[T]) -> T | None:
-    """What a file of the cache holds, unless it is missing or damaged."""
+    """Decodes a cache file. Returns None if it is missing or damaged."""
     with suppress(OSError, msgspec.DecodeError):
         stored = path.read_bytes()
         checksum, body = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
@@ -79,7 +83,7 @@ def read(path: Path, kind: type[T]) -> T | None:
 
 
 def write(key: str, value: object) -> None:
-    """Keep a value if the cache can be written. If not, it is made again next time."""
+    """Stores a value. A failure is ignored, since the value can be built again."""
     with suppress(OSError, UnicodeError):  # a name in a binary need not be text
         body = msgspec.msgpack.encode(value)
         folder().mkdir(parents=True, exist_ok=True)

@@ -8,15 +8,15 @@ from msgspec import Struct
 
 from drywarp.vendors import Vendor, vendor_of
 
-CONSTEXPR = "constexpr"  # the name of a type whose value is needed to compile the kernel
+CONSTEXPR = "constexpr"  # the type name of a compile-time parameter, such as Triton's
 
 
 class DataType(Struct, frozen=True):
     """A C++ type, with typedefs and qualifiers resolved.
 
-    `dtype` is the NumPy (or ml_dtypes) name of a scalar; `__half` and its kin, enums and `bool`
-    are scalars. `element` is what a pointer points to (None for `void` or a recursive type) or
-    what an array holds `count` of. A union is a struct whose fields overlap.
+    `dtype` is the NumPy (or ml_dtypes) name of a scalar; narrow floats, enums and `bool` count
+    as scalars. `element` is a pointer's pointee (None for `void` or a recursive type) or the type
+    of an array's `count` elements. A union is a struct whose fields overlap.
     """
 
     kind: Literal["scalar", "pointer", "struct", "array", "opaque"]
@@ -51,7 +51,7 @@ class Variable(Struct, frozen=True):
     symbol: str
     name: str
     size: int
-    initial: bytes = b""  # of a `__device__` variable; zeros follow, up to `size`
+    initial: bytes = b""  # a `__device__` variable's first bytes; the rest are zero
     bank: int | None = None
     offset: int = 0
     type: DataType | None = None
@@ -62,8 +62,8 @@ class Relocation(Struct, frozen=True):
     """`size` bytes of data that hold the address of `symbol`, plus `addend`.
 
     They lie at `offset` in a constant bank (`place` is its number) or in a `__device__` variable
-    (`place` is its symbol). `symbol` is a variable's, a label, or a function of the driver's,
-    such as `vprintf`. A `generic` address of a `__constant__` variable is not its offset in the
+    (`place` is its symbol). `symbol` names a variable, a label, or a driver function such as
+    `vprintf`. A `generic` address of a `__constant__` variable is not its offset in the
     bank, but its place in the address space of all pointers.
     """
 
@@ -93,15 +93,15 @@ class ListedInstruction(Struct, frozen=True, array_like=True):
 
 
 class WaveSetup(Struct, frozen=True, kw_only=True):
-    """What an AMD kernel needs besides, under the names of LLVM's AMDGPU usage guide."""
+    """The initial wave state and other launch data of an AMD kernel; see LLVM's AMDGPUUsage."""
 
     sgprs: int
     agprs: int
-    user_sgprs: tuple[str, ...]  # what a wave finds from s0 on
-    preloaded: tuple[int, ...]  # the offsets of the words of arguments that follow those
+    user_sgprs: tuple[str, ...]  # the names of the values that are set up from s0 on
+    preloaded: tuple[int, ...]  # kernarg offsets of the dwords preloaded into the next SGPRs
     first_system_sgpr: int
     system_sgprs: tuple[str, ...]
-    thread_axes: int  # for which it finds its threads' indices
+    thread_axes: int  # how many of the work-item IDs x, y and z are set up
     mode: int  # the MODE register: rounding and denormals
     argument_bytes: int
     hidden: dict[str, tuple[int, int]]  # the arguments that the runtime adds: offset and size
@@ -114,25 +114,25 @@ class CodeObject(Struct, frozen=True, kw_only=True):
     name: str  # as in the source, with namespace and template arguments
     symbol: str
     arch: str  # what the code was built for: "sm_90a"
-    compiler: str  # "NVRTC 13.5", or what a binary says of its maker
+    compiler: str  # "NVRTC 13.5", or the producer that a binary records
     listing: tuple[ListedInstruction, ...]
-    labels: dict[str, int]  # every label and function symbol, to its offset
+    labels: dict[str, int]  # the offset of every label and function symbol
     parameters: tuple[Parameter, ...]
     parameter_base: int  # where the first parameter lies in constant bank 0
     registers: int
     static_shared: int  # bytes, without the part that the driver reserves
-    stack: int | None  # bytes a thread, callees included; None if recursion leaves it open
+    stack: int | None  # bytes per thread, callees included; None if it is unbounded
     barriers: int
-    max_threads: int | None = None  # from `__launch_bounds__`
+    max_threads: int | None = None  # per block, from `__launch_bounds__`
     required_block: tuple[int, int, int] | None = None
     required_cluster: tuple[int, int, int] | None = None
     constant_banks: dict[int, bytes] = {}  # initial contents, for banks other than 0
     variables: tuple[Variable, ...] = ()
     relocations: tuple[Relocation, ...] = ()
-    indirect_targets: dict[int, tuple[int, ...]] = {}  # a jump's offset to where it can go
+    indirect_targets: dict[int, tuple[int, ...]] = {}  # an indirect branch's targets, by offset
     spill_offsets: frozenset[int] = frozenset()  # instructions that the compiler marks as spills
     user_files: tuple[str, ...] = ()  # files in `listing` that are not the toolkit's or system's
-    sources: dict[str, str] = {}  # the text of the user's files, where it can be had
+    sources: dict[str, str] = {}  # the text of the user's files, where it is available
     notes: tuple[str, ...] = ()  # what was assumed in loading, for the report
     segments: tuple[Variable, ...] = ()  # on AMD: the sections of data
     wave: WaveSetup | None = None
@@ -143,6 +143,6 @@ class CodeObject(Struct, frozen=True, kw_only=True):
 
     @property
     def needs(self) -> dict[str, int]:
-        """What `occupancy` must know of it, but for its shared memory."""
+        """The kernel's resources other than shared memory, as keywords for `occupancy`."""
         scalar = {"sgprs": self.wave.sgprs, "agprs": self.wave.agprs} if self.wave else {}
         return {"registers": self.registers, "barriers": self.barriers, **scalar}

@@ -32,12 +32,14 @@ _RECORDS = {"DW_TAG_structure_type", "DW_TAG_class_type", "DW_TAG_union_type"}
 
 
 class Declarations(NamedTuple):
+    """The declared names and types of one kernel's parameters, and the types of variables."""
+
     parameters: list[tuple[str | None, DataType | None]] | None  # None if the kernel is not there
     variables: dict[str, DataType | None]  # by demangled name
 
 
 def read_declarations(dwarf: DWARFInfo, kernel: str, variables: set[str]) -> Declarations:
-    """Symbols are compared demangled, since those of static things differ between builds."""
+    """Finds a kernel and variables by demangled name, as static symbols differ between builds."""
     parameters = None
     types: dict[str, DataType | None] = {}
     signature = demangle(kernel)
@@ -86,7 +88,7 @@ def _text(entry: DIE, attribute: str) -> str | None:
 
 
 def _type_of(entry: DIE, enclosing: tuple[int, ...]) -> DataType | None:
-    """The type that an entry refers to. None is `void`, or a type that is still being read."""
+    """The type that an entry refers to. None means `void`, or a type that contains itself."""
     const = False
     alias = None
     for _ in range(MAX_DEPTH * 4):
@@ -140,7 +142,7 @@ def _array(entry: DIE, element: DataType, const: bool) -> DataType:
 
 
 def _fields(record: DIE, enclosing: tuple[int, ...]) -> Iterator[Field]:
-    """A record's members, among them those of its bases and anonymous members."""
+    """A record's members, with those of its bases and anonymous members flattened in."""
     for member in record.iter_children():
         location = _value(member, "DW_AT_data_member_location")
         if member.tag not in ("DW_TAG_member", "DW_TAG_inheritance") or location is None:
@@ -150,12 +152,12 @@ def _fields(record: DIE, enclosing: tuple[int, ...]) -> Iterator[Field]:
             continue
         offset = location if isinstance(location, int) else _uleb128_operand(location)
         name = _text(member, "DW_AT_name")
-        if name and not name.startswith("__b_"):  # which is how the compiler names a base
+        if name and not name.startswith("__b_"):  # the compiler names a base class `__b_...`
             yield Field(name, offset, type_)
         else:
             yield from (Field(each.name, offset + each.offset, each.type) for each in type_.fields)
 
 
 def _uleb128_operand(expression: list[int]) -> int:
-    """The operand of DW_OP_plus_uconst, a little-endian number of 7 bits a byte."""
+    """The operand of a DW_OP_plus_uconst expression."""
     return sum((byte & 0x7F) << 7 * index for index, byte in enumerate(expression[1:]))

@@ -1,4 +1,4 @@
-"""Symbols, the names that they have in the source, and which kernel a user means."""
+"""Demangling symbols, and finding the kernel that a user's name refers to."""
 
 from __future__ import annotations
 
@@ -21,6 +21,8 @@ _load_library = functools.cache(ctypes.CDLL)
 
 
 class Name(NamedTuple):
+    """A symbol and its demangled parts."""
+
     symbol: str
     name: str  # with namespace and template arguments
     parameters: str  # "(float*, int)", or nothing for a variable or an extern "C" function
@@ -36,7 +38,7 @@ def demangle(symbol: str) -> str:
         symbol = symbol[prefix.end() + int(prefix[1]) + 1 :]
     if not symbol.startswith("_Z"):
         return symbol
-    # Older runtimes do not know these types, so unused ones stand in for them.
+    # An older libstdc++ cannot demangle _Float16 and __bf16, so the decimal types stand in.
     known = symbol.replace("DF16_", "Df").replace("DF16b", "Dd")
     if known != symbol and (text := demangle(known)) != known:
         return text.replace("decimal32", "_Float16").replace("decimal64", "__bf16")
@@ -68,7 +70,7 @@ def name_of(symbol: str) -> Name:
 
 
 def _canonical(text: str) -> str:
-    """A spelling without the spaces, casts and suffixes that a demangler adds to arguments."""
+    """Normalizes a name by dropping the spaces, casts and literal suffixes that demanglers add."""
     text = re.sub(r"\([\w: ]+\)(?=-?\d)", "", text)
     text = re.sub(r"\b(\d+)[uUlL]+\b", r"\1", text)
     text = re.sub(r"\bconst\s+((?:unsigned\s+)?[\w:]+)\s*(?=[*&])", r"\1 const", text)
@@ -99,7 +101,7 @@ def matching(symbols: Iterable[str], wanted: str | None) -> list[Name]:
 
 
 def choose(symbols: Iterable[str], wanted: str | None, file: str, advice: str = "") -> Name:
-    """The one kernel that `wanted` names. `advice` ends the message if there is none."""
+    """The one kernel that `wanted` names. If none matches, `advice` ends the error message."""
     symbols = list(symbols)
     found = matching(symbols, wanted)
     if len(found) == 1:
@@ -116,7 +118,7 @@ def choose(symbols: Iterable[str], wanted: str | None, file: str, advice: str = 
 
 
 def _shortlist(wanted: str, known: list[str]) -> list[str]:
-    """Of a library's many names, the few that are worth a close comparison."""
+    """Narrows a library's many names to those worth a slow comparison with `wanted`."""
     if len(known) <= _MAX_COMPARED:
         return known
     parts = {wanted[start : start + 4] for start in range(min(len(wanted), _MAX_COMPARED))}

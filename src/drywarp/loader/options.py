@@ -1,4 +1,4 @@
-"""Compiler flags in nvcc's spelling, sorted by what they mean for device code."""
+"""Parses compiler flags in nvcc's spelling, for either vendor, by their effect on device code."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from drywarp.errors import Error
 
-# Long spellings, to the short ones that the tables below use.
+# The tables below use the short spelling of each flag.
 _ALIASES = {
     "--define-macro": "-D",
     "--undefine-macro": "-U",
@@ -44,7 +44,7 @@ _ALIASES = {
 _BOTH_COMPILERS = {"-use_fast_math", "-extra-device-vectorization", "-restrict", "-G"}
 _BOTH_COMPILERS_VALUED = {"-std", "-ftz", "-prec-div", "-prec-sqrt", "-fmad", "-dopt"}
 _NVCC_VALUED = {"-Xcicc", "-Xcudafe", "-default-stream", "-diag-suppress", "-Ofc"}
-# These choose the target or the outputs, or bear on the host's code alone.
+# These choose the target or the outputs, or affect only host code.
 _IGNORED_VALUED = {
     *("-arch", "-code", "-gencode", "-o", "-odir", "-x", "-l", "-L", "-t", "-m", "-O", "-ccbin"),
     *("-Xlinker", "-Xnvlink", "-Xfatbin", "-cudart", "-Werror", "-MF", "-MT", "-keep-dir"),
@@ -67,11 +67,13 @@ _PLAIN = re.compile(r"[\w+=,.:/-]+")
 
 
 class Options(Struct):
+    """The flags that affect device code, grouped by the tool that takes them."""
+
     macros: list[str] = []  # -DNAME=VALUE and -UNAME, in order
     include: list[str] = []  # absolute folders
     pre_include: list[str] = []
     device: list[str] = []  # flags that NVRTC and nvcc both take
-    nvcc: list[str] = []  # flags that only nvcc takes
+    nvcc: list[str] = []  # all other flags: NVRTC does not get them, but nvcc and clang do
     ptxas: list[str] = []
     relocatable: bool = False
     level: str = ""  # such as -O1, which only clang applies to device code
@@ -98,7 +100,7 @@ def parse_options(
 
 
 def _words(flags: Sequence[str]) -> Iterator[str]:
-    """The flags, with any that hold several ("-Xptxas -O1") split as a shell would."""
+    """Splits any item that holds several flags, such as "-Xptxas -O1", as a shell would."""
     for flag in flags:
         if not flag.startswith("-") or re.match(r"-[DI]\S(?!.*\s-)", flag):
             yield from filter(None, [flag])

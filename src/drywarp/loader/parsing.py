@@ -1,4 +1,4 @@
-"""One error for a binary that cannot be parsed. Importing pyelftools makes this slow to load."""
+"""What the readers of binaries share. It is slow to import, since it imports pyelftools."""
 
 import struct
 import sys

@@ -46,7 +46,7 @@ _NVIDIA_KINDS = {"ptx": "PTX", "cubin": "a cubin"}
 
 
 class Target(NamedTuple):
-    """An architecture: "sm_90a" is (90, "a")."""
+    """An NVIDIA architecture: "sm_90a" is (90, "a")."""
 
     sm: int
     variant: str = ""
@@ -62,15 +62,18 @@ class Target(NamedTuple):
 
 
 class Request(NamedTuple):
+    """One kernel to load: its file, its name, the GPU's architecture and the compiler flags."""
+
     path: Path  # absolute
     kind: Kind
-    sm: int
+    sm: int  # 0 for an AMD GPU
     name: str | None
     options: Options
-    gfx: str = ""  # an AMD architecture, in place of `sm`
+    gfx: str = ""  # empty for an NVIDIA GPU
 
     @classmethod
     def checked(cls, source: Path, arch: str, name: str | None, options: Options) -> Request:
+        """Detects the file's kind, and refuses a file that cannot be loaded for `arch`."""
         gfx = arch if vendor_of(arch) is AMD else ""
         sm = 0 if gfx else Target.parse(arch).sm
         if not gfx and sm < OLDEST_SM:
@@ -89,12 +92,12 @@ class Request(NamedTuple):
         kind = "hip" if gfx and kind == "cuda" else kind
         if size > MAX_BYTES[kind]:
             raise Error(f"{source} is over the limit of {MAX_BYTES[kind] >> 20} MiB for its kind.")
-        # Links stay as they are, since a compiler looks for headers beside the link.
+        # Symbolic links are not resolved, since a compiler looks for headers beside the link.
         return cls(source.absolute(), kind, sm, (name or "").strip() or None, options, gfx)
 
     @property
     def target(self) -> Target:
-        """What to compile for: the variant with all of this GPU's features."""
+        """The NVIDIA target to compile for: the variant that has all of this GPU's features."""
         return Target(self.sm, "a" if self.sm >= 90 else "")
 
 

@@ -41,7 +41,7 @@ class Damaged(Exception):
 
 
 class Job:
-    """A tool that is running."""
+    """A tool's process, which starts at once and runs in the background."""
 
     def __init__(self, title: str, command: Sequence[str | Path], folder: Path) -> None:
         self._title = title
@@ -66,11 +66,11 @@ class Job:
             (resource.RLIMIT_FSIZE, FILE_LIMIT_BYTES),
             (resource.RLIMIT_CORE, 0),
         ):
-            with suppress(OSError, ValueError):  # it has ended, or is under a lower limit
+            with suppress(OSError, ValueError):  # the tool has ended, or has a lower limit
                 resource.prlimit(self._process.pid, limit, (maximum, maximum))
 
     def output(self) -> str:
-        """Wait for the tool, and give what it printed."""
+        """Waits for the tool and returns its standard output, or raises `ToolFailure`."""
         try:
             _, log = self._process.communicate(timeout=TIME_LIMIT_SECONDS)
         except subprocess.TimeoutExpired:
@@ -91,7 +91,7 @@ class Job:
 
 
 class Workshop:
-    """A temporary folder and the tools that run in it. None outlives it."""
+    """A temporary folder in which tools run. They are stopped before it is removed."""
 
     def __init__(self, folder: Path, cleanup: ExitStack) -> None:
         self.folder = folder

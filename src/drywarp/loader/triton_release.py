@@ -1,6 +1,6 @@
 """The releases of Triton that drywarp works with.
 
-It takes over Triton's driver interface, which changes between releases, and links HIP code with
+drywarp replaces Triton's driver, whose interface changes between releases. It also links HIP with
 Triton's copy of AMD's device libraries, whose bitcode must suit our LLVM.
 """
 

@@ -1,4 +1,4 @@
-"""Code objects out of clang's offload bundles, alone or inside a program or library."""
+"""Extracts code objects from clang's offload bundles, alone or inside a program or library."""
 
 from __future__ import annotations
 

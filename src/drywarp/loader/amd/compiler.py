@@ -16,7 +16,7 @@ from drywarp.loader.source import includes, wrapper
 from drywarp.loader.source.wrapper import WRAPPER, wrapper_text
 from drywarp.loader.tools import ToolFailure, Workshop
 
-_CLANG_FLAGS = {  # nvcc's spellings
+_CLANG_FLAGS = {  # by nvcc's spelling
     "-use_fast_math": "-ffast-math",
     "-fmad=false": "-ffp-contract=off",
     "-ftz=true": "-fgpu-flush-denormals-to-zero",
@@ -25,12 +25,14 @@ _CLANG_FLAGS = {  # nvcc's spellings
 }
 _SERVICES = re.compile(rb"\b(printf|assert|malloc|new)\b")
 _HOST_CODE = re.compile(rb"<<<|\bhip[A-Z]|\bstd::")
-# As -MD, which the driver applies only to the host's pass.
+# These flags do what -MD does, which clang's driver applies only to the host pass.
 _DEPFILE = ("-Xclang", "-dependency-file", "-Xclang", "unit.d", "-Xclang", "-MT", "-Xclang", "unit")
 _TARGET = "--target=amdgcn-amd-amdhsa"
 
 
 class Compiled(NamedTuple):
+    """The `CompilerOutput` of clang."""
+
     module: Module
     symbol: str | None  # of the template instance that was asked for
     notes: list[str]
@@ -43,7 +45,7 @@ class Compiled(NamedTuple):
 
 
 class Clang:
-    """The `Driver` for HIP."""
+    """The `Compiler` for HIP."""
 
     can_preprocess = True
     eager_template_flags = ()
@@ -76,9 +78,8 @@ class Clang:
         pointer = wrapper.INSTANCE_POINTER.encode()
         wanted = re.search(rb"(?m)^%b:\n\s*\.quad\s+([\w$.]+)" % pointer, assembly)
         path = assemble(self._workspace, folder / "unit.s", request.gfx)
-        read = [
-            it for it in includes.headers_read(folder / "unit.d") if not it.is_relative_to(folder)
-        ]
+        dependencies = includes.headers_read(folder / "unit.d")
+        read = [it for it in dependencies if not it.is_relative_to(folder)]
         with parsing_binary():
             return Compiled(Module(path), wanted[1].decode() if wanted else None, notes, read)
 
@@ -113,7 +114,7 @@ class Clang:
 
 
 def _without_zero_unrolls(request: Request, text: str) -> str:
-    """Kernel Tuner removes the pragma for a factor of 0, which to clang means no unrolling."""
+    """Drops `#pragma unroll 0`, as Kernel Tuner does. To clang it would mean no unrolling."""
     names = [name for name, factor in request.options.unroll_factors.items() if factor == "0"]
     if not names:
         return text
@@ -180,7 +181,7 @@ def link(workspace: Workshop, source: Path) -> Path:
 
 
 def _clang_without_rocm(workspace: Workshop) -> list[str | Path]:
-    """A clang, and headers from wheels that stand for ROCm's."""
+    """Writes headers that stand in for ROCm's, and returns the clang command that uses them."""
     headers.write(workspace.folder / "include")
     clang: list[str | Path] = [*toolchain.command("clang"), "-target"]
     clang += [f"{os.uname().machine}-linux-gnu", "-isystem"]
@@ -195,7 +196,7 @@ def _clang_without_rocm(workspace: Workshop) -> list[str | Path]:
 
 
 def _device_library_flags(workspace: Workshop, arch: str, is_fast: bool) -> Iterator[str | Path]:
-    """AMD's device libraries, and the constants that tell them the target."""
+    """The flags that link AMD's device libraries, and the `__oclc_*` constants that they read."""
     settings = {
         "ISA_version": f"i32 {arch[3]}{int(arch[4], 16)}{int(arch[5], 16):02}",
         "ABI_version": "i32 600",

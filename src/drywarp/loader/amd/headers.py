@@ -1,4 +1,4 @@
-"""HIP's headers, made from those that the wheels hold for other purposes."""
+"""Stand-ins for HIP's headers, made from hipRTC's header and Triton's copy of the host API."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def _definition(header: str, name: str) -> str:
 
 
 def _for_host_too(header: str) -> str:
-    """The header is for device code alone, but host code uses its types too."""
+    """Makes the types of hipRTC's header, which is for device code, usable in host code too."""
     start, end = header.index("struct HIP_vector_base;"), header.index(" __ldg(")
     types = header[start : header.rindex("\n", start, end)]
     header = header.replace(types, types.replace(_DEVICE, f"__attribute__((host)) {_DEVICE}"))

@@ -12,7 +12,7 @@ from drywarp.loader.code_object import InlineChain, Location
 
 
 def chains(dwarf: Any, addresses: Sequence[int]) -> list[InlineChain]:
-    """`addresses` ascend."""
+    """The inline chain of each address. `addresses` must be sorted."""
     found: list[InlineChain] = [()] * len(addresses)
 
     def within(low: int, high: int) -> range:
@@ -56,12 +56,12 @@ def _files(unit: Any, program: Any) -> dict[int, str]:
 
 
 def _path(*parts: bytes) -> str:
-    """As text that a report can hold, whatever its bytes."""
+    """Joins the parts into valid text, whatever their bytes."""
     return str(PurePath(*(part.decode(errors="replace") for part in parts)))
 
 
 def _inlined_calls(top: Any, within: Any) -> Iterator[Any]:
-    """Each call before those inside it. Functions with none of the addresses are skipped."""
+    """Yields inlined calls, outer before inner, in the functions that hold any of the addresses."""
     stack = [top]
     while stack:
         entry = stack.pop()

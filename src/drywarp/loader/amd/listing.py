@@ -1,4 +1,4 @@
-"""A kernel and the functions that it can reach, disassembled, with names for its addresses."""
+"""Disassembles a kernel and the functions that it can reach, with symbols for its addresses."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from drywarp.loader.tools import Damaged, Job, Workshop
 
 _LINE = re.compile(r"^\t(.+?)\s*// ([0-9A-F]+): ((?:[0-9A-Fa-f]{8} ?)+)", re.MULTILINE)
 _BRANCH = re.compile(r"(s_c?branch\w* |s_call_b64 \S+ )\S+")
-# How the compiler forms an address: its own, and a distance.
+# The compiler forms an address by adding a 64-bit offset to the PC.
 _RELATIVE = re.compile(r"s_getpc_b64 \S+\ns_add_u32 (\w+), \1, (\S+)\ns_addc_u32 (\w+), \3, (\S+)")
 
 
@@ -40,7 +40,7 @@ def start(workspace: Workshop, module: Module, arch: str, functions: list[Functi
 
 
 def parse(printed: str, module: Module, kernel: Function, entry: int) -> Listing:
-    """The kernel's listing begins at `entry`."""
+    """Parses the disassembly: the kernel from the address `entry` on, then all that it can call."""
     bodies: dict[Function | None, list[Line]] = {}
     for text, digits, words in _LINE.findall(printed):
         encoding = b"".join(bytes.fromhex(word)[::-1] for word in words.split())
@@ -52,7 +52,7 @@ def parse(printed: str, module: Module, kernel: Function, entry: int) -> Listing
 
     by_name = {function.name: function for function in bodies if function}
     listing, reached, base = Listing({}, {}), [kernel], 0
-    for function in reached:  # which grows
+    for function in reached:  # the list grows during the loop
         listing.labels[function.name] = base
         named = _name_addresses(bodies[function], module, function, base, listing.labels)
         listing.lines.update({base + it.address - function.address: it for it in bodies[function]})
@@ -67,7 +67,7 @@ def parse(printed: str, module: Module, kernel: Function, entry: int) -> Listing
 def _name_addresses(
     body: list[Line], module: Module, function: Function, base: int, labels: dict[str, int]
 ) -> list[str]:
-    """Puts labels and symbols in place of distances. Gives the symbols."""
+    """Replaces PC-relative offsets in `body` with labels and symbols. Returns those symbols."""
 
     def label(address: int) -> str:
         offset = base + address - function.address

@@ -1,7 +1,7 @@
 """Disassembles with LLVM's C library, and prints what `llvm-objdump` would.
 
 It is a program of its own, since LLVM may abort on damaged code. Its arguments are the library,
-the architecture, a code object and, for each function, its place in the file, address and size.
+the architecture, a code object and, for each function, "FILE_OFFSET,ADDRESS,SIZE".
 """
 
 import ctypes

@@ -1,4 +1,4 @@
-"""From a file of any of AMD's kinds to the kernel that was asked for."""
+"""Loads an AMD kernel from HIP source, assembly, a code object or an offload bundle."""
 
 from __future__ import annotations
 
@@ -102,7 +102,7 @@ def _assemble(workspace: Workshop, request: Request) -> Path:
 
 
 def _target(request: Request, available: Iterable[str]) -> str:
-    """The one of a file's targets that the GPU runs. A file with no such code is refused."""
+    """Picks the file's target that runs on the GPU, or raises `Unsupported`."""
     targets = sorted(set(available))
     if best := best_for(request.gfx, targets or [request.gfx]):
         return best

@@ -37,7 +37,7 @@ class Argument(msgspec.Struct, frozen=True, rename=lambda name: f".{name}"):
 
 
 class KernelMetadata(msgspec.Struct, frozen=True, rename=lambda name: f".{name}"):
-    """Under the names of LLVM's AMDGPU usage guide."""
+    """One kernel's entry in the metadata note, with the field names of LLVM's AMDGPUUsage."""
 
     name: str
     symbol: str  # of its descriptor
@@ -54,6 +54,8 @@ class KernelMetadata(msgspec.Struct, frozen=True, rename=lambda name: f".{name}"
 
 
 class Metadata(msgspec.Struct, rename=lambda name: f"amdhsa.{name}"):
+    """The contents of the NT_AMDGPU_METADATA note."""
+
     kernels: list[KernelMetadata]
     target: str
 
@@ -63,9 +65,11 @@ class Metadata(msgspec.Struct, rename=lambda name: f"amdhsa.{name}"):
 
 
 class Descriptor(msgspec.Struct, frozen=True):
+    """The fields of a 64-byte kernel descriptor that a launch needs."""
+
     lds_bytes: int
-    scratch_bytes: int  # a thread
-    entry: int  # from the descriptor's own address
+    scratch_bytes: int  # per thread
+    entry: int  # the code's offset in bytes from the descriptor's own address
     setup: WaveSetup
 
 

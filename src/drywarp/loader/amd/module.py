@@ -21,7 +21,7 @@ from drywarp.loader.names import demangle
 from drywarp.loader.source.wrapper import INSTANCE_POINTER
 from drywarp.loader.tools import Damaged
 
-_ABS64, _RELATIVE64 = 3, 13  # R_AMDGPU_ABS64 and R_AMDGPU_RELATIVE64
+_ABS64, _RELATIVE64 = 3, 13  # R_AMDGPU_* relocation types
 _SEGMENT_TITLES = {".rodata": "the constant data", ".got": "the table of addresses"}
 _INTERNAL_SYMBOL = re.compile(rf"__hip_cuid_|__oclc_|.*\.kd$|{INSTANCE_POINTER}")
 
@@ -38,6 +38,8 @@ class SymbolOffset(NamedTuple):
 
 
 class Module:
+    """A linked AMD code object, which may hold several kernels."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.elf = ELFFile(io.BytesIO(path.read_bytes()))
@@ -45,21 +47,21 @@ class Module:
 
     @cached_property
     def _sections(self) -> list[Any]:
-        """Those of code and data, by address."""
+        """The code and data sections that are loaded, sorted by address."""
         loaded = (it for it in self.elf.iter_sections() if it["sh_flags"] & SH_FLAGS.SHF_ALLOC)
         kept = (it for it in loaded if it["sh_type"] in ("SHT_PROGBITS", "SHT_NOBITS"))
         return sorted((it for it in kept if it["sh_size"]), key=lambda it: it["sh_addr"])
 
     @cached_property
     def symbols(self) -> dict[str, Any]:
-        """Those that it defines."""
+        """The symbols that the module defines, by name."""
         tables = (it for it in self.elf.iter_sections() if isinstance(it, SymbolTableSection))
         found = (symbol for table in tables for symbol in table.iter_symbols())
         return {it.name: it for it in found if it.name and isinstance(it["st_shndx"], int)}
 
     @cached_property
     def functions(self) -> list[Function]:
-        """By address. One that is written by hand may state no size."""
+        """The functions, sorted by address. One that states no size extends to the next."""
         named = {
             it["st_value"]: it
             for it in self.symbols.values()
@@ -79,7 +81,7 @@ class Module:
         return found if found and address < found.address + found.size else None
 
     def section_at(self, address: int) -> Any:
-        """The nearest, since code may point just outside an array."""
+        """The section nearest to `address`, since code may point just outside an array."""
 
         def distance(section: Any) -> int:
             start: int = section["sh_addr"]

@@ -32,6 +32,7 @@ def named_clang() -> str | None:
 
 
 def in_wheels(part: str) -> Path:
+    """Finds a file or folder of an installed wheel, such as `ZIG`."""
     for entry in sys.path:
         if part == BACKEND and (package := Path(entry, "triton/__init__.py")).is_file():
             # The version is read, since importing Triton takes longer than most compilations.
@@ -56,7 +57,7 @@ def command(tool: str) -> list[str | Path]:
 
 
 def fingerprint() -> list[str]:
-    """Text that changes when a tool does, found without running any."""
+    """Strings that change whenever a tool does. No tool is run."""
     named = [command("clang")[0] if named_rocm() else None, named_clang()]
     tools = [f"{tool} {Path(tool).stat().st_mtime_ns}" for tool in named if tool]
     return tools + [str(it) for entry in sys.path for w in _WHEELS for it in Path(entry).glob(w)]

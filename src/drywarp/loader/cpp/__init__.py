@@ -1,1 +1,1 @@
-"""Just enough C++ to tell a file's host code from its device code, and to read a kernel's head."""
+"""Just enough C++ parsing to tell host code from device code, and to read kernel signatures."""

@@ -22,7 +22,7 @@ Kind = Literal[
     "kernel",
     "host function",
     "host variable",
-    "macro call",  # of a macro that the preprocessor did not know
+    "macro call",  # a call of a macro that the preprocessor did not know
     "device-visible",  # device and constexpr functions, types, constants, and all that is unclear
 ]
 
@@ -67,11 +67,11 @@ class Declaration:
     tokens: Tokens = ()
     scope: str = ""  # "a::b::"
     kind: Kind = "device-visible"
-    names: list[str] = field(default_factory=list)  # that it declares; a function's is first
+    names: list[str] = field(default_factory=list)  # all that it declares; a function's is first
     specifiers: set[str] = field(default_factory=set)  # the words before a name, and attributes
     template: list[ParameterTokens] = field(default_factory=list)
-    parameters: list[ParameterTokens] | None = None  # of a function
-    arguments: Tokens = ()  # of a specialization or an explicit instantiation
+    parameters: list[ParameterTokens] | None = None  # None unless it is a function
+    arguments: Tokens = ()  # the template arguments of a specialization or instantiation
     class_body: Tokens = ()
 
     @property
@@ -94,7 +94,7 @@ class Declaration:
 
     @cached_property
     def mentions(self) -> set[str]:
-        """Its identifiers, but for the members that it accesses."""
+        """The identifiers that it uses, except member names after `.` or `->`."""
         return {
             token.text
             for index, token in enumerate(self.tokens)
@@ -114,7 +114,7 @@ class Declaration:
 
 
 def split(tokens: Tokens, inside_class: str | None = None) -> Iterator[Declaration]:
-    """The declarations, with namespaces and `extern "C"` blocks opened."""
+    """Yields each declaration, including those inside namespaces and `extern "C"` blocks."""
     scopes: list[str] = []
     index = 0
     while index < len(tokens):
@@ -202,12 +202,12 @@ class _Reader:
         return text_at(self._tokens, self._index + ahead)
 
     def _take(self) -> Tokens:
-        """The next token, or the inside of the next group."""
+        """Skips the next token or bracketed group, and returns the inside of a group."""
         start, self._index = self._index, after_group(self._tokens, self._index)
         return self._tokens[start + 1 : self._index - 1]
 
     def _step(self) -> bool:
-        """Reads one part of the head. False once the declaration has ended."""
+        """Reads the next specifier, name or group. Returns False once the declaration has ended."""
         it, text = self._declaration, self._peek()
         if text == "=":
             self._skip_initializer()

@@ -19,7 +19,7 @@ from drywarp.loader.cpp.tokens import line_marker, preprocessed_tokens, text_of
 from drywarp.loader.names import name_of
 from drywarp.loader.tools import ToolFailure
 
-_GRID_CONSTANT = "__attribute__((grid_constant))"  # which only a kernel's parameter may have
+_GRID_CONSTANT = "__attribute__((grid_constant))"  # allowed only on a kernel's parameter
 _MAKE_VECTOR = re.compile(
     r"^make_(u?(?:char|short|int|long|longlong|float|double)[1-4]) ?\((.*)\)$"
 )
@@ -31,8 +31,10 @@ template <class A> struct drywarp_same<A, A> { static constexpr bool value = tru
 
 
 class _Probe(NamedTuple):
-    name: str  # of its variable, and of the file in which its errors are reported
-    position: int  # of the parameter
+    """The code that evaluates one default argument: a struct, and a variable of that type."""
+
+    name: str  # the variable's name, and the file name under which its errors are reported
+    position: int  # the parameter's index
     holder: edits.Edit
     variable: str
 
@@ -40,7 +42,7 @@ class _Probe(NamedTuple):
 def with_defaults(
     code: CodeObject, text: str, variables: Callable[[str], dict[str, bytes]]
 ) -> CodeObject:
-    """`code` with those defaults that are constants. `text` is its preprocessed source.
+    """Adds the constant default arguments to `code`, whose preprocessed source is `text`.
 
     `variables` compiles such a text, and gives the device variables that hold no addresses.
     """

@@ -10,18 +10,22 @@ from typing import NamedTuple
 from drywarp.loader.cpp.tokens import Tokens, line_marker
 from drywarp.loader.paths import unescape_path
 
-# As nvcc writes an error, and as clang does.
+# nvcc writes `file(line): error`, and clang `file:line:column: error`.
 _ERROR = re.compile(r"^(.+?)(?:\((\d+)\)|:(\d+):\d+): (?:\w+ )?error\b.*", re.MULTILINE)
 _LOOP_PRAGMA = re.compile(r"^[ \t]*#[ \t]*pragma[ \t]+(unroll|omp)\b.*", re.MULTILINE)
 
 
 class Diagnostic(NamedTuple):
+    """One error in a compiler's log. `text` is its whole line."""
+
     file: str
     line: int
     text: str
 
 
 class Edit(NamedTuple):
+    """A replacement of the characters from `start` to `end` by `text`."""
+
     start: int
     end: int
     text: str
@@ -34,7 +38,7 @@ def diagnostics(log: str) -> list[Diagnostic]:
 
 
 def removal(text: str, tokens: Tokens, instead: str = "") -> Edit:
-    """Takes out `tokens`. Line breaks, line markers and included system headers stay."""
+    """An edit that removes `tokens`, but keeps line breaks, line markers and system headers."""
     gaps = (text[one.end : other.offset] for one, other in itertools.pairwise(tokens))
     rest = _LOOP_PRAGMA.sub("", "".join(gap for gap in gaps if "\n" in gap))
     last = tokens[-1]
@@ -42,7 +46,7 @@ def removal(text: str, tokens: Tokens, instead: str = "") -> Edit:
 
 
 def insertion(after: Tokens, label: str, code: str) -> Edit:
-    """Adds `code`, whose errors the compiler will report in a file called `label`."""
+    """An edit that adds `code`, whose errors the compiler will report in a file called `label`."""
     last = after[-1]
     text = line_marker(label, 1) + code + line_marker(last.file, last.line)
     return Edit(last.end, last.end, text)

@@ -1,8 +1,8 @@
-"""Leaving out the code that cannot be compiled without a library's headers.
+"""Removing the code that cannot be compiled without a library's headers.
 
-Host functions and variables just go, since device code cannot use them. Anything else takes with
-it all that mentions its name, so that no other overload, specialization or constant of that name
-can stand in for it unnoticed.
+Host functions and variables can simply be removed, since device code cannot use them. Removing
+anything else also removes all that mentions its name, so that no other overload, specialization or
+constant of that name can silently take its place.
 """
 
 from __future__ import annotations
@@ -22,16 +22,16 @@ _TORCH_CLASS = re.compile(r"\b(at|c10|torch) ?:: ?(Half|BFloat16|Float8_\w+|comp
 
 
 class PrunedSource:
-    """A preprocessed file, less the declarations that have been left out so far."""
+    """A preprocessed file, minus the declarations that have been removed so far."""
 
     def __init__(self, text: str, library_names: re.Pattern[str], keeps_launches: bool) -> None:
         self._text, self._keeps_launches = text, keeps_launches
         self.declarations = list(split(preprocessed_tokens(text)))
         self.kernels = [it for it in self.declarations if it.kind == "kernel"]
-        self.errors: list[str] = []  # for which more than host code was left out
+        self.errors: list[str] = []  # compiler errors that removed more than host code
         self._templates = {it.name for it in self.kernels if it.template}
         self._removed: set[Declaration] = set()
-        self._removed_members: dict[Declaration, Declaration] = {}  # to their classes
+        self._removed_members: dict[Declaration, Declaration] = {}  # each with its class
         self._failed_launches: set[str] = set()
         self._remove(
             it
@@ -59,12 +59,12 @@ class PrunedSource:
         """The kernel templates that may have had more instances before code was left out."""
         launches = (it for host in self._removed for it in self._launches(host).values())
         found = {launch.kernel for launch in launches if launch.code is None}
-        # A template of host code instantiates kernels for whichever of its callers is left.
+        # A host template instantiates kernels only for those of its callers that remain.
         callers = [*self._removed, *self._removed_members]
         found.update(*(it.mentions for it in self._removed_members))
         kept = (it for it in self.declarations if it not in self._removed)
         helpers = [it for it in kept if it.template and it.kind != "kernel"]
-        for caller in callers:  # which grows
+        for caller in callers:  # the list grows during the loop
             called = [it for it in helpers if it.name in caller.mentions]
             helpers = [it for it in helpers if it not in called]
             callers += called
@@ -76,7 +76,7 @@ class PrunedSource:
         return any("AT_DISPATCH" in it.text for it in self._removed)
 
     def remove_rejected(self, errors: Sequence[Diagnostic]) -> bool:
-        """Leaves out what the compiler's errors point to. False if that is nothing."""
+        """Removes the declarations that `errors` point to. Returns False if there are none."""
         growing = (self._removed, self._removed_members, self._failed_launches)
         before = sum(map(len, growing))
         label = _LAUNCH_LABEL.format("")
@@ -117,7 +117,7 @@ class PrunedSource:
                     pending.append(other)
 
     def _launches(self, host: Declaration) -> dict[str, Launch]:
-        """Those in a declaration that is gone, by their labels."""
+        """The kernel launches in a removed declaration, by the labels of their replacements."""
         if host.kind == "kernel" or host.mentions.isdisjoint(self._templates):
             return {}
         lost = {it.name for it in self.removed_kernels()}
@@ -142,7 +142,7 @@ def _depends_on(other: Declaration, removed: Declaration) -> bool:
 
 
 def _host_methods_that_mention(owner: Declaration, names: list[str]) -> list[Declaration]:
-    """Those of a class, unless any other part of it mentions the names as well."""
+    """A class's host methods that mention `names`, or none if any other part of it does too."""
     methods = [it for it in owner.members if not it.mentions.isdisjoint(names)]
     inside = {token for it in filter(_is_plain_host_method, methods) for token in it.tokens}
     return methods if all(it in inside for it in owner.tokens if it.text in names) else []
@@ -153,7 +153,7 @@ def _is_plain_host_method(member: Declaration) -> bool:
 
 
 def _placeholder(member: Declaration, owner: Declaration) -> str:
-    """A constructor or a destructor leaves a declaration, since having one can change a layout."""
+    """A constructor or destructor leaves a declaration behind, as it can affect the layout."""
     if member.name != owner.name:
         return ""
     if any(token.text == "~" for token in member.tokens[:2]):

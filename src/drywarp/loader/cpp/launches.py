@@ -8,7 +8,7 @@ from typing import NamedTuple
 from drywarp.loader.cpp.declarations import Declaration, split
 from drywarp.loader.cpp.tokens import Tokens, after_group, text_at, text_of
 
-_CONSTANT = {"constexpr", "const", "using", "typedef"}  # how a local constant or alias starts
+_CONSTANT = {"constexpr", "const", "using", "typedef"}  # the start of a local constant or alias
 
 
 class Launch(NamedTuple):
@@ -19,6 +19,7 @@ class Launch(NamedTuple):
 
 
 def launches_in(host: Declaration, kernels: Collection[str]) -> Iterator[Launch]:
+    """Finds each use of the templates `kernels` in `host`, with the local constants it needs."""
     tokens = host.tokens
     blocks: list[dict[str, Tokens]] = [{}]  # the constants of each enclosing block, by name
     parameters = {parameter.name for parameter in host.template}

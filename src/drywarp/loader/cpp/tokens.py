@@ -36,12 +36,12 @@ Tokens = Sequence[Token]
 
 
 def source_tokens(text: str, file: str) -> list[Token]:
-    """Of a file that has no comments. Directives are skipped."""
+    """Tokenizes a source text that has no comments. Directives are skipped."""
     return list(_tokens(text, 0, len(text), file, 1))
 
 
 def preprocessed_tokens(text: str) -> list[Token]:
-    """Of the parts that came from the user's files."""
+    """Tokenizes the parts of the preprocessor's output that came from the user's files."""
     markers = list(_LINE_MARKER.finditer(text))
     ends = [*(marker.start() for marker in markers[1:]), len(text)]
     return [
@@ -58,14 +58,14 @@ def files_in(text: str) -> list[str]:
 
 
 def files_that_mention(text: str, identifier: str) -> set[str]:
-    """Where in the preprocessor's output it occurs."""
+    """The files in whose part of the preprocessor's output `identifier` occurs."""
     places = (found.start() for found in re.finditer(rf"\b{re.escape(identifier)}\b", text))
     markers = (_LINE_MARKER.match(text, text.rfind("\n# ", 0, at) + 1) for at in places)
     return {_unescaped(marker[2]) for marker in markers if marker}
 
 
 def is_user_file(file: str) -> bool:
-    """drywarp's own files have relative paths."""
+    """Whether a line marker names a user's file. The wrapper and stubs have relative paths."""
     return file.startswith("/") and not is_system_header(file)
 
 
@@ -75,7 +75,7 @@ def line_marker(file: str, line: int) -> str:
 
 
 def text_of(tokens: Tokens) -> str:
-    """Their text on one line, with a space wherever there was any."""
+    """The tokens' text on one line, with one space wherever the source had white space."""
     gaps = ["", *("" if b.offset == a.end else " " for a, b in itertools.pairwise(tokens))]
     return "".join(gap + token.text for gap, token in zip(gaps, tokens, strict=False))
 
@@ -111,7 +111,7 @@ def outermost(tokens: Tokens) -> Iterator[int]:
 
 
 def split_list(tokens: Tokens) -> list[Tokens]:
-    """The parts between commas, of a list of parameters or arguments."""
+    """Splits a list of parameters or arguments at its outermost commas."""
     cuts = [-1, *(at for at in outermost(tokens) if tokens[at].text == ","), len(tokens)]
     return [part for a, b in itertools.pairwise(cuts) if (part := tokens[a + 1 : b])]
 

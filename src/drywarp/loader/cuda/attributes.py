@@ -15,13 +15,15 @@ from drywarp.loader.code_object import Parameter
 from drywarp.loader.cuda.cubin import Cubin
 from drywarp.loader.tools import Damaged
 
-_EIFMT_SVAL = 4  # the format of a record that words follow
+_EIFMT_SVAL = 4  # the format of a record whose 16 bits are a length
 UNBOUNDED = 0xFFFFFFFF
 
 Words = tuple[int, ...]
 
 
 class Attribute(IntEnum):
+    """The EIATTR_* codes that are read."""
+
     MAX_THREADS = 0x05
     PARAM_CBANK = 0x0A
     REQNTID = 0x10
@@ -47,7 +49,7 @@ def _records(data: bytes) -> Iterator[tuple[int, Words]]:
 
 
 class Attributes:
-    """The records of one function: its own section's, and the module's that name it."""
+    """One function's records: those of its own section, and those of `.nv.info` that name it."""
 
     def __init__(self, cubin: Cubin, function: str) -> None:
         self._records: dict[int, list[Words]] = defaultdict(list)

@@ -26,18 +26,18 @@ _NVCC_ONLY = re.compile(
 
 
 class Build(NamedTuple):
-    """A compilation that is under way. NVRTC's job prints the symbol of the instance."""
+    """A running compilation. NVRTC's job prints the symbol of the template instance."""
 
     job: Job
     output: Path
 
 
 class Unit(NamedTuple):
-    """What to compile, and with which compiler."""
+    """A translation unit, and the compiler to build it with."""
 
     request: Request
     compiler: CompilerName
-    instance: str | None  # of a template, in C++
+    instance: str | None  # the template instance to emit, as a C++ expression
     text: str | None = None  # for nvcc: preprocessed code to compile in place of the source
 
 
@@ -59,7 +59,7 @@ def needs_nvcc(scan: Scan) -> bool:
 
 
 def start_code(workspace: Workshop, unit: Unit, purpose: str = "code") -> Build:
-    """Start the build that will run."""
+    """Starts the build whose machine code is simulated. `purpose` names its output file."""
     # --keep leaves the PTX, which has the source lines of WGMMAs.
     keep = ["--keep"] if unit.compiler == "nvcc" and purpose == "code" else []
     return _start(workspace, unit, purpose, [*_code_flags(unit.request), *keep])
@@ -79,9 +79,9 @@ def _code_flags(request: Request) -> list[str]:
 
 
 def start_debug_build(workspace: Workshop, unit: Unit) -> Build:
-    """Start a debug build, which is only read for its DWARF."""
+    """Starts a -G build, which is read only for the names and types in its DWARF."""
     language = (flag for flag in unit.request.options.device if re.match("-std|-use_fast", flag))
-    # Left unlinked, it is spared the check of shared memory, which dead branches could fail.
+    # Without linking, ptxas skips its shared memory limit, which dead branches could exceed.
     return _start(workspace, unit, "types", ["-G", "-Xptxas=-c", *language])
 
 

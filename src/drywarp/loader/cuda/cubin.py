@@ -36,7 +36,7 @@ class Symbol(NamedTuple):
     number: int
     name: str
     kind: str  # STT_FUNC, STT_OBJECT, or nothing for any other
-    section: int | None
+    section: int | None  # None if the symbol is undefined
     value: int
     size: int
     is_kernel: bool
@@ -46,10 +46,12 @@ class ElfRelocation(NamedTuple):
     offset: int
     kind: int
     symbol: Symbol
-    addend: int | None  # None if it is in the bytes to be replaced
+    addend: int | None  # None for SHT_REL, which keeps it in the bytes to be patched
 
 
 class Cubin:
+    """A parsed cubin. `image` gives its bytes if they are not to be read from `path`."""
+
     def __init__(self, path: Path, image: bytes | None = None) -> None:
         self.path = path
         self._image = path.read_bytes() if image is None else image
@@ -122,6 +124,6 @@ class Cubin:
 
     @property
     def release(self) -> str | None:
-        """The CUDA release that made it, such as "13.5"."""
+        """The CUDA release that built the cubin, such as "13.5"."""
         match = re.search(rb"release (\d+\.\d+)", self.contents(".note.nv.tkinfo"))
         return match[1].decode() if match else None

@@ -1,9 +1,9 @@
-"""nvdisasm's text, as a listing in which a kernel and the functions it calls share one space.
+"""Parses nvdisasm's output into one listing of a kernel and the functions that it calls.
 
 Instruction text stays as printed, less its annotations. These symbolic forms occur in it:
 
-    `(name)                       a label or function in `labels`, or else the driver's function
-    32@lo(name), 32@hi(name)      half of the address of a variable, a function or the driver's
+    `(name)                       a label or function in `labels`, or else a driver function
+    32@lo(name), 32@hi(name)      half of the address of a variable or a (driver) function
     32@lo((name + 0x10))          the same, with an addend
     32@lo((function + .L@srel))   half of the address of the label `.L`: `labels[".L"]` is the sum
 
@@ -41,13 +41,15 @@ _LINE = re.compile(
 
 
 class Listing(NamedTuple):
+    """A kernel's instructions, the offsets of its labels, and the offsets of its spills."""
+
     instructions: list[ListedInstruction]
     labels: dict[str, int]
     spills: frozenset[int]
 
 
 def start(workspace: Workshop, cubin: Cubin, sections: Sequence[Section], ptx_lines: bool) -> Job:
-    """With `ptx`, the file that the cubin was assembled from, lines are that file's."""
+    """Starts nvdisasm. With `ptx_lines`, it prints PTX line numbers in place of the source's."""
     return toolkit.start(workspace, "nvdisasm", *arguments(cubin, sections, ptx_lines), cubin.path)
 
 
@@ -64,7 +66,7 @@ def arguments(cubin: Cubin, sections: Sequence[Section], ptx_lines: bool = False
 
 
 def parse(text: str, sections: Sequence[Section], ptx: Path | None) -> Listing:
-    """The code of `sections`, one after another in that order."""
+    """Parses nvdisasm's output, laying `sections` end to end. `ptx` replaces every file name."""
     places: dict[str, tuple[int, Section]] = {}
     end = 0
     for section in sections:

@@ -1,4 +1,4 @@
-"""The section and symbol tables of a cubin. pyelftools takes seconds over a library's."""
+"""A fast reader of a cubin's section and symbol tables. pyelftools takes seconds on a library."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ _SYMBOL = struct.Struct("<IBBHQQ")
 _IDENTITY = b"\x7fELF\x02\x01"  # 64 bits, little-endian
 _ET_REL = 1
 _SHT_SYMTAB = 2
-_SHN_XINDEX = 0xFFFF  # the number is in the first section's header
-_STO_CUDA_ENTRY = 0x10  # in a symbol's st_other
+_SHN_XINDEX = 0xFFFF  # means that the real index is in the first section's header
+_STO_CUDA_ENTRY = 0x10  # marks a kernel, in a symbol's st_other
 _MAX_NAME_BYTES = 256 << 20  # of one table, whose names may overlap
 
 STT_FUNC, STT_OBJECT = 2, 1
@@ -44,7 +44,7 @@ class SymbolEntry(NamedTuple):
 
 
 class ElfTables:
-    """Raises `Damaged`, or one of the errors that `cubin.reading` turns into it."""
+    """An ELF image's section headers and symbols. Use it within `parsing_binary`."""
 
     def __init__(self, image: bytes) -> None:
         self._image = image

@@ -1,7 +1,7 @@
-"""The cubins and PTX in fatbins, wherever in a file those lie.
+"""Finds the cubins and PTX in a file's fatbins.
 
-Fatbins are found by their header and not by section, since libraries keep many among their data
-(cuFFT all of them), where cuobjdump does not look. Only what is asked for is decompressed.
+Fatbins are found by their header and not by section, since libraries keep many in their data
+sections (cuFFT keeps all there), where cuobjdump does not look. Entries are decompressed on demand.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ _VARIANTS = {0x100000: "a", 0x200000: "f"}
 class Entry(NamedTuple):
     """The code of one translation unit for one target, as it is stored."""
 
-    file: int  # a descriptor
+    file: int  # a file descriptor
     is_ptx: bool
     target: Target
     start: int
@@ -60,7 +60,7 @@ class Entry(NamedTuple):
 
 @contextmanager
 def entries(path: Path) -> Iterator[list[Entry]]:
-    """In the file's order. They can be read until the block ends."""
+    """Yields the file's entries in order. They can be read until the `with` block ends."""
     with path.open("rb") as stream:
         found: list[Entry] = []
         position = 0
@@ -75,11 +75,11 @@ def entries(path: Path) -> Iterator[list[Entry]]:
 
 
 def _read_fatbin(file: int, position: int, found: list[Entry]) -> int:
-    """Gives the position after it."""
+    """Appends the entries of the fatbin at `position` to `found`. Returns where to search next."""
     (size,) = _FATBIN.unpack(os.pread(file, _FATBIN.size, position))
     position += _FATBIN.size
     end: int = position + size
-    if size >> 32:  # host code that handles fatbins has the same first bytes as a constant
+    if size >> 32:  # not a fatbin, but host code that holds the magic number as a constant
         return position
     if end > (length := os.fstat(file).st_size):
         raise Damaged(f"it has {length:,} of at least {end:,} bytes")

@@ -1,4 +1,4 @@
-"""A kernel from PTX, a cubin, or a file that holds several, chosen as the driver would."""
+"""Loads a kernel from PTX, a cubin or a fatbin, choosing the image as the CUDA driver would."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _LONGEST_LINE = 4096
 
 
 class Image(NamedTuple):
-    """The code of one translation unit for one target. A library has too many to keep read."""
+    """The cubin or PTX of one translation unit. It is read on demand, as a library has many."""
 
     target: Target
     kernels: list[str]
@@ -38,7 +38,7 @@ class Image(NamedTuple):
 
     @property
     def preference(self) -> tuple[bool, bool, int, bool]:
-        """Machine code before PTX, linked before not, then the newest and most specific."""
+        """A sort key: machine code over PTX, linked over not, then newest and most specific."""
         return not self.is_ptx, self.is_linked, self.target.sm, self.target.variant == "a"
 
     def save(self, workspace: Workshop, number: int) -> Path:
@@ -48,7 +48,7 @@ class Image(NamedTuple):
 
 
 def runs_on(target: Target, sm: int, *, is_ptx: bool) -> bool:
-    """CUDA's rules of compatibility, less the machine code that nvdisasm no longer reads."""
+    """Applies CUDA's compatibility rules. Machine code too old for nvdisasm does not count."""
     if not is_ptx and target.sm < OLDEST_SM:
         return False
     if target.variant == "a":
@@ -99,7 +99,7 @@ def _load(workspace: Workshop, request: Request, images: list[Image]) -> CodeObj
 
 
 def _best_images(images: list[Image]) -> dict[str, Image]:
-    """Each kernel's symbol, to the image that a driver would take it from."""
+    """The image that the driver would take each kernel from, by symbol."""
     best: dict[str, Image] = {}
     best_by_signature: dict[str, Image] = {}
     for image in sorted(images, key=lambda image: image.preference, reverse=True):
@@ -127,7 +127,7 @@ def _notes(request: Request, image: Image) -> Iterator[str]:
 
 @contextmanager
 def _images(request: Request) -> Iterator[list[Image]]:
-    """The images that run on the GPU."""
+    """Opens the file and yields its images that run on the GPU. Raises `Error` if none does."""
 
     def fits(code: Image | fatbin.Entry) -> bool:
         return runs_on(code.target, request.sm, is_ptx=code.is_ptx)
@@ -173,7 +173,7 @@ def _cubin_image(read: Callable[[], bytes], target: Target) -> Image:
 
 
 def _plain_ptx(text: bytes) -> bytes:
-    """ptxas refuses all but ASCII, even in comments."""
+    """Strips the byte order mark and comments, since ptxas refuses non-ASCII even in those."""
     lines = text.removeprefix(codecs.BOM_UTF8).rstrip(b"\0").splitlines()
     return without_comments(b"\n".join(lines))
 
@@ -184,7 +184,7 @@ def _ptx_image(read: Callable[[], bytes]) -> Image:
         text = _plain_ptx(text)
 
     def declared(pattern: bytes) -> Iterator[re.Match[bytes]]:
-        # Taking out every comment would take most of the time for a library of PTX.
+        # This skips `//` comments. Stripping them all would be slow for a library of PTX.
         for match in re.finditer(pattern, text):
             line = text[max(match.start() - _LONGEST_LINE, 0) : match.start()].rpartition(b"\n")[2]
             if b"//" not in line:

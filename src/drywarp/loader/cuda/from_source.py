@@ -1,4 +1,4 @@
-"""A kernel from CUDA C++."""
+"""Loads a kernel from CUDA C++."""
 
 from __future__ import annotations
 
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 
 class _Compiled(NamedTuple):
+    """The `CompilerOutput` of NVRTC or nvcc."""
+
     compiler: CompilerName
     debug_build: Build | None  # None if the code is a debug build itself
     cubin: Cubin
@@ -45,7 +47,7 @@ class _Compiled(NamedTuple):
 
 
 class _CudaCompiler:
-    """The `Driver` for CUDA."""
+    """The `Compiler` for CUDA. It tries NVRTC first, unless the source or flags need nvcc."""
 
     eager_template_flags = ("-Xcudafe=--no_defer_parse_function_templates",)
 
@@ -103,14 +105,14 @@ def load_source(workspace: Workshop, request: Request) -> cache.Loaded:
 
 
 def _compile(workspace: Workshop, unit: Unit, fallbacks: list[CompilerName]) -> _Compiled:
-    """Build with the first compiler that can. The last one's failure is the one to show."""
+    """Builds with `unit.compiler`, then with each fallback. The last failure is raised."""
     request = unit.request
     code = compilers.start_code(workspace, unit)
     flags = request.options.device
     is_debug = "-G" in flags and "-dopt=on" not in flags  # optimizing drops parameters from DWARF
     debug_build = None if is_debug else compilers.start_debug_build(workspace, unit)
 
-    # These take a tenth of a second to import, which passes here while the compilers run.
+    # These imports take a tenth of a second, so they are made here, while the compilers run.
     from drywarp.loader.cuda.cubin import Cubin
     from drywarp.loader.cuda.linking import link_if_needed
     from drywarp.loader.cuda.module_data import instance_symbol

@@ -22,7 +22,7 @@ from drywarp.loader.paths import is_system_header
 from drywarp.loader.source.includes import source_texts
 from drywarp.loader.tools import Workshop
 
-_RESERVED_SHARED_BYTES = 1024  # from sm_90 on, a kernel's shared section starts with the driver's
+_RESERVED_SHARED_BYTES = 1024  # the driver's, at the start of a shared section from sm_90 on
 
 
 def read_kernel(
@@ -33,9 +33,10 @@ def read_kernel(
     debug: Callable[[], Cubin | None],
     ptx: Path | None = None,
 ) -> CodeObject:
-    """`debug` gives a cubin with the DWARF of the same source, and runs beside the disassembler.
+    """Disassembles the kernel `symbol`, and reads its attributes, data and declarations.
 
-    `ptx` is the source, if that is PTX with no lines of another language in it.
+    `debug` returns a cubin with the DWARF of the same source; it is called while nvdisasm runs.
+    `ptx` is the source file, if the listing's lines should refer to PTX.
     """
     data = read_data(cubin, symbol)
     sections = reachable_code(cubin, [cubin.kernels[symbol], *data.functions])
@@ -67,7 +68,7 @@ def read_kernel(
 def code_without_data(
     cubin: Cubin, symbol: str, compiler: str, sections: list[Section], listing: disassembly.Listing
 ) -> CodeObject:
-    """The kernel without its module's data, its declarations or its source."""
+    """The kernel's code and attributes, without module data, declarations or source text."""
     attributes = Attributes(cubin, symbol)
     files = {place.file: None for each in listing.instructions for place in each.locations}
     stack = attributes.number(Attribute.MIN_STACK_SIZE, 0)
@@ -96,9 +97,9 @@ def code_without_data(
 
 
 def reachable_code(cubin: Cubin, roots: list[Symbol]) -> list[Section]:
-    """The sections of these functions and of all that they refer to, the first function's first."""
+    """The sections of `roots` and of the device functions that they refer to, in that order."""
     sections: dict[int, Section] = {}
-    for symbol in roots:  # which grows
+    for symbol in roots:  # the list grows during the loop
         if symbol.section is not None and symbol.section not in sections:
             section = sections[symbol.section] = cubin.sections_by_number[symbol.section]
             referred = (entry.symbol for entry in cubin.relocations(section))

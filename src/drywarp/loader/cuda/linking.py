@@ -11,15 +11,15 @@ from drywarp.loader.tools import ToolFailure, Workshop
 
 
 def link_if_needed(workspace: Workshop, cubin: Cubin, others: Sequence[Cubin], file: str) -> Cubin:
-    """The cubin as it is if it can run, or else linked with `others` and the device runtime."""
+    """Links a cubin with `others` and the device runtime, if it is relocatable."""
     if not cubin.is_relocatable:
         return cubin
     output = workspace.folder / "linked.cubin"
     libraries = [f"-L{root / folder}" for root in toolkit.roots() for folder in ("lib", "lib64")]
     objects = [each.path for each in (cubin, *others)]
-    arguments = (f"-arch={cubin.target}", *objects, *libraries, "-lcudadevrt", "-o", output)
+    flags = [*libraries, "-lcudadevrt", "-o", str(output)]
     try:
-        toolkit.start(workspace, "nvlink", *arguments).output()
+        toolkit.start(workspace, "nvlink", f"-arch={cubin.target}", *objects, *flags).output()
     except ToolFailure as failure:
         message = str(failure).replace(f"{workspace.folder}/", "")
         raise Error(

@@ -20,6 +20,8 @@ _GENERIC = (3, 4)
 
 
 class ModuleData(NamedTuple):
+    """The data that a driver sets up when it loads a module."""
+
     banks: dict[int, bytes]
     variables: list[Variable]
     relocations: list[Relocation]
@@ -27,6 +29,7 @@ class ModuleData(NamedTuple):
 
 
 def read_data(cubin: Cubin, kernel: str) -> ModuleData:
+    """Reads the module's variables and constant banks, and the banks private to `kernel`."""
     data = ModuleData({}, [], [], [])
     bank_name = re.compile(rf"\.nv\.constant([1-9]\d*)(\.{re.escape(kernel)})?")
     for section in cubin.sections.values():
@@ -49,7 +52,7 @@ def read_data(cubin: Cubin, kernel: str) -> ModuleData:
 
 
 def instance_symbol(cubin: Cubin) -> str | None:
-    """The kernel that the variable `WANTED` points to."""
+    """The symbol of the kernel that the wrapper's `INSTANCE_POINTER` points to."""
     for symbol in cubin.symbols:
         if symbol.name == INSTANCE_POINTER and symbol.section is not None:
             for entry in cubin.relocations(cubin.sections_by_number[symbol.section]):

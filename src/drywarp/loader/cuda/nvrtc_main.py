@@ -20,7 +20,7 @@ def _strings(*texts: bytes) -> "ctypes.Array[ctypes.c_char_p]":
 
 
 def main(library: str, unit: str, source: str, instance: str, output: str, *options: str) -> int:
-    """`unit` includes `source`, which is handed over in memory since NVRTC refuses a BOM.
+    """Compiles `unit`. It includes `source`, which is passed in memory as NVRTC refuses a BOM.
 
     If `instance` is not empty, that template instance is compiled and its symbol is printed.
     """

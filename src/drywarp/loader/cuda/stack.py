@@ -1,7 +1,7 @@
 """Whether a kernel's stack can grow without bound.
 
-CUDA 13.5's ptxas says so in the cubin. 13.0's states only the kernel's own frame, so it is read
-from the code.
+CUDA 13.5's ptxas says so in the cubin. CUDA 13.0's states only the kernel's own frame, so the
+answer is also derived from the instructions.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from drywarp.loader.cuda.disassembly import Listing
 
-_ALLOCA = re.compile(r"(?:IADD|VIADD|IMAD\.IADD)\S* R1, .*\bR1\b.*, -U?R\d")  # R1 less a register
+_ALLOCA = re.compile(r"(?:IADD|VIADD|IMAD\.IADD)\S* R1, .*\bR1\b.*, -U?R\d")  # R1 -= a register
 _CALL = re.compile(r"CALL\.\S+ (?:`\((?P<callee>[^)]+)\)|U?R\d+ `)")  # direct or indirect
 
 

@@ -18,7 +18,7 @@ NVRTC = "lib/libnvrtc.so.13"
 
 _TOOLS = (NVRTC, "bin/nvcc", "bin/ptxas", "bin/nvlink", "bin/nvdisasm")
 _REQUIREMENT = "cuda-toolkit[cccl,cudart,nvcc,nvrtc]"
-# The wheels that a CUDA release makes to work together, as their folders spell them.
+# These wheels must come from one CUDA release. The pattern matches their dist-info folders.
 _COMPILER_WHEEL = re.compile(r"(nvidia_(?:nvvm|cuda_(?:crt|nvcc|nvrtc|runtime)))-(\d+\.\d+)\.")
 
 
@@ -65,7 +65,7 @@ def wheel_releases() -> dict[str, str]:
 
 
 def is_mixed() -> bool:
-    """Whether the wheels are of several releases, as when PyTorch replaced those that it pins."""
+    """Whether the wheels are of several releases, as when installing PyTorch replaced some."""
     return len(set(wheel_releases().values())) > 1
 
 
@@ -75,7 +75,7 @@ def mixed_advice() -> str:
 
 
 def _install_command() -> str:
-    """It keeps the installed version of `cuda-toolkit`, which PyTorch may have pinned."""
+    """The pip command for the toolkit, at the installed version, which PyTorch may have pinned."""
     installed = (it.stem.partition("-")[2] for it in _wheels("cuda_toolkit-13.*"))
     return f'pip install "{_REQUIREMENT}=={next(installed, "13.*")}"'
 
@@ -91,7 +91,7 @@ def include_folders() -> list[Path]:
 
 
 def fingerprint() -> list[str]:
-    """Text that changes when a tool or a wheel of headers does, found without running any."""
+    """Strings that change whenever a tool or a header wheel does. No tool is run."""
     if home := named_toolkit():
         tools = [home / part for part in _TOOLS if (home / part).exists()]
         return [f"{tool} {tool.stat().st_size} {tool.stat().st_mtime_ns}" for tool in tools]

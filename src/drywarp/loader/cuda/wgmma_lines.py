@@ -31,9 +31,11 @@ _FILE = re.compile(rb'^\s*\.file\s+(\d+)\s+"(.*?)"', re.MULTILINE)
 
 
 class _Statement(NamedTuple):
+    """A `wgmma` statement in the PTX that the cubin embeds."""
+
     place: Location  # the section that embeds its PTX, and its line there
     kind: str  # "fence", "wait_group" or "mma_async"
-    columns: int  # the N of a product's shape
+    columns: int  # the N of an MMA's shape; 0 for a fence or wait
 
 
 def with_wgmma_lines(
@@ -43,9 +45,10 @@ def with_wgmma_lines(
     listing: Listing,
     ptx: Path | None,
 ) -> Listing:
-    """`listing`, with each WGMMA at its own statement. The compiler's PTX is sought in `shop`.
+    """Gives each WGMMA in `listing` the source line of its own statement.
 
-    With `ptx`, the listing's lines are that file's.
+    The compiler's PTX is looked for in `workspace`. With `ptx`, the listing's lines are that
+    file's.
     """
     instructions = listing.instructions
     if not any("GMMA" in it.text and it.locations for it in instructions):
@@ -89,7 +92,7 @@ def _statements(embedded: dict[str, list[bytes]]) -> Iterator[_Statement]:
 def _match(
     by_ptx: Sequence[ListedInstruction], statements: list[_Statement]
 ) -> Iterator[tuple[int, int]]:
-    """The index of each WGMMA instruction, with that of its statement."""
+    """Pairs the index of each WGMMA instruction with the index of its statement."""
     anchors: dict[tuple[Location, str], int] = {}
     for number, statement in enumerate(statements):
         anchors.setdefault((statement.place, statement.kind), number)
@@ -100,7 +103,7 @@ def _match(
             if (key := (instruction.locations[0], kind)) in anchors:
                 anchor = last = anchors[key]
         elif mma := _SASS_MMA.search(instruction.text):
-            # Where ptxas unrolls a loop, the products since the anchor come round again.
+            # Where ptxas unrolls a loop, the MMAs since the anchor repeat.
             order = [
                 *_leading_mmas(statements, range(last + 1, len(statements))),
                 *range(anchor + 1, len(statements)),
@@ -113,14 +116,14 @@ def _match(
 
 
 def _leading_mmas(statements: list[_Statement], numbers: range) -> Iterator[int]:
-    """Those of `numbers` that come before any fence or wait."""
+    """The statements in `numbers` up to the first fence or wait."""
     return takewhile(lambda number: statements[number].kind == "mma_async", numbers)
 
 
 def _nearest_chain(
     statements: list[_Statement], number: int, chains: dict[Location, InlineChain]
 ) -> InlineChain | None:
-    """The statement's own lines, or else those of another product in its group, or its fence's."""
+    """A statement's source lines, or else the nearest MMA's in its group, or else its fence's."""
     before = list(_leading_mmas(statements, range(number, -1, -1)))
     after = _leading_mmas(statements, range(number + 1, len(statements)))
     group = sorted([*before, *after], key=lambda other: abs(other - number))
@@ -131,7 +134,7 @@ def _nearest_chain(
 def _chains_in(
     path: Path, embedded: dict[str, list[bytes]], statements: list[_Statement]
 ) -> dict[Location, InlineChain]:
-    """The lines that a PTX file gives the statements, of those that it has in the same places."""
+    """The statements' source lines by a PTX file's `.loc`s, where it matches the embedded PTX."""
     text = path.read_bytes()
     files = {
         int(number): os.path.normpath(unescape_path(os.fsdecode(name)))

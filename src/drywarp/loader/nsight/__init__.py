@@ -1,4 +1,4 @@
-"""Nsight Compute reports: what a launch did, kept apart from what was measured."""
+"""Reads Nsight Compute reports. Replay's inputs are kept apart from the measured results."""
 
 from drywarp.loader.nsight.file import Heading, NsightFile
 from drywarp.loader.nsight.measurement import Measurement

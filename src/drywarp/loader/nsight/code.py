@@ -26,13 +26,15 @@ _OLDEST_SM = 70  # older code has another encoding
 
 
 class Module(NamedTuple):
+    """A module as a report stores it: its cubin, function addresses and source files."""
+
     cubin: bytes
     functions: dict[int, str]  # by address
     sources: dict[str, str]
 
     @classmethod
     def of(cls, entries: Iterable[Any]) -> Module:
-        """From all the entries under one key, of which the first counts most."""
+        """Merges the entries under one module key. Earlier entries take precedence."""
         cubin, functions, sources = b"", dict[int, str](), dict[str, str]()
         for entry in entries:
             cubin = cubin or entry.cubin
@@ -46,7 +48,7 @@ class Module(NamedTuple):
 
 
 def digests_of(module: Module) -> dict[str, str]:
-    """Each kernel's symbol, to a digest of its machine code."""
+    """A digest of each kernel's machine code, by symbol."""
     with workshop() as workspace, parsing_binary():
         cubin = _cubin(workspace, module, "kernel")
     return {
@@ -59,7 +61,7 @@ def digests_of(module: Module) -> dict[str, str]:
 def lay_out(
     name: Name, warps: int, module: Module, others: Iterable[Module], metrics: Metrics
 ) -> Layout:
-    """`others` is read only if the kernel ran code that is not in its own module."""
+    """Disassembles a launch's code and places it. `others` is read only for external callees."""
     symbol, executed = name.symbol, metrics.instances("inst_executed")
     starts = [int(at) for at in metrics.instances("launch__function_pcs").values()]
     starts = starts or [*(at for at in module.functions if at in executed), min(executed)]
@@ -125,7 +127,7 @@ def _place(
     executed: Mapping[int, int | float],
     warps: int,
 ) -> dict[int, Section]:
-    """The sections that ran, by address. `sections` are those that the kernel, the first, calls."""
+    """The sections that ran, by address. `sections` holds the kernel's, then its callees'."""
     placed = placement.by_name(cubin, module.functions, extents, sections)
     rest = {at: size for at, size in extents.items() if at not in placed}
     unplaced = [section for section in sections if section not in placed.values()]

@@ -47,11 +47,15 @@ class Span(NamedTuple):
 
 
 class Result(NamedTuple):
+    """One profiled launch, range or graph, and where its message lies in the file."""
+
     span: Span
-    kind: str  # "kernel", or what else was profiled as a whole
+    kind: str  # "kernel", "range", "command list" or "graph"
 
 
 class Container:
+    """An open report file, with an index of its metric names, modules and results."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.names: list[str] = []
@@ -70,7 +74,7 @@ class Container:
         return parse(message_type, self._bytes(span))
 
     def entry_spans(self, key: int, near: Span) -> list[Span]:
-        """A module can be listed again, with or without its cubin. The last before `near` leads."""
+        """A module's entries, the last one before `near` first. Some may lack the cubin."""
         spans = self.modules.get(key, [])
         return sorted(spans, key=lambda it: (it > near, abs(it.start - near.start)))
 
@@ -171,7 +175,7 @@ def _open_decompressed(path: Path) -> BinaryIO:
 
 
 def _flushes_caches(command: bytes) -> bool | None:
-    """What ncu's command line says. It flushes by default, unless a file of options says not to."""
+    """Whether ncu's command line flushes caches, as is its default. None if a file may decide."""
     if stated := re.search(rb"\s--cache(?:-[a-z]*)?[=\s]+[\"']?(all|none)\b", command):
         return stated[1] == b"all"
     return None if re.search(rb"\s--config-file-path\b|\s@", command) else True

@@ -31,7 +31,7 @@ from drywarp.vendors import NVIDIA
 
 
 class Heading(NamedTuple):
-    """What tells one launch from another. Only a kernel has a symbol and a shape."""
+    """What identifies a launch in a list. Only a kernel has a symbol and a shape."""
 
     name: str
     symbol: str = ""
@@ -47,13 +47,15 @@ class _Launch(NamedTuple):
 
 
 class _LaidOut(NamedTuple):
+    """The launch that was disassembled last, kept since it is usually read twice."""
+
     result: Result
     metrics: Metrics
     layout: Layout
 
 
 class NsightFile:
-    """Launches are counted from 0, in the order in which Nsight Compute lists them."""
+    """An Nsight Compute report. Launches are numbered from 0, in the order that it lists them."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         if not isinstance(path, str | os.PathLike):
@@ -78,20 +80,20 @@ class NsightFile:
         return Heading(name.name, name.symbol, str(device or ""), *shapes)
 
     def kernels(self) -> dict[str, list[int]]:
-        """Each kernel's name, to its launches."""
+        """The indices of each kernel's launches, by its name."""
         found: dict[str, list[int]] = {}
         for index, name in enumerate(self._names):
             found.setdefault(name.name, []).append(index)
         return found
 
     def launches_of(self, kernel: str) -> list[int]:
-        """The name may leave out namespaces and template arguments, or be a symbol."""
+        """The launches of a kernel, given by its symbol or its full or shortened name."""
         symbols = (name.symbol for name in self._names)
         wanted = {name.symbol for name in matching(symbols, kernel)}
         return [i for i, it in enumerate(self._names) if it.symbol in wanted or it.name == kernel]
 
     def code_digest(self, index: int) -> str:
-        """The same for launches of the same code. It refuses what plainly cannot be replayed."""
+        """A digest of the launch's machine code. Raises if replay's inputs are missing."""
         with self._reading():
             name, key, metrics = self._launch(index)
             allowed_inputs(metrics)
@@ -109,7 +111,7 @@ class NsightFile:
             return read_recording(launch.metrics, launch.layout, self._container.cache_flushed)
 
     def measurement(self, index: int) -> Measurement:
-        """Its samples are in step with the recording's listing, so it needs what that needs."""
+        """The measured results. Samples are by instruction, so this needs the code too."""
         with self._reading():
             launch = self._laid_out(index)
             return read_measurement(launch.metrics, launch.layout)
@@ -187,7 +189,7 @@ class NsightFile:
 
 
 def _name(stored: Any) -> Name:
-    """The C++ runtime gives up on the longest symbols, such as CUTLASS's."""
+    """The kernel's name, from the report where demangling fails, as for CUTLASS's long symbols."""
     name = name_of(stored.symbol.decode(errors="replace"))
     if name.name.startswith("_Z") and stored.function:
         return name._replace(name=stored.function.decode(errors="replace"))

@@ -44,7 +44,7 @@ def disassemble(
     sections: Sequence[Section],
     foreign: Sequence[tuple[Cubin, Section]],
 ) -> CodeObject:
-    """The kernel's `sections`, followed by `foreign` ones from other modules."""
+    """Lists the kernel's `sections`, followed by the `foreign` ones from other modules."""
     tool, target = toolkit.find("bin/nvdisasm"), str(cubin.target)
     notes = []
     if cubin.target.sm < OLDEST_SM:
@@ -80,6 +80,7 @@ def disassemble(
 
 
 def _as_turing(cubin: Cubin) -> Path:
+    """Writes a copy of a Volta cubin that is marked as sm_75, which nvdisasm still accepts."""
     image = bytearray(cubin.path.read_bytes())
     image[_FLAGS_OFFSET + (1 if cubin.tables.abi >= 8 else 0)] = OLDEST_SM  # see `Cubin.target`
     path = cubin.path.with_suffix(".turing")
@@ -93,7 +94,7 @@ def _callees(cubin: Cubin, section: Section) -> dict[int, str]:
 
 
 def _append_raw(listing: Listing, text: str, section: Section, callees: Mapping[int, str]) -> None:
-    """Bare code has numbers where a cubin's has labels, and zero where it names a function."""
+    """Appends a section disassembled as raw bytes, restoring its labels and callees' names."""
     base = len(listing.instructions) * disassembly.INSTRUCTION_BYTES
     parsed = disassembly.parse(f"\t.section\tbare\n{text}", [section._replace(name="bare")], None)
     function = section.name.removeprefix(".text.")
@@ -112,7 +113,7 @@ def _append_raw(listing: Listing, text: str, section: Section, callees: Mapping[
 
 
 def with_named_calls(code: CodeObject, starts: Mapping[int, int]) -> CodeObject:
-    """The code with labels for the addresses in relocated calls. `starts` gives their offsets."""
+    """Names the targets of relocated calls. `starts` maps function addresses to listing offsets."""
     names = {at: name for name, at in code.labels.items() if not name.startswith((".", "$"))}
     listing = list(code.listing)
     for index, instruction in enumerate(listing):

@@ -18,10 +18,12 @@ _REASONS = {"no_instructions": "no_instruction", "warpgroup_arrive": "gmma"}
 
 @dataclass(frozen=True, kw_only=True)
 class Measurement:
+    """The measured time, warp stalls and scalar metrics of one launch."""
+
     cycles: float | None  # gpc__cycles_elapsed.max
     seconds: float | None
     stalls: dict[str, float]  # shares of warp cycles, largest first; empty if none were measured
-    samples: dict[str, NDArray[np.float64]]  # by reason, in step with the listing
+    samples: dict[str, NDArray[np.float64]]  # PC samples of each instruction, by stall reason
     metrics: dict[str, Value]
 
 

@@ -42,7 +42,7 @@ class Metrics:
         return {name: value for name in self if (value := self.value(name)) is not None}
 
     def instances(self, name: str) -> dict[int, int | float]:
-        """A metric's numbers by their keys, which for an instruction's metric are addresses."""
+        """A metric's values by instance key. A per-instruction metric's keys are addresses."""
         found: dict[int, int | float] = {}
         stored = self._stored[name].instances if name in self._stored else ()
         for position, instance in enumerate(stored):
@@ -56,7 +56,7 @@ class Metrics:
 
 
 def _plain(stored: Any) -> Value | None:
-    """None also stands for the NaN of a metric that could not be collected."""
+    """The one field that a `Value` message sets. None if it is unset or NaN (not collected)."""
     for _, value in stored.ListFields():
         if isinstance(value, bytes):
             return value.decode(errors="replace")

@@ -22,16 +22,21 @@ _MAX_PADDING_BYTES = 256  # after a function's last instruction, where a report 
 
 
 class CodeRange(NamedTuple):
+    """The `size` bytes of code at `address`, which the listing has from `offset` on."""
+
     address: int
-    offset: int  # in the listing
+    offset: int
     size: int
 
 
 class Layout(NamedTuple):
+    """A kernel's listing, and the addresses at which its functions ran."""
+
     code: CodeObject
-    ranges: list[CodeRange]  # by address
+    ranges: list[CodeRange]  # sorted by address
 
     def aligned(self, by_address: Mapping[int, int | float]) -> NDArray[np.float64]:
+        """Turns values by address into an array with one for each instruction of the listing."""
         values = np.zeros(len(self.code.listing))
         for address, value in by_address.items():
             if (index := self._index(address)) is not None:
@@ -49,7 +54,7 @@ class Layout(NamedTuple):
 
 
 def extents(starts: Sequence[int], executed: Mapping[int, int | float]) -> dict[int, int]:
-    """Each function that ran, by its address, to the bytes from there that have counts."""
+    """The bytes that have counts in each function that ran, by its start address."""
     ordered = sorted(starts)
     reach: dict[int, int] = {}
     ran = set()
@@ -81,7 +86,7 @@ def by_size(
     executed: Mapping[int, int | float],
     warps: int,
 ) -> dict[int, Section]:
-    """Sections for addresses that have no name. Of equals, the first is entered once a warp."""
+    """Matches sections to unnamed addresses by size. Ties go to one entered once per warp."""
     placed: dict[int, Section] = {}
     for section in sections:
         fits = [

@@ -22,7 +22,7 @@ from drywarp.loader.tools import Damaged
 
 Shape = tuple[int, int, int]
 
-# For each instruction. Later names are those of Nsight Compute 2020.
+# These are per-instruction metrics. Names after the first are those of Nsight Compute 2020.
 COUNTS = {
     "executed": ("inst_executed",),
     "threads": ("thread_inst_executed",),
@@ -76,7 +76,7 @@ TRAFFIC = re.compile(
 _SECTIONS = "--section SourceCounters --section LaunchStats --section SpeedOfLight"
 _ADVICE = f"Record it with `ncu --set full`, or at least with `ncu {_SECTIONS}`."
 _MAX_EXECUTED = 2.0**50  # warp instructions: weeks of the fastest GPU
-_MAX_PER_INSTRUCTION = 2.0**12  # threads, sectors or wavefronts, on average over all of them
+_MAX_PER_INSTRUCTION = 2.0**12  # mean threads, sectors or wavefronts of a warp instruction
 _COUNT_NAMES = {name for names in COUNTS.values() for name in names}
 
 
@@ -91,7 +91,7 @@ def is_allowed(name: str) -> bool:
 
 @dataclass(frozen=True, kw_only=True)
 class Recording:
-    """What one launch did, with nothing of how long it took."""
+    """The inputs of replay: what one launch did, without how long it took."""
 
     code: CodeObject
     grid: Shape
@@ -106,7 +106,7 @@ class Recording:
     l2_mhz: float | None
     dram_mhz: float | None
     dram_bytes_per_cycle: float | None
-    counts: dict[str, NDArray[np.float64]]  # by the keys of `COUNTS`, in step with `code.listing`
+    counts: dict[str, NDArray[np.float64]]  # by the keys of `COUNTS`, for each of `code.listing`
     traffic: dict[str, float]
     cache_flushed: bool | None
     notes: tuple[str, ...]

@@ -1,4 +1,4 @@
-"""From a source file to the compiled kernel that was asked for, with nvcc and clang alike."""
+"""Compiles a source file and picks the requested kernel, with either vendor's compiler."""
 
 from __future__ import annotations
 
@@ -39,14 +39,14 @@ def build_source(
 
 
 class SourceBuild(Generic[Output]):
-    """`built` holds the kernel `symbol`. `headers` are the user's that the compiler read."""
+    """A finished build: `built` is the compiler's output, and `symbol` the kernel in it."""
 
     def __init__(
         self, workspace: Workshop, request: Request, scan: Scan, compiler: Compiler[Output]
     ) -> None:
         self._workspace, self._request, self._compiler = workspace, request, compiler
         self._scan, self._slow_headers = scan, scan.slow_headers
-        self._text: str | None = None  # that was compiled in place of the source
+        self._text: str | None = None  # preprocessed code that was compiled in place of the source
         self._notes: list[str] = []
         advice = ""
         built = None
@@ -69,7 +69,7 @@ class SourceBuild(Generic[Output]):
         """Adds the kernel's default arguments, notes on omitted host code, and the input files."""
         headers: Iterable[str | Path] = self.built.headers
         if self._text is not None:
-            headers = filter(tokens.is_user_file, tokens.files_in(self._text))
+            headers = [file for file in tokens.files_in(self._text) if tokens.is_user_file(file)]
         inputs = cache.digests(headers) | self._scan.inputs
         code = replace(code, notes=(*code.notes, *self._notes))
         return cache.Loaded(self._with_defaults(code), inputs)
@@ -102,7 +102,7 @@ class SourceBuild(Generic[Output]):
             raise missing.not_compiled(self._request, lines, *undefined) from None
 
     def _build(self, instance: str | None) -> Output:
-        """The whole file if its headers are there and quick, or else its device code."""
+        """Compiles the whole file or, if a header is missing or slow, only its device code."""
         request, compiler = self._request, self._compiler
         self._text, self._notes = None, []
         if not (left_out := self._slow_headers):

@@ -1,4 +1,4 @@
-"""What building a source needs of a vendor's compiler."""
+"""The interface that `build_source` needs from a vendor's compiler."""
 
 from __future__ import annotations
 
@@ -11,13 +11,15 @@ from drywarp.loader.tools import ToolFailure
 
 
 class CompilerOutput(Protocol):
+    """What one compilation produced."""
+
     @property
     def kernels(self) -> Collection[str]:
-        """Their symbols."""
+        """The symbols of the kernels that were compiled."""
 
     @property
     def symbol(self) -> str | None:
-        """Of the template instance that was asked for."""
+        """The symbol of the requested template instance, if there is one."""
 
     @property
     def headers(self) -> list[Path]:
@@ -28,7 +30,7 @@ Output = TypeVar("Output", bound=CompilerOutput, covariant=True)
 
 
 class Compiler(Protocol[Output]):
-    """Its methods raise `ToolFailure` with the compiler's message."""
+    """A vendor's compiler. Methods that run it raise `ToolFailure` with its log."""
 
     can_preprocess: bool
 
@@ -43,10 +45,10 @@ class Compiler(Protocol[Output]):
         """The source as the device compiler sees it, with a use of the template `instance`."""
 
     def build(self, request: Request, instance: str | None, text: str | None) -> Output:
-        """Compiles the source, or in its place `text`, which is preprocessed."""
+        """Compiles the source, or the preprocessed `text` in its place."""
 
     def variables(self, request: Request, text: str) -> dict[str, bytes]:
-        """The initial contents of those device variables of `text` that hold no addresses."""
+        """Compiles `text`, and returns the initial bytes of its variables that hold no address."""
 
     def explain(self, request: Request, failure: ToolFailure) -> str:
         """The compiler's message for the user, with advice."""

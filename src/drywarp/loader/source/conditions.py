@@ -17,18 +17,18 @@ _WORD = re.compile(r"[A-Za-z_]\w*")
 
 
 class Conditional(NamedTuple):
-    """From an `#if` to its `#endif`."""
+    """The text from an `#if` to its `#endif`."""
 
     file: str
     line: int
-    tests: str  # of all its branches
+    tests: str  # the conditions of all its branches, one on each line
     body: str
 
 
 def find_macro_test(
     files: Sequence[str], headers: Sequence[str], given: set[str], code: Sequence[Declaration]
 ) -> str | None:
-    """Where a macro of the left-out `headers` may decide what the device code is, if anywhere.
+    """Describes the first `#if` by which a macro of the stubbed `headers` may alter device code.
 
     `given` holds the macros of the command line, and `code` the declarations that are compiled.
     """
@@ -93,7 +93,7 @@ def _with_dependents(macros: set[str], definitions: Sequence[_Definition]) -> se
 
 
 def _source_words(texts: Mapping[str, str], declarations: Sequence[Declaration]) -> set[str]:
-    """The identifiers on their lines, before macros were expanded."""
+    """The identifiers on the declarations' source lines, before macros were expanded."""
     lines = {file: text.split("\n") for file, text in texts.items()}
     words: set[str] = set()
     for first, last in ((it.tokens[0], it.tokens[-1]) for it in declarations):
@@ -103,7 +103,7 @@ def _source_words(texts: Mapping[str, str], declarations: Sequence[Declaration])
 
 
 def _is_host_code(conditional: Conditional, code: Sequence[Declaration]) -> bool:
-    """Whether no branch of it holds anything but host code and the headers of libraries."""
+    """Whether every branch holds only host code and includes of known libraries."""
     included = (it[2].strip() for it in _DIRECTIVE.finditer(conditional.body) if it[1] == "include")
     if not all(libraries.library_of(header[1:-1]) for header in included):
         return False

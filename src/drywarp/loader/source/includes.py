@@ -29,22 +29,25 @@ _INCLUDE = re.compile(rb'#[ \t]*include[ \t]*(?:"([^"\n]+)"|<([^>\n]+)>|)')
 
 
 class Scan(NamedTuple):
-    inputs: Inputs  # with the places where a header would be found first if it appeared
+    """What a source file and the user's headers contain and include."""
+
+    inputs: Inputs  # including absent files that would shadow a header if they appeared
     is_complete: bool  # every included header was scanned, or is in the toolkit
     has_bare_cr: bool  # some line ends in a carriage return alone
-    absent_headers: set[str]  # that only the host compiler may still find
-    slow_headers: list[str]  # of libraries that take a minute to compile, and are not followed
-    texts: list[bytes]  # of the source and the headers, without comments
+    absent_headers: set[str]  # in neither the user's folders nor the toolkit; maybe the system's
+    slow_headers: list[str]  # library headers that take a minute to compile; not scanned
+    texts: list[bytes]  # the source and the headers, without comments
 
 
 def without_comments(text: bytes) -> bytes:
-    """C++ or PTX, with each comment as a space and its line breaks."""
+    """Replaces each comment in C++ or PTX with a space, keeping its line breaks."""
     return _STRING_OR_COMMENT.sub(
         lambda match: match[1] or b" " + b"\n" * match[0].count(b"\n"), text
     )
 
 
 def scan(request: Request) -> Scan:
+    """Follows the source's `#include`s through the user's folders."""
     folders = [Path(folder) for folder in request.options.include]
     library = system_include_folders()
     inputs: Inputs = {}
@@ -83,7 +86,7 @@ def scan(request: Request) -> Scan:
         text = without_comments(re.sub(rb"\\\r?\n|\0", b"", text))
         stripped.append(text)
         for quoted, angled in _INCLUDE.findall(text):
-            # One that is not found is the host's. One that a macro names cannot be followed.
+            # An include that a macro names gives an empty `header`, and cannot be followed.
             places = [path.parent, *folders] if quoted else folders
             header = os.fsdecode(quoted or angled)
             is_complete &= 0 < len(header) < 256 and visit(header, places)
@@ -99,7 +102,7 @@ def headers_read(dependencies: Path) -> list[Path]:
 
 
 def source_texts(files: Iterable[str]) -> dict[str, str]:
-    """Of those that can be read. A binary names files of the machine that built it."""
+    """The text of each readable file. A binary may name files that only its build machine had."""
     texts = {}
     for file, path in ((file, Path(file)) for file in files):
         with suppress(OSError, ValueError):

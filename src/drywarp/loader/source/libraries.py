@@ -1,4 +1,4 @@
-"""Libraries whose headers a CUDA file may include: where they are, and how to get them."""
+"""Libraries whose headers a source file may include: where they are, and how to get them."""
 
 from __future__ import annotations
 
@@ -18,12 +18,14 @@ _STANDARD = (
 
 
 class Library(NamedTuple):
-    headers: str  # a pattern
+    """How to recognize a library's headers and identifiers, and what its stub must include."""
+
+    headers: str  # a pattern for the names of its headers
     install: str  # the command or the advice that gets it
-    names: str = ""  # a pattern for the start of its identifiers, if host code can do without it
-    includes: tuple[str, ...] = _C_HEADERS  # what its headers bring that device code may rely on
+    names: str = ""  # a pattern for the start of its identifiers, if stubs can replace it
+    includes: tuple[str, ...] = _C_HEADERS  # what it includes that device code may rely on
     folders: tuple[str, ...] = ()  # of its headers under site-packages, if not the toolkit's
-    marker: str = ""  # a file that tells a real copy, of a library that is slow to compile
+    marker: str = ""  # a file that identifies a real copy; set only if that is slow to compile
 
 
 def _pip(name: str) -> str:
@@ -88,7 +90,7 @@ LIBRARIES = (
         "checkCudaErrors|getLastCudaError|findCudaDevice|sdk[A-Z]|StopWatch",
         _STANDARD,
     ),
-    # The rest are for device code, or for their package's advice alone.
+    # Stubs cannot replace the rest. They are listed only for their advice.
     Library(r"(cutlass|cute)/.+", _pip("nvidia-cutlass") + ", and name its headers with -I"),
     Library(r"curand_\w+\.h", _pip("nvidia-curand")),
     Library(r"cupti_\w+\.h", _pip("nvidia-cuda-cupti")),
@@ -101,7 +103,7 @@ def library_of(header: str) -> Library | None:
 
 
 def names_of(headers: Iterable[str]) -> re.Pattern[str]:
-    """Finds the identifiers that these headers' libraries may declare."""
+    """A pattern for the identifiers that these headers' libraries may declare."""
     patterns = sorted({it.names for it in map(library_of, headers) if it and it.names})
     return re.compile(rf"\b(?:{'|'.join(patterns) or '(?!)'})\w*")
 

@@ -20,6 +20,7 @@ _MAX_LISTED = 24
 
 
 def absent_header(log: str) -> str | None:
+    """The header that a compiler's log says is missing, if any."""
     found = _HEADER.search(log)
     return found[found.lastindex or 0] if found else None
 
@@ -30,7 +31,7 @@ def undefined_in(log: str) -> list[str]:
 
 
 def undefined_advice(log: str, library_names: re.Pattern[str] | None = None) -> list[str]:
-    """A line on those that may be macros, if there are any."""
+    """A line that suggests -D for the undefined names that are no library's, if there are any."""
     own = [it for it in undefined_in(log) if not (library_names and library_names.match(f"{it}::"))]
     more = f" and {len(own) - _MAX_LISTED} more" if len(own) > _MAX_LISTED else ""
     listed = ", ".join(own[:_MAX_LISTED]) + more
@@ -38,7 +39,7 @@ def undefined_advice(log: str, library_names: re.Pattern[str] | None = None) -> 
 
 
 def not_compiled(request: Request, *lines: str) -> NotCompiled:
-    """The error of these lines, with what the kernel's declaration shows to be missing too."""
+    """Makes an error of `lines`, adding the template arguments and parameters that are needed."""
     kernels = templates.declared_kernels(includes.scan(request), request.name)
     message = "\n".join(filter(None, lines))
     advice = templates.advice(unused_templates(request))
@@ -55,7 +56,7 @@ def not_compiled(request: Request, *lines: str) -> NotCompiled:
 
 
 def unused_templates(request: Request) -> list[Declaration]:
-    """The kernels that are meant and get template arguments from neither the file nor the name."""
+    """The requested kernel templates that neither the file nor `--kernel` gives arguments to."""
     if "<" in (request.name or ""):
         return []
     scan = includes.scan(request)

@@ -18,7 +18,7 @@ _EXAMPLE = "'gemm<128>'"
 
 
 def declared_kernels(scan: Scan, name: str | None) -> list[Declaration]:
-    """As far as they show before preprocessing, so also for a file that does not compile."""
+    """The kernels that match `name`, found without preprocessing, so the file need not compile."""
     texts = (os.fsdecode(it) for it in scan.texts if b"__global__" in it)
     found = (it for text in texts for it in split(source_tokens(text, "")))
     kernels = (it for it in found if it.kind == "kernel" and not it.is_instance)
@@ -26,7 +26,7 @@ def declared_kernels(scan: Scan, name: str | None) -> list[Declaration]:
 
 
 def matching_kernels(kernels: Iterable[Declaration], name: str | None) -> list[Declaration]:
-    """The declarations that `--kernel` may stand for."""
+    """The declarations that `--kernel NAME` may refer to, or all of them if `name` is None."""
     if name is None:
         return list(kernels)
     wanted = "::" + names.name_of(name).name.partition("<")[0].replace(" ", "").removeprefix("::")
@@ -55,7 +55,7 @@ def default_instance(kernels: list[Declaration]) -> str | None:
 
 
 def spelling(kernel: Declaration) -> str:
-    """Its name for `--kernel`, with the template parameters that need arguments."""
+    """How to name the kernel in `--kernel`, with the template parameters that need arguments."""
     needed = (it.name or text_of(it.declaration) for it in kernel.template if not it.default)
     return kernel.scope + kernel.name + (f"<{', '.join(needed)}>" if kernel.template else "")
 

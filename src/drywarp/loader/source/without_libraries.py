@@ -22,19 +22,19 @@ from drywarp.loader.source import conditions, includes, libraries, missing, temp
 from drywarp.loader.source.compiler import Compiler, CompilerOutput, Output
 from drywarp.loader.tools import ToolFailure, Workshop
 
-MAX_ABSENT = 64  # headers that are found to be missing one by one
+MAX_ABSENT = 64  # stubs; each header that is found missing costs a preprocessor run
 _STUB_DEPTH = 8  # folders above the stubs, for names such as "../common/helper.h"
 
 
 class NeedsHeaders(Exception):
-    """The kernel cannot be had without the real headers. `lines` tell the user why."""
+    """The kernel cannot be built without the real headers. `lines` tell the user why."""
 
     def __init__(self, *lines: str) -> None:
         self.lines = lines
 
 
 class StubbedBuild(Generic[Output]):
-    """After `build`, `text` is what was compiled, with the options of `request`."""
+    """A build with stubs for `headers`. `build` sets `text`, `notes` and the final `request`."""
 
     def __init__(
         self,
@@ -89,7 +89,7 @@ class StubbedBuild(Generic[Output]):
         return full if is_whole and all(map(_is_optional, self._headers)) else None
 
     def _add_stub(self, header: str) -> bool:
-        """Writes a header with only the standard includes of the real one."""
+        """Writes a stub that has only the real header's standard includes. False if it cannot."""
         path = Path(os.path.normpath(self._stubs / header))
         if header in self._headers or len(self._headers) == MAX_ABSENT:
             return False
@@ -142,7 +142,7 @@ class StubbedBuild(Generic[Output]):
                 self._give_up(*lines)
 
     def _is_undefined_anyway(self, identifiers: list[str], instance: str | None) -> bool:
-        """Whether the real headers lack one of them too. Preprocessing them is quick."""
+        """Whether an identifier is absent from the real headers too. It only preprocesses them."""
         if not identifiers or (full := self.with_real_headers()) is None:
             return False
         try:
@@ -154,7 +154,7 @@ class StubbedBuild(Generic[Output]):
         return any(files and all(Path(it).resolve() in own for it in files) for files in places)
 
     def _check_headers(self, *errors: str) -> None:
-        """A header that is no known library's could define anything, so it has to be there."""
+        """Refuses a stub for any header but a host library's, since it could define anything."""
         if needed := [it for it in self._headers if not _is_optional(it)]:
             log = "\n".join(errors)
             undefined = missing.undefined_advice(log, libraries.names_of(self._headers))
@@ -166,7 +166,7 @@ class StubbedBuild(Generic[Output]):
             )
 
     def _check_instances(self, pruned: PrunedSource, built: CompilerOutput) -> None:
-        """Without a name for it, the instance is right only if all the file's are known."""
+        """Refuses to pick a template instance if the removed host code may have made others."""
         name, unsure = self.request.name, pruned.templates_with_unknown_instances()
         matching = templates.matching_kernels(pruned.kernels, name)
         affected = [it for it in matching if it.name in unsure]
@@ -185,7 +185,7 @@ class StubbedBuild(Generic[Output]):
             self._give_up(f"{self._file} has no kernel outside the code that needs a library.")
 
     def _require_one_kernel(self, pruned: PrunedSource) -> None:
-        """Asks for a choice at once, where compiling the whole file could only do the same."""
+        """Asks the user to choose among several kernels now, as a full build would only later."""
         choices = dict.fromkeys(
             templates.spelling(it) for it in pruned.kernels if not it.is_instance
         )
@@ -211,7 +211,7 @@ def _is_optional(header: str) -> bool:
 
 
 def _with_torch_flags(request: Request, compiler: Compiler[Output]) -> Request:
-    """With the language flags that `torch.utils.cpp_extension` gives, and its headers need."""
+    """Adds the flags that `torch.utils.cpp_extension` passes, which PyTorch's headers need."""
     options = replace(request.options, nvcc=[*request.options.nvcc, *compiler.torch_flags(request)])
     if not any(flag.startswith("-std") for flag in options.device):
         options = replace(options, device=[*options.device, "-std=c++20"])

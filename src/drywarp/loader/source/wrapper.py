@@ -16,6 +16,7 @@ INSTANCE_POINTER = "drywarp_wanted_kernel"
 
 
 def wrapper_text(request: Request, instance: str | None) -> bytes:
+    """Includes the source, and takes the address of the template `instance` if there is one."""
     path = str(request.path)
     if re.search(r'["\n\r]', path):
         raise Error(f"The compiler cannot open {path!r}. Remove quotes and line breaks from it.")

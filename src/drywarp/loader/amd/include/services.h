@@ -1,4 +1,4 @@
-// The device library reaches the host through queues. These reach drywarp's driver in their place.
+// Replaces the device library's hostcall-based printf, assert and malloc with calls into drywarp.
 #pragma once
 #pragma clang system_header
 
