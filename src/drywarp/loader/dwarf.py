@@ -32,12 +32,14 @@ _RECORDS = {"DW_TAG_structure_type", "DW_TAG_class_type", "DW_TAG_union_type"}
 
 
 class Declarations(NamedTuple):
+    """The declared names and types of one kernel's parameters, and the types of variables."""
+
     parameters: list[tuple[str | None, DataType | None]] | None  # None if the kernel is not there
     variables: dict[str, DataType | None]  # by demangled name
 
 
 def read_declarations(dwarf: DWARFInfo, kernel: str, variables: set[str]) -> Declarations:
-    """Symbols are compared demangled, since those of static things differ between builds."""
+    """Finds a kernel and variables by demangled name, as static symbols differ between builds."""
     parameters = None
     types: dict[str, DataType | None] = {}
     signature = demangle(kernel)
@@ -55,18 +57,18 @@ def read_declarations(dwarf: DWARFInfo, kernel: str, variables: set[str]) -> Dec
     return Declarations(parameters, types)
 
 
-def described(slots: list[Parameter], declared: Declarations) -> tuple[Parameter, ...]:
+def with_names_and_types(slots: list[Parameter], declared: Declarations) -> tuple[Parameter, ...]:
     """The parameters with names and types, if the declarations agree with the code's layout."""
     if declared.parameters is None or len(declared.parameters) != len(slots):
         return tuple(slots)
     names = [name for name, _ in declared.parameters]
-    described = []
-    for index, (slot, (name, kind)) in enumerate(zip(slots, declared.parameters, strict=True)):
+    parameters = []
+    for index, (slot, (name, type_)) in enumerate(zip(slots, declared.parameters, strict=True)):
         if name and names.count(name) > 1:  # the members of a parameter pack
             name = f"{name}{names[:index].count(name)}"
-        fits = kind and kind.size == slot.size
-        described.append(replace(slot, name=name, type=kind if fits else None))
-    return tuple(described)
+        fits = type_ and type_.size == slot.size
+        parameters.append(replace(slot, name=name, type=type_ if fits else None))
+    return tuple(parameters)
 
 
 def _definitions(dwarf: DWARFInfo) -> Iterator[DIE]:
@@ -86,7 +88,7 @@ def _text(entry: DIE, attribute: str) -> str | None:
 
 
 def _type_of(entry: DIE, enclosing: tuple[int, ...]) -> DataType | None:
-    """The type that an entry refers to. None is `void`, or a type that is still being read."""
+    """The type that an entry refers to. None means `void`, or a type that contains itself."""
     const = False
     alias = None
     for _ in range(MAX_DEPTH * 4):
@@ -140,22 +142,22 @@ def _array(entry: DIE, element: DataType, const: bool) -> DataType:
 
 
 def _fields(record: DIE, enclosing: tuple[int, ...]) -> Iterator[Field]:
-    """A record's members, among them those of its bases and anonymous members."""
+    """A record's members, with those of its bases and anonymous members flattened in."""
     for member in record.iter_children():
         location = _value(member, "DW_AT_data_member_location")
         if member.tag not in ("DW_TAG_member", "DW_TAG_inheritance") or location is None:
             continue
         # A bit-field has no bytes of its own that an argument could be written to.
-        if "DW_AT_bit_size" in member.attributes or not (kind := _type_of(member, enclosing)):
+        if "DW_AT_bit_size" in member.attributes or not (type_ := _type_of(member, enclosing)):
             continue
-        offset = location if isinstance(location, int) else _added_constant(location)
+        offset = location if isinstance(location, int) else _uleb128_operand(location)
         name = _text(member, "DW_AT_name")
-        if name and not name.startswith("__b_"):  # which is how the compiler names a base
-            yield Field(name, offset, kind)
+        if name and not name.startswith("__b_"):  # the compiler names a base class `__b_...`
+            yield Field(name, offset, type_)
         else:
-            yield from (Field(each.name, offset + each.offset, each.type) for each in kind.fields)
+            yield from (Field(each.name, offset + each.offset, each.type) for each in type_.fields)
 
 
-def _added_constant(expression: list[int]) -> int:
-    """The operand of DW_OP_plus_uconst, a little-endian number of 7 bits a byte."""
+def _uleb128_operand(expression: list[int]) -> int:
+    """The operand of a DW_OP_plus_uconst expression."""
     return sum((byte & 0x7F) << 7 * index for index, byte in enumerate(expression[1:]))

@@ -14,7 +14,6 @@ from pathlib import Path
 
 from drywarp.errors import Error
 from drywarp.files import scratch
-from drywarp.loader.cuda import toolkit
 
 TIME_LIMIT_SECONDS = 600
 MEMORY_LIMIT_BYTES = 16 << 30
@@ -29,11 +28,11 @@ class ToolFailure(Exception):
     """A tool ended with an error. The caller knows what that means for the user."""
 
     def __init__(self, log: str) -> None:
-        self.log = log  # all of it, where the message is cut short
+        self.log = log  # the whole log; the message is cut short
         lines = [line[:400] for line in log.strip().splitlines()]
         if len(lines) > MESSAGE_LINES:
             lines[MESSAGE_LINES:] = [f"({len(lines) - MESSAGE_LINES} more lines)"]
-        # The log quotes the user's source, which must not drive their terminal.
+        # The log quotes the user's source, whose control characters must not reach the terminal.
         super().__init__(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", "\n".join(lines)))
 
 
@@ -42,7 +41,7 @@ class Damaged(Exception):
 
 
 class Job:
-    """A tool that is running."""
+    """A tool's process, which starts at once and runs in the background."""
 
     def __init__(self, title: str, command: Sequence[str | Path], folder: Path) -> None:
         self._title = title
@@ -62,16 +61,16 @@ class Job:
                 )
             except OSError as error:
                 raise Error(f"Cannot run {command[0]}: {error.strerror}.") from None
-        for limit, most in (
+        for limit, maximum in (
             (resource.RLIMIT_AS, MEMORY_LIMIT_BYTES),
             (resource.RLIMIT_FSIZE, FILE_LIMIT_BYTES),
             (resource.RLIMIT_CORE, 0),
         ):
-            with suppress(OSError, ValueError):  # it has ended, or is under a lower limit
-                resource.prlimit(self._process.pid, limit, (most, most))
+            with suppress(OSError, ValueError):  # the tool has ended, or has a lower limit
+                resource.prlimit(self._process.pid, limit, (maximum, maximum))
 
     def output(self) -> str:
-        """Wait for the tool, and give what it printed."""
+        """Waits for the tool and returns its standard output, or raises `ToolFailure`."""
         try:
             _, log = self._process.communicate(timeout=TIME_LIMIT_SECONDS)
         except subprocess.TimeoutExpired:
@@ -92,7 +91,7 @@ class Job:
 
 
 class Workshop:
-    """A temporary folder and the tools that run in it. None outlives it."""
+    """A temporary folder in which tools run. They are stopped before it is removed."""
 
     def __init__(self, folder: Path, cleanup: ExitStack) -> None:
         self.folder = folder
@@ -102,12 +101,6 @@ class Workshop:
         job = Job(title, command, self.folder)
         self._cleanup.callback(job.stop)
         return job
-
-    def start(self, tool: str, *arguments: str | Path) -> Job:
-        return self.spawn(tool, [toolkit.find(f"bin/{tool}"), *arguments])
-
-    def run(self, tool: str, *arguments: str | Path) -> str:
-        return self.start(tool, *arguments).output()
 
 
 @contextmanager

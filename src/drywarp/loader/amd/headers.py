@@ -1,4 +1,4 @@
-"""HIP's headers, made from those that the wheels hold for other purposes."""
+"""Stand-ins for HIP's headers, made from hipRTC's header and Triton's copy of the host API."""
 
 from __future__ import annotations
 
@@ -7,19 +7,14 @@ from pathlib import Path
 
 from drywarp.loader.amd import toolchain
 
-OWN = Path(__file__).with_name("include")
+FOLDER = Path(__file__).with_name("include")
 _STAND_INS = {
     "host_api.h": ("hip/hip_runtime.h", "hip/hip_ext.h"),
     "bfloat16.h": ("hip/hip_bf16.h",),
     "prelude.h": (
         *("hip/hip_fp16.h", "hip/hip_bfloat16.h", "hip/hip_cooperative_groups.h"),
-        *(
-            "hip/hip_complex.h",
-            "hip/hip_math_constants.h",
-            "hip/math_functions.h",
-            "hip/device_functions.h",
-        ),
-        *("cuda.h", "cuda_runtime.h", "cuda_fp16.h"),
+        *("hip/hip_complex.h", "hip/hip_math_constants.h", "hip/math_functions.h"),
+        *("hip/device_functions.h", "cuda.h", "cuda_runtime.h", "cuda_fp16.h"),
     ),
 }
 _HOST_API = "hip/hip_runtime_api.h"
@@ -43,7 +38,7 @@ def _definition(header: str, name: str) -> str:
 
 
 def _for_host_too(header: str) -> str:
-    """The header is for device code alone, but host code uses its types too."""
+    """Makes the types of hipRTC's header, which is for device code, usable in host code too."""
     start, end = header.index("struct HIP_vector_base;"), header.index(" __ldg(")
     types = header[start : header.rindex("\n", start, end)]
     header = header.replace(types, types.replace(_DEVICE, f"__attribute__((host)) {_DEVICE}"))

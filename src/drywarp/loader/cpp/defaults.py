@@ -15,11 +15,11 @@ from msgspec.structs import replace
 from drywarp.loader.code_object import CodeObject, Parameter
 from drywarp.loader.cpp import edits
 from drywarp.loader.cpp.declarations import Declaration, split
-from drywarp.loader.cpp.tokens import line_marker, preprocessed_tokens, spelled
+from drywarp.loader.cpp.tokens import line_marker, preprocessed_tokens, text_of
 from drywarp.loader.names import name_of
 from drywarp.loader.tools import ToolFailure
 
-_GRID_CONSTANT = "__attribute__((grid_constant))"  # which only a kernel's parameter may have
+_GRID_CONSTANT = "__attribute__((grid_constant))"  # allowed only on a kernel's parameter
 _MAKE_VECTOR = re.compile(
     r"^make_(u?(?:char|short|int|long|longlong|float|double)[1-4]) ?\((.*)\)$"
 )
@@ -31,8 +31,10 @@ template <class A> struct drywarp_same<A, A> { static constexpr bool value = tru
 
 
 class _Probe(NamedTuple):
-    name: str  # of its variable, and of the file in which its errors are reported
-    position: int  # of the parameter
+    """The code that evaluates one default argument: a struct, and a variable of that type."""
+
+    name: str  # the variable's name, and the file name under which its errors are reported
+    position: int  # the parameter's index
     holder: edits.Edit
     variable: str
 
@@ -40,17 +42,15 @@ class _Probe(NamedTuple):
 def with_defaults(
     code: CodeObject, text: str, variables: Callable[[str], dict[str, bytes]]
 ) -> CodeObject:
-    """`code` with those defaults that are constants. `text` is its preprocessed source.
+    """Adds the constant default arguments to `code`, whose preprocessed source is `text`.
 
     `variables` compiles such a text, and gives the device variables that hold no addresses.
     """
     probes, values = list(_probes(code, text)), {}
     while probes:
-        ending = "".join(line_marker(it.name, 1) + it.variable for it in probes)
+        end = "".join(line_marker(it.name, 1) + it.variable for it in probes)
         try:
-            values = variables(
-                f"{edits.applied(text, (it.holder for it in probes))}{_SAME}{ending}\n"
-            )
+            values = variables(f"{edits.apply(text, (it.holder for it in probes))}{_SAME}{end}\n")
             break
         except ToolFailure as failure:  # a default may call a host function
             failed = {it.file for it in edits.diagnostics(failure.log)}
@@ -89,19 +89,18 @@ def _probes(code: CodeObject, text: str) -> Iterator[_Probe]:
             if len(declarations) > 1 and name.parameters:  # they may be overloads
                 same = f"drywarp_same<{holder}::signature, void{name.parameters}>::value"
                 variable += f' static_assert({same}, "");'
-            code_text = _holder(declaration, index, f"{label}_holder", code.parameters[index])
-            yield _Probe(
-                label, index, edits.insertion(declaration.tokens, label, code_text), variable
-            )
+            struct = _holder(declaration, index, f"{label}_holder", code.parameters[index])
+            yield _Probe(label, index, edits.insertion(declaration.tokens, label, struct), variable)
 
 
 def _holder(kernel: Declaration, index: int, name: str, parameter: Parameter) -> str:
     parameters = kernel.parameters or []
-    template = ", ".join(spelled(it.declaration) for it in kernel.template)
-    plain = [spelled(it.declaration).replace(_GRID_CONSTANT, "") for it in parameters]
+    template = ", ".join(text_of(it.declaration) for it in kernel.template)
+    head = f"template <{template}> " if template else ""
+    plain = [text_of(it.declaration).replace(_GRID_CONSTANT, "") for it in parameters]
     # CUDA's constructors of vectors and narrow floats are not constexpr, so they are left out.
     member = f"typename {name}_first<void({plain[index]})>::type"
-    value = _MAKE_VECTOR.sub(r"\1{\2}", spelled(parameters[index].default))
+    value = _MAKE_VECTOR.sub(r"\1{\2}", text_of(parameters[index].default))
     if _narrow_float(parameter):
         own_types = [it.name for it in kernel.template if it.name and it.has("typename", "class")]
         conversion = rf"^(?:{'|'.join([_TO_NARROW_FLOAT, *own_types])}) ?[({{](.*)[)}}]$"
@@ -109,9 +108,7 @@ def _holder(kernel: Declaration, index: int, name: str, parameter: Parameter) ->
     return (
         f"template <class F> struct {name}_first; "
         f"template <class T> struct {name}_first<void(T)> {{ typedef T type; }}; "
-        + f"template <{template}> "
-        * bool(template)
-        + f"struct {name} {{ typedef void signature({', '.join(plain)}); "
+        f"{head}struct {name} {{ typedef void signature({', '.join(plain)}); "
         f"{member} drywarp_value = {value}; }};"
     )
 

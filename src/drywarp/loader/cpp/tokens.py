@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from drywarp.loader.cuda import toolkit
+from drywarp.loader.paths import is_system_header, unescape_path
 
 _LINE_MARKER = re.compile(r'^# (\d+) "(.*)"[ \d]*\n', re.MULTILINE)
 _TOKEN = re.compile(
@@ -36,18 +36,18 @@ Tokens = Sequence[Token]
 
 
 def source_tokens(text: str, file: str) -> list[Token]:
-    """Of a file that has no comments. Directives are skipped."""
+    """Tokenizes a source text that has no comments. Directives are skipped."""
     return list(_tokens(text, 0, len(text), file, 1))
 
 
 def preprocessed_tokens(text: str) -> list[Token]:
-    """Of the parts that came from the user's files."""
+    """Tokenizes the parts of the preprocessor's output that came from the user's files."""
     markers = list(_LINE_MARKER.finditer(text))
     ends = [*(marker.start() for marker in markers[1:]), len(text)]
     return [
         token
         for marker, end in zip(markers, ends, strict=False)
-        if (file := _own_file(marker[2]))
+        if (file := _user_file(marker[2]))
         for token in _tokens(text, marker.end(), end, file, int(marker[1]))
     ]
 
@@ -58,15 +58,15 @@ def files_in(text: str) -> list[str]:
 
 
 def files_that_mention(text: str, identifier: str) -> set[str]:
-    """Where in the preprocessor's output it occurs."""
+    """The files in whose part of the preprocessor's output `identifier` occurs."""
     places = (found.start() for found in re.finditer(rf"\b{re.escape(identifier)}\b", text))
     markers = (_LINE_MARKER.match(text, text.rfind("\n# ", 0, at) + 1) for at in places)
     return {_unescaped(marker[2]) for marker in markers if marker}
 
 
-def is_own(file: str) -> bool:
-    """drywarp's own files have relative paths."""
-    return file.startswith("/") and not toolkit.is_library_header(file)
+def is_user_file(file: str) -> bool:
+    """Whether a line marker names a user's file. The wrapper and stubs have relative paths."""
+    return file.startswith("/") and not is_system_header(file)
 
 
 def line_marker(file: str, line: int) -> str:
@@ -74,12 +74,10 @@ def line_marker(file: str, line: int) -> str:
     return f'\n# {line} "{escaped}"\n'
 
 
-def spelled(tokens: Tokens) -> str:
-    """Their text on one line, with a space wherever there was any."""
-    return "".join(
-        " " * (index > 0 and token.offset != tokens[index - 1].end) + token.text
-        for index, token in enumerate(tokens)
-    )
+def text_of(tokens: Tokens) -> str:
+    """The tokens' text on one line, with one space wherever the source had white space."""
+    gaps = ["", *("" if b.offset == a.end else " " for a, b in itertools.pairwise(tokens))]
+    return "".join(gap + token.text for gap, token in zip(gaps, tokens, strict=False))
 
 
 def text_at(tokens: Tokens, index: int) -> str:
@@ -113,7 +111,7 @@ def outermost(tokens: Tokens) -> Iterator[int]:
 
 
 def split_list(tokens: Tokens) -> list[Tokens]:
-    """The parts between commas, of a list of parameters or arguments."""
+    """Splits a list of parameters or arguments at its outermost commas."""
     cuts = [-1, *(at for at in outermost(tokens) if tokens[at].text == ","), len(tokens)]
     return [part for a, b in itertools.pairwise(cuts) if (part := tokens[a + 1 : b])]
 
@@ -126,9 +124,9 @@ def _tokens(text: str, start: int, end: int, file: str, line: int) -> Iterator[T
 
 
 def _unescaped(name: str) -> str:
-    return re.sub(r'\\([\\"])', r"\1", toolkit.unescape_path(name))
+    return re.sub(r'\\([\\"])', r"\1", unescape_path(name))
 
 
 @functools.lru_cache(maxsize=4096)
-def _own_file(name: str) -> str | None:
-    return file if is_own(file := _unescaped(name)) else None
+def _user_file(name: str) -> str | None:
+    return file if is_user_file(file := _unescaped(name)) else None

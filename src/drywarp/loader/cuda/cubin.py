@@ -7,36 +7,20 @@ import io
 import re
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from elftools.common.exceptions import DWARFError, ELFError
-from elftools.construct import ConstructError
 from elftools.elf.elffile import ELFFile
 
-from drywarp.loader.elf_tables import FUNCTION, OBJECT, SectionHeader, Tables
+from drywarp.loader.cuda.elf_tables import STT_FUNC, STT_OBJECT, ElfTables, SectionHeader
+from drywarp.loader.parsing import parsing_binary
 from drywarp.loader.request import Target
 from drywarp.loader.tools import Damaged
 
-_NO_BITS = 8
+_SHT_NOBITS = 8
 _RELOCATIONS = {4: "<QIIq", 9: "<QII"}  # SHT_RELA and SHT_REL
-_SYMBOL_KINDS = {FUNCTION: "STT_FUNC", OBJECT: "STT_OBJECT"}
+_SYMBOL_KINDS = {STT_FUNC: "STT_FUNC", STT_OBJECT: "STT_OBJECT"}
 _NO_CONTENTS = re.compile(r"\.nv\.(global|(shared|local)(\..*)?)|\.nv_debug\.shared")
-PARSING_ERRORS = (
-    *(ELFError, DWARFError, ConstructError, struct.error),
-    *(AssertionError, ArithmeticError, AttributeError, LookupError, TypeError, ValueError),
-    *(NotImplementedError, RecursionError, StopIteration),
-)
-
-
-@contextmanager
-def reading() -> Iterator[None]:
-    """Turn the ways in which parsing bad bytes can fail into `Damaged`."""
-    try:
-        yield
-    except PARSING_ERRORS as error:
-        raise Damaged("its tables cannot be read") from error
 
 
 class Section(NamedTuple):
@@ -52,7 +36,7 @@ class Symbol(NamedTuple):
     number: int
     name: str
     kind: str  # STT_FUNC, STT_OBJECT, or nothing for any other
-    section: int | None
+    section: int | None  # None if the symbol is undefined
     value: int
     size: int
     is_kernel: bool
@@ -62,17 +46,19 @@ class ElfRelocation(NamedTuple):
     offset: int
     kind: int
     symbol: Symbol
-    addend: int | None  # None if it is in the bytes to be replaced
+    addend: int | None  # None for SHT_REL, which keeps it in the bytes to be patched
 
 
 class Cubin:
+    """A parsed cubin. `image` gives its bytes if they are not to be read from `path`."""
+
     def __init__(self, path: Path, image: bytes | None = None) -> None:
         self.path = path
         self._image = path.read_bytes() if image is None else image
-        with reading():
-            self.tables = Tables(self._image)
-            self.numbered = {section.number: section for section in self._read_sections()}
-            self.sections = {section.name: section for section in self.numbered.values()}
+        with parsing_binary():
+            self.tables = ElfTables(self._image)
+            self.sections_by_number = {section.number: section for section in self._read_sections()}
+            self.sections = {section.name: section for section in self.sections_by_number.values()}
             self.symbols = list(self._read_symbols())
         self.kernels = {symbol.name: symbol for symbol in self.symbols if symbol.is_kernel}
         self.is_relocatable = self.tables.is_relocatable
@@ -88,7 +74,7 @@ class Cubin:
             if name.startswith((".nv.merc.", ".nv.capmerc.")):
                 continue
             header = tables.sections[number]
-            is_empty = header.kind == _NO_BITS or _NO_CONTENTS.fullmatch(name)
+            is_empty = header.kind == _SHT_NOBITS or _NO_CONTENTS.fullmatch(name)
             data = b"" if is_empty else tables.contents(header)
             if (total := total + len(data)) > 2 * len(self._image):
                 raise Damaged("its sections overlap")
@@ -98,7 +84,8 @@ class Cubin:
         entries = self.tables.symbols
         for number, name in enumerate(self.tables.symbol_names(entries)):
             entry = entries[number]
-            section = entry.section if entry.section and entry.section in self.numbered else None
+            is_defined = entry.section and entry.section in self.sections_by_number
+            section = entry.section if is_defined else None
             is_kernel = section is not None and self.tables.is_kernel(entry)
             kind = _SYMBOL_KINDS.get(entry.kind, "")
             yield Symbol(number, name, kind, section, entry.value, entry.size, is_kernel)
@@ -137,6 +124,6 @@ class Cubin:
 
     @property
     def release(self) -> str | None:
-        """The CUDA release that made it, such as "13.5"."""
+        """The CUDA release that built the cubin, such as "13.5"."""
         match = re.search(rb"release (\d+\.\d+)", self.contents(".note.nv.tkinfo"))
         return match[1].decode() if match else None

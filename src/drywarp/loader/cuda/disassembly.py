@@ -1,9 +1,9 @@
-"""nvdisasm's text, as a listing in which a kernel and the functions it calls share one space.
+"""Parses nvdisasm's output into one listing of a kernel and the functions that it calls.
 
 Instruction text stays as printed, less its annotations. These symbolic forms occur in it:
 
-    `(name)                       a label or function in `labels`, or else the driver's function
-    32@lo(name), 32@hi(name)      half of the address of a variable, a function or the driver's
+    `(name)                       a label or function in `labels`, or else a driver function
+    32@lo(name), 32@hi(name)      half of the address of a variable or a (driver) function
     32@lo((name + 0x10))          the same, with an addend
     32@lo((function + .L@srel))   half of the address of the label `.L`: `labels[".L"]` is the sum
 
@@ -22,9 +22,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from drywarp.errors import Unsupported
-from drywarp.loader.code_object import ListedInstruction, Location
+from drywarp.loader.code_object import InlineChain, ListedInstruction, Location
 from drywarp.loader.cuda import toolkit
 from drywarp.loader.cuda.cubin import Cubin, Section
+from drywarp.loader.paths import unescape_path
 from drywarp.loader.tools import Damaged, Job, Workshop
 
 INSTRUCTION_BYTES = 16
@@ -40,14 +41,16 @@ _LINE = re.compile(
 
 
 class Listing(NamedTuple):
+    """A kernel's instructions, the offsets of its labels, and the offsets of its spills."""
+
     instructions: list[ListedInstruction]
     labels: dict[str, int]
     spills: frozenset[int]
 
 
-def start(shop: Workshop, cubin: Cubin, sections: Sequence[Section], ptx: Path | None) -> Job:
-    """With `ptx`, the file that the cubin was assembled from, lines are that file's."""
-    return shop.start("nvdisasm", *arguments(cubin, sections, ptx is not None), cubin.path)
+def start(workspace: Workshop, cubin: Cubin, sections: Sequence[Section], ptx_lines: bool) -> Job:
+    """Starts nvdisasm. With `ptx_lines`, it prints PTX line numbers in place of the source's."""
+    return toolkit.start(workspace, "nvdisasm", *arguments(cubin, sections, ptx_lines), cubin.path)
 
 
 def arguments(cubin: Cubin, sections: Sequence[Section], ptx_lines: bool = False) -> list[str]:
@@ -63,7 +66,7 @@ def arguments(cubin: Cubin, sections: Sequence[Section], ptx_lines: bool = False
 
 
 def parse(text: str, sections: Sequence[Section], ptx: Path | None) -> Listing:
-    """The code of `sections`, one after another in that order."""
+    """Parses nvdisasm's output, laying `sections` end to end. `ptx` replaces every file name."""
     places: dict[str, tuple[int, Section]] = {}
     end = 0
     for section in sections:
@@ -75,7 +78,7 @@ def parse(text: str, sections: Sequence[Section], ptx: Path | None) -> Listing:
     spills: set[int] = set()
     place: tuple[int, Section] | None = None
     position = 0
-    chain: tuple[Location, ...] = ()
+    chain: InlineChain = ()
     chain_continues = False
     for match in _LINE.finditer(text):
         if match["section"]:
@@ -88,7 +91,7 @@ def parse(text: str, sections: Sequence[Section], ptx: Path | None) -> Listing:
             if match["label"].startswith("$"):  # a subroutine may have no lines of its own
                 chain = ()
         elif match["file"] is not None:
-            location = Location(_file(match["file"], ptx), int(match["line"]))
+            location = Location(_source_path(match["file"], ptx), int(match["line"]))
             chain = (*chain, location) if chain_continues else (location,)
             chain_continues = bool(match["inlined"])
         else:
@@ -111,10 +114,10 @@ def parse(text: str, sections: Sequence[Section], ptx: Path | None) -> Listing:
 
 
 @functools.cache
-def _file(printed: str, ptx: Path | None) -> str:
+def _source_path(printed: str, ptx: Path | None) -> str:
     # ptxas splits folder from name at the last backslash, even one inside an escaped character.
     rejoined = "\\".join(printed.rsplit("/", 1))
-    readings = [toolkit.unescape_path(reading) for reading in (printed, rejoined)]
+    readings = [unescape_path(reading) for reading in (printed, rejoined)]
     whole = next((reading for reading in readings if reading.isprintable()), readings[0])
     path = os.path.normpath(ptx or whole)
     return os.fsencode(path).decode(errors="replace")

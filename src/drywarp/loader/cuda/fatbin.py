@@ -1,14 +1,13 @@
-"""The cubins and PTX in fatbins, wherever in a file those lie.
+"""Finds the cubins and PTX in a file's fatbins.
 
-Fatbins are found by their header and not by section, since libraries keep many among their data
-(cuFFT all of them), where cuobjdump does not look. Only what is asked for is decompressed.
+Fatbins are found by their header and not by section, since libraries keep many in their data
+sections (cuFFT keeps all there), where cuobjdump does not look. Entries are decompressed on demand.
 """
 
 from __future__ import annotations
 
 import os
 import struct
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,18 +16,14 @@ from typing import NamedTuple
 import lz4.block
 
 from drywarp.errors import Error
+from drywarp.loader.parsing import zstd
 from drywarp.loader.request import MAX_BYTES, Target
 from drywarp.loader.tools import Damaged
 
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
-
 MAX_ENTRIES = 1 << 18
 
-_START = b"\x50\xed\x55\xba\x01\x00\x10\x00"  # the magic number, version 1, a header of 16 bytes
-_CHUNK = 32 << 10
+_MAGIC = b"\x50\xed\x55\xba\x01\x00\x10\x00"  # the magic number, version 1, a header of 16 bytes
+_CHUNK_BYTES = 32 << 10
 _FATBIN = struct.Struct("<8xQ")
 _ENTRY = struct.Struct("<H2xIQI8xI8xQ8xQ")
 _PTX, _CUBIN = 1, 2
@@ -39,7 +34,7 @@ _VARIANTS = {0x100000: "a", 0x200000: "f"}
 class Entry(NamedTuple):
     """The code of one translation unit for one target, as it is stored."""
 
-    file: int  # a descriptor
+    file: int  # a file descriptor
     is_ptx: bool
     target: Target
     start: int
@@ -65,13 +60,13 @@ class Entry(NamedTuple):
 
 @contextmanager
 def entries(path: Path) -> Iterator[list[Entry]]:
-    """In the file's order. They can be read until the block ends."""
+    """Yields the file's entries in order. They can be read until the `with` block ends."""
     with path.open("rb") as stream:
         found: list[Entry] = []
         position = 0
-        while len(chunk := os.pread(stream.fileno(), _CHUNK, position)) >= len(_START):
-            if (at := chunk.find(_START)) < 0:
-                position += len(chunk) - len(_START) + 1
+        while len(chunk := os.pread(stream.fileno(), _CHUNK_BYTES, position)) >= len(_MAGIC):
+            if (at := chunk.find(_MAGIC)) < 0:
+                position += len(chunk) - len(_MAGIC) + 1
             else:
                 position = _read_fatbin(stream.fileno(), position + at, found)
             if len(found) > MAX_ENTRIES:
@@ -80,11 +75,11 @@ def entries(path: Path) -> Iterator[list[Entry]]:
 
 
 def _read_fatbin(file: int, position: int, found: list[Entry]) -> int:
-    """Gives the position after it."""
+    """Appends the entries of the fatbin at `position` to `found`. Returns where to search next."""
     (size,) = _FATBIN.unpack(os.pread(file, _FATBIN.size, position))
     position += _FATBIN.size
     end: int = position + size
-    if size >> 32:  # host code that handles fatbins has the same first bytes as a constant
+    if size >> 32:  # not a fatbin, but host code that holds the magic number as a constant
         return position
     if end > (length := os.fstat(file).st_size):
         raise Damaged(f"it has {length:,} of at least {end:,} bytes")

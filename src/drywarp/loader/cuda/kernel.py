@@ -9,50 +9,53 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from drywarp.loader.code_object import CodeObject
-from drywarp.loader.cuda import disassembly, toolkit
+from drywarp.loader.cuda import disassembly
 from drywarp.loader.cuda.attributes import UNBOUNDED, Attribute, Attributes
-from drywarp.loader.cuda.cubin import Cubin, Section, Symbol, reading
+from drywarp.loader.cuda.cubin import Cubin, Section, Symbol
 from drywarp.loader.cuda.module_data import read_data
 from drywarp.loader.cuda.stack import has_unbounded_stack
 from drywarp.loader.cuda.wgmma_lines import with_wgmma_lines
-from drywarp.loader.dwarf import Declarations, described, read_declarations
+from drywarp.loader.dwarf import Declarations, read_declarations, with_names_and_types
 from drywarp.loader.names import name_of
+from drywarp.loader.parsing import parsing_binary
+from drywarp.loader.paths import is_system_header
 from drywarp.loader.source.includes import source_texts
 from drywarp.loader.tools import Workshop
 
-_RESERVED_SHARED_BYTES = 1024  # from sm_90 on, a kernel's shared section starts with the driver's
+_RESERVED_SHARED_BYTES = 1024  # the driver's, at the start of a shared section from sm_90 on
 
 
 def read_kernel(
-    shop: Workshop,
+    workspace: Workshop,
     cubin: Cubin,
     symbol: str,
     compiler: str,
     debug: Callable[[], Cubin | None],
     ptx: Path | None = None,
 ) -> CodeObject:
-    """`debug` gives a cubin with the DWARF of the same source, and runs beside the disassembler.
+    """Disassembles the kernel `symbol`, and reads its attributes, data and declarations.
 
-    `ptx` is the source, if that is PTX with no lines of another language in it.
+    `debug` returns a cubin with the DWARF of the same source; it is called while nvdisasm runs.
+    `ptx` is the source file, if the listing's lines should refer to PTX.
     """
     data = read_data(cubin, symbol)
     sections = reachable_code(cubin, [cubin.kernels[symbol], *data.functions])
-    disassembler = disassembly.start(shop, cubin, sections, ptx)
+    disassembler = disassembly.start(workspace, cubin, sections, ptx_lines=ptx is not None)
 
     declared = Declarations(None, {})
     if (debug_cubin := debug()) and debug_cubin.contents(".debug_info"):
         named = {each.name for each in data.variables if not each.name.startswith(("$", "__"))}
-        with reading():
+        with parsing_binary():
             # pyelftools knows no CUDA relocation, and only addresses would need one.
             dwarf = debug_cubin.elf.get_dwarf_info(relocate_dwarf_sections=False)
             declared = read_declarations(dwarf, symbol, named)
 
     listing = disassembly.parse(disassembler.output(), sections, ptx)
-    listing = with_wgmma_lines(shop, cubin, sections, listing, ptx)
-    code = code_alone(cubin, symbol, compiler, sections, listing)
+    listing = with_wgmma_lines(workspace, cubin, sections, listing, ptx)
+    code = code_without_data(cubin, symbol, compiler, sections, listing)
     return replace(
         code,
-        parameters=described(list(code.parameters), declared),
+        parameters=with_names_and_types(list(code.parameters), declared),
         constant_banks=data.banks,
         variables=tuple(
             replace(each, type=declared.variables.get(each.name)) for each in data.variables
@@ -62,10 +65,10 @@ def read_kernel(
     )
 
 
-def code_alone(
+def code_without_data(
     cubin: Cubin, symbol: str, compiler: str, sections: list[Section], listing: disassembly.Listing
 ) -> CodeObject:
-    """The kernel without its module's data, its declarations or its source."""
+    """The kernel's code and attributes, without module data, declarations or source text."""
     attributes = Attributes(cubin, symbol)
     files = {place.file: None for each in listing.instructions for place in each.locations}
     stack = attributes.number(Attribute.MIN_STACK_SIZE, 0)
@@ -89,16 +92,16 @@ def code_alone(
         required_cluster=attributes.triple(Attribute.CTA_PER_CLUSTER),
         indirect_targets=_indirect_targets(cubin, sections),
         spill_offsets=listing.spills,
-        user_files=tuple(file for file in files if not toolkit.is_library_header(file)),
+        user_files=tuple(file for file in files if not is_system_header(file)),
     )
 
 
 def reachable_code(cubin: Cubin, roots: list[Symbol]) -> list[Section]:
-    """The sections of these functions and of all that they refer to, the first function's first."""
+    """The sections of `roots` and of the device functions that they refer to, in that order."""
     sections: dict[int, Section] = {}
-    for symbol in roots:  # which grows
+    for symbol in roots:  # the list grows during the loop
         if symbol.section is not None and symbol.section not in sections:
-            section = sections[symbol.section] = cubin.numbered[symbol.section]
+            section = sections[symbol.section] = cubin.sections_by_number[symbol.section]
             referred = (entry.symbol for entry in cubin.relocations(section))
             roots += (each for each in referred if each.kind == "STT_FUNC" and not each.is_kernel)
     return list(sections.values())

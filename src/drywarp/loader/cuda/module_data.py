@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from drywarp.errors import Unsupported
 from drywarp.loader.code_object import Relocation, Variable
-from drywarp.loader.cuda.compilers import WANTED
 from drywarp.loader.cuda.cubin import Cubin, ElfRelocation, Section, Symbol
 from drywarp.loader.names import demangle
+from drywarp.loader.source.wrapper import INSTANCE_POINTER
 from drywarp.loader.tools import Damaged
 
 _GLOBAL_SECTIONS = (".nv.global", ".nv.global.init")
@@ -20,6 +20,8 @@ _GENERIC = (3, 4)
 
 
 class ModuleData(NamedTuple):
+    """The data that a driver sets up when it loads a module."""
+
     banks: dict[int, bytes]
     variables: list[Variable]
     relocations: list[Relocation]
@@ -27,6 +29,7 @@ class ModuleData(NamedTuple):
 
 
 def read_data(cubin: Cubin, kernel: str) -> ModuleData:
+    """Reads the module's variables and constant banks, and the banks private to `kernel`."""
     data = ModuleData({}, [], [], [])
     bank_name = re.compile(rf"\.nv\.constant([1-9]\d*)(\.{re.escape(kernel)})?")
     for section in cubin.sections.values():
@@ -40,7 +43,7 @@ def read_data(cubin: Cubin, kernel: str) -> ModuleData:
         data.variables.extend(_variables(symbols, section, bank))
         for entry in cubin.relocations(section):
             # A kernel's address serves only to launch it from the device, which is refused.
-            if entry.symbol.is_kernel or entry.symbol.name == WANTED:
+            if entry.symbol.is_kernel or entry.symbol.name == INSTANCE_POINTER:
                 continue
             data.relocations.append(_relocation(entry, section, bank, symbols))
             if entry.symbol.kind == "STT_FUNC" and entry.symbol.section is not None:
@@ -48,11 +51,11 @@ def read_data(cubin: Cubin, kernel: str) -> ModuleData:
     return data
 
 
-def wanted_kernel(cubin: Cubin) -> str | None:
-    """The kernel that the variable `WANTED` points to."""
+def instance_symbol(cubin: Cubin) -> str | None:
+    """The symbol of the kernel that the wrapper's `INSTANCE_POINTER` points to."""
     for symbol in cubin.symbols:
-        if symbol.name == WANTED and symbol.section is not None:
-            for entry in cubin.relocations(cubin.numbered[symbol.section]):
+        if symbol.name == INSTANCE_POINTER and symbol.section is not None:
+            for entry in cubin.relocations(cubin.sections_by_number[symbol.section]):
                 if entry.offset == symbol.value and entry.symbol.is_kernel:
                     return entry.symbol.name
     return None
@@ -71,7 +74,7 @@ def _variables(symbols: list[Symbol], section: Section, bank: int | None) -> Ite
         name = demangle(symbol.name)
         if bank is not None:
             yield Variable(symbol.name, name, symbol.size, bank=bank, offset=symbol.value)
-        elif symbol.name != WANTED:
+        elif symbol.name != INSTANCE_POINTER:
             initial = section.data[symbol.value : symbol.value + symbol.size]
             yield Variable(symbol.name, name, symbol.size, initial)
 

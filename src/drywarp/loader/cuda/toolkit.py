@@ -6,28 +6,20 @@ import os
 import re
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from drywarp.errors import Error
+
+if TYPE_CHECKING:  # a cache hit imports this module, and should not pay for importing `tools`
+    from drywarp.loader.tools import Job, Workshop
 
 TOOLKIT_VARIABLE = "DRYWARP_CUDA_HOME"
 NVRTC = "lib/libnvrtc.so.13"
 
-_WHEEL_OF = {
-    NVRTC: "nvidia-cuda-nvrtc",
-    "bin/nvcc": "nvidia-cuda-nvcc",
-    "bin/ptxas": "nvidia-cuda-nvcc",
-    "bin/nvlink": "nvidia-cuda-nvcc",
-    "bin/nvdisasm": "nvidia-cuda-nvdisasm",
-}
+_TOOLS = (NVRTC, "bin/nvcc", "bin/ptxas", "bin/nvlink", "bin/nvdisasm")
 _REQUIREMENT = "cuda-toolkit[cccl,cudart,nvcc,nvrtc]"
-# The wheels that a CUDA release makes to work together, as their folders spell them.
-_OF_ONE_RELEASE = re.compile(r"(nvidia_(?:nvvm|cuda_(?:crt|nvcc|nvrtc|runtime)))-(\d+\.\d+)\.")
-_LIBRARY_FOLDER = re.compile(
-    r"^/usr/(include|lib/gcc|lib/llvm[^/]*)/|^/(usr/local|opt)/cuda[^/]*/include/"
-    r"|/nvidia/cu\w+/include/|/targets/\w+-linux/include/|/include/c\+\+/"
-    r"|-packages/(triton|ziglang)/|/drywarp/loader/amd/include/|^/opt/rocm|/include/hip/"
-    r"|/lib/clang/"
-)
+# These wheels must come from one CUDA release. The pattern matches their dist-info folders.
+_COMPILER_WHEEL = re.compile(r"(nvidia_(?:nvvm|cuda_(?:crt|nvcc|nvrtc|runtime)))-(\d+\.\d+)\.")
 
 
 def named_toolkit() -> Path | None:
@@ -51,8 +43,13 @@ def find(part: str) -> Path:
                 return path
     if home := named_toolkit():
         raise Error(f"{TOOLKIT_VARIABLE} names {home}, which has no {part}. Correct or unset it.")
-    mend = f"pip install {_WHEEL_OF[part]}" if part == "bin/nvdisasm" else _install_command()
-    raise Error(f"NVIDIA's {Path(part).name} is missing. Run: {mend}")
+    command = "pip install nvidia-cuda-nvdisasm" if part == "bin/nvdisasm" else _install_command()
+    raise Error(f"NVIDIA's {Path(part).name} is missing. Run: {command}")
+
+
+def start(workspace: Workshop, tool: str, *arguments: str | Path) -> Job:
+    """Starts a program of the toolkit, such as "ptxas"."""
+    return workspace.spawn(tool, [find(f"bin/{tool}"), *arguments])
 
 
 def nvrtc_matches_nvcc() -> bool:
@@ -63,12 +60,12 @@ def nvrtc_matches_nvcc() -> bool:
 
 def wheel_releases() -> dict[str, str]:
     """The CUDA release, such as "13.0", of each wheel of the compilers."""
-    found = (_OF_ONE_RELEASE.match(wheel.name) for wheel in _wheels("nvidia_*"))
+    found = (_COMPILER_WHEEL.match(wheel.name) for wheel in _wheels("nvidia_*"))
     return {it[1].replace("_", "-"): it[2] for it in reversed(list(found)) if it}
 
 
 def is_mixed() -> bool:
-    """Whether the wheels are of several releases, as when PyTorch replaced those that it pins."""
+    """Whether the wheels are of several releases, as when installing PyTorch replaced some."""
     return len(set(wheel_releases().values())) > 1
 
 
@@ -78,7 +75,7 @@ def mixed_advice() -> str:
 
 
 def _install_command() -> str:
-    """It keeps the installed version of `cuda-toolkit`, which PyTorch may have pinned."""
+    """The pip command for the toolkit, at the installed version, which PyTorch may have pinned."""
     installed = (it.stem.partition("-")[2] for it in _wheels("cuda_toolkit-13.*"))
     return f'pip install "{_REQUIREMENT}=={next(installed, "13.*")}"'
 
@@ -93,22 +90,9 @@ def include_folders() -> list[Path]:
     return [root / part for root in roots() for part in ("include", "include/cccl")]
 
 
-def is_library_header(path: str) -> bool:
-    """Whether a file belongs to a CUDA toolkit or the system, here or where a binary was built."""
-    path = os.path.normpath(path)
-    home = named_toolkit()
-    return bool(_LIBRARY_FOLDER.search(path) or (home and path.startswith(f"{home}/include/")))
-
-
-def unescape_path(path: str) -> str:
-    """A path as the compiler prints it, with octal escapes for bytes outside ASCII, as it is."""
-    escape = re.compile(rb"\\([0-3][0-7]{2})")
-    return os.fsdecode(escape.sub(lambda match: bytes([int(match[1], 8)]), os.fsencode(path)))
-
-
 def fingerprint() -> list[str]:
-    """Text that changes when a tool or a wheel of headers does, found without running any."""
+    """Strings that change whenever a tool or a header wheel does. No tool is run."""
     if home := named_toolkit():
-        tools = [home / part for part in _WHEEL_OF if (home / part).exists()]
+        tools = [home / part for part in _TOOLS if (home / part).exists()]
         return [f"{tool} {tool.stat().st_size} {tool.stat().st_mtime_ns}" for tool in tools]
     return sorted(str(wheel) for root in roots() for wheel in root.parents[1].glob("nvidia_*-info"))

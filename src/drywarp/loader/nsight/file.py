@@ -27,12 +27,11 @@ from drywarp.loader.nsight.recording import (
     shape_of,
 )
 from drywarp.loader.tools import Damaged, ToolFailure
-
-_LANES = 32
+from drywarp.vendors import NVIDIA
 
 
 class Heading(NamedTuple):
-    """What tells one launch from another. Only a kernel has a symbol and a shape."""
+    """What identifies a launch in a list. Only a kernel has a symbol and a shape."""
 
     name: str
     symbol: str = ""
@@ -41,8 +40,22 @@ class Heading(NamedTuple):
     block: Shape | None = None
 
 
+class _Launch(NamedTuple):
+    name: Name
+    module_key: int
+    metrics: Metrics
+
+
+class _LaidOut(NamedTuple):
+    """The launch that was disassembled last, kept since it is usually read twice."""
+
+    result: Result
+    metrics: Metrics
+    layout: Layout
+
+
 class NsightFile:
-    """Launches are counted from 0, in the order in which Nsight Compute lists them."""
+    """An Nsight Compute report. Launches are numbered from 0, in the order that it lists them."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         if not isinstance(path, str | os.PathLike):
@@ -50,7 +63,7 @@ class NsightFile:
         self.path = Path(path)
         with self._reading():
             self._container = Container(self.path)
-        self._last: tuple[Result, Metrics, Layout] | None = None
+        self._last: _LaidOut | None = None
         self._digests: tuple[list[Span], dict[str, str]] = [], {}  # of the module last asked about
 
     def __len__(self) -> int:
@@ -67,20 +80,20 @@ class NsightFile:
         return Heading(name.name, name.symbol, str(device or ""), *shapes)
 
     def kernels(self) -> dict[str, list[int]]:
-        """Each kernel's name, to its launches."""
+        """The indices of each kernel's launches, by its name."""
         found: dict[str, list[int]] = {}
         for index, name in enumerate(self._names):
             found.setdefault(name.name, []).append(index)
         return found
 
     def launches_of(self, kernel: str) -> list[int]:
-        """The name may leave out namespaces and template arguments, or be a symbol."""
+        """The launches of a kernel, given by its symbol or its full or shortened name."""
         symbols = (name.symbol for name in self._names)
         wanted = {name.symbol for name in matching(symbols, kernel)}
         return [i for i, it in enumerate(self._names) if it.symbol in wanted or it.name == kernel]
 
     def code_digest(self, index: int) -> str:
-        """The same for launches of the same code. It refuses what plainly cannot be replayed."""
+        """A digest of the launch's machine code. Raises if replay's inputs are missing."""
         with self._reading():
             name, key, metrics = self._launch(index)
             allowed_inputs(metrics)
@@ -94,12 +107,14 @@ class NsightFile:
 
     def recording(self, index: int) -> Recording:
         with self._reading():
-            return read_recording(*self._laid_out(index), self._container.cache_flushed)
+            launch = self._laid_out(index)
+            return read_recording(launch.metrics, launch.layout, self._container.cache_flushed)
 
     def measurement(self, index: int) -> Measurement:
-        """Its samples are in step with the recording's listing, so it needs what that needs."""
+        """The measured results. Samples are by instruction, so this needs the code too."""
         with self._reading():
-            return read_measurement(*self._laid_out(index))
+            launch = self._laid_out(index)
+            return read_measurement(launch.metrics, launch.layout)
 
     @cached_property
     def _names(self) -> list[Name]:
@@ -126,7 +141,7 @@ class NsightFile:
             raise Error(f"There is no launch {number}: {self.path.name} holds {held}.")
         return self._container.results[number]
 
-    def _launch(self, index: int) -> tuple[Name, int, Metrics]:
+    def _launch(self, index: int) -> _Launch:
         result = self._result(index)
         if result.kind != "kernel":
             raise Unsupported(
@@ -135,21 +150,21 @@ class NsightFile:
             )
         launch = self._container.read("Launch", result.span)
         metrics = Metrics.of(launch, self._container.names)
-        return _name(launch), launch.module.key, metrics
+        return _Launch(_name(launch), launch.module.key, metrics)
 
-    def _laid_out(self, index: int) -> tuple[Metrics, Layout]:
+    def _laid_out(self, index: int) -> _LaidOut:
         result, container = self._result(index), self._container
-        if self._last and self._last[0] == result:
-            return self._last[1:]
+        if self._last and self._last.result == result:
+            return self._last
 
         name, key, metrics = self._launch(index)
         allowed = allowed_inputs(metrics)
         blocks, threads = (math.prod(shape_of(allowed, it) or ()) for it in ("grid", "block"))
         others = (self._module(other, result.span) for other in container.modules if other != key)
-        warps = blocks * -(-threads // _LANES)
+        warps = blocks * -(-threads // NVIDIA.warp_size)
         layout = code.lay_out(name, warps, self._module(key, result.span), others, allowed)
-        self._last = result, metrics, layout
-        return metrics, layout
+        self._last = _LaidOut(result, metrics, layout)
+        return self._last
 
     def _module(self, key: int, near: Span) -> code.Module:
         spans = self._container.entry_spans(key, near)
@@ -174,7 +189,7 @@ class NsightFile:
 
 
 def _name(stored: Any) -> Name:
-    """The C++ runtime gives up on the longest symbols, such as CUTLASS's."""
+    """The kernel's name, from the report where demangling fails, as for CUTLASS's long symbols."""
     name = name_of(stored.symbol.decode(errors="replace"))
     if name.name.startswith("_Z") and stored.function:
         return name._replace(name=stored.function.decode(errors="replace"))

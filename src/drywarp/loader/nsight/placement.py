@@ -21,17 +21,22 @@ from drywarp.loader.cuda.disassembly import INSTRUCTION_BYTES
 _MAX_PADDING_BYTES = 256  # after a function's last instruction, where a report may have no counts
 
 
-class Piece(NamedTuple):
+class CodeRange(NamedTuple):
+    """The `size` bytes of code at `address`, which the listing has from `offset` on."""
+
     address: int
-    offset: int  # in the listing
+    offset: int
     size: int
 
 
 class Layout(NamedTuple):
+    """A kernel's listing, and the addresses at which its functions ran."""
+
     code: CodeObject
-    pieces: list[Piece]  # by address
+    ranges: list[CodeRange]  # sorted by address
 
     def aligned(self, by_address: Mapping[int, int | float]) -> NDArray[np.float64]:
+        """Turns values by address into an array with one for each instruction of the listing."""
         values = np.zeros(len(self.code.listing))
         for address, value in by_address.items():
             if (index := self._index(address)) is not None:
@@ -42,14 +47,14 @@ class Layout(NamedTuple):
         return sum(value for at, value in by_address.items() if self._index(at) is None)
 
     def _index(self, address: int) -> int | None:
-        piece = self.pieces[bisect.bisect(self.pieces, (address + 1,)) - 1]
-        if 0 <= address - piece.address < piece.size:
-            return (piece.offset + address - piece.address) // INSTRUCTION_BYTES
+        span = self.ranges[bisect.bisect(self.ranges, (address + 1,)) - 1]
+        if 0 <= address - span.address < span.size:
+            return (span.offset + address - span.address) // INSTRUCTION_BYTES
         return None
 
 
 def extents(starts: Sequence[int], executed: Mapping[int, int | float]) -> dict[int, int]:
-    """Each function that ran, by its address, to the bytes from there that have counts."""
+    """The bytes that have counts in each function that ran, by its start address."""
     ordered = sorted(starts)
     reach: dict[int, int] = {}
     ran = set()
@@ -57,7 +62,8 @@ def extents(starts: Sequence[int], executed: Mapping[int, int | float]) -> dict[
         if place := bisect.bisect(ordered, address):
             start = ordered[place - 1]
             reach[start] = max(reach.get(start, 0), address - start + INSTRUCTION_BYTES)
-            ran |= {start} if count else set()
+            if count:
+                ran.add(start)
     return {start: reach[start] for start in sorted(ran)}
 
 
@@ -70,7 +76,7 @@ def by_name(
     placed = {at: sections.get(f".text.{named[at]}") for at in wanted if at in named}
     for symbol in cubin.symbols:
         if symbol.kind == "STT_FUNC" and symbol.section is not None and symbol.value in wanted:
-            placed.setdefault(symbol.value, cubin.numbered[symbol.section])
+            placed.setdefault(symbol.value, cubin.sections_by_number[symbol.section])
     return {at: section for at, section in placed.items() if section}
 
 
@@ -80,7 +86,7 @@ def by_size(
     executed: Mapping[int, int | float],
     warps: int,
 ) -> dict[int, Section]:
-    """Sections for addresses that have no name. Of equals, the first is entered once a warp."""
+    """Matches sections to unnamed addresses by size. Ties go to one entered once per warp."""
     placed: dict[int, Section] = {}
     for section in sections:
         fits = [

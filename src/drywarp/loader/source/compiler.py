@@ -1,4 +1,4 @@
-"""What building a source needs of a vendor's compiler."""
+"""The interface that `build_source` needs from a vendor's compiler."""
 
 from __future__ import annotations
 
@@ -10,37 +10,45 @@ from drywarp.loader.request import Request
 from drywarp.loader.tools import ToolFailure
 
 
-class Built(Protocol):
+class CompilerOutput(Protocol):
+    """What one compilation produced."""
+
     @property
     def kernels(self) -> Collection[str]:
-        """Their symbols."""
+        """The symbols of the kernels that were compiled."""
 
     @property
     def symbol(self) -> str | None:
-        """Of the template instance that was asked for."""
+        """The symbol of the requested template instance, if there is one."""
 
     @property
     def headers(self) -> list[Path]:
         """The user's headers that the compiler read, if it was given the source."""
 
 
-B_co = TypeVar("B_co", bound=Built, covariant=True)
+Output = TypeVar("Output", bound=CompilerOutput, covariant=True)
 
 
-class Driver(Protocol[B_co]):
-    """Its methods raise `ToolFailure` with the compiler's message."""
+class Compiler(Protocol[Output]):
+    """A vendor's compiler. Methods that run it raise `ToolFailure` with its log."""
+
+    can_preprocess: bool
 
     @property
-    def can_preprocess(self) -> bool: ...
+    def eager_template_flags(self) -> tuple[str, ...]:
+        """The flags, if it needs any, that make it report errors in unused templates."""
+
+    def torch_flags(self, request: Request) -> list[str]:
+        """The compiler's own flags that PyTorch's headers need and `request` lacks."""
 
     def preprocess(self, request: Request, instance: str | None) -> str:
         """The source as the device compiler sees it, with a use of the template `instance`."""
 
-    def build(self, request: Request, instance: str | None, text: str | None) -> B_co:
-        """Compiles the source, or in its place `text`, which is preprocessed."""
+    def build(self, request: Request, instance: str | None, text: str | None) -> Output:
+        """Compiles the source, or the preprocessed `text` in its place."""
 
     def variables(self, request: Request, text: str) -> dict[str, bytes]:
-        """The initial contents of those device variables of `text` that hold no addresses."""
+        """Compiles `text`, and returns the initial bytes of its variables that hold no address."""
 
     def explain(self, request: Request, failure: ToolFailure) -> str:
         """The compiler's message for the user, with advice."""

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from drywarp.errors import Error
 from drywarp.files import note_inputs
 from drywarp.loader.cache import Inputs
-from drywarp.loader.cuda import toolkit
+from drywarp.loader.paths import is_system_header, system_include_folders, unescape_path
 from drywarp.loader.request import MAX_BYTES, Request
 from drywarp.loader.source import libraries
 
@@ -26,30 +26,30 @@ _STRING_OR_COMMENT = re.compile(
     rb"""("(?:[^"\\\n]|\\.)*"|'\\?"')|//[^\n]*|/\*.*?(?:\*/|\Z)""", re.DOTALL
 )
 _INCLUDE = re.compile(rb'#[ \t]*include[ \t]*(?:"([^"\n]+)"|<([^>\n]+)>|)')
-# Host code, which NVRTC refuses, and tests whose outcome differs between it and nvcc.
-_NVCC_ONLY = re.compile(
-    rb"<<<|\bmain\s*\(|__has_include|__(NVCC|CUDACC_RTC|GNUC|linux|unix|x86_64|aarch64)(__)?\b"
-)
 
 
 class Scan(NamedTuple):
-    inputs: Inputs  # with the places where a header would be found first if it appeared
-    needs_nvcc: bool
-    absent_headers: set[str]  # that only the host compiler may still find
-    slow_headers: list[str]  # of libraries that take a minute to compile, and are not followed
-    texts: list[bytes]  # of the source and the headers, without comments
+    """What a source file and the user's headers contain and include."""
+
+    inputs: Inputs  # including absent files that would shadow a header if they appeared
+    is_complete: bool  # every included header was scanned, or is in the toolkit
+    has_bare_cr: bool  # some line ends in a carriage return alone
+    absent_headers: set[str]  # in neither the user's folders nor the toolkit; maybe the system's
+    slow_headers: list[str]  # library headers that take a minute to compile; not scanned
+    texts: list[bytes]  # the source and the headers, without comments
 
 
 def without_comments(text: bytes) -> bytes:
-    """C++ or PTX, with each comment as a space and its line breaks."""
+    """Replaces each comment in C++ or PTX with a space, keeping its line breaks."""
     return _STRING_OR_COMMENT.sub(
         lambda match: match[1] or b" " + b"\n" * match[0].count(b"\n"), text
     )
 
 
 def scan(request: Request) -> Scan:
+    """Follows the source's `#include`s through the user's folders."""
     folders = [Path(folder) for folder in request.options.include]
-    library = toolkit.include_folders()
+    library = system_include_folders()
     inputs: Inputs = {}
     texts: list[tuple[Path, bytes]] = []
     absent: set[str] = set()
@@ -73,31 +73,36 @@ def scan(request: Request) -> Scan:
         return is_found
 
     visit(request.path.name, [request.path.parent])
-    needs_nvcc = False
+    is_complete, has_bare_cr = True, False
     for header in request.options.pre_include:
-        needs_nvcc |= not visit(
-            header, [request.path.parent] if Path(header).is_absolute() else folders
-        )
+        places = [request.path.parent] if Path(header).is_absolute() else folders
+        is_complete &= visit(header, places)
     while texts:
         if len(inputs) > MAX_HEADERS * (len(folders) + 1):
             raise Error(f"{request.path.name} includes more than {MAX_HEADERS:,} headers.")
         path, text = texts.pop()
         text, bare_returns = re.subn(rb"\r(?!\n)", b"\n", text)
-        needs_nvcc |= bare_returns > 0  # NVRTC does not end a line there
+        has_bare_cr |= bare_returns > 0
         text = without_comments(re.sub(rb"\\\r?\n|\0", b"", text))
         stripped.append(text)
-        needs_nvcc |= bool(_NVCC_ONLY.search(text))
         for quoted, angled in _INCLUDE.findall(text):
-            # One that is not found is the host's. One that a macro names cannot be followed.
+            # An include that a macro names gives an empty `header`, and cannot be followed.
             places = [path.parent, *folders] if quoted else folders
             header = os.fsdecode(quoted or angled)
-            needs_nvcc |= not (header and len(header) < 256 and visit(header, places))
+            is_complete &= 0 < len(header) < 256 and visit(header, places)
     note_inputs(*inputs)
-    return Scan(inputs, needs_nvcc, absent, list(slow), stripped)
+    return Scan(inputs, is_complete, has_bare_cr, absent, list(slow), stripped)
+
+
+def headers_read(dependencies: Path) -> list[Path]:
+    """The user's files in the Make rule that nvcc or clang wrote for -MD."""
+    words = re.findall(r"(?:\\.|[^\s\\])+", os.fsdecode(dependencies.read_bytes()))
+    names = (re.sub(r"\\([ #])", r"\1", word) for word in words if word.startswith("/"))
+    return [Path(path) for path in map(unescape_path, names) if not is_system_header(path)]
 
 
 def source_texts(files: Iterable[str]) -> dict[str, str]:
-    """Of those that can be read. A binary names files of the machine that built it."""
+    """The text of each readable file. A binary may name files that only its build machine had."""
     texts = {}
     for file, path in ((file, Path(file)) for file in files):
         with suppress(OSError, ValueError):

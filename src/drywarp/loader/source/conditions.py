@@ -17,18 +17,18 @@ _WORD = re.compile(r"[A-Za-z_]\w*")
 
 
 class Conditional(NamedTuple):
-    """From an `#if` to its `#endif`."""
+    """The text from an `#if` to its `#endif`."""
 
     file: str
     line: int
-    tests: str  # of all its branches
+    tests: str  # the conditions of all its branches, one on each line
     body: str
 
 
-def deciding_test(
+def find_macro_test(
     files: Sequence[str], headers: Sequence[str], given: set[str], code: Sequence[Declaration]
 ) -> str | None:
-    """Where a macro of the left-out `headers` may decide what the device code is, if anywhere.
+    """Describes the first `#if` by which a macro of the stubbed `headers` may alter device code.
 
     `given` holds the macros of the command line, and `code` the declarations that are compiled.
     """
@@ -42,15 +42,15 @@ def deciding_test(
     guards = {name for name, value in definitions if not value.strip()}  # as in CUBLAS_COMMON_H
     tested = {word for it in conditionals for word in _WORD.findall(it.tests)}
     used = {word for _, value in definitions for word in _WORD.findall(value)}
-    theirs = {word for word in (tested | used) - guards - given if names.match(word)}
+    library_macros = {word for word in (tested | used) - guards - given if names.match(word)}
+    library_macros = _with_dependents(library_macros, definitions)
 
     visible = [it for it in code if not it.is_host and it.kind != "macro call"]
     visible_words = _source_words(texts, visible)
     for conditional in conditionals:
         probed = map(libraries.library_of, HAS_INCLUDE.findall(conditional.tests))
-        if not any(it in map(libraries.library_of, headers) for it in probed if it) and (
-            _with_dependents(theirs, definitions).isdisjoint(_WORD.findall(conditional.tests))
-        ):
+        probes_library = any(it in map(libraries.library_of, headers) for it in probed if it)
+        if not probes_library and library_macros.isdisjoint(_WORD.findall(conditional.tests)):
             continue
         defined = {name for name, _ in _definitions(conditional.body)}
         defined = _with_dependents(defined, definitions)
@@ -93,7 +93,7 @@ def _with_dependents(macros: set[str], definitions: Sequence[_Definition]) -> se
 
 
 def _source_words(texts: Mapping[str, str], declarations: Sequence[Declaration]) -> set[str]:
-    """The identifiers on their lines, before macros were expanded."""
+    """The identifiers on the declarations' source lines, before macros were expanded."""
     lines = {file: text.split("\n") for file, text in texts.items()}
     words: set[str] = set()
     for first, last in ((it.tokens[0], it.tokens[-1]) for it in declarations):
@@ -103,7 +103,7 @@ def _source_words(texts: Mapping[str, str], declarations: Sequence[Declaration])
 
 
 def _is_host_code(conditional: Conditional, code: Sequence[Declaration]) -> bool:
-    """Whether no branch of it holds anything but host code and the headers of libraries."""
+    """Whether every branch holds only host code and includes of known libraries."""
     included = (it[2].strip() for it in _DIRECTIVE.finditer(conditional.body) if it[1] == "include")
     if not all(libraries.library_of(header[1:-1]) for header in included):
         return False
