@@ -21,7 +21,7 @@ from drywarp.tools.replay.agreement import score
 from drywarp.tools.replay.predict import recorded_machine
 from drywarp.tools.replay.result import Agreement
 from drywarp.tools.replay.script.script import Scripted, write_script
-from drywarp.tools.replay.timing import ScriptBench, launch_of, residency
+from drywarp.tools.replay.timing import ScriptWorkload, launch_of, residency
 
 Values = dict[str, float]  # machine figures, by path
 
@@ -59,7 +59,7 @@ class Case:
         machine = self.changed(values)
         resident = residency(self.recording, machine)
         blocks = launch_of(self.recording)[0].blocks
-        return ScriptBench(self.program, machine, self.scripted, blocks).counts(resident)
+        return ScriptWorkload(self.program, machine, self.scripted, blocks).counts(resident)
 
     def agreement(self, values: Values) -> Agreement:
         launch, options = launch_of(self.recording)

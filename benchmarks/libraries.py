@@ -27,7 +27,7 @@ from drywarp.loader.cuda import fatbin, toolkit
 from drywarp.loader.cuda.cubin import Cubin
 from drywarp.loader.cuda.kernel import reachable_code, read_kernel
 from drywarp.loader.request import Target
-from drywarp.loader.tools import workshop
+from drywarp.loader.tools import open_workspace
 
 BATCH = 500_000
 OPERATION_BITS = np.uint64((1 << 41) - 1)  # of the high word; the rest are control bits
@@ -45,14 +45,14 @@ class Kernel(NamedTuple):
     lines: np.ndarray  # its distinct instructions, as indices
 
 
-class Census(NamedTuple):
+class LaunchWork(NamedTuple):
     listing: list[ListedInstruction]
     kernels: list[Kernel]
     instructions: int
 
 
 def disassemble(target: Target, words: np.ndarray) -> list[str]:
-    with workshop() as shop:
+    with open_workspace() as shop:
         words.tofile(shop.folder / "raw")
         arch = f"SM{target.sm}{'a' * (target.sm >= 90)}"
         job = toolkit.start(shop, "nvdisasm", "-b", arch, "-ndf", "-raw", "raw")
@@ -63,7 +63,7 @@ def disassemble(target: Target, words: np.ndarray) -> list[str]:
     ]
 
 
-def take_census(library: Path, sm: int) -> Census:
+def measure_work(library: Path, sm: int) -> LaunchWork:
     """Of the cubins for this target, with its `a` and `f` variants."""
     places, pieces = [], []
     with fatbin.entries(library) as entries:
@@ -75,7 +75,7 @@ def take_census(library: Path, sm: int) -> Census:
                     places.append((symbol.name, number))
                     pieces.append(np.frombuffer(code, np.uint64).reshape(-1, 2))
     if not pieces:
-        return Census([], [], 0)
+        return LaunchWork([], [], 0)
     words = np.concatenate(pieces)
     high = words[:, 1] & OPERATION_BITS
     order = np.lexsort((words[:, 0], high))
@@ -91,24 +91,24 @@ def take_census(library: Path, sm: int) -> Census:
     line_of = np.empty(len(words), np.int32)
     line_of[order] = np.array(numbers)[np.cumsum(is_first) - 1]
     parts = np.split(line_of, np.cumsum([len(piece) for piece in pieces])[:-1])
-    return Census(
+    return LaunchWork(
         [ListedInstruction(16 * number, text, word) for text, (number, word) in lines.items()],
         [Kernel(*place, np.unique(part)) for place, part in zip(places, parts, strict=True)],
         len(words),
     )
 
 
-def kept_census(library: Path, sm: int, folder: Path | None) -> Census:
+def kept_census(library: Path, sm: int, folder: Path | None) -> LaunchWork:
     if folder is None:
-        return take_census(library, sm)
+        return measure_work(library, sm)
     with library.open("rb") as stream:
         path = folder / f"{hashlib.file_digest(stream, 'sha256').hexdigest()[:16]}-{sm}"
     if not path.exists():
         folder.mkdir(parents=True, exist_ok=True)
-        listing, kernels, count = take_census(library, sm)
+        listing, kernels, count = measure_work(library, sm)
         path.write_bytes(pickle.dumps((listing, list(map(tuple, kernels)), count)))
     listing, kernels, count = pickle.loads(path.read_bytes())
-    return Census(listing, list(map(Kernel._make, kernels)), count)
+    return LaunchWork(listing, list(map(Kernel._make, kernels)), count)
 
 
 def lift(listing: list[ListedInstruction], sm: int) -> tuple[Instruction, ...]:
@@ -124,7 +124,7 @@ def lift(listing: list[ListedInstruction], sm: int) -> tuple[Instruction, ...]:
 
 
 def refusals_when_loaded(library: Path, kernel: Kernel) -> set[str]:
-    with workshop() as shop, fatbin.entries(library) as entries:
+    with open_workspace() as shop, fatbin.entries(library) as entries:
         path = shop.folder / "kernel.cubin"
         path.write_bytes(entries[kernel.entry].read())
         code = read_kernel(shop, Cubin(path), kernel.symbol, "CUDA", lambda: None)
@@ -147,18 +147,20 @@ def main() -> None:
     for sm in options.targets:
         totals = np.zeros(3, int)
         for library in options.libraries:
-            census = kept_census(library, sm, options.keep)
-            refusals = np.array([each.refusal for each in lift(census.listing, sm)], object)
-            refused = [set(refusals[kernel.lines]) - {None} for kernel in census.kernels]
+            launch_work = kept_census(library, sm, options.keep)
+            refusals = np.array([each.refusal for each in lift(launch_work.listing, sm)], object)
+            refused = [set(refusals[kernel.lines]) - {None} for kernel in launch_work.kernels]
             left.update((sm, reason) for reasons in refused for reason in reasons)
-            row = census.instructions, len(refused), refused.count(set())
+            row = launch_work.instructions, len(refused), refused.count(set())
             totals += row
             print_row(library.name, sm, *row)
             for index in random.Random(sm).sample(range(row[1]), min(options.check, row[1])):
-                found = refusals_when_loaded(library, census.kernels[index])
+                found = refusals_when_loaded(library, launch_work.kernels[index])
                 checked, agreeing = checked + 1, agreeing + (found == refused[index])
                 if found != refused[index]:
-                    print(f"{census.kernels[index].symbol} differs in {found ^ refused[index]}")
+                    print(
+                        f"{launch_work.kernels[index].symbol} differs in {found ^ refused[index]}"
+                    )
         print_row("All", sm, *totals)
     print("\n| Target | Refused | Kernels |\n|---|---|--:|")
     for (sm, reason), count in sorted(left.items(), key=lambda item: (item[0][0], -item[1])):

@@ -17,7 +17,7 @@ import numpy as np
 from playwright.sync_api import sync_playwright
 
 import drywarp
-from drywarp.cli.views import TIMELINE
+from drywarp.cli.views import TIMELINE_INSTRUCTIONS
 
 LINES = 4000
 REPEATS = 10
@@ -40,7 +40,7 @@ def main(folder: Path) -> None:
     source.write_text(long_kernel())
     x = np.zeros(32 * LINES + 512, np.float32)
     kernel = drywarp.load(source, "h100")
-    report = kernel.profile(x, grid=1, block=512, what_if="none", timeline=TIMELINE)
+    report = kernel.profile(x, grid=1, block=512, what_if="none", timeline=TIMELINE_INSTRUCTIONS)
     timed = sum(len(it.issued) for it in report.timeline)
     print(f"{len(report.instructions):,} instructions, and {timed:,} in the timeline")
     start = time.process_time()

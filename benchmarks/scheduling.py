@@ -12,7 +12,7 @@ from pathlib import Path
 
 import drywarp
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "scheduling"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "tools" / "schedule"))
 from toolchain import CPUS, compiled_blocks, mca, random_block
 
 CORES = ("simple-core", *CPUS)

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 import drywarp
-from drywarp.files import replacing
+from drywarp.files import atomic_write
 from drywarp.loader.code_object import CodeObject, ListedInstruction
 from drywarp.loader.cuda import toolkit
 
@@ -33,7 +33,7 @@ def load_text(source, gpu="h100", name=None, suffix=".cu", **options):
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{hashlib.sha256(source.encode()).hexdigest()[:12]}{suffix}"
     if not path.exists():
-        with replacing(path) as stream:
+        with atomic_write(path) as stream:
             stream.write(source.encode())
     return drywarp.load(path, gpu, name, **options)
 

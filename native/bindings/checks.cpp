@@ -150,25 +150,25 @@ void check(const Script& script) {
         return std::ranges::all_of(
             spans, [&](Span s) { return u64(s.first) + shortest <= s.end && s.end <= end; });
     };
-    const std::size_t count = script.habits.size();
+    const std::size_t count = script.profiles.size();
     require(script.warps - 1 < 64 && count, "a script needs instructions and 1 to 64 warps");
     require(within(script.steps, 1, count - 1) &&
                 within(script.warp_steps, 1, script.steps.size()) &&
                 within(script.warp_needs, 0, script.needs.size()) &&
                 script.warp_needs.size() == script.warp_steps.size(),
             "a path is out of range");
-    for (const Habit& h : script.habits) {
+    for (const InstructionProfile& h : script.profiles) {
         require(h.leader < count && h.sharers && h.constants <= kMaxLanes &&
                     h.kind <= u32(AccessKind::kReduction),
-                "a habit is out of range");
+                "a profile is out of range");
         for (double rate : {h.lines, h.sectors, h.misses, h.wavefronts, h.passes, h.changes,
                             h.pause / 16, h.repeats})
-            require(rate >= 0 && rate <= 1 << 20, "a habit's rate is out of range");
+            require(rate >= 0 && rate <= 1 << 20, "a profile's rate is out of range");
     }
 }
 
 void check(const TimingPlan& plan, std::size_t instructions, const Machine& machine) {
-    require(plan.reliefs.empty() || plan.reliefs.size() == instructions,
+    require(plan.what_ifs.empty() || plan.what_ifs.size() == instructions,
             "each instruction needs an override");
     require(plan.warps_per_block * plan.blocks_per_sm <= Scheduler::kPlaces * machine.schedulers,
             "a scheduler has at most 64 warps");

@@ -34,7 +34,7 @@ nb::bytes raw(const std::vector<T>& items) {
 }
 
 // L2 with its tags if there is a `cache`, and otherwise by the plan's rates.
-std::unique_ptr<SharedLevels> make_levels(const Timing& timing, L2Cache* cache, TimingPlan& plan) {
+std::unique_ptr<L2Dram> make_l2_dram(const Timing& timing, L2Cache* cache, TimingPlan& plan) {
     const MemoryTiming& memory = timing.machine.memory;
     if (cache) return std::make_unique<ExactL2>(memory, plan.dirty_sectors, *cache);
     for (const TimedBlock& block : plan.blocks)
@@ -60,7 +60,7 @@ void bind_memory(nb::module_& m) {
         .def("unmap", &GlobalMemory::unmap)
         .def("begin_launch", &GlobalMemory::begin_launch)
         .def("begin_pass", &GlobalMemory::begin_pass, "commits"_a)
-        .def("draft", &GlobalMemory::draft, nb::keep_alive<0, 1>())
+        .def("speculate", &GlobalMemory::speculate, nb::keep_alive<0, 1>())
         .def("commit", &GlobalMemory::commit)
         .def("use_of", [=](GlobalMemory& self, u64 at) { return BufferUse(buffer_at(self, at)); })
         .def("has_private_writes",
@@ -252,8 +252,8 @@ void bind_timed(nb::module_& m) {
                               plan.blocks_per_sm,
                               feed.cluster_size(),
                               plan.most_events,
-                              std::move(plan.reliefs)};
-                auto levels = make_levels(timing, l2, plan);
+                              std::move(plan.what_ifs)};
+                auto levels = make_l2_dram(timing, l2, plan);
                 new (self) Gpu(std::move(timing), feed, std::move(levels), plan.sms,
                                std::move(plan.blocks));
             },

@@ -33,11 +33,11 @@ void export_records(nb::module_& m) {
     m.attr("CHARGE") = dtype_of<Charge>();
     m.attr("COST") = dtype_of<Cost>();
     m.attr("EVENT") = dtype_of<Event>();
-    m.attr("HABIT") = dtype_of<Habit>();
+    m.attr("INSTRUCTION_PROFILE") = dtype_of<InstructionProfile>();
     m.attr("L2_RATES") = dtype_of<L2Rates>();
     m.attr("NEED") = dtype_of<Need>();
     m.attr("PLACEMENT") = dtype_of<Placement>();
-    m.attr("RELIEF") = dtype_of<Relief>();
+    m.attr("WHAT_IF_OVERRIDE") = dtype_of<WhatIfOverride>();
     m.attr("SHARED_REQUEST") = dtype_of<SharedRequest>();
     m.attr("SPAN") = dtype_of<Span>();
     m.attr("TIMED_BLOCK") = dtype_of<TimedBlock>();

@@ -5,10 +5,10 @@
 
 namespace drywarp {
 
-class ExactL2 final : public SharedLevels {
+class ExactL2 final : public L2Dram {
   public:
     ExactL2(const MemoryTiming& timing, u64 dirty_room, L2Cache& cache)
-        : SharedLevels(timing, dirty_room), cache_(cache) {}
+        : L2Dram(timing, dirty_room), cache_(cache) {}
 
     u32 dies() const override { return timing_.private_l2 ? timing_.partitions : 1; }
 

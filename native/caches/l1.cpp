@@ -11,7 +11,7 @@ Cycle whole(double time) { return Cycle(std::ceil(time)); }
 
 }  // namespace
 
-L1::L1(const MemoryTiming& timing, const MemoryShape& shape, SharedLevels& levels)
+L1::L1(const MemoryTiming& timing, const MemoryShape& shape, L2Dram& levels)
     : timing_(timing),
       sector_bytes_(shape.sector_bytes),
       wavefront_sectors_(shape.banks * shape.bank_bytes / sector_bytes_),
@@ -114,7 +114,7 @@ double L1::send(const Request& request, const Footprint::Line& line, double& tim
         time, count * timing_.link_write_cycles +
                   (count && footprint.partial && is_store) * timing_.link_request_cycles);
     if (is_store) cache_.visit(line.number).valid |= line.sectors;
-    const SharedLevels::Change change = levels_.write(request, line, sent);
+    const L2Dram::Change change = levels_.write(request, line, sent);
     window.entries.emplace_back(change.taken, count);
     return change.answered;
 }

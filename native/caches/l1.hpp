@@ -11,7 +11,7 @@ namespace drywarp {
 
 class L1 {
   public:
-    L1(const MemoryTiming& timing, const MemoryShape& shape, SharedLevels& levels);
+    L1(const MemoryTiming& timing, const MemoryShape& shape, L2Dram& levels);
 
     struct Times {
         Cycle read;    // its registers have been read
@@ -52,7 +52,7 @@ class L1 {
 
     const MemoryTiming timing_;
     const double sector_bytes_, wavefront_sectors_;
-    SharedLevels& levels_;
+    L2Dram& levels_;
     SectorCache cache_;
     Server pipeline_, lds_, inbound_, outbound_;
     QueueState read_ahead_;

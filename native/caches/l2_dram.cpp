@@ -4,16 +4,16 @@
 
 namespace drywarp {
 
-SharedLevels::SharedLevels(const MemoryTiming& timing, u64 dirty_room)
+L2Dram::L2Dram(const MemoryTiming& timing, u64 dirty_room)
     : timing_(timing), dirty_room_(dirty_room), atomic_queues_(AtomicTurn::queues(timing)) {}
 
-double SharedLevels::atomics_busy() const {
+double L2Dram::atomics_busy() const {
     double most = 0;
     for (const Server& server : atomic_queues_) most = std::max(most, server.busy);
     return most;
 }
 
-void SharedLevels::begin_turn(double now, bool in_step) {
+void L2Dram::begin_turn(double now, bool in_step) {
     constexpr double kMemory = 1000;  // cycles over which DRAM's load is averaged
     const double elapsed = now - std::exchange(now_, now);
     const double work = dram.busy - std::exchange(dram_busy_before_, dram.busy);
@@ -24,24 +24,24 @@ void SharedLevels::begin_turn(double now, bool in_step) {
 
 // A timed SM stands for many, which would not all have their bursts at once. So it may use some
 // of the time for which the server was idle.
-double SharedLevels::slack(double weight) const {
+double L2Dram::slack(double weight) const {
     constexpr double kSlack = 1000, kUsualWeight = 17;  // the fewer SMs are timed, the burstier
     return in_step_ ? 0 : kSlack * (1 - 1 / weight) * std::max(1.0, weight / kUsualWeight);
 }
 
-double SharedLevels::serve(Server& server, const Request& request, double cycles) {
+double L2Dram::serve(Server& server, const Request& request, double cycles) {
     return server.serve(now_ - slack(request.block.weight), cycles * request.block.weight);
 }
 
 // The bus has to turn round between reads and writes.
-double SharedLevels::serve_dram(const Request& request, double cycles, bool writes) {
+double L2Dram::serve_dram(const Request& request, double cycles, bool writes) {
     recent_dram_[writes] += cycles;
     const double others = recent_dram_[!writes] / (recent_dram_[0] + recent_dram_[1] + 1e-12);
     return serve(dram, request, cycles * (1 + 2 * timing_.turnaround * others));
 }
 
 // Beyond a hit in the near partition. Neighbouring lines share a channel, and so its refreshes.
-double SharedLevels::dram_latency(const Request& request, u64 line) const {
+double L2Dram::dram_latency(const Request& request, u64 line) const {
     constexpr double kFullest = 0.85;  // beyond this load, the wait for bandwidth takes over
     const double luck = uniform(line >> kSliceShift, u64(now_) >> 10);
     const double refresh = std::max(0.0, 1 - luck / timing_.refresh_share) * timing_.refresh_cycles;
@@ -52,7 +52,7 @@ double SharedLevels::dram_latency(const Request& request, u64 line) const {
 }
 
 // Takes DRAM's time for `odds` of a miss that moves so many sectors.
-void SharedLevels::load_dram(const Request& request, double odds, u32 misses, double moved) {
+void L2Dram::load_dram(const Request& request, double odds, u32 misses, double moved) {
     const double luck = uniform(++draws_, 0);
     request.counters.l2_misses += u64(odds * misses + luck);
     request.counters.dram_reads += u64(odds * moved + luck);
@@ -63,8 +63,7 @@ void SharedLevels::load_dram(const Request& request, double odds, u32 misses, do
 
 // All that L2 misses passes through here, and a share of it goes no further. Gives when it has
 // passed.
-double SharedLevels::load_last_level(const Request& request, double odds, u32 sectors,
-                                     double hits) {
+double L2Dram::load_last_level(const Request& request, double odds, u32 sectors, double hits) {
     if (!timing_.last_level_cycles) return 0;
     const u64 found = u64(odds * hits * sectors + uniform(++draws_, 0));
     request.counters.l2_misses += found;
@@ -72,7 +71,7 @@ double SharedLevels::load_last_level(const Request& request, double odds, u32 se
     return serve(last_level, request, odds * sectors * timing_.last_level_cycles);
 }
 
-double SharedLevels::from_dram(const Request& request, u64 line, double served) const {
+double L2Dram::from_dram(const Request& request, u64 line, double served) const {
     // Each channel has its own queue, and in a steady state some are far longer than others.
     double wait = std::max(0.0, reads_end_ - served);
     if (!in_step_) wait *= -std::log(0.02 + 0.98 * uniform(line >> kSliceShift, 4));
@@ -81,12 +80,12 @@ double SharedLevels::from_dram(const Request& request, u64 line, double served) 
 
 // SMs get here out of order, so a request may come before the one that fetches its data. It waits
 // no longer than it would for its own miss.
-double SharedLevels::latest(double served) const {
+double L2Dram::latest(double served) const {
     return served + std::max(0.0, dram.free - now_) + timing_.dram_latency + timing_.far_latency +
            timing_.refresh_cycles;
 }
 
-double SharedLevels::read(const Request& request, u64 line, u32 sectors, double sent) {
+double L2Dram::read(const Request& request, u64 line, u32 sectors, double sent) {
     const u32 count = std::popcount(sectors);
     request.counters.l2_reads += count;
     const double cycles = std::max(timing_.l2_request_cycles, count * timing_.l2_read_cycles);
@@ -100,7 +99,7 @@ double SharedLevels::read(const Request& request, u64 line, u32 sectors, double 
 }
 
 // Once L2 is full of written data, each new sector pushes one out. Gives when there is room.
-double SharedLevels::write_back(const Request& request, const Footprint::Line& line) {
+double L2Dram::write_back(const Request& request, const Footprint::Line& line) {
     const auto [dirtied, moved] = dirty(request, line);
     dirty_sectors += dirtied * request.block.share;
     if (!dirtied || dirty_sectors <= dirty_room_) return 0;
@@ -112,8 +111,7 @@ double SharedLevels::write_back(const Request& request, const Footprint::Line& l
     return written - timing_.write_buffer_cycles;
 }
 
-SharedLevels::Change SharedLevels::write(const Request& request, const Footprint::Line& line,
-                                         double sent) {
+L2Dram::Change L2Dram::write(const Request& request, const Footprint::Line& line, double sent) {
     const bool is_store = request.footprint.kind == AccessKind::kStore;
     const double there = is_store ? sent : fetch(request, line.number, line.sectors, sent);
     const u32 count = std::popcount(line.sectors & ~line.present);
@@ -130,7 +128,7 @@ SharedLevels::Change SharedLevels::write(const Request& request, const Footprint
     return {done, std::max(there + timing_.l2_latency, answered)};
 }
 
-double SharedLevels::change(const Request& request, const Footprint::Line& line, double taken) {
+double L2Dram::change(const Request& request, const Footprint::Line& line, double taken) {
     const double queued = rivals(request);
     for (const auto [queue, cycles] : AtomicTurn::of(timing_, request.cost, line)) {
         Server& server = atomic_queues_[queue];

@@ -29,9 +29,9 @@ struct TimedBlock {
     u64 instructions;  // in all, or 0 if that is not known
     double start, end;
     double backlog;  // at its end: the cycles until all writes so far are done
-    u64 seat;        // over all SMs
+    u64 block_slot;  // over all SMs
     DRYWARP_ARRAY_FIELDS(index, weight, share, rivals, rates_table, instructions, start, end,
-                         backlog, seat)
+                         backlog, block_slot)
 };
 
 // A block's warps mostly miss together or not at all, and a barrier makes all wait for one.
@@ -44,7 +44,7 @@ struct Visit {
 };
 
 struct Request {
-    u32 pc, sm, seat;
+    u32 pc, sm, block_slot;
     const Cost& cost;
     const Footprint& footprint;
     Counters& counters;
@@ -81,11 +81,11 @@ inline double dram_sectors(const MemoryTiming& timing, const Footprint& footprin
 }
 
 // The queues and latencies. A subclass says what L2 holds.
-class SharedLevels {
+class L2Dram {
   public:
     // Write-back starts after `dirty_room` sectors.
-    SharedLevels(const MemoryTiming& timing, u64 dirty_room);
-    virtual ~SharedLevels() = default;
+    L2Dram(const MemoryTiming& timing, u64 dirty_room);
+    virtual ~L2Dram() = default;
 
     // SMs take turns to run a few cycles each. All their requests queue from the turn's start.
     void begin_turn(double now, bool in_step);

@@ -68,7 +68,7 @@ double StatisticalL2::fetch(const Request& request, u64 number, u32 sectors, dou
 // Those that have fallen behind find it there. Blocks that are neighbours in the grid, and so
 // likeliest to share data, have the same seat in different SMs.
 double StatisticalL2::follow_leader(const Request& request, u64 line, double served) {
-    Leader& leader = leaders_[u64(request.pc) << 32 | request.seat];
+    Leader& leader = leaders_[u64(request.pc) << 32 | request.block_slot];
     if (request.visit.number < leader.visit) return served;
     if (request.visit.number > leader.visit)
         leader = {request.visit.number, std::max(now_, dram.free) + dram_latency(request, line)};
@@ -76,7 +76,7 @@ double StatisticalL2::follow_leader(const Request& request, u64 line, double ser
     return leader.ready + (served - now_);
 }
 
-SharedLevels::Dirtied StatisticalL2::dirty(const Request& request, const Footprint::Line& line) {
+L2Dram::Dirtied StatisticalL2::dirty(const Request& request, const Footprint::Line& line) {
     const u32 sectors = Credit::draw(credits_[entry(request)].dirtied, std::popcount(line.sectors));
     return {sectors, sectors * rates_[entry(request)].moved};
 }

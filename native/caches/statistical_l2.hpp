@@ -24,12 +24,12 @@ struct L2Rates {
                          far, dirtied, moved, contended, last_level, lone)
 };
 
-class StatisticalL2 final : public SharedLevels {
+class StatisticalL2 final : public L2Dram {
   public:
     // `rates` holds one or more tables, each with an entry for each of the `instructions`.
     StatisticalL2(const MemoryTiming& timing, u64 dirty_room, std::vector<L2Rates> rates,
                   std::size_t instructions)
-        : SharedLevels(timing, dirty_room),
+        : L2Dram(timing, dirty_room),
           instructions_(instructions),
           rates_(std::move(rates)),
           credits_(rates_.size()) {}

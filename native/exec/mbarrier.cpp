@@ -8,13 +8,13 @@ namespace drywarp {
 namespace {
 
 // In 64 bits. Each count is kept negated, modulo 2^20.
-struct TransactionBarrier {
+struct Mbarrier {
     static constexpr i64 kLimit = 1 << 20;
     static constexpr int kExpectedAt = 1, kBytesAt = 21, kPendingAt = 43, kPhaseAt = 63;
     i64 expected, bytes, pending;
     u64 phase;
 
-    explicit TransactionBarrier(u64 bits)
+    explicit Mbarrier(u64 bits)
         : expected(-(bits >> kExpectedAt) & (kLimit - 1)),
           bytes(i64(bits << (64 - kBytesAt - 21)) >> (64 - 21)),
           pending(-(bits >> kPendingAt) & (kLimit - 1)),
@@ -153,7 +153,7 @@ u64 change_barrier(Execution& e, int lane, u32 address, const BarrierChange& cha
     check_for_races(e, place, Touch::kLeavesNoTrace);
     u64 old;
     std::memcpy(&old, place.data(), 8);
-    TransactionBarrier barrier(old);
+    Mbarrier barrier(old);
     barrier.pending -= change.arrivals;
     barrier.bytes += change.bytes;
     barrier.expected -= change.dropped;
@@ -165,8 +165,7 @@ u64 change_barrier(Execution& e, int lane, u32 address, const BarrierChange& cha
     phase.last_arrival = std::max(phase.last_arrival, e.clock + is_remote * e.remote_cycles / 2);
     // With no arrival to come, bytes beyond those expected would keep the phase from ending.
     const bool is_overfull = barrier.pending == 0 && barrier.bytes < 0;
-    if (is_overfull || barrier.pending < 0 ||
-        std::abs(barrier.bytes) >= TransactionBarrier::kLimit) {
+    if (is_overfull || barrier.pending < 0 || std::abs(barrier.bytes) >= Mbarrier::kLimit) {
         Stop stop = e.stop("barrier-overflow", lane, Space::kShared, place.offset, 8);
         if (is_overfull)
             stop.waiters.push_back(
@@ -190,9 +189,9 @@ u64 change_barrier(Execution& e, int lane, u32 address, const BarrierChange& cha
 }
 
 void add_barrier_ops(Operations& table) {
-    table["transaction_initialise"] = {initialise, 2, MemoryMode::kAddressSources + 2};
-    table["transaction_arrive"] = {arrive, 2, MemoryMode::kAddressSources + 3};
-    table["transaction_test"] = {test, 1, MemoryMode::kAddressSources + 1};
+    table["mbarrier_init"] = {initialise, 2, MemoryMode::kAddressSources + 2};
+    table["mbarrier_arrive"] = {arrive, 2, MemoryMode::kAddressSources + 3};
+    table["mbarrier_test"] = {test, 1, MemoryMode::kAddressSources + 1};
 }
 
 }  // namespace drywarp

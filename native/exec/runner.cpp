@@ -87,12 +87,12 @@ bool Runner::help() {
     // idle.
     for (bool busy = true; busy && steps < end;) {
         busy = false;
-        for (std::size_t seat = 0; seat < resident_.size();) {
-            busy |= run_block(seat);
-            if (resident_[seat]->live_warps)
-                ++seat;
+        for (std::size_t block_slot = 0; block_slot < resident_.size();) {
+            busy |= run_block(block_slot);
+            if (resident_[block_slot]->live_warps)
+                ++block_slot;
             else
-                retire(seat), admit_helper();
+                retire(block_slot), admit_helper();
         }
     }
     return steps < end;
@@ -100,7 +100,7 @@ bool Runner::help() {
 
 void Runner::wind_down() {
     if (plan_.whole_launch) next_helper_ = next_;
-    plan_.helped = true;
+    plan_.runs_awaited_blocks = true;
     planned_ = next_;
 }
 
@@ -114,7 +114,7 @@ bool Runner::admit_planned() {
 
 bool Runner::admit_helper() {
     while (in_plan_.contains(next_helper_)) ++next_helper_;
-    if (next_helper_ >= execution_.geometry.clusters() || !plan_.helped) return false;
+    if (next_helper_ >= execution_.geometry.clusters() || !plan_.runs_awaited_blocks) return false;
     admit(next_helper_++, false);
     ++helpers;
     return true;
@@ -123,7 +123,7 @@ bool Runner::admit_helper() {
 void Runner::admit(u64 index, bool planned) {
     const u32 first_sm = u32(admitted_++ % plan_.sms) * execution_.geometry.cluster_size();
     resident_.push_back(execution_.start_cluster(index, first_sm));
-    seats_.push_back({planned});
+    block_slots_.push_back({planned});
     planned_resident_ += planned;
 }
 
@@ -137,10 +137,10 @@ bool Runner::widen() {
 }
 
 // Gives each warp a turn. False if all that the block does is poll, some of it global memory.
-bool Runner::run_block(std::size_t seat) {
+bool Runner::run_block(std::size_t block_slot) {
     Execution& e = execution_;
-    Cluster& cluster = *resident_[seat];
-    Seat& own = seats_[seat];
+    Cluster& cluster = *resident_[block_slot];
+    BlockSlot& own = block_slots_[block_slot];
     const u64 polls_before = e.global_polls, lines_before = own.traffic.effort;
     bool runnable = false, busy = false;
     for (const auto& block : cluster.blocks) {
@@ -168,13 +168,13 @@ bool Runner::run_block(std::size_t seat) {
     return busy || e.global_polls == polls_before;
 }
 
-void Runner::retire(std::size_t seat) {
-    Cluster* cluster = resident_[seat];
-    if (seats_[seat].planned) {
+void Runner::retire(std::size_t block_slot) {
+    Cluster* cluster = resident_[block_slot];
+    if (block_slots_[block_slot].planned) {
         --planned_resident_;
         ++finished;
         if (tally_) {
-            const Seat& own = seats_[seat];
+            const BlockSlot& own = block_slots_[block_slot];
             BlockWork& w = work.emplace_back(BlockWork{cluster->index, 0, own.steps});
             w.memory = float(own.traffic.memory);
             w.lines = float(own.traffic.effort);
@@ -187,8 +187,8 @@ void Runner::retire(std::size_t seat) {
         }
     }
     execution_.end_cluster(cluster);
-    resident_.erase(resident_.begin() + seat);
-    seats_.erase(seats_.begin() + seat);
+    resident_.erase(resident_.begin() + block_slot);
+    block_slots_.erase(block_slots_.begin() + block_slot);
     steps_at_last_finish_ = steps;
     instructions_at_last_finish = instructions;
 }

@@ -14,12 +14,12 @@ struct RunPlan {
     u32 width = 1;     // blocks at once, until they wait for one another
     u32 capacity = 1;  // the most that the GPU holds at once
     u32 sms = 1;
-    bool helped = false;            // other blocks may run when those in the plan wait for them
-    u64 first = 0, end = ~u64(0);   // of `whole_launch`, if it runs in parts
-    std::vector<u64> opening = {};  // of `whole_launch`: its first blocks, in another order
-    bool staggered = false;         // each block sits out half of the rounds, so none keeps ahead
-    DRYWARP_FIELDS(blocks, whole_launch, width, capacity, sms, helped, first, end, opening,
-                   staggered)
+    bool runs_awaited_blocks = false;  // other blocks may run when those in the plan wait for them
+    u64 first = 0, end = ~u64(0);      // of `whole_launch`, if it runs in parts
+    std::vector<u64> opening = {};     // of `whole_launch`: its first blocks, in another order
+    bool staggered = false;  // each block sits out half of the rounds, so none keeps ahead
+    DRYWARP_FIELDS(blocks, whole_launch, width, capacity, sms, runs_awaited_blocks, first, end,
+                   opening, staggered)
 };
 
 // Runs a warp for up to `limit` instructions, or until it should let others run. Gives the steps
@@ -47,7 +47,7 @@ class Runner {
     std::vector<BlockWork> work;  // of finished blocks of the plan, if there is a tally
 
   private:
-    struct Seat {
+    struct BlockSlot {
         bool planned;
         Tally::Traffic traffic = {};
         u64 steps = 0;
@@ -58,8 +58,8 @@ class Runner {
     bool admit_helper();
     void admit(u64 index, bool planned);
     bool widen();
-    bool run_block(std::size_t seat);
-    void retire(std::size_t seat);
+    bool run_block(std::size_t block_slot);
+    void retire(std::size_t block_slot);
     void end_round();
     void watch();
     [[noreturn]] void give_up(std::vector<Waiter> waiters) const;
@@ -71,7 +71,7 @@ class Runner {
     u64 planned_, next_ = 0, next_helper_ = 0, admitted_ = 0;
     u32 planned_resident_ = 0;
     std::vector<Cluster*> resident_;
-    std::vector<Seat> seats_;
+    std::vector<BlockSlot> block_slots_;
     std::size_t cursor_ = 0;
     u64 rounds_ = 0;
     bool round_was_busy_ = false;

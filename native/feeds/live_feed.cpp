@@ -4,29 +4,30 @@
 
 namespace drywarp {
 
-void LiveFeed::start_block(u32 seat, u64 index, u32 rank, u32 sm) {
+void LiveFeed::start_block(u32 block_slot, u64 index, u32 rank, u32 sm) {
     if (rank == 0) starting_ = execution_.start_cluster(index, sm);
     Block* block = starting_->blocks.at(rank).get();
-    if (seat >= seats_.size()) seats_.resize(seat + 1);
-    if (block->ordinal >= seat_of_.size()) seat_of_.resize(block->ordinal + 1);
-    seats_[seat] = block;
-    seat_of_[block->ordinal] = seat;
+    if (block_slot >= block_slots_.size()) block_slots_.resize(block_slot + 1);
+    if (block->ordinal >= block_slot_of_.size()) block_slot_of_.resize(block->ordinal + 1);
+    block_slots_[block_slot] = block;
+    block_slot_of_[block->ordinal] = block_slot;
 }
 
-void LiveFeed::end_block(u32 seat) {
-    Cluster* cluster = seats_[seat]->cluster;
-    for (const auto& block : cluster->blocks) seats_[seat_of_[block->ordinal]] = nullptr;
+void LiveFeed::end_block(u32 block_slot) {
+    Cluster* cluster = block_slots_[block_slot]->cluster;
+    for (const auto& block : cluster->blocks)
+        block_slots_[block_slot_of_[block->ordinal]] = nullptr;
     execution_.end_cluster(cluster);
 }
 
-WarpPosition LiveFeed::position(u32 seat, u32 warp) const {
-    const Warp& w = seats_[seat]->warps[warp];
+WarpPosition LiveFeed::position(u32 block_slot, u32 warp) const {
+    const Warp& w = block_slots_[block_slot]->warps[warp];
     return {w.pc, w.state, w.not_before ? *w.not_before : 0};
 }
 
-Issued LiveFeed::issue(u32 seat, u32 warp, Cycle now, Counters& counters) {
+Issued LiveFeed::issue(u32 block_slot, u32 warp, Cycle now, Counters& counters) {
     Execution& e = execution_;
-    Block& block = *seats_[seat];
+    Block& block = *block_slots_[block_slot];
     Warp& w = block.warps[warp];
     if (e.program.instructions[w.pc].idle_run && !w.polling) {
         const int lanes = std::popcount(w.active & w.enabled);
@@ -77,8 +78,8 @@ Issued LiveFeed::issue(u32 seat, u32 warp, Cycle now, Counters& counters) {
 void LiveFeed::tell_peers(const Block& block, Cycle now) {
     for (const auto& peer : block.cluster->blocks)
         if (peer->released && peer.get() != &block)
-            wakenings.push_back(
-                {seat_of_[peer->ordinal], std::exchange(peer->released, 0), now, execution_.pc});
+            wakenings.push_back({block_slot_of_[peer->ordinal], std::exchange(peer->released, 0),
+                                 now, execution_.pc});
 }
 
 u64 LiveFeed::transferred(u32, u32, Cycle landed) {
@@ -92,9 +93,9 @@ void LiveFeed::help_if_waiting() {
     polls_at_last_help_ = execution_.global_polls;
 }
 
-u64 LiveFeed::skip(u32 seat, std::vector<u64> instructions) {
+u64 LiveFeed::skip(u32 block_slot, std::vector<u64> instructions) {
     constexpr u64 kTurn = 4096;
-    Cluster& cluster = *seats_[seat]->cluster;
+    Cluster& cluster = *block_slots_[block_slot]->cluster;
     u64 total = 0;
     Tally::Traffic traffic;
     for (u64 before = ~total; total != before;) {
@@ -118,7 +119,7 @@ u64 LiveFeed::skip(u32 seat, std::vector<u64> instructions) {
 
 void LiveFeed::give_up() {
     Stop stop{"stuck"};
-    for (const Block* block : seats_)
+    for (const Block* block : block_slots_)
         if (block) add_blocked_lanes(*block, stop.waiters);
     throw stop;
 }

@@ -20,12 +20,12 @@ class LiveFeed final : public Feed {
     bool blocks_may_talk() const override {
         return execution_.program.polls_global_memory || cluster_size() > 1;
     }
-    void start_block(u32 seat, u64 index, u32 rank, u32 sm) override;
-    void end_block(u32 seat) override;
-    WarpPosition position(u32 seat, u32 warp) const override;
-    Issued issue(u32 seat, u32 warp, Cycle now, Counters& counters) override;
-    u64 transferred(u32 seat, u32 pc, Cycle landed) override;
-    u64 skip(u32 seat, std::vector<u64> instructions) override;
+    void start_block(u32 block_slot, u64 index, u32 rank, u32 sm) override;
+    void end_block(u32 block_slot) override;
+    WarpPosition position(u32 block_slot, u32 warp) const override;
+    Issued issue(u32 block_slot, u32 warp, Cycle now, Counters& counters) override;
+    u64 transferred(u32 block_slot, u32 pc, Cycle landed) override;
+    u64 skip(u32 block_slot, std::vector<u64> instructions) override;
     [[noreturn]] void give_up() override;
 
     bool logs_shared = false;
@@ -40,8 +40,8 @@ class LiveFeed final : public Feed {
     Execution& execution_;
     Coalescer coalescer_;
     Runner* others_;
-    std::vector<Block*> seats_;
-    std::vector<u32> seat_of_;  // by a block's ordinal
+    std::vector<Block*> block_slots_;
+    std::vector<u32> block_slot_of_;  // by a block's ordinal
     const bool is_clustered_ = cluster_size() > 1;
     Cluster* starting_ = nullptr;
     u64 polls_ = 0, polls_at_last_help_ = 0;

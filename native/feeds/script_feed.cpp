@@ -21,9 +21,9 @@ u64 bit(u32 warp) { return u64(1) << warp; }
 }  // namespace
 
 ScriptFeed::ScriptFeed(Script script) : script_(std::move(script)) {
-    for (const Habit& habit : script_.habits) {
+    for (const InstructionProfile& profile : script_.profiles) {
         access_numbers_.push_back(u32(credits_.size()));
-        if (habit.requests > 0) credits_.emplace_back();
+        if (profile.requests > 0) credits_.emplace_back();
     }
     credits_.emplace_back();
 }
@@ -31,37 +31,37 @@ ScriptFeed::ScriptFeed(Script script) : script_(std::move(script)) {
 void ScriptFeed::start_block(u32 number, u64 index, u32, u32) {
     const u32 warps = script_.warps;
     if (index >= script_.warp_steps.size() / warps) throw std::out_of_range("a block has no path");
-    if (number >= seats_.size()) seats_.resize(number + 1);
-    Seat& seat = seats_[number];
-    seat.block = index;
-    seat.live = ~u64(0) >> (64 - warps);
-    seat.held = seat.awaiting = 0;
-    seat.last_issue = kNever;
-    seat.actors.resize(warps);
-    seat.visits.assign(credits_.size() * warps, 0);
-    seat.led = seat.visits;
-    seat.requests.assign(credits_.size(), 0);
-    seat.landings.clear();
-    seat.awaits.clear();
-    seat.barriers = {};
+    if (number >= block_slots_.size()) block_slots_.resize(number + 1);
+    BlockSlot& block_slot = block_slots_[number];
+    block_slot.block = index;
+    block_slot.live = ~u64(0) >> (64 - warps);
+    block_slot.held = block_slot.awaiting = 0;
+    block_slot.last_issue = kNever;
+    block_slot.actors.resize(warps);
+    block_slot.visits.assign(credits_.size() * warps, 0);
+    block_slot.led = block_slot.visits;
+    block_slot.requests.assign(credits_.size(), 0);
+    block_slot.landings.clear();
+    block_slot.awaits.clear();
+    block_slot.barriers = {};
     for (u32 w = 0; w < warps; ++w) {
         const u64 at = index * warps + w;
-        seat.actors[w] = {0, 1, script_.warp_steps[at], script_.warp_needs[at]};
-        advance(seat, w);
+        block_slot.actors[w] = {0, 1, script_.warp_steps[at], script_.warp_needs[at]};
+        advance(block_slot, w);
     }
 }
 
-WarpPosition ScriptFeed::position(u32 seat, u32 warp) const {
-    const Actor& actor = seats_[seat].actors[warp];
+WarpPosition ScriptFeed::position(u32 block_slot, u32 warp) const {
+    const Actor& actor = block_slots_[block_slot].actors[warp];
     return {actor.pc, actor.state, actor.not_before};
 }
 
-inline void ScriptFeed::advance(Seat& seat, u32 warp) {
-    Actor& actor = seat.actors[warp];
+inline void ScriptFeed::advance(BlockSlot& block_slot, u32 warp) {
+    Actor& actor = block_slot.actors[warp];
     if (++actor.pc < actor.end) return;
     if (actor.steps.first == actor.steps.end) {
         actor.state = WarpState::kDone;
-        seat.live &= ~bit(warp);
+        block_slot.live &= ~bit(warp);
         return;
     }
     const Span step = script_.steps[actor.steps.first++];
@@ -70,138 +70,145 @@ inline void ScriptFeed::advance(Seat& seat, u32 warp) {
 }
 
 Issued ScriptFeed::issue(u32 number, u32 warp, Cycle now, Counters& counters) {
-    Seat& seat = seats_[number];
-    Actor& actor = seat.actors[warp];
+    BlockSlot& block_slot = block_slots_[number];
+    Actor& actor = block_slot.actors[warp];
     const u32 pc = actor.pc;
-    const Habit& habit = script_.habits[pc];
+    const InstructionProfile& profile = script_.profiles[pc];
     ++counters.executed;
-    if (now > seat.last_issue) {
-        lived += i64(now - seat.last_issue);
-        stretched += i64(now - seat.last_issue) * habit.stretch;
+    if (now > block_slot.last_issue) {
+        lived += i64(now - block_slot.last_issue);
+        stretched += i64(now - block_slot.last_issue) * profile.stretch;
     }
-    if (now > seat.last_issue || seat.last_issue == kNever) seat.last_issue = now;
+    if (now > block_slot.last_issue || block_slot.last_issue == kNever) block_slot.last_issue = now;
 
-    Footprint* footprint = habit.requests > 0 ? access(seat, warp, pc) : nullptr;
+    Footprint* footprint = profile.requests > 0 ? access(block_slot, warp, pc) : nullptr;
     if (footprint) counters.add_access(*footprint);
-    advance(seat, warp);
+    advance(block_slot, warp);
     u64 released = 0;
-    if (actor.state == WarpState::kDone || habit.sync) {
-        if (actor.state != WarpState::kDone) synchronise(seat, warp, habit, now);
-        if (habit.sync != Habit::kTransfer) released = release(seat);
+    if (actor.state == WarpState::kDone || profile.sync) {
+        if (actor.state != WarpState::kDone) synchronise(block_slot, warp, profile, now);
+        if (profile.sync != InstructionProfile::kTransfer) released = release(block_slot);
     }
-    return {position(number, warp), footprint, u64(habit.pause), released,
-            habit.divergent > 0 && uniform(++draws_, 0) < habit.divergent};
+    return {position(number, warp), footprint, u64(profile.pause), released,
+            profile.divergent > 0 && uniform(++draws_, 0) < profile.divergent};
 }
 
-void ScriptFeed::synchronise(Seat& seat, u32 warp, const Habit& habit, Cycle now) {
-    Actor& actor = seat.actors[warp];
-    if (habit.sync == Habit::kBarrier || habit.sync == Habit::kArrive) {
+void ScriptFeed::synchronise(BlockSlot& block_slot, u32 warp, const InstructionProfile& profile,
+                             Cycle now) {
+    Actor& actor = block_slot.actors[warp];
+    if (profile.sync == InstructionProfile::kBarrier ||
+        profile.sync == InstructionProfile::kArrive) {
         // A barrier whose number is in a register is taken to join neighbouring warps.
-        const u32 group = habit.barrier_warps ? warp / habit.barrier_warps : 0;
-        Barrier& barrier = seat.barriers[habit.barrier < 16 ? habit.barrier : 16 + group];
+        const u32 group = profile.barrier_warps ? warp / profile.barrier_warps : 0;
+        Barrier& barrier = block_slot.barriers[profile.barrier < 16 ? profile.barrier : 16 + group];
         ++barrier.arrived;
-        barrier.expected = habit.barrier_warps;
-        if (habit.sync == Habit::kArrive) return;
+        barrier.expected = profile.barrier_warps;
+        if (profile.sync == InstructionProfile::kArrive) return;
         barrier.waiting |= bit(warp);
-    } else if (habit.sync == Habit::kAwait && actor.needs.first < actor.needs.end) {
+    } else if (profile.sync == InstructionProfile::kAwait && actor.needs.first < actor.needs.end) {
         actor.awaited = script_.needs[actor.needs.first++];
-        if (actor.awaited.signals) seat.awaits.push_back(now);
-        seat.awaiting |= bit(warp);
+        if (actor.awaited.signals) block_slot.awaits.push_back(now);
+        block_slot.awaiting |= bit(warp);
     } else {
         return;
     }
-    seat.held |= bit(warp);
+    block_slot.held |= bit(warp);
     actor.state = WarpState::kAtBarrier;
 }
 
 u64 ScriptFeed::transferred(u32 number, u32 pc, Cycle landed) {
-    if (script_.habits[pc].sync != Habit::kTransfer) return 0;
-    std::vector<Cycle>& landings = seats_[number].landings;
+    if (script_.profiles[pc].sync != InstructionProfile::kTransfer) return 0;
+    std::vector<Cycle>& landings = block_slots_[number].landings;
     landings.push_back(std::max(landed, landings.empty() ? 0 : landings.back()));
-    return release(seats_[number]);
+    return release(block_slots_[number]);
 }
 
-u64 ScriptFeed::release(Seat& seat) {
-    if (!seat.held) return 0;
+u64 ScriptFeed::release(BlockSlot& block_slot) {
+    if (!block_slot.held) return 0;
     u64 released = 0;
-    const u32 live = std::popcount(seat.live);
-    for (Barrier& barrier : seat.barriers) {
+    const u32 live = std::popcount(block_slot.live);
+    for (Barrier& barrier : block_slot.barriers) {
         const u32 expected = barrier.expected ? barrier.expected : live;
         if (barrier.arrived < expected || !barrier.waiting) continue;
         barrier.arrived -= expected;
         released |= std::exchange(barrier.waiting, 0);
     }
-    for_each_lane(seat.awaiting, [&](u32 warp) {
-        Actor& actor = seat.actors[warp];
+    for_each_lane(block_slot.awaiting, [&](u32 warp) {
+        Actor& actor = block_slot.actors[warp];
         const Need& need = actor.awaited;
-        if (need.transfers > seat.landings.size() || need.awaits > seat.awaits.size()) return;
-        actor.not_before = std::max(need.transfers ? seat.landings[need.transfers - 1] : 0,
-                                    need.awaits ? seat.awaits[need.awaits - 1] : 0);
+        if (need.transfers > block_slot.landings.size() || need.awaits > block_slot.awaits.size())
+            return;
+        actor.not_before = std::max(need.transfers ? block_slot.landings[need.transfers - 1] : 0,
+                                    need.awaits ? block_slot.awaits[need.awaits - 1] : 0);
         released |= bit(warp);
     });
     // The paths are a guess and the real launch did end, so a block that is stuck goes on.
-    if (!released && seat.held == seat.live) {
-        released = seat.held;
-        seat.barriers = {};
+    if (!released && block_slot.held == block_slot.live) {
+        released = block_slot.held;
+        block_slot.barriers = {};
     }
-    seat.held &= ~released;
-    seat.awaiting &= ~released;
-    for_each_lane(released, [&](u32 warp) { seat.actors[warp].state = WarpState::kRunning; });
+    block_slot.held &= ~released;
+    block_slot.awaiting &= ~released;
+    for_each_lane(released, [&](u32 warp) { block_slot.actors[warp].state = WarpState::kRunning; });
     return released;
 }
 
-u32 ScriptFeed::draw_misses(Seat& seat, u32 warp, u32 pc, u32 sectors) {
+u32 ScriptFeed::draw_misses(BlockSlot& block_slot, u32 warp, u32 pc, u32 sectors) {
     constexpr double kOften = 0.2;  // loads that miss this often do so on different trips
-    const Habit& habit = script_.habits[pc];
+    const InstructionProfile& profile = script_.profiles[pc];
     const u32 access = access_numbers_[pc], own = access * script_.warps;
-    if (habit.early > 0)
-        return seat.requests[access]++ + uniform(seat.block, 6) < habit.early ? sectors : 0;
+    if (profile.early > 0)
+        return block_slot.requests[access]++ + uniform(block_slot.block, 6) < profile.early
+                   ? sectors
+                   : 0;
     // Of the warps that share the data, the first to ask for it takes the miss.
-    const u32 visit = seat.visits[own + warp];
-    u32& led = seat.led[own + warp / habit.sharers];
-    const bool leads = AccessKind(habit.kind) != AccessKind::kLoad || visit > led;
+    const u32 visit = block_slot.visits[own + warp];
+    u32& led = block_slot.led[own + warp / profile.sharers];
+    const bool leads = AccessKind(profile.kind) != AccessKind::kLoad || visit > led;
     led = std::max(led, visit);
-    if (!habit.bunched) return draw(credits_[access].misses, habit.misses, 0, leads ? sectors : 0);
-    const double share = habit.misses * habit.sharers / habit.sectors;
-    const double phase = (visit + (share > kOften) * access) * share + uniform(seat.block, 5);
+    if (!profile.bunched)
+        return draw(credits_[access].misses, profile.misses, 0, leads ? sectors : 0);
+    const double share = profile.misses * profile.sharers / profile.sectors;
+    const double phase = (visit + (share > kOften) * access) * share + uniform(block_slot.block, 5);
     return leads && phase - std::floor(phase) < share ? sectors : 0;
 }
 
 // Line numbers are made up. Requests get the same ones where they are taken to share data, so
 // that a hit waits for the miss that fetches it.
-Footprint* ScriptFeed::access(Seat& seat, u32 warp, u32 pc) {
-    const Habit& habit = script_.habits[pc];
+Footprint* ScriptFeed::access(BlockSlot& block_slot, u32 warp, u32 pc) {
+    const InstructionProfile& profile = script_.profiles[pc];
     const u32 warps = script_.warps, own = access_numbers_[pc] * warps;
     Credit& credit = credits_[access_numbers_[pc]];
-    u32 visit = ++seat.visits[own + warp];
-    if (!draw(credit.requests, habit.requests, 0, 1)) return nullptr;
+    u32 visit = ++block_slot.visits[own + warp];
+    if (!draw(credit.requests, profile.requests, 0, 1)) return nullptr;
 
     Footprint& f = footprint_;
-    f.kind = AccessKind(habit.kind);
+    f.kind = AccessKind(profile.kind);
     f.given = true;
-    f.bulk = habit.bulk;
-    f.scattered = habit.scattered;
-    f.passes = draw(credit.passes, habit.passes, 0, 1024);
-    f.wavefronts = draw(credit.wavefronts, habit.wavefronts, 0, 1024);
-    f.constant_count = habit.constants;
-    for (u32 i = 0; i < habit.constants; ++i) f.constants[i] = habit.targets;
-    f.line_count = f.global_lines = draw(credit.lines, habit.lines, 0, Footprint::kMaxLines);
-    f.global_sectors = draw(credit.sectors, habit.sectors, f.line_count, kSectors * f.line_count);
+    f.bulk = profile.bulk;
+    f.scattered = profile.scattered;
+    f.passes = draw(credit.passes, profile.passes, 0, 1024);
+    f.wavefronts = draw(credit.wavefronts, profile.wavefronts, 0, 1024);
+    f.constant_count = profile.constants;
+    for (u32 i = 0; i < profile.constants; ++i) f.constants[i] = profile.targets;
+    f.line_count = f.global_lines = draw(credit.lines, profile.lines, 0, Footprint::kMaxLines);
+    f.global_sectors = draw(credit.sectors, profile.sectors, f.line_count, kSectors * f.line_count);
 
-    f.partial = habit.partial;
+    f.partial = profile.partial;
 
-    const u32 group = warp / habit.sharers;
-    u32 misses = draw_misses(seat, warp, pc, f.global_sectors);
-    if (habit.leader != pc) visit = seat.visits[access_numbers_[habit.leader] * warps + warp];
-    const u64 base = mix(mix(seat.block, habit.leader), u64(visit) << 8 | group) >> 8;
+    const u32 group = warp / profile.sharers;
+    u32 misses = draw_misses(block_slot, warp, pc, f.global_sectors);
+    if (profile.leader != pc)
+        visit = block_slot.visits[access_numbers_[profile.leader] * warps + warp];
+    const u64 base = mix(mix(block_slot.block, profile.leader), u64(visit) << 8 | group) >> 8;
     const bool changes = f.kind == AccessKind::kAtomic || f.kind == AccessKind::kReduction;
     for (u32 i = 0, left = f.global_sectors; i < f.line_count; ++i) {
         const u32 count = left / (f.line_count - i), missing = std::min(count, misses);
         const u32 sectors = (1u << count) - 1;
         const u64 number =
-            changes && habit.targets ? (mix(++draws_, 0) >> 32) % habit.targets : base + i;
-        const u32 turns = changes ? draw(credit.changes, habit.changes * count, count, 64) : 0;
-        f.lines[i] = {number, sectors, sectors >> missing << missing, u16(habit.repeats),
+            changes && profile.targets ? (mix(++draws_, 0) >> 32) % profile.targets : base + i;
+        const u32 turns = changes ? draw(credit.changes, profile.changes * count, count, 64) : 0;
+        f.lines[i] = {number, sectors, sectors >> missing << missing, u16(profile.repeats),
                       u16(turns)};
         left -= count;
         misses -= missing;

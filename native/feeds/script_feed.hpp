@@ -11,7 +11,7 @@ struct Span {
 };
 
 // What an instruction does on average. `simulate/replay/habits.py` explains the fields.
-struct Habit {
+struct InstructionProfile {
     enum Sync : u32 { kNothing, kBarrier, kArrive, kAwait, kTransfer };
 
     double requests, lines, sectors, misses, wavefronts, passes, changes, repeats, early, divergent,
@@ -33,24 +33,24 @@ struct Need {
 
 struct Script {
     u32 warps;  // a block
-    std::vector<Habit> habits;
+    std::vector<InstructionProfile> profiles;
     std::vector<Span> steps;  // of instructions
     std::vector<Need> needs;
     std::vector<Span> warp_steps, warp_needs;  // by block, and then by warp
-    DRYWARP_FIELDS(warps, habits, steps, needs, warp_steps, warp_needs)
+    DRYWARP_FIELDS(warps, profiles, steps, needs, warp_steps, warp_needs)
 };
 
 class ScriptFeed : public Feed {
   public:
     explicit ScriptFeed(Script script);
 
-    std::size_t instructions() const override { return script_.habits.size(); }
+    std::size_t instructions() const override { return script_.profiles.size(); }
     bool blocks_may_talk() const override { return false; }
-    void start_block(u32 seat, u64 index, u32 rank, u32 sm) override;
+    void start_block(u32 block_slot, u64 index, u32 rank, u32 sm) override;
     void end_block(u32) override {}
-    WarpPosition position(u32 seat, u32 warp) const override;
-    Issued issue(u32 seat, u32 warp, Cycle now, Counters& counters) override;
-    u64 transferred(u32 seat, u32 pc, Cycle landed) override;
+    WarpPosition position(u32 block_slot, u32 warp) const override;
+    Issued issue(u32 block_slot, u32 warp, Cycle now, Counters& counters) override;
+    u64 transferred(u32 block_slot, u32 pc, Cycle landed) override;
     u64 skip(u32, std::vector<u64>) override { return 0; }
     [[noreturn]] void give_up() override;
 
@@ -73,7 +73,7 @@ class ScriptFeed : public Feed {
         u64 waiting = 0;
     };
 
-    struct Seat {
+    struct BlockSlot {
         u64 block;
         u64 live, held, awaiting;  // warps
         Cycle last_issue;
@@ -90,16 +90,16 @@ class ScriptFeed : public Feed {
                passes = 0.5, changes = 0.5;
     };
 
-    void advance(Seat& seat, u32 warp);
-    void synchronise(Seat& seat, u32 warp, const Habit& habit, Cycle now);
-    u64 release(Seat& seat);
-    u32 draw_misses(Seat& seat, u32 warp, u32 pc, u32 sectors);
-    Footprint* access(Seat& seat, u32 warp, u32 pc);
+    void advance(BlockSlot& block_slot, u32 warp);
+    void synchronise(BlockSlot& block_slot, u32 warp, const InstructionProfile& profile, Cycle now);
+    u64 release(BlockSlot& block_slot);
+    u32 draw_misses(BlockSlot& block_slot, u32 warp, u32 pc, u32 sectors);
+    Footprint* access(BlockSlot& block_slot, u32 warp, u32 pc);
 
     const Script script_;
     std::vector<u32> access_numbers_;  // by instruction
     std::vector<Credit> credits_;      // by access
-    std::vector<Seat> seats_;
+    std::vector<BlockSlot> block_slots_;
     u64 draws_ = 0;
     Footprint footprint_ = {};
 };

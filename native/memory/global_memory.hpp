@@ -151,7 +151,7 @@ class GlobalMemory {
     void begin_pass(bool commits);
 
     // The same memory, for blocks that run beside others. What they write stays in the draft.
-    std::unique_ptr<GlobalMemory> draft() const;
+    std::unique_ptr<GlobalMemory> speculate() const;
 
     // Takes in the drafts in order, up to the first that touched what an earlier one wrote. So the
     // result is that of running them one after another. Gives how many were taken.

@@ -6,7 +6,7 @@
 
 namespace drywarp {
 
-std::unique_ptr<GlobalMemory> GlobalMemory::draft() const {
+std::unique_ptr<GlobalMemory> GlobalMemory::speculate() const {
     auto memory = std::make_unique<GlobalMemory>();
     for (const Buffer* buffer : buffers_) {
         memory->map(buffer->start, buffer->data_, buffer->size, true);

@@ -131,7 +131,7 @@ void multiply_of(const Frame& frame, Shape shape, const Slot* results, const Slo
                           : multiply<T, 32>)(frame, shape, results, sources);
 }
 
-void multiply_lanes(const MicroOp& op, const Frame& frame) {
+void mfma(const MicroOp& op, const Frame& frame) {
     const Shape shape{op.mode};
     const Type type = shape.type(false);
     const u32 words = shape.sums() * (type == kDouble ? 2 : 1);
@@ -151,7 +151,7 @@ void multiply_lanes(const MicroOp& op, const Frame& frame) {
 }  // namespace
 
 void add_wave_matrix_ops(Operations& table) {
-    table["multiply_lanes"] = {multiply_lanes, Operation::kListed, Operation::kListed};
+    table["mfma"] = {mfma, Operation::kListed, Operation::kListed};
 }
 
 }  // namespace drywarp

@@ -319,7 +319,7 @@ class SharedMatrix {
 
 // This warp's 16 rows of its warpgroup's product. Sources: the descriptors of A and B, whether to
 // add, A unless it is shared, and the addends. If the data is skipped, there are only the first.
-void multiply_shared(const MicroOp& op, const Frame& frame) {
+void wgmma(const MicroOp& op, const Frame& frame) {
     constexpr u32 kDescriptors = 4;
     Execution& e = *frame.execution;
     const MatrixMode mode{op.mode};
@@ -357,7 +357,7 @@ void multiply_shared(const MicroOp& op, const Frame& frame) {
 
 // One step of four 8 x 8 x 4 products of fp16, each in lanes 4n to 4n + 3 and those 16 above.
 // Sources: two words each of A, B and the addends. `steps` numbers the step, from 1.
-void multiply_quads(const MicroOp& op, const Frame& frame) {
+void mma_884(const MicroOp& op, const Frame& frame) {
     const MatrixMode mode{op.mode};
     const Slot* results = operands(op, frame, true, 2, 6);
     const Slot *sources = results + 2, *addends = sources + 4;
@@ -393,9 +393,9 @@ void multiply_quads(const MicroOp& op, const Frame& frame) {
 }  // namespace
 
 void add_matrix_ops(Operations& table) {
-    table["multiply"] = {multiply, Operation::kListed, Operation::kListed};
-    table["multiply_shared"] = {multiply_shared, Operation::kListed, Operation::kListed};
-    table["multiply_quads"] = {multiply_quads, Operation::kListed, Operation::kListed};
+    table["mma"] = {multiply, Operation::kListed, Operation::kListed};
+    table["wgmma"] = {wgmma, Operation::kListed, Operation::kListed};
+    table["mma_884"] = {mma_884, Operation::kListed, Operation::kListed};
 }
 
 }  // namespace drywarp

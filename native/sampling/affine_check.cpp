@@ -31,8 +31,7 @@ AffineCheck::AffineCheck(Execution& execution)
     list(Kind::kBlockIndex, {"block_index"});
     list(Kind::kAccess, {"load", "store", "atomic", "load_constant", "load_matrices",
                          "store_matrices", "copy_async", "copy_bulk", "copy_tensor"});
-    list(Kind::kOpaque,
-         {"clock", "sm_index", "multiply", "multiply_shared", "multiply_quads", "multiply_lanes"});
+    list(Kind::kOpaque, {"clock", "sm_index", "mma", "wgmma", "mma_884", "mfma"});
     list(Kind::kPure,
          {"ballot", "match", "is_member", "in_space", "to_mask", "from_mask", "gather_lanes",
           "gather_neighbours", "scatter_lanes", "transpose_matrix", "reduce_add", "reduce_and",

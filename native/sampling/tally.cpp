@@ -31,7 +31,7 @@ struct Landing {
 }  // namespace
 
 Tally::Tally(const Execution& execution, std::vector<Cost> costs, const Machine& machine,
-             const CacheSurvey& survey)
+             const CacheTracking& survey)
     : costs_(std::move(costs)),
       waits_(costs_.size()),
       counters_(costs_.size()),

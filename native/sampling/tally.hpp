@@ -7,7 +7,7 @@
 
 namespace drywarp {
 
-struct CacheSurvey {
+struct CacheTracking {
     L2Cache* l2 = nullptr;
     u64 l1_lines = 0;
     u32 sm_stride = 1;  // visits are counted on every SM whose number is a multiple of this
@@ -26,7 +26,7 @@ class Tally {
     // With an L2, a warp's turn ends where it would wait for L2, so that the accesses of
     // resident warps interleave about as they would in time.
     Tally(const Execution& execution, std::vector<Cost> costs, const Machine& machine,
-          const CacheSurvey& survey);
+          const CacheTracking& survey);
 
     void begin_round() { ++round_; }
     void begin_visit() { ++visit_; }
@@ -90,7 +90,7 @@ class Tally {
     std::vector<Counters> counters_;
     std::vector<std::pair<u64, u64>> idle_edges_;  // changes in executions and threads
     Coalescer coalescer_;
-    CacheSurvey survey_;
+    CacheTracking survey_;
     u32 cluster_size_;
     std::optional<DemandMeter> meter_;
     u32 lower_half_;    // of a line's sectors

@@ -8,7 +8,7 @@ constexpr std::size_t kCachedSms = 16;  // whose state fits in the host's nearer
 
 }  // namespace
 
-Gpu::Gpu(Timing setup, Feed& feed, std::unique_ptr<SharedLevels> shared, u32 sms,
+Gpu::Gpu(Timing setup, Feed& feed, std::unique_ptr<L2Dram> shared, u32 sms,
          std::vector<TimedBlock> planned)
     : timing(std::move(setup)),
       levels(std::move(shared)),
@@ -28,7 +28,8 @@ Gpu::Gpu(Timing setup, Feed& feed, std::unique_ptr<SharedLevels> shared, u32 sms
     for (u32 dies = levels->dies(), sm = dies; sm < sms_.size(); ++sm)
         sms_[sm]->share_caches_with(*sms_[sm - dies], sm / dies);
     for (u32 sm = 0; sm < sms; ++sm)
-        for (u32 seat = 0; seat < timing.blocks_per_sm; ++seat) vacancies_.push({0, seat, sm});
+        for (u32 block_slot = 0; block_slot < timing.blocks_per_sm; ++block_slot)
+            vacancies_.push({0, block_slot, sm});
 }
 
 // Of its die's SMs that have room, a block goes to the one with the most.
@@ -48,15 +49,16 @@ void Gpu::dispatch(Cycle horizon) {
 
 void Gpu::start(std::size_t number, const Vacancy& vacancy) {
     TimedBlock& block = blocks[number];
-    block.seat = vacancy.sm * timing.blocks_per_sm + vacancy.seat;
-    occupant(vacancy.sm, vacancy.seat) = number;
+    block.block_slot = vacancy.sm * timing.blocks_per_sm + vacancy.block_slot;
+    occupant(vacancy.sm, vacancy.block_slot) = number;
     ++started_;
     const u64 wave = 1 + number / occupants_.size();
-    running_[block.seat] = timing.cluster_size;
+    running_[block.block_slot] = timing.cluster_size;
     const Cycle offered = std::max(vacancy.from, now_);
     for (u32 rank = 0; rank < timing.cluster_size; ++rank)
-        block.start = skipped_cycles +
-                      member(vacancy.sm, rank).start_block(vacancy.seat, block, wave, offered);
+        block.start =
+            skipped_cycles +
+            member(vacancy.sm, rank).start_block(vacancy.block_slot, block, wave, offered);
 }
 
 Cycle Gpu::next_dispatch() const {
@@ -79,21 +81,21 @@ Cycle Gpu::next_turn() {
 
 void Gpu::wake_peers() {
     for (const Wakening& it : feed_.wakenings)
-        sms_[it.seat / timing.blocks_per_sm]->release(it.seat % timing.blocks_per_sm, it.warps,
-                                                      it.time + timing.machine.barrier_latency,
-                                                      it.cause);
+        sms_[it.block_slot / timing.blocks_per_sm]->release(
+            it.block_slot % timing.blocks_per_sm, it.warps,
+            it.time + timing.machine.barrier_latency, it.cause);
     feed_.wakenings.clear();
 }
 
 void Gpu::collect_ended(u32 sm) {
     const u32 group = sm / timing.cluster_size;
-    for (u32 seat : sms_[sm]->vacated) {
-        if (--running_[group * timing.blocks_per_sm + seat]) continue;
-        feed_.end_block(sm * timing.blocks_per_sm + seat);
+    for (u32 block_slot : sms_[sm]->vacated) {
+        if (--running_[group * timing.blocks_per_sm + block_slot]) continue;
+        feed_.end_block(sm * timing.blocks_per_sm + block_slot);
         double end = 0;
         for (u32 rank = 0; rank < timing.cluster_size; ++rank)
-            end = std::max<double>(end, member(group, rank).seats[seat].end);
-        TimedBlock& block = blocks[occupant(group, seat)];
+            end = std::max<double>(end, member(group, rank).block_slots[block_slot].end);
+        TimedBlock& block = blocks[occupant(group, block_slot)];
         block.end = end + skipped_cycles;
         block.backlog = std::max(0.0, levels->drained() - end);
         // The dispatcher learns of one end at a time, and the launch lasts until the last.
@@ -103,7 +105,7 @@ void Gpu::collect_ended(u32 sm) {
         last_end_ = std::max(last_end_, noticed + skipped_cycles);
         lives_ += block.end - block.start;
         ++finished;
-        vacancies_.push({Cycle(noticed) + timing.machine.block_turnover, seat, group});
+        vacancies_.push({Cycle(noticed) + timing.machine.block_turnover, block_slot, group});
     }
     sms_[sm]->vacated.clear();
 }
@@ -134,27 +136,27 @@ void Gpu::skip(double ratio) {
             if (running_[place]) f(place / timing.blocks_per_sm, place % timing.blocks_per_sm);
     };
     u64 resident_issued = 0, skipped = 0;
-    for_each_resident([&](u32 sm, u32 seat) {
-        double window = 0, left = double(blocks[occupant(sm, seat)].instructions);
+    for_each_resident([&](u32 sm, u32 block_slot) {
+        double window = 0, left = double(blocks[occupant(sm, block_slot)].instructions);
         for (u32 rank = 0; rank < timing.cluster_size; ++rank) {
-            window += member(sm, rank).window_instructions(seat);
-            left -= member(sm, rank).seats[seat].instructions;
+            window += member(sm, rank).window_instructions(block_slot);
+            left -= member(sm, rank).block_slots[block_slot].instructions;
         }
         if (window) ratio = std::min(ratio, (left - window) / window - 0.5);
         resident_issued += u64(window);
     });
     // A window in which a block ended, or the first, says nothing about the pace to come.
     if (resident_issued != timing.issued - issued_before_window_ || window_start_ == 0) ratio = 0;
-    for_each_resident([&](u32 sm, u32 seat) {
+    for_each_resident([&](u32 sm, u32 block_slot) {
         std::vector<u64> skips;
         for (u32 rank = 0; rank < timing.cluster_size; ++rank)
-            member(sm, rank).end_window(seat, std::max(ratio, 0.0), skips);
-        const u32 first_seat = sm * timing.cluster_size * timing.blocks_per_sm + seat;
-        const u64 instructions = feed_.skip(first_seat, std::move(skips));
-        member(sm, 0).seats[seat].instructions += instructions;
+            member(sm, rank).end_window(block_slot, std::max(ratio, 0.0), skips);
+        const u32 first_block_slot = sm * timing.cluster_size * timing.blocks_per_sm + block_slot;
+        const u64 instructions = feed_.skip(first_block_slot, std::move(skips));
+        member(sm, 0).block_slots[block_slot].instructions += instructions;
         skipped += instructions;
         for (u32 rank = 0; instructions && rank < timing.cluster_size; ++rank)
-            member(sm, rank).resume(seat, now_);
+            member(sm, rank).resume(block_slot, now_);
     });
     const double repeats = skipped ? double(skipped) / resident_issued : 0;
     skipped_cycles += repeats * (now_ - window_start_);

@@ -11,7 +11,7 @@ namespace drywarp {
 
 class Gpu {
   public:
-    Gpu(Timing timing, Feed& feed, std::unique_ptr<SharedLevels> levels, u32 sms,
+    Gpu(Timing timing, Feed& feed, std::unique_ptr<L2Dram> levels, u32 sms,
         std::vector<TimedBlock> blocks);
     Gpu(const Gpu&) = delete;
 
@@ -28,7 +28,7 @@ class Gpu {
     std::pair<double, double> l1_busy() const;  // and that of LDS
 
     Timing timing;
-    const std::unique_ptr<SharedLevels> levels;
+    const std::unique_ptr<L2Dram> levels;
     std::vector<TimedBlock> blocks;
     double skipped_cycles = 0;
     u64 skipped_instructions = 0, finished = 0;
@@ -36,7 +36,7 @@ class Gpu {
   private:
     struct Vacancy {
         Cycle from;
-        u32 seat, sm;
+        u32 block_slot, sm;
         auto operator<=>(const Vacancy&) const = default;
     };
 
@@ -47,7 +47,9 @@ class Gpu {
     void wake_peers();
     void collect_ended(u32 sm);
     Sm& member(u32 sm, u32 rank) { return *sms_[sm * timing.cluster_size + rank]; }
-    std::size_t& occupant(u32 sm, u32 seat) { return occupants_[sm * timing.blocks_per_sm + seat]; }
+    std::size_t& occupant(u32 sm, u32 block_slot) {
+        return occupants_[sm * timing.blocks_per_sm + block_slot];
+    }
 
     Feed& feed_;
     std::vector<std::unique_ptr<Sm>> sms_;

@@ -2,8 +2,8 @@
 
 namespace drywarp {
 
-Sm::Sm(Timing& timing, Feed& feed, SharedLevels& levels, u32 index)
-    : seats(timing.blocks_per_sm),
+Sm::Sm(Timing& timing, Feed& feed, L2Dram& levels, u32 index)
+    : block_slots(timing.blocks_per_sm),
       l1(timing.machine.memory, timing.machine.shape, levels),
       timing_(timing),
       machine_(timing.machine),
@@ -38,38 +38,40 @@ Sm::Sm(Timing& timing, Feed& feed, SharedLevels& levels, u32 index)
         TimedWarp& warp = warps_[w];
         warp.scheduler = w % machine_.schedulers;
         warp.place = w / machine_.schedulers;
-        warp.seat = w / timing.warps_per_block;
+        warp.block_slot = w / timing.warps_per_block;
         warp.gone = true;
         warp.histories.resize(histories);
     }
 }
 
 // Successive blocks put their first warps on different schedulers, whatever their size.
-inline Sm::TimedWarp& Sm::warp_at(u32 seat, u32 warp) {
+inline Sm::TimedWarp& Sm::warp_at(u32 block_slot, u32 warp) {
     const u32 warps = timing_.warps_per_block;
-    const u32 turn = warps % machine_.schedulers ? 0 : seats[seat].age % machine_.schedulers;
-    return warps_[seat * warps + (warp + turn) % warps];
+    const u32 turn =
+        warps % machine_.schedulers ? 0 : block_slots[block_slot].age % machine_.schedulers;
+    return warps_[block_slot * warps + (warp + turn) % warps];
 }
 
-Cycle Sm::start_block(u32 seat, const TimedBlock& block, u64 wave, Cycle offered) {
+Cycle Sm::start_block(u32 block_slot, const TimedBlock& block, u64 wave, Cycle offered) {
     const Cycle start = std::max(offered, next_start_);
     const auto after = [&](u32 warps) { return start + Cycle(warps * machine_.warp_interval); };
     next_start_ = std::max(start + machine_.sm_block_interval, after(timing_.warps_per_block));
-    seats[seat] = {true, &block, timing_.warps_per_block, start, 0, started_++};
-    std::fill_n(&visits_[seat * kVisits], kVisits, Visit{wave << 32});
-    feed_.start_block(feed_seat(seat), block.index, index_ % timing_.cluster_size, index_);
+    block_slots[block_slot] = {true, &block, timing_.warps_per_block, start, 0, started_++};
+    std::fill_n(&visits_[block_slot * kVisits], kVisits, Visit{wave << 32});
+    feed_.start_block(feed_block_slot(block_slot), block.index, index_ % timing_.cluster_size,
+                      index_);
     for (u32 w = 0; w < timing_.warps_per_block; ++w) {
-        TimedWarp& warp = warp_at(seat, w);
+        TimedWarp& warp = warp_at(block_slot, w);
         warp.index = w;
         warp.cursor = warp.last_issue = after(w);
         warp.stores_sent = warp.copies_landed = warp.window_instructions = 0;
         warp.held = warp.gone = false;
         warp.share = block.share;
         warp.fetched_line = warp.delayer = kNone;
-        warp.next_draw = kNever;
+        warp.next_blame_sample = kNever;
         warp.longest.cycles = 0;
         warp.dice.state = u32(mix(block.index, w));
-        warp.pc = warp.previous = feed_.position(feed_seat(seat), w).pc;
+        warp.pc = warp.previous = feed_.position(feed_block_slot(block_slot), w).pc;
         await_operands(warp, true);
     }
     return start;
@@ -224,8 +226,9 @@ inline void Sm::read_registers(Scheduler& scheduler, const TimedWarp& warp, cons
 
 // A bulk copy is the whole block's.
 inline Visit& Sm::visit(const TimedWarp& warp, bool is_bulk) {
-    Visit& visit = visits_[warp.seat * kVisits + warp.pc % kVisits];
-    if (is_bulk || visit.requests >= seats[warp.seat].live_warps) visit = {visit.number + 1};
+    Visit& visit = visits_[warp.block_slot * kVisits + warp.pc % kVisits];
+    if (is_bulk || visit.requests >= block_slots[warp.block_slot].live_warps)
+        visit = {visit.number + 1};
     ++visit.requests;
     return visit;
 }
@@ -236,11 +239,11 @@ inline L1::Times Sm::access(TimedWarp& warp, const Footprint& footprint, Cycle n
     const u32 latency = machine_.classes[cost.timing_class].latency;
     const Request request{warp.pc,
                           index_,
-                          warp.seat,
+                          warp.block_slot,
                           cost,
                           footprint,
                           timing_.counters[warp.pc],
-                          *seats[warp.seat].block,
+                          *block_slots[warp.block_slot].block,
                           visit(warp, footprint.bulk && !footprint.given)};
     L1::Times times = l1.access(request, start, latency);
     times.read = std::max(times.read, now);
@@ -322,7 +325,8 @@ inline std::pair<Cycle, Cycle> Sm::dispatch(Scheduler& scheduler, TimedWarp& war
         read_constant(cost.constant);
     }
     if (queue) queue->enter(start, filler);
-    if (is_what_if_ && timing_.reliefs[warp.pc].hastened) done -= (std::max(done, now) - now) / 2;
+    if (is_what_if_ && timing_.what_ifs[warp.pc].halve_latency)
+        done -= (std::max(done, now) - now) / 2;
     set_scoreboard(warp, cost.read_scoreboard, read + timing_class.read_latency);
     set_scoreboard(warp, cost.write_scoreboard, done);
     return {start, done};
@@ -340,7 +344,8 @@ inline void Sm::finish_flow(TimedWarp& warp, const Issued& issued, Cycle stalled
         case Flow::kReconverge:
             return hold(warp, stalled + machine_.reconvergence, reasons.branch, pc + 1, pc);
         case Flow::kBarrier:
-            seats[warp.seat].barrier_opens = std::max(seats[warp.seat].barrier_opens, done);
+            block_slots[warp.block_slot].barrier_opens =
+                std::max(block_slots[warp.block_slot].barrier_opens, done);
             return hold(warp, std::max(stalled, issued.next.not_before), reasons.barrier,
                         timing_.costs[pc + 1].barrier_charge, pc);
         case Flow::kIndirect:
@@ -368,12 +373,13 @@ inline bool Sm::issue(Scheduler& scheduler, TimedWarp& warp, Cycle now) {
     const u32 pc = warp.pc;
     const Cost& cost = timing_.costs[pc];
     withdraw(warp, now);
-    Issued issued = feed_.issue(feed_seat(warp.seat), warp.index, now, timing_.counters[pc]);
+    Issued issued =
+        feed_.issue(feed_block_slot(warp.block_slot), warp.index, now, timing_.counters[pc]);
     if (is_what_if_) relieve(pc, issued);
     const Cycle sent = cross_port(scheduler, warp, now);
     const auto [started, done] = dispatch(scheduler, warp, issued.footprint, sent);
     if (events_left_) record(warp, now, sent, started, done);
-    if (now >= warp.next_draw) draw_delayer(warp, now);
+    if (now >= warp.next_blame_sample) sample_barrier_blame(warp, now);
     warp.longest.cycles = 0;
     ++timing_.issued;
     ++warp.window_instructions;
@@ -398,12 +404,13 @@ inline bool Sm::issue(Scheduler& scheduler, TimedWarp& warp, Cycle now) {
     const bool opened_own = issued.released >> warp.index & 1;
     u64 released = issued.released;
     if (cost.flow == Flow::kCommit || (issued.footprint && issued.footprint->bulk))
-        released |= feed_.transferred(feed_seat(warp.seat), pc, done);
+        released |= feed_.transferred(feed_block_slot(warp.block_slot), pc, done);
     move_on(warp, issued.next.pc, opened_own ? WarpState::kAtBarrier : issued.next.state);
     if (released)
-        release(warp.seat, released, now + machine_.barrier_latency, pc, warp.delayer);
-    else if (cost.flow == Flow::kBarrier && warp.held && seats[warp.seat].gathering == kNever)
-        begin_gathering(warp.seat, now);
+        release(warp.block_slot, released, now + machine_.barrier_latency, pc, warp.delayer);
+    else if (cost.flow == Flow::kBarrier && warp.held &&
+             block_slots[warp.block_slot].gathering == kNever)
+        begin_gathering(warp.block_slot, now);
     return released;
 }
 
@@ -452,29 +459,29 @@ inline void Sm::await_scoreboards(TimedWarp& warp) {
 }
 
 [[gnu::noinline]] void Sm::relieve(u32 pc, Issued& issued) {
-    const Relief& relief = timing_.reliefs[pc];
-    issued.diverged &= !relief.converged;
-    if (issued.footprint) timing_.reliever.apply(relief, machine_.shape, *issued.footprint);
+    const WhatIfOverride& what_if = timing_.what_ifs[pc];
+    issued.diverged &= !what_if.converged;
+    if (issued.footprint) timing_.what_if_applier.apply(what_if, machine_.shape, *issued.footprint);
 }
 
 // Executes what a what-if takes away. It still waits for its operands, which later instructions
 // rely on. False if the warp has stopped.
 [[gnu::noinline]] bool Sm::pass_over(TimedWarp& warp) {
     for (;;) {
-        const Relief& relief = timing_.reliefs[warp.pc];
-        if (!relief.passed || warp.dice.roll() >= relief.passed) return true;
+        const WhatIfOverride& what_if = timing_.what_ifs[warp.pc];
+        if (!what_if.passed || warp.dice.roll() >= what_if.passed) return true;
         const Cost& cost = timing_.costs[warp.pc];
         await_scoreboards(warp);
         const Cycle now = warp.last_issue;
-        const Issued issued =
-            feed_.issue(feed_seat(warp.seat), warp.index, now, timing_.counters[warp.pc]);
-        if (relief.keeps_traffic && issued.footprint && issued.footprint->line_count)
+        const Issued issued = feed_.issue(feed_block_slot(warp.block_slot), warp.index, now,
+                                          timing_.counters[warp.pc]);
+        if (what_if.keeps_traffic && issued.footprint && issued.footprint->line_count)
             access(warp, *issued.footprint, now, now);
         set_scoreboard(warp, cost.write_scoreboard, 0);
         ++timing_.issued;
         ++warp.window_instructions;
         warp.previous = warp.pc;
-        if (issued.released) release(warp.seat, issued.released, warp.cursor, warp.pc);
+        if (issued.released) release(warp.block_slot, issued.released, warp.cursor, warp.pc);
         if (issued.next.state != WarpState::kRunning) {
             move_on(warp, issued.next.pc, issued.next.state);
             return false;
@@ -507,7 +514,7 @@ void Sm::await_operands(TimedWarp& warp, bool jumped) {
 
 // The warps of one block take turns.
 inline void Sm::contend(const TimedWarp& warp) {
-    const u64 age = seats[warp.seat].age;
+    const u64 age = block_slots[warp.block_slot].age;
     const u64 block_rank = machine_.policy == Policy::kLeastRecent ? 0
                            : machine_.policy == Policy::kOldest    ? age
                                                                    : ~age;
@@ -516,16 +523,16 @@ inline void Sm::contend(const TimedWarp& warp) {
                                        rank);
 }
 
-[[gnu::noinline]] void Sm::release(u32 seat, u64 warps, Cycle when, u32 cause, u32 delayer) {
-    if (std::exchange(seats[seat].gathering, kNever) != kNever)
+[[gnu::noinline]] void Sm::release(u32 block_slot, u64 warps, Cycle when, u32 cause, u32 delayer) {
+    if (std::exchange(block_slots[block_slot].gathering, kNever) != kNever)
         for (u32 w = 0; w < timing_.warps_per_block; ++w) {
-            TimedWarp& warp = warps_[seat * timing_.warps_per_block + w];
+            TimedWarp& warp = warps_[block_slot * timing_.warps_per_block + w];
             warp.delayer = kNone;
-            warp.next_draw = kNever;
+            warp.next_blame_sample = kNever;
         }
     for_each_lane(warps, [&](int w) {
-        TimedWarp& warp = warp_at(seat, w);
-        const WarpPosition next = feed_.position(feed_seat(seat), w);
+        TimedWarp& warp = warp_at(block_slot, w);
+        const WarpPosition next = feed_.position(feed_block_slot(block_slot), w);
         if (const Cost& held_at = timing_.costs[warp.previous]; held_at.flow == Flow::kAwait) {
             hold(warp, std::max(when, next.not_before),
                  machine_.classes[held_at.timing_class].stall,
@@ -535,7 +542,7 @@ inline void Sm::contend(const TimedWarp& warp) {
             if (delayer != kNone)
                 hold(warp, when - machine_.barrier_latency, machine_.reasons.barrier,
                      timing_.costs[next.pc].barrier_charge, delayer);
-            hold(warp, std::max({when, next.not_before, seats[seat].barrier_opens}),
+            hold(warp, std::max({when, next.not_before, block_slots[block_slot].barrier_opens}),
                  machine_.reasons.barrier, timing_.costs[next.pc].barrier_charge, barrier);
         }
         move_on(warp, next.pc, next.state);
@@ -550,31 +557,31 @@ inline void Sm::contend(const TimedWarp& warp) {
     }
     hold(warp, outstanding, machine_.reasons.drain, warp.previous + 1, warp.previous);
     warp.gone = true;
-    Seat& seat = seats[warp.seat];
-    seat.end = std::max(seat.end, warp.cursor);
-    if (--seat.live_warps) return;
-    seat.taken = false;
-    vacated.push_back(warp.seat);
+    BlockSlot& block_slot = block_slots[warp.block_slot];
+    block_slot.end = std::max(block_slot.end, warp.cursor);
+    if (--block_slot.live_warps) return;
+    block_slot.taken = false;
+    vacated.push_back(warp.block_slot);
 }
 
-u64 Sm::window_instructions(u32 seat) const {
+u64 Sm::window_instructions(u32 block_slot) const {
     u64 total = 0;
     for (u32 w = 0; w < timing_.warps_per_block; ++w)
-        total += warps_[seat * timing_.warps_per_block + w].window_instructions;
+        total += warps_[block_slot * timing_.warps_per_block + w].window_instructions;
     return total;
 }
 
-void Sm::end_window(u32 seat, double ratio, std::vector<u64>& skips) {
-    seats[seat].instructions += window_instructions(seat);
+void Sm::end_window(u32 block_slot, double ratio, std::vector<u64>& skips) {
+    block_slots[block_slot].instructions += window_instructions(block_slot);
     for (u32 w = 0; w < timing_.warps_per_block; ++w)
-        skips.push_back(u64(ratio * std::exchange(warp_at(seat, w).window_instructions, 0)));
+        skips.push_back(u64(ratio * std::exchange(warp_at(block_slot, w).window_instructions, 0)));
 }
 
-void Sm::resume(u32 seat, Cycle now) {
+void Sm::resume(u32 block_slot, Cycle now) {
     for (u32 w = 0; w < timing_.warps_per_block; ++w) {
-        TimedWarp& warp = warp_at(seat, w);
+        TimedWarp& warp = warp_at(block_slot, w);
         if (warp.gone) continue;
-        const WarpPosition next = feed_.position(feed_seat(seat), w);
+        const WarpPosition next = feed_.position(feed_block_slot(block_slot), w);
         if (!warp.held) withdraw(warp, now);
         const Cost& last = timing_.costs[warp.previous];
         hold(warp, now,

@@ -31,8 +31,8 @@ struct Timing {
     u32 warps_per_block, blocks_per_sm, cluster_size;
     std::size_t most_events;  // of the first SM
 
-    std::vector<Relief> reliefs = {};  // by instruction, in a what-if
-    Reliever reliever = {};
+    std::vector<WhatIfOverride> what_ifs = {};  // by instruction, in a what-if
+    WhatIfApplier what_if_applier = {};
     std::vector<Counters> counters = {};
     std::vector<double> stalls = {}, causes = {};  // warp cycles, by instruction and then by reason
     // The same by both: for each instruction, the few that it waited for.
@@ -67,7 +67,7 @@ struct Timing {
 
 class Sm {
   public:
-    struct Seat {
+    struct BlockSlot {
         bool taken = false;
         const TimedBlock* block = nullptr;
         u32 live_warps = 0;
@@ -77,7 +77,7 @@ class Sm {
         Cycle gathering = kNever;  // since when warps wait at a barrier
     };
 
-    Sm(Timing& timing, Feed& feed, SharedLevels& levels, u32 index);
+    Sm(Timing& timing, Feed& feed, L2Dram& levels, u32 index);
 
     void share_caches_with(const Sm& before, u32 position) {
         instruction_caches_.share_with(before.instruction_caches_, position);
@@ -85,25 +85,25 @@ class Sm {
     }
 
     // Gives the time at which it starts, which is no earlier than `offered`.
-    Cycle start_block(u32 seat, const TimedBlock& block, u64 wave, Cycle offered);
+    Cycle start_block(u32 block_slot, const TimedBlock& block, u64 wave, Cycle offered);
 
     // Issues until `horizon`. Seats whose blocks end are added to `vacated`.
     void run(Cycle horizon);
 
     // Ends a window of timing, and adds `ratio` times what each warp issued in it to `skips`.
-    void end_window(u32 seat, double ratio, std::vector<u64>& skips);
+    void end_window(u32 block_slot, double ratio, std::vector<u64>& skips);
 
     // Goes on from where the feed has taken the warps meanwhile.
-    void resume(u32 seat, Cycle now);
+    void resume(u32 block_slot, Cycle now);
 
     // `delayer` is what the last warp to arrive was busy with, if that is known.
-    void release(u32 seat, u64 warps, Cycle when, u32 cause, u32 delayer = kNone);
+    void release(u32 block_slot, u64 warps, Cycle when, u32 cause, u32 delayer = kNone);
 
-    u64 window_instructions(u32 seat) const;
+    u64 window_instructions(u32 block_slot) const;
     Cycle wake() const;
     void prefetch() const;
 
-    std::vector<Seat> seats;
+    std::vector<BlockSlot> block_slots;
     std::vector<u32> vacated;
     L1 l1;
 
@@ -121,7 +121,7 @@ class Sm {
         double share;
         Cycle cursor;  // its cycles before this one are charged
         Cycle last_issue, stores_sent, copies_landed;
-        u32 seat, index, scheduler, place;
+        u32 block_slot, index, scheduler, place;
         u32 fetched_line;
         Cycle fetch_asked;  // for the line after that
         bool held, gone;    // by a barrier; from the SM
@@ -132,7 +132,7 @@ class Sm {
         } longest;  // wait since its last issue
         // What it was doing in a random one of the cycles in which others waited for it.
         u32 delayer;
-        Cycle next_draw;
+        Cycle next_blame_sample;
         Dice dice;
         Scoreboard scoreboards[kMaxScoreboards];
         std::vector<History> histories;  // only if the program waits for counts
@@ -169,18 +169,20 @@ class Sm {
     bool pass_over(TimedWarp& warp);
     void relieve(u32 pc, Issued& issued);
     void record(const TimedWarp& warp, Cycle now, Cycle sent, Cycle started, Cycle done);
-    void begin_gathering(u32 seat, Cycle now);
-    void draw_delayer(TimedWarp& warp, Cycle now);
+    void begin_gathering(u32 block_slot, Cycle now);
+    void sample_barrier_blame(TimedWarp& warp, Cycle now);
     void contend(const TimedWarp& warp);
     void retire(TimedWarp& warp);
-    u32 feed_seat(u32 seat) const { return index_ * timing_.blocks_per_sm + seat; }
-    TimedWarp& warp_at(u32 seat, u32 warp);
+    u32 feed_block_slot(u32 block_slot) const {
+        return index_ * timing_.blocks_per_sm + block_slot;
+    }
+    TimedWarp& warp_at(u32 block_slot, u32 warp);
 
     Timing& timing_;
     const Machine& machine_;
     Feed& feed_;
     const u32 index_;
-    const bool is_what_if_ = !timing_.reliefs.empty();
+    const bool is_what_if_ = !timing_.what_ifs.empty();
     u64 events_left_ = index_ ? 0 : timing_.most_events;
     u64 started_ = 0;
     Cycle next_start_ = 0;

@@ -76,7 +76,7 @@ def inode_of(path: str | Path) -> Inode | None:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
+def atomic_write(path: Path) -> Iterator[BinaryIO]:
     """Opens a stream that atomically replaces `path` if the block ends without an error."""
     temporary = path.with_name(f".{uuid.uuid4().hex}.part")
     try:
@@ -90,7 +90,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 
 @contextmanager
-def scratch() -> Iterator[Path]:
+def scratch_folder() -> Iterator[Path]:
     """Makes a temporary folder and checks for room: on a full disk, tools may truncate silently."""
     import shutil
     import tempfile
@@ -123,7 +123,7 @@ def save_text(path: str | os.PathLike[str], text: str) -> None:
         target = Path(os.path.realpath(path))
         if target.exists() and not target.is_file():
             raise Error(f"Cannot write {path}: it is not a regular file.")
-        with replacing(target) as stream:
+        with atomic_write(target) as stream:
             stream.write(f"{text}\n".encode())
     except (OSError, ValueError) as error:
         raise Error(f"Cannot write {path}: {reason_of(error)}.") from None

@@ -17,7 +17,7 @@ def printable(text: str) -> str:
     )
 
 
-def place(file: str | None, line: int | None) -> str:
+def source_location(file: str | None, line: int | None) -> str:
     """Formats a source location as `name:line`, or as nothing if it is unknown."""
     return "" if file is None or line is None else f"{PurePath(file).name}:{line}"
 

@@ -29,6 +29,7 @@ class Vendor:
     barrier_lets_arithmetic_pass: bool  # so the profiler shows the wait at the next memory access
     issue_slot_prefix: str  # of the opcodes that compete for one issue slot
 
+    has_nccl: bool  # the library whose collectives `tools.system` models
     line_info_flag: str  # of its compiler
     triton_backend: str
     triton_options: tuple[str, ...]  # that only this backend has
@@ -63,6 +64,7 @@ NVIDIA = Vendor(
     lists_block_slots=True,
     barrier_lets_arithmetic_pass=True,
     issue_slot_prefix="",
+    has_nccl=True,
     line_info_flag="-lineinfo",
     triton_backend="cuda",
     triton_options=("maxnreg",),
@@ -87,6 +89,7 @@ AMD = Vendor(
     lists_block_slots=False,
     barrier_lets_arithmetic_pass=False,
     issue_slot_prefix="v_",
+    has_nccl=False,
     line_info_flag="-g",
     triton_backend="hip",
     triton_options=("waves_per_eu", "matrix_instr_nonkdim", "kpack"),

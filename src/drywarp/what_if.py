@@ -22,7 +22,7 @@ class Change:
     thinned: Shares | None = None  # of their executions
     keeps_traffic: bool = False  # of those
     converged: Selection | None = None
-    hastened: Selection | None = None  # their results come in half the time
+    halve_latency: Selection | None = None  # their results come in half the time
     unqueued: Selection | None = None
     single: Selection | None = None  # double precision that becomes single
     resident_blocks: int | None = None

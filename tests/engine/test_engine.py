@@ -20,7 +20,7 @@ from drywarp.frontends.python.arguments import bind_call
 from drywarp.isa.sass import build_program
 from drywarp.timing.profile import profile
 
-SCRIPT_DTYPES = native.HABIT, native.SPAN, native.NEED, native.SPAN, native.SPAN
+SCRIPT_DTYPES = native.INSTRUCTION_PROFILE, native.SPAN, native.NEED, native.SPAN, native.SPAN
 DIGEST = """
 import hashlib, numpy as np, drywarp
 from cases import CASES

@@ -26,7 +26,7 @@ from drywarp.loader import cache
 from drywarp.loader.amd.compiler import Clang
 from drywarp.loader.options import parse_options
 from drywarp.loader.request import Request
-from drywarp.loader.tools import Workshop, workshop
+from drywarp.loader.tools import Workspace, open_workspace
 
 _printed = {}
 
@@ -36,16 +36,16 @@ def _tools_answering(key, sound_case, change=str):
     """With the cache out of use."""
     with patch.object(cache, "fetch", lambda key: None), patch.object(cache, "store"):
         if key not in _printed:
-            spawn = Workshop.spawn
+            spawn = Workspace.spawn
 
             def recorded(*arguments):
                 _printed[key] = spawn(*arguments).output()
                 return SimpleNamespace(output=lambda: _printed[key])
 
-            with patch.object(Workshop, "spawn", recorded):
+            with patch.object(Workspace, "spawn", recorded):
                 sound_case()
         job = SimpleNamespace(output=lambda: change(_printed[key]))
-        with patch.object(Workshop, "spawn", lambda *_: job):
+        with patch.object(Workspace, "spawn", lambda *_: job):
             yield
 
 
@@ -78,7 +78,7 @@ def cubins(rng):
 @functools.cache
 def saxpy_for_amd():
     request = Request.checked(KERNELS / "saxpy.cu", "gfx942", None, parse_options(None, (), ()))
-    with workshop() as shop:
+    with open_workspace() as shop:
         return Clang(shop).build(request, None, None).module.path.read_bytes()
 
 

@@ -9,7 +9,7 @@ import pytest
 
 import drywarp
 from drywarp.machine import find_multiprocessor
-from drywarp.machine.occupancy import cuts_for_another_block, occupancy, steps
+from drywarp.machine.occupancy import cuts_for_another_block, occupancy, occupancy_steps
 
 GPUS = {"mi100": "gfx908", "mi210": "gfx90a", "mi300x": "gfx942"}
 
@@ -86,7 +86,7 @@ def test_a_saving_is_the_least_that_admits_another_workgroup(gpu):
 
 
 def test_occupancy_against_registers():
-    found = steps(find_multiprocessor("mi210"), {"threads": 256, "registers": 1})
+    found = occupancy_steps(find_multiprocessor("mi210"), {"threads": 256, "registers": 1})
     assert found["registers"] == {64: 32, 72: 28, 80: 24, 96: 20, 128: 16, 168: 12, 256: 8}
 
 

@@ -10,6 +10,6 @@ def always_sampled(monkeypatch):
 @pytest.fixture
 def brief_census(monkeypatch):
     """And all their blocks would be executed."""
-    monkeypatch.setattr("drywarp.timing.sampling.census._CHEAP_STEPS", 0)
-    monkeypatch.setattr("drywarp.timing.sampling.census._CENSUS_STEPS", 1_000_000)
-    monkeypatch.setattr("drywarp.timing.sampling.census._SAMPLE_STEPS", 400_000)
+    monkeypatch.setattr("drywarp.timing.sampling.launch_work._CHEAP_STEPS", 0)
+    monkeypatch.setattr("drywarp.timing.sampling.launch_work._ALL_BLOCKS_STEPS", 1_000_000)
+    monkeypatch.setattr("drywarp.timing.sampling.launch_work._SAMPLE_STEPS", 400_000)

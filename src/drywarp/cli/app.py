@@ -24,7 +24,7 @@ from drywarp.cli import (
     show,
     sweep,
 )
-from drywarp.cli.output import complain
+from drywarp.cli.output import print_diagnostic
 from drywarp.errors import Error, KernelFault
 from drywarp.files import guarding_inputs
 
@@ -73,24 +73,24 @@ def _reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
     def wrapper(*args: Any, **options: Any) -> None:
         try:
             with warnings.catch_warnings(), guarding_inputs():
-                warnings.showwarning = lambda message, *_: complain("warning", message)
+                warnings.showwarning = lambda message, *_: print_diagnostic("warning", message)
                 command(*args, **options)
             sys.stdout.flush()
         except KernelFault as fault:
-            complain("fault", fault)
+            print_diagnostic("fault", fault)
             raise typer.Exit(EXIT_FAULT) from None
         except Error as error:
-            complain("error", error)
+            print_diagnostic("error", error)
             raise typer.Exit(EXIT_BAD_INPUT) from None
         except MemoryError:
-            complain("error", _NO_MEMORY)
+            print_diagnostic("error", _NO_MEMORY)
             raise typer.Exit(EXIT_BAD_INPUT) from None
         except BrokenPipeError:
             _flush_or_discard_stdout()
             raise typer.Exit(EXIT_BROKEN_PIPE) from None
         except OSError as error:
             _flush_or_discard_stdout()
-            complain("error", error)
+            print_diagnostic("error", error)
             raise typer.Exit(EXIT_BAD_INPUT) from None
 
     return wrapper

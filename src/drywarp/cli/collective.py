@@ -77,14 +77,14 @@ def _parse_sizes(words: list[str], factor: int) -> list[int]:
 
 
 def _parse_size(text: str) -> int:
-    from drywarp.frontends.launch_spec.arithmetic import whole
+    from drywarp.frontends.launch_spec.arithmetic import evaluate_integer
 
     refusal = Error(
         f"{text!r:.60} is no size. Give a whole number of bytes from 1 up, such as 4096, 64K or "
         "1GiB, or a range such as 1K..1G."
     )
     try:
-        size = whole(re.sub(r"(?i)ti?b?$", "G*1024", text), division="exact")
+        size = evaluate_integer(re.sub(r"(?i)ti?b?$", "G*1024", text), division="exact")
     except Error:
         raise refusal from None
     if size < 1:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Context, Exit, Option
 
 from drywarp.cli import options
-from drywarp.cli.output import STDOUT, check_outputs, complain, make_console, write_json
+from drywarp.cli.output import STDOUT, check_outputs, make_console, print_diagnostic, write_json
 from drywarp.cli.request import given_options, parse_words, request_for
 from drywarp.errors import Error
 from drywarp.files import note_inputs
@@ -123,7 +123,7 @@ def command(
     failed = [gate for gate in diff.gates if gate.failed]
     if json == STDOUT:
         for gate in failed:
-            complain("failed", f"--fail-if {gate.condition}: {gate.found}")
+            print_diagnostic("failed", f"--fail-if {gate.condition}: {gate.found}")
     if failed:
         raise Exit(GATE_FAILED)
 
@@ -178,7 +178,7 @@ def _parse_side(context: Context, text: str | None) -> Options:
 def _profile(
     context: Context, source: Path, layers: list[Options], baseline: LaunchReport | None
 ) -> LaunchReport:
-    from drywarp.cli.launching import prepare, working
+    from drywarp.cli.launching import prepare, showing_progress
     from drywarp.frontends.launch_spec.settings import profile_settings
     from drywarp.machine import find_machine
 
@@ -195,5 +195,5 @@ def _profile(
     kernel, binding = prepare(request)
     if "carveout" in request.options:
         settings["carveout"] = binding.count("carveout", request.options["carveout"])
-    with working(f"Profiling {source.name}", keep_stdout_clear=True) as progress:
+    with showing_progress(f"Profiling {source.name}", keep_stdout_clear=True) as progress:
         return kernel.profile(*binding.args, **binding.keywords, **settings, progress=progress)

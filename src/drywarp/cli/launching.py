@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import NamedTuple
 
-from drywarp.cli.output import complain, progress_bar
+from drywarp.cli.output import print_diagnostic, progress_bar
 from drywarp.device.launch import Progress
 from drywarp.errors import Error, KernelFault, NotCompiled
 from drywarp.frontends.launch_spec.binding import Binding
@@ -26,7 +26,7 @@ class PreparedLaunch(NamedTuple):
 
 def prepare(request: Request) -> PreparedLaunch:
     """Loads the kernel and makes its arguments."""
-    with working(f"Loading {request.source.name}"):
+    with showing_progress(f"Loading {request.source.name}"):
         try:
             kernel = load(
                 request.source,
@@ -45,7 +45,9 @@ def prepare(request: Request) -> PreparedLaunch:
 
 
 @contextmanager
-def working(description: str, keep_stdout_clear: bool = False) -> Iterator[Progress | None]:
+def showing_progress(
+    description: str, keep_stdout_clear: bool = False
+) -> Iterator[Progress | None]:
     """Shows a progress bar, and holds back the kernel's output and warnings until it is gone."""
     printed = io.StringIO()
     with warnings.catch_warnings(record=True) as caught:
@@ -59,4 +61,4 @@ def working(description: str, keep_stdout_clear: bool = False) -> Iterator[Progr
             stream = sys.stderr if keep_stdout_clear else sys.stdout
             print(printed.getvalue(), end="", file=stream, flush=True)
             for warning in caught:
-                complain("warning", warning.message)
+                print_diagnostic("warning", warning.message)

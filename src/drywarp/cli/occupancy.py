@@ -82,7 +82,7 @@ def command(
         drywarp occupancy gemm.cu --block 16,16
     """
     from drywarp.machine import find_multiprocessor
-    from drywarp.machine.occupancy import cuts_for_another_block, occupancy, steps
+    from drywarp.machine.occupancy import cuts_for_another_block, occupancy, occupancy_steps
     from drywarp.tools.occupancy.render import print_occupancy, print_steps
 
     check_outputs(json)
@@ -107,19 +107,19 @@ def command(
         cuts = cuts_for_another_block(machine, result, launch)
         print_occupancy(machine, name, launch, result, cuts, console := make_console())
         if table:
-            print_steps(machine, launch, steps(machine, launch), console)
+            print_steps(machine, launch, occupancy_steps(machine, launch), console)
 
 
 def _kernel_occupancy(request: Request) -> _KernelOccupancy:
     from msgspec import structs
 
-    from drywarp.cli.launching import working
+    from drywarp.cli.launching import showing_progress
     from drywarp.device.geometry import check_geometry
     from drywarp.frontends.launch_spec.scope import Scope
     from drywarp.frontends.load import load
     from drywarp.machine.occupancy import occupancy
 
-    with working(f"Loading {request.source.name}"):
+    with showing_progress(f"Loading {request.source.name}"):
         loaded = load(
             request.source,
             request.gpu,
@@ -137,7 +137,7 @@ def _kernel_occupancy(request: Request) -> _KernelOccupancy:
         raise Error(
             f"Give the threads of a block of {code.name}, as in --block {code.max_threads or 256}."
         )
-    launch = {"threads": math.prod(block), **code.needs}
+    launch = {"threads": math.prod(block), **code.occupancy_resources}
     launch |= _parse_resources(given, lookup)
     launch["shared"] = launch.get("shared", 0) + code.static_shared
     result = occupancy(loaded.machine, **launch)
@@ -166,7 +166,7 @@ def _parse_resources(given: dict[str, Any], *lookup: arithmetic.Lookup) -> dict[
 
 def _parse_count(option: str, text: str, *lookup: arithmetic.Lookup) -> int:
     try:
-        number = arithmetic.count(text, *lookup)
+        number = arithmetic.evaluate_count(text, *lookup)
     except Error as error:
         raise Error(f"--{option} {text.strip()}: {error}") from None
     if number < 0:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 from drywarp.errors import Error
-from drywarp.files import inode_of, note_outputs, replacing
+from drywarp.files import atomic_write, inode_of, note_outputs
 from drywarp.text import printable
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ def escape_controls(text: object) -> str:
     return "\n".join(map(printable, str(text).splitlines()))
 
 
-def complain(label: str, message: object) -> None:
+def print_diagnostic(label: str, message: object) -> None:
     """Prints `label: message` on standard error."""
     print(f"{label}: {escape_controls(message)}", file=sys.stderr)
 
@@ -77,7 +77,7 @@ def writing(target: str | Path) -> Iterator[BinaryIO]:
     if not _is_stream(path):
         note_outputs(target)
     try:
-        with path.open("wb") if _is_stream(path) else replacing(path.resolve()) as stream:
+        with path.open("wb") if _is_stream(path) else atomic_write(path.resolve()) as stream:
             yield stream
     except BrokenPipeError:
         raise

@@ -64,7 +64,7 @@ def command(
         drywarp probe --gpu a.toml --gpu b.toml --cuda probes.cu
         drywarp probe --gpu a.toml --gpu b.toml --compiled --measured measured.csv
     """
-    from drywarp.cli.launching import working
+    from drywarp.cli.launching import showing_progress
     from drywarp.tools.probe.measurements_csv import read_measurements
     from drywarp.tools.probe.render import as_json
     from drywarp.tools.probe.result import compare, describe
@@ -79,7 +79,7 @@ def command(
     runner = Runner(_machines(gpus or [options.DEFAULT_GPU]), compiled)
     check_outputs(cuda, json)
     chosen = _classes(runner, classes or [], bool(given), compiled or cuda is not None)
-    with working("Probing"):
+    with showing_progress("Probing"):
         if measured or len(runner.machines) > 1:
             measurements = read_measurements(measured) if measured else []
             result = compare(runner, chosen, given, measurements, noise / 100)

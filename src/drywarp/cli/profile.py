@@ -51,7 +51,7 @@ def command(
     randint:SHAPE:LOW:HIGH or @FILE.npy. One that is left out is a large buffer of zeros.
     A comment `// drywarp: ...` in the source can hold the same words.
     """
-    from drywarp.cli.launching import prepare, working
+    from drywarp.cli.launching import prepare, showing_progress
 
     # Most options are read from the request, which merges them with those in the source's comments.
     request = make_request(context)
@@ -65,7 +65,7 @@ def command(
     if "carveout" in given:
         settings["carveout"] = binding.count("carveout", given["carveout"])
     settings["timeline"] = views.timeline
-    with working("Profiling", keep_stdout_clear=is_piped) as progress:
+    with showing_progress("Profiling", keep_stdout_clear=is_piped) as progress:
         report = loaded.profile(*binding.args, **binding.keywords, **settings, progress=progress)
     if json is not None:
         write_json(json, report.to_json())

@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Context, Option
 
 from drywarp.cli import options
-from drywarp.cli.output import STDOUT, check_outputs, complain, escape_controls, write_json
+from drywarp.cli.output import STDOUT, check_outputs, escape_controls, print_diagnostic, write_json
 from drywarp.cli.request import make_request
 from drywarp.errors import Error
 
@@ -46,7 +46,7 @@ def command(
     import msgspec
 
     from drywarp.cli import results
-    from drywarp.cli.launching import prepare, working
+    from drywarp.cli.launching import prepare, showing_progress
 
     if save is not None and str(save) == STDOUT:
         raise Error("--save takes the name of a file.")
@@ -55,14 +55,16 @@ def command(
     check_outputs(save, json)
     loaded, binding = prepare(make_request(context))
     before = {name: results.checksum(array) for name, array in binding.arrays.items()}
-    with working("Running", keep_stdout_clear=json == STDOUT) as progress:
+    with showing_progress("Running", keep_stdout_clear=json == STDOUT) as progress:
         outcome = loaded.run(*binding.args, **binding.keywords, progress=progress)
     changed = [n for n, array in binding.arrays.items() if results.checksum(array) != before[n]]
 
     if save is not None:
         results.save_arrays(save, binding.arrays)
         if binding.left_out:
-            complain("warning", f"Left out, and so not saved: {', '.join(binding.left_out)}.")
+            print_diagnostic(
+                "warning", f"Left out, and so not saved: {', '.join(binding.left_out)}."
+            )
     if json is not None:
         record = {
             "format": JSON_FORMAT,

@@ -176,12 +176,12 @@ def _schedule_riscv(
     wanted: list[str],
     ready: bool,
 ) -> _Output:
-    from drywarp.cli.launching import working
+    from drywarp.cli.launching import showing_progress
     from drywarp.tools.schedule import render_riscv as render
     from drywarp.tools.schedule.riscv import schedule_assembly
 
     text, name = _read(source), _name(source)
-    with working(f"Scheduling {name}"):
+    with showing_progress(f"Scheduling {name}"):
         schedule, found = schedule_assembly(text, core, method, seconds, keep_memory_order, name)
     if not found:
         raise Error(f"{name} holds no instructions.")
@@ -212,14 +212,14 @@ def _schedule_riscv(
 
 
 def _analyse_sass(source: str, gpu: str, build_options: Any, wanted: list[str]) -> _Output:
-    from drywarp.cli.launching import working
+    from drywarp.cli.launching import showing_progress
     from drywarp.frontends.load import load
     from drywarp.machine import find_nvidia
     from drywarp.tools.schedule import render_sass as render
     from drywarp.tools.schedule.sass import analyse_code, analyse_pasted
 
     machine, name = find_nvidia(gpu, "schedule"), _name(source)
-    with working(f"Analysing {name}"):
+    with showing_progress(f"Analysing {name}"):
         if source == "-" or Path(source).suffix.lower() in _LISTING_SUFFIXES:
             if any(build_options):
                 raise Error("--kernel, -D, -I and --flag need a kernel's file, not a listing.")

@@ -11,8 +11,8 @@ from drywarp.cli import options
 from drywarp.cli.output import (
     STDOUT,
     check_outputs,
-    complain,
     make_console,
+    print_diagnostic,
     progress_bar,
     write_json,
     write_text,
@@ -101,7 +101,9 @@ def command(
             result = sweeper.run(workers, scheduler, store, fresh, progress)
     except KeyboardInterrupt:
         again = "Without --fresh, the" if fresh else "The"
-        complain("interrupted", f"The results so far are stored. {again} same command resumes.")
+        print_diagnostic(
+            "interrupted", f"The results so far are stored. {again} same command resumes."
+        )
         raise
     if csv is not None:
         write_text(csv, result.to_csv())

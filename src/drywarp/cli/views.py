@@ -12,7 +12,7 @@ from drywarp.errors import Error
 if TYPE_CHECKING:
     from drywarp.report.schema import LaunchReport
 
-TIMELINE = 20_000  # warp instructions that are recorded for a timeline
+TIMELINE_INSTRUCTIONS = 20_000  # warp instructions that are recorded for a timeline
 
 Html = Annotated[
     str | None,
@@ -32,7 +32,7 @@ class Views(NamedTuple):
     @property
     def timeline(self) -> int:
         """How many warp instructions the simulation must record for these outputs."""
-        return TIMELINE if any(self) else 0
+        return TIMELINE_INSTRUCTIONS if any(self) else 0
 
     def check(self, show_source: bool, json: str | None = None) -> None:
         """Raises `Error` if an output cannot be made, so that no simulation is wasted."""

@@ -103,7 +103,9 @@ def _check_fit(code: CodeObject, machine: Machine, threads: int, dynamic: int) -
             f"{code.name} needs {code.stack:,} bytes of stack a thread, over the limit of "
             f"{MAX_STACK_BYTES >> 10} KiB. Move its large local arrays to global memory."
         )
-    fit = occupancy(machine, threads=threads, shared=code.static_shared + dynamic, **code.needs)
+    fit = occupancy(
+        machine, threads=threads, shared=code.static_shared + dynamic, **code.occupancy_resources
+    )
     if fit.blocks == 0:
         both = code.static_shared and dynamic
         static = f" The kernel declares {code.static_shared:,} shared bytes itself." if both else ""

@@ -90,7 +90,7 @@ class Function(ABC):
 
     def variable(self, variable: Variable) -> Bytes:
         """A writable view of a `__device__` or `__constant__` variable."""
-        place = (variable.within or variable.symbol) if variable.bank is None else variable.bank
+        place = (variable.segment or variable.symbol) if variable.bank is None else variable.bank
         return self._data[place][variable.offset : variable.offset + variable.size]
 
     def encode(self, instructions: Sequence[Instruction], image: LaunchImage) -> Encoded:

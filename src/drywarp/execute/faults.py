@@ -14,7 +14,7 @@ from drywarp.isa.dataflow.tiles import COPIES
 from drywarp.isa.instruction import Instruction, Program
 from drywarp.isa.memory_mode import HOST_WINDOW, SHARED_WINDOW, Space
 from drywarp.loader.code_object import Location
-from drywarp.text import place, plural, printable
+from drywarp.text import plural, printable, source_location
 
 _RANK_SHIFT, _MOST_RANKS = 24, 16  # of a block, in a shared address
 _VERBS = {"load": "read", "store": "write", None: "read"}
@@ -59,7 +59,7 @@ def unravel(index: int, extents: Dim3) -> Dim3:
     return index % x, index // x % y, index // (x * y)
 
 
-class Narrator:
+class FaultExplainer:
     def __init__(self, program: Program, launch: Launch, image: LaunchImage, capacity: int) -> None:
         self._program = program
         self._launch = launch
@@ -150,7 +150,7 @@ class Narrator:
 
     def site(self, stop: Stop | Waiter) -> str:
         if location := self._location(stop):
-            return place(location.file, location.line)
+            return source_location(location.file, location.line)
         instruction = self._instruction(stop.pc)
         return f"offset {instruction.offset:#x} ({instruction.text})"
 

@@ -56,7 +56,7 @@ class _Launch:
     def together(self, end: int, threads: int) -> None:
         simulation, memory = self._simulation, self._simulation.memory.native
         try:
-            drafts = [memory.draft() for _ in range(threads)]
+            drafts = [memory.speculate() for _ in range(threads)]
         except MemoryError:  # under a limit on addresses
             return
         executions, setbacks = [simulation.execution_on(draft) for draft in drafts], 0

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from drywarp.counts import Race
 from drywarp.isa.dataflow.tiles import COPIES
 from drywarp.isa.instruction import Instruction, Program
-from drywarp.text import place
+from drywarp.text import source_location
 
 WORDS_CHECKED = 12_000_000  # from the first block on, and as many again in the last
 _MOST = 12  # pairs of lines
@@ -22,7 +22,7 @@ class _Side(NamedTuple):
     def site(self) -> str:
         location = self.instruction.location
         return (
-            place(location.file, location.line)
+            source_location(location.file, location.line)
             if location
             else f"offset {self.instruction.offset:#x}"
         )
@@ -31,7 +31,7 @@ class _Side(NamedTuple):
     def agent(self) -> str | None:
         """None for a warp's own access."""
         names = {op.name for op in self.instruction.ops}
-        if "multiply_shared" in names:
+        if "wgmma" in names:
             return "the warpgroup product"
         return "the asynchronous copy" if names.intersection(COPIES) else None
 

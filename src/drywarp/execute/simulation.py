@@ -20,7 +20,7 @@ from drywarp.engine import native
 from drywarp.engine.machine_tables import l1_cache_bytes, machine_tables
 from drywarp.engine.native import RunPlan, Stop
 from drywarp.errors import Error, KernelFault
-from drywarp.execute.faults import Narrator
+from drywarp.execute.faults import FaultExplainer
 from drywarp.execute.races import WORDS_CHECKED, describe_races
 from drywarp.isa.dataflow import slicing
 from drywarp.isa.encoding import Costs, encode_costs
@@ -42,7 +42,7 @@ class NeedsOtherBlocks(Exception):
     """The chosen blocks wait for others."""
 
 
-class Following(NamedTuple):
+class CacheTracking(NamedTuple):
     """How an untimed run follows the caches; `native/sampling/tally.hpp` has more."""
 
     sm_stride: int = 1  # visits are counted on one SM in so many
@@ -77,7 +77,7 @@ class Simulation:
             threads=launch.threads_per_block,
             shared=program.code.static_shared + launch.shared,
             carveout=options.carveout,
-            **program.code.needs,
+            **program.code.occupancy_resources,
         )
         self.stride = min(STRIDE, (options.max_instructions or PATIENCE) // 8 + 1)
         self.expected_instructions = 0.0  # once a census has shown that its blocks end
@@ -86,7 +86,9 @@ class Simulation:
         self.capacity = self.occupancy.blocks * self.sms
         self.image = function.prepare(launch)
         self.memory.native.begin_launch()
-        self._narrator = Narrator(program, launch, self.image, self.capacity * launch.cluster_size)
+        self._explainer = FaultExplainer(
+            program, launch, self.image, self.capacity * launch.cluster_size
+        )
         self._commits, self._sliced = commits, sliced
 
         instructions = slicing.mark_steering(program)
@@ -173,7 +175,7 @@ class Simulation:
     def _error(self, stopped: Exception) -> Exception:
         error = stopped
         if isinstance(stopped, CallFailed):
-            error = self._narrator.fault("trap", str(stopped), stopped.place)
+            error = self._explainer.fault("trap", str(stopped), stopped.place)
         elif not isinstance(stopped, Error):
             stop = stopped.args[0]
             if stop.kind == "needs-all-values" or (
@@ -182,14 +184,14 @@ class Simulation:
                 return NeedsAllValues()
             if stop.kind == "needs-other-blocks":
                 return NeedsOtherBlocks()
-            error = self._narrator.error(stop, self._encoded.refusals)
+            error = self._explainer.error(stop, self._encoded.refusals)
         if isinstance(error, KernelFault):
             error.output = self._host.output
             error.args = ("\n".join([str(error), *self._zero_warnings()]),)
         return error
 
     def plan(
-        self, blocks: Sequence[int] | None = None, width: int = 1, helped: bool = False
+        self, blocks: Sequence[int] | None = None, width: int = 1, runs_awaited_blocks: bool = False
     ) -> RunPlan:
         return RunPlan(
             blocks=() if blocks is None else blocks,
@@ -197,7 +199,7 @@ class Simulation:
             width=width,
             capacity=self.capacity,
             sms=self.sms,
-            helped=helped,
+            runs_awaited_blocks=runs_awaited_blocks,
             opening=self.opening,
         )
 
@@ -221,7 +223,7 @@ class Simulation:
         return machine_tables(self.machine, self.clock_mhz, self.occupancy.carveout)
 
     def tally(
-        self, execution: native.Execution, l2: native.L2Cache, how: Following
+        self, execution: native.Execution, l2: native.L2Cache, how: CacheTracking
     ) -> native.Tally:
         l1 = l1_cache_bytes(self.machine, self.occupancy.carveout) // self.machine.l1.line_bytes
         if how.one_at_a_time:  # each block gets its share of L1
@@ -247,7 +249,7 @@ class Simulation:
             text = f"Stopped at the limit of {limit or patience:,} warp instructions"
             text += " with no block finishing" if limit is None else ""
             advice = "No state has repeated, so it may yet end. Raise --max-instructions to go on."
-            raise self._narrator.fault("instruction-limit", text, stop, [advice])
+            raise self._explainer.fault("instruction-limit", text, stop, [advice])
         if self.options.progress:
             self.options.progress(doing, min(done, 1.0))
 
@@ -276,7 +278,7 @@ class Simulation:
 
     def outcome(self, instructions: int) -> Outcome:
         warnings = [
-            f"{self._narrator.site(stop)}: {self._narrator.access(stop)}. It gave zeros here; a "
+            f"{self._explainer.site(stop)}: {self._explainer.access(stop)}. It gave zeros here; a "
             "GPU gives whatever lies there."
             for _, stop in sorted(self._overreads.items())
         ]

@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from drywarp.files import replacing
+from drywarp.files import atomic_write
 
 LIST = Path(__file__).with_suffix(".txt")
 
@@ -27,7 +27,7 @@ def read_list() -> dict[str, set[str]]:
 
 def write_list(confirmed: dict[str, set[str]]) -> None:
     lines = (" ".join([opcode, *sorted(confirmed[opcode])]) for opcode in sorted(confirmed))
-    with replacing(LIST) as stream:
+    with atomic_write(LIST) as stream:
         stream.write("".join(f"{line}\n" for line in lines).encode())
 
 

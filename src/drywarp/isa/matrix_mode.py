@@ -5,7 +5,7 @@ from __future__ import annotations
 from enum import IntEnum, IntFlag
 from typing import NamedTuple
 
-DESCRIPTOR_SOURCES = 4  # the first sources of `multiply_shared`: two words each, of A and B
+DESCRIPTOR_SOURCES = 4  # the first sources of `wgmma`: two words each, of A and B
 
 
 class Number(IntEnum):

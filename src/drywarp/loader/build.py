@@ -5,13 +5,13 @@ from __future__ import annotations
 from drywarp.errors import Error
 from drywarp.loader.cache import Loaded
 from drywarp.loader.request import Request
-from drywarp.loader.tools import Damaged, ToolFailure, workshop
+from drywarp.loader.tools import Damaged, ToolFailure, open_workspace
 
 
 def build(request: Request) -> Loaded:
     """Compiles or reads the requested kernel with its vendor's tools, bypassing the cache."""
     try:
-        with workshop() as workspace:
+        with open_workspace() as workspace:
             if request.gfx:
                 from drywarp.loader.amd.loading import load_amd
 

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 
 import msgspec
 
-from drywarp.files import note_inputs, replacing
+from drywarp.files import atomic_write, note_inputs
 from drywarp.loader.amd import toolchain
 from drywarp.loader.code_object import CodeObject
 from drywarp.loader.cuda import toolkit
@@ -87,7 +87,7 @@ def write(key: str, value: object) -> None:
     with suppress(OSError, UnicodeError):  # a name in a binary need not be text
         body = msgspec.msgpack.encode(value)
         folder().mkdir(parents=True, exist_ok=True)
-        with replacing(folder() / key) as stream:
+        with atomic_write(folder() / key) as stream:
             stream.write(hashlib.sha256(body).digest() + body)
         _drop_oldest()
 

@@ -55,7 +55,7 @@ class Variable(Struct, frozen=True):
     bank: int | None = None
     offset: int = 0
     type: DataType | None = None
-    within: str | None = None  # on AMD: the segment in which it lies at `offset`
+    segment: str | None = None  # on AMD: the segment in which it lies at `offset`
 
 
 class Relocation(Struct, frozen=True):
@@ -142,7 +142,7 @@ class CodeObject(Struct, frozen=True, kw_only=True):
         return vendor_of(self.arch)
 
     @property
-    def needs(self) -> dict[str, int]:
+    def occupancy_resources(self) -> dict[str, int]:
         """The kernel's resources other than shared memory, as keywords for `occupancy`."""
         scalar = {"sgprs": self.wave.sgprs, "agprs": self.wave.agprs} if self.wave else {}
         return {"registers": self.registers, "barriers": self.barriers, **scalar}

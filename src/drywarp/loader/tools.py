@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from drywarp.errors import Error
-from drywarp.files import scratch
+from drywarp.files import scratch_folder
 
 TIME_LIMIT_SECONDS = 600
 MEMORY_LIMIT_BYTES = 16 << 30
@@ -90,7 +90,7 @@ class Job:
             self._process.communicate()
 
 
-class Workshop:
+class Workspace:
     """A temporary folder in which tools run. They are stopped before it is removed."""
 
     def __init__(self, folder: Path, cleanup: ExitStack) -> None:
@@ -104,6 +104,6 @@ class Workshop:
 
 
 @contextmanager
-def workshop() -> Iterator[Workshop]:
-    with scratch() as folder, ExitStack() as cleanup:
-        yield Workshop(folder, cleanup)
+def open_workspace() -> Iterator[Workspace]:
+    with scratch_folder() as folder, ExitStack() as cleanup:
+        yield Workspace(folder, cleanup)

@@ -20,7 +20,6 @@ from drywarp.machine.schema import Figure, Machine, Multiprocessor
 from drywarp.machine.sheet import Sheet, Statement, read_sheet, statements_of
 from drywarp.machine.system import System, assemble_system
 from drywarp.machine.system_fields import SYSTEM_FIELDS
-from drywarp.vendors import NVIDIA
 
 OVERRIDDEN = "Overridden by the user"  # the source of such a figure
 DATA = Path(__file__).with_name("data")
@@ -70,7 +69,7 @@ def find_machine(name: str | Path, overrides: Mapping[str, object] | None = None
 
 def find_nvidia(name: str | Path, command: str) -> Machine:
     machine = find_machine(name)
-    if machine.vendor is not NVIDIA:
+    if machine.vendor.isa != "sass":
         raise Unsupported(
             f"`{command}` reads NVIDIA's code only. Use `profile` for {machine.name}."
         )

@@ -104,7 +104,7 @@ def cuts_for_another_block(
     return cuts if min(cuts.values()) >= 0 else {}
 
 
-def steps(machine: Multiprocessor, launch: dict[str, Any]) -> dict[str, dict[int, int]]:
+def occupancy_steps(machine: Multiprocessor, launch: dict[str, Any]) -> dict[str, dict[int, int]]:
     """Varies each resource in turn, and maps the largest amount of each step to resident warps."""
     rules, lanes = machine.limits, machine.issue.lanes
     granule = rules.shared_granule

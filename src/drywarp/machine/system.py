@@ -12,7 +12,6 @@ from drywarp.machine.assemble import tree_of
 from drywarp.machine.schema import Figure, Machine, Model, Record
 from drywarp.machine.system_fields import SYSTEM_FIELDS
 from drywarp.machine.topology import Link, LinkSpec, Topology
-from drywarp.vendors import NVIDIA
 
 MAX_CONNECTIONS = 2048
 _LINK_DEFAULTS = {"count": 1, "copy_efficiency": 0.8, "nccl_efficiency": 0.8}
@@ -65,7 +64,7 @@ class System(Model, frozen=True, kw_only=True):
 
 def assemble_system(name: str, title: str, figures: dict[str, Figure], gpu: Machine) -> System:
     """Builds and checks a system. Links' defaults are added to `figures`, so they are shown too."""
-    if gpu.vendor is not NVIDIA:
+    if not gpu.vendor.has_nccl:
         raise Unsupported(
             f"Systems are NCCL's, and the {gpu.title} is {gpu.vendor.name}'s. Name an NVIDIA GPU."
         )

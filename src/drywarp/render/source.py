@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from rich.console import Console
 from rich.text import Text
 
-from drywarp.report.schema import NOT_WAITS, InstructionReport, LaunchReport
-from drywarp.text import amount, percent, place, printable
+from drywarp.report.schema import READY_REASONS, InstructionReport, LaunchReport
+from drywarp.text import amount, percent, printable, source_location
 
 _HOT = 0.05  # a row with this share of all warp cycles is highlighted
 _MIN_CAUSE_SHARE, _MAX_CAUSES = 0.01, 2  # these limit the causes that are listed under a row
@@ -63,7 +63,9 @@ def _machine_rows(report: LaunchReport, total: int, width: int) -> Iterator[Text
         file, line = instruction.file, instruction.line
         if file is not None and line is not None and (file, line) != previous:
             text = report.sources.get(file, {}).get(line, "").strip()
-            source = Text(printable(f"{place(file, line)}  {text}".rstrip()), "not bold cyan")
+            source = Text(
+                printable(f"{source_location(file, line)}  {text}".rstrip()), "not bold cyan"
+            )
             if width < _SIDE_BY_SIDE_WIDTH:
                 yield source
             else:
@@ -84,7 +86,7 @@ def _causes(
     waits: Counter[tuple[str, str]] = Counter()
     for wait in (wait for instruction in instructions for wait in instruction.waits_for):
         if cause := by_offset.get(wait.offset):
-            where = place(cause.file, cause.line) or f"{cause.offset:04x}"
+            where = source_location(cause.file, cause.line) or f"{cause.offset:04x}"
             waits[wait.reason, where if by_line else f"{where}: {cause.text}"] += wait.cycles
     for (reason, where), cycles in waits.most_common(_MAX_CAUSES):
         if cycles >= _MIN_CAUSE_SHARE * total:
@@ -114,7 +116,9 @@ def _rows(
         counters.update(instruction.counters)
     caused = causes.total() / max(total, 1)
     reasons = (
-        reason for reason, _ in causes.most_common() if _share(caused) and reason not in NOT_WAITS
+        reason
+        for reason, _ in causes.most_common()
+        if _share(caused) and reason not in READY_REASONS
     )
     columns = _COLUMNS.format(
         label, amount(executed), _share(waited), _share(caused), next(reasons, "")

@@ -12,8 +12,24 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from drywarp.report.schema import BUSY, NOT_WAITS, Finding, InstructionReport, LaunchReport, Summary
-from drywarp.text import amount, duration, percent, place, plural, printable, resource_title, size
+from drywarp.report.schema import (
+    BOTTLENECK_UTILIZATION,
+    READY_REASONS,
+    Finding,
+    InstructionReport,
+    LaunchReport,
+    Summary,
+)
+from drywarp.text import (
+    amount,
+    duration,
+    percent,
+    plural,
+    printable,
+    resource_title,
+    size,
+    source_location,
+)
 
 MAX_WIDTH = 110
 _TWO_COLUMNS = 78  # the charts go side by side in a terminal at least this wide
@@ -67,7 +83,7 @@ def print_parts(parts: Iterable[RenderableType], console: Console, width: int) -
             console.print(text, soft_wrap=True)
 
 
-def plain(text: str, style: str = "") -> Text:
+def wrapped(text: str, style: str = "") -> Text:
     """Text that wraps, with control characters escaped and no markup interpreted."""
     return Text(printable(text), style, overflow="fold")
 
@@ -80,18 +96,18 @@ def headline(report: LaunchReport) -> Iterator[Text]:
     """Yields the kernel and GPU, the launch configuration, a blank line, and the time."""
     summary, method = report.summary, report.method
     shared = f"{summary['shared_bytes']:,} B shared" if summary["shared_bytes"] else "no shared"
-    yield plain(summary["kernel"], "bold") + plain(f" on {summary['gpu']}", "not bold")
+    yield wrapped(summary["kernel"], "bold") + wrapped(f" on {summary['gpu']}", "not bold")
     cluster = f"cluster {_dimensions(summary['cluster'])}, " if "cluster" in summary else ""
     launch = (
         f"grid {_dimensions(summary['grid'])}, {cluster}block {_dimensions(summary['block'])}, "
         f"{summary['registers']} registers, {shared} memory, {method['cache']} caches"
     )
-    yield plain(report.vendor.translate(launch), "dim")
+    yield wrapped(report.vendor.translate(launch), "dim")
     yield Text()
     yield Text.assemble(
-        plain(duration(report.seconds), "bold cyan"),
+        wrapped(duration(report.seconds), "bold cyan"),
         f" ({report.cycles:,} cycles at {method['clock_mhz']:,.0f} MHz), bound by ",
-        plain(report.vendor.translate(bound_in_words(summary)), "bold"),
+        wrapped(report.vendor.translate(bound_in_words(summary)), "bold"),
     )
 
 
@@ -99,15 +115,15 @@ def caveat(report: LaunchReport) -> Iterator[Text]:
     """Yields the prediction's error range, and what the time leaves out."""
     if report.error_range is None:
         evidence = report.method.get("accuracy", "It has no error range.")
-        yield plain(f"A prediction. {evidence}{_sampling_error(report)}")
+        yield wrapped(f"A prediction. {evidence}{_sampling_error(report)}")
     else:
         least, most = map(duration, report.error_range)
-        yield plain(f"A prediction: the evidence supports {least} to {most}.")
+        yield wrapped(f"A prediction: the evidence supports {least} to {most}.")
     if "unseen" in report.method:
-        yield plain(report.vendor.translate(report.method["unseen"]), "yellow")
+        yield wrapped(report.vendor.translate(report.method["unseen"]), "yellow")
     written = report.summary.get("write_back")
     if written and written["seconds"] >= _NOTABLE_WRITE_BACK * report.seconds:
-        yield plain(
+        yield wrapped(
             f"{size(written['bytes'])} of its writes are still in cache when it ends. Writing them "
             f"back takes DRAM another {duration(written['seconds'])}, during what runs next."
         )
@@ -129,9 +145,11 @@ def bound_in_words(summary: Summary) -> str:
     if bound in use:
         text = f"{percent(use[bound])} of peak"
         kernel_share, busiest = 1 - summary["launch_share"], max(use, key=use.__getitem__)
-        if use[bound] < BUSY <= use[bound] / kernel_share:
+        if use[bound] < BOTTLENECK_UTILIZATION <= use[bound] / kernel_share:
             text += f", {percent(use[bound] / kernel_share)} without launch overhead"
-        elif use[bound] < BUSY:  # the bound was named in place of a busier resource that feeds it
+        elif (
+            use[bound] < BOTTLENECK_UTILIZATION
+        ):  # the bound was named in place of a busier resource that feeds it
             text += f"; {resource_title(busiest)} {percent(use[busiest] / kernel_share)}"
             text += " without launch overhead"
         return f"{resource_title(bound)} ({text})"
@@ -146,7 +164,7 @@ def _charts(report: LaunchReport, width: int, ascii_only: bool) -> RenderableTyp
     """The speed-of-light chart and the chart of stall reasons."""
     use, translate = report.summary["utilization"], report.vendor.translate
     names = _SHORT_NAMES | {
-        key: it for key, it in _SHOWN_IF_BUSY.items() if use.get(key, 0) >= BUSY
+        key: it for key, it in _SHOWN_IF_BUSY.items() if use.get(key, 0) >= BOTTLENECK_UTILIZATION
     }
     names |= {"l1": "L1"} if "lds" in use else {}
     pipes = [name for name in use if name not in (*_SHORT_NAMES, *_SHOWN_IF_BUSY, "issue")]
@@ -189,7 +207,7 @@ def labelled(rows: Iterable[tuple[Text, str]]) -> Table:
     table = Table.grid(padding=(0, 1))
     table.add_column(min_width=10, no_wrap=True)
     for label, text in rows:
-        table.add_row(label, plain(text))
+        table.add_row(label, wrapped(text))
     return table
 
 
@@ -262,10 +280,10 @@ def losses(report: LaunchReport, width: int, ascii_only: bool = False) -> Iterat
     for number, (title, code, message) in enumerate(entries, 1):
         yield Text.assemble(f"{number}. ", title, no_wrap=True, overflow="ellipsis")
         if code:
-            shown = plain(code.strip(), "cyan")
+            shown = wrapped(code.strip(), "cyan")
             shown.truncate(3 * width // 2, overflow="ellipsis")
             yield Padding(shown, (0, 0, 0, 3))
-        yield from (Padding(plain(line), (0, 0, 0, 3)) for line in message.split("\n") if line)
+        yield from (Padding(wrapped(line), (0, 0, 0, 3)) for line in message.split("\n") if line)
     if report.sensitivity:
         yield Text()
         yield Text.assemble(("Sensitivity", "bold"), "  time saved with twice as much, or as fast")
@@ -287,17 +305,19 @@ def _finding_entry(report: LaunchReport, finding: Finding) -> _Entry:
     first = next((it for it in report.instructions if it.offset == offset), None)
     where = _where(finding, offset)
     if first and first.inlined_at:
-        where += f", called from {place(first.inlined_at[-1].file, first.inlined_at[-1].line)}"
+        where += (
+            f", called from {source_location(first.inlined_at[-1].file, first.inlined_at[-1].line)}"
+        )
     if finding.gain is not None:
         how = "simulated" if finding.simulated else "estimated"
         where += f": {how} gain {percent(min(finding.gain, 0.99))}"
-    title = Text.assemble(plain(finding.kind, "bold"), plain(where))
+    title = Text.assemble(wrapped(finding.kind, "bold"), wrapped(where))
     message = finding.message + (f"\nFix: {finding.fix}" if finding.fix else "")
     return _Entry(title, _source_line(report, finding, first.text if first else ""), message)
 
 
 def _where(at: Finding | InstructionReport, offset: int | None) -> str:
-    if line := place(at.file, at.line):
+    if line := source_location(at.file, at.line):
         return f" at {line}"
     return "" if offset is None else f" at offset {offset:#06x}"
 
@@ -325,14 +345,14 @@ def _hot_spots(report: LaunchReport, findings: list[Finding], count: int) -> Ite
             worst = max(group, key=lambda instruction: _waits([instruction]).total())
             where, reason = _where(worst, worst.offset), waits.most_common(1)[0][0]
             share = report.vendor.translate(f"{percent(waits.total() / total)} of warp cycles")
-            title = Text.assemble(("waits", "bold"), plain(f"{where}: {share}, mainly {reason}"))
+            title = Text.assemble(("waits", "bold"), wrapped(f"{where}: {share}, mainly {reason}"))
             yield _Entry(title, _source_line(report, worst, worst.text))
 
 
 def _waits(instructions: list[InstructionReport]) -> Counter[str]:
     waits: Counter[str] = Counter()
     for instruction in instructions:
-        waits.update({r: n for r, n in instruction.caused.items() if r not in NOT_WAITS})
+        waits.update({r: n for r, n in instruction.caused.items() if r not in READY_REASONS})
     return waits
 
 

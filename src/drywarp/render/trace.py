@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from drywarp.errors import Error
 from drywarp.report.schema import InstructionReport, LaunchReport, WarpTimeline
-from drywarp.text import place, printable
+from drywarp.text import printable, source_location
 from drywarp.trace_events import Slice, trace_json
 
 NO_TIMELINE = (
@@ -65,7 +65,7 @@ def _slices(
         columns = warp.offsets, warp.waiting, warp.issued, warp.done, warp.reasons, warp.causes
         for offset, waiting, issued, done, reason, cause in zip(*columns, strict=False):
             args = {"offset": f"{offset:#06x}"}
-            if offset in code and (line := place(code[offset].file, code[offset].line)):
+            if offset in code and (line := source_location(code[offset].file, code[offset].line)):
                 args["line"] = printable(line)
             if issued > waiting:
                 why = args | {"instruction": text(offset), "waits_for": text(cause)}

@@ -32,7 +32,7 @@ def data_path(evidence: Evidence) -> DataPath | None:
     shared_use = evidence.use_elapsed(evidence.shared_pipeline)
     shared_use += from_shared / (row * machine.sms * evidence.cycles)
     threads = evidence.occupancy.warps * machine.issue.lanes
-    registers = evidence.code.registers + evidence.code.needs.get("agprs", 0)
+    registers = evidence.code.registers + evidence.code.occupancy_resources.get("agprs", 0)
     writes = (counters["global_requests"] > 0) & ~loads
     waited = sum(evidence.stalls.values(), start=np.zeros(len(writes)))
 

@@ -86,7 +86,8 @@ class Evidence:
             threads=self.launch.threads_per_block if threads is None else threads,
             shared=self.shared_bytes if shared is None else shared,
             carveout=self.options.carveout,
-            **self.code.needs | ({} if registers is None else {"registers": registers}),
+            **self.code.occupancy_resources
+            | ({} if registers is None else {"registers": registers}),
         )
 
     @property

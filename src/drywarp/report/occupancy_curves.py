@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from drywarp.machine.occupancy import steps
+from drywarp.machine.occupancy import occupancy_steps
 from drywarp.report.evidence import Evidence
 from drywarp.report.schema import OccupancyCurve
 
 
 def occupancy_curves(evidence: Evidence) -> dict[str, OccupancyCurve]:
     needs = {
-        **evidence.code.needs,
+        **evidence.code.occupancy_resources,
         "threads": evidence.launch.threads_per_block,
         "shared": evidence.shared_bytes,
     }
-    found = steps(evidence.machine, needs | {"carveout": evidence.options.carveout})
+    found = occupancy_steps(evidence.machine, needs | {"carveout": evidence.options.carveout})
     return {
         name: OccupancyCurve(
             now=needs.get(name, 0),

@@ -16,12 +16,14 @@ from msgspec import Meta, Struct
 
 from drywarp.errors import Error
 from drywarp.files import reason_of, save_text
-from drywarp.text import duration, percent, place, printable
+from drywarp.text import duration, percent, printable, source_location
 from drywarp.vendors import Vendor, vendor_of
 
 FORMAT = 1
-NOT_WAITS = ("selected", "not_selected", "ISSUED")  # stall reasons of a warp that is ready
-BUSY = 0.6  # of its peak, from which a resource is named as the bottleneck, as in Nsight
+READY_REASONS = ("selected", "not_selected", "ISSUED")  # stall reasons of a warp that is ready
+BOTTLENECK_UTILIZATION = (
+    0.6  # of its peak, from which a resource is named as the bottleneck, as in Nsight
+)
 MAX_FILE_BYTES = 256 << 20
 
 Provenance = Literal["counted", "modelled", "extrapolated"]
@@ -270,7 +272,9 @@ class LaunchReport(Struct, frozen=True, kw_only=True):
             f"stalls: {', '.join(stalls)}",
         ]
         for finding in self.findings:
-            where = "" if finding.line is None else f" at {place(finding.file, finding.line)}"
+            where = (
+                "" if finding.line is None else f" at {source_location(finding.file, finding.line)}"
+            )
             gain = "" if finding.gain is None else f" (gain {percent(finding.gain)})"
             lines.append(f"{finding.kind}{where}{gain}: {finding.message}")
             if finding.fix:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from drywarp.report.data_path import data_path, pipeline
 from drywarp.report.evidence import Evidence, ratio
 from drywarp.report.metrics import nsight as metrics
-from drywarp.report.schema import BUSY, Summary, WriteBack
+from drywarp.report.schema import BOTTLENECK_UTILIZATION, Summary, WriteBack
 
 _LAUNCH_BOUND = 1 / 3  # the share of fixed overhead from which it is named as the bottleneck
 
@@ -14,9 +14,9 @@ def find_bottleneck(evidence: Evidence) -> str:
     """Returns "launch", "parallelism", "latency" or the name of the limiting resource."""
     use = evidence.utilization
     most = max(use.values())
-    if most < BUSY and evidence.launch_share >= _LAUNCH_BOUND:
+    if most < BOTTLENECK_UTILIZATION and evidence.launch_share >= _LAUNCH_BOUND:
         return "launch"
-    if most < BUSY * (1 - evidence.launch_share):
+    if most < BOTTLENECK_UTILIZATION * (1 - evidence.launch_share):
         return "parallelism" if evidence.idle_sm_share >= 0.4 else "latency"
     # Issue slots and ports are at least as busy as the pipes they feed, so a busy pipe says more.
     feeds = [name for name in use if name == "issue" or name.endswith("_port")]

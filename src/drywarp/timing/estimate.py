@@ -61,7 +61,7 @@ def occupation(
     blocks: NDArray[Any], ends: NDArray[np.float64], per_sm: int, sms: int
 ) -> Occupation:
     """From timed blocks, and when each would end in the launch."""
-    timed_sm = (blocks["seat"] // per_sm).astype(np.int64)
+    timed_sm = (blocks["block_slot"] // per_sm).astype(np.int64)
     last, weights = np.zeros(timed_sm.max() + 1), np.full(timed_sm.max() + 1, np.inf)
     np.maximum.at(last, timed_sm, ends)
     # A timed SM that got a block of a partial wave stands for as few SMs as that block does.
@@ -70,9 +70,9 @@ def occupation(
     weights[usual] = (sms - weights[~usual].sum()) / usual.sum()
 
     # A timed block holds its place for the blocks that were left out before it, too.
-    order = np.lexsort((blocks["start"], blocks["seat"]))
+    order = np.lexsort((blocks["start"], blocks["block_slot"]))
     added = (ends - blocks["end"])[order]
-    follows = np.append(False, np.diff(blocks["seat"][order]) == 0)
+    follows = np.append(False, np.diff(blocks["block_slot"][order]) == 0)
     starts = blocks["start"][order] + np.where(follows, np.roll(added, 1), 0)
     return Occupation(
         float(last @ weights), residency(starts, ends[order], blocks["weight"][order])

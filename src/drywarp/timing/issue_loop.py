@@ -68,15 +68,15 @@ class Setup(NamedTuple):
     costs: Costs
     blocks_per_sm: int
     rates: NDArray[Any] | None = None  # tables of L2_RATES, unless L2 itself is simulated
-    reliefs: NDArray[Any] | None = None
+    what_ifs: NDArray[Any] | None = None
 
     def plan(self, sample: SamplePlan, warps: int, dirty: int, most_events: int) -> TimingPlan:
         plan = TimingPlan(sample.sms, self.blocks_per_sm, warps, sample.blocks)
         plan.dirty_sectors, plan.most_events = dirty, most_events
         if self.rates is not None:
             plan.rates = self.rates
-        if self.reliefs is not None:
-            plan.reliefs = self.reliefs
+        if self.what_ifs is not None:
+            plan.what_ifs = self.what_ifs
         return plan
 
 
@@ -145,7 +145,7 @@ def time_blocks(
     """Raises `Overrun` once the `timing_cost` passes `most_cost`."""
     machine = simulation.machine
     doing, events = (
-        ("Timing", simulation.options.timeline) if setup.reliefs is None else ("What-if", 0)
+        ("Timing", simulation.options.timeline) if setup.what_ifs is None else ("What-if", 0)
     )
     room = simulation.dirty_room if dirty_room is None else dirty_room
     plan = setup.plan(sample, simulation.block_warps, room, events)
@@ -156,7 +156,9 @@ def time_blocks(
         others = None
         if runs_awaited_blocks:
             timed_blocks = sample.blocks["index"].tolist()
-            others = native.Runner(execution, simulation.plan(timed_blocks, helped=True))
+            others = native.Runner(
+                execution, simulation.plan(timed_blocks, runs_awaited_blocks=True)
+            )
         feed = native.LiveFeed(execution, memory_shape(machine), others)
         feed.logs_shared = logs_shared
         gpu = native.Gpu(feed, l2, setup.tables, setup.costs, plan)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from drywarp.engine import native
-from drywarp.engine.native import HABIT, L2_RATES, SPAN, Script, TimingPlan
+from drywarp.engine.native import INSTRUCTION_PROFILE, L2_RATES, SPAN, Script, TimingPlan
 from drywarp.isa.encoding import Costs
 from drywarp.timing.sampling.plan import whole_launch
 
@@ -24,12 +24,12 @@ class Ran(NamedTuple):
 
 def run_paths(tables: native.Machine, costs: Costs, paths: Sequence[Path]) -> Ran:
     """One block, with a warp for each path. `costs` has one entry more than the instructions."""
-    habits = np.zeros(len(costs), HABIT)
-    habits["sharers"] = 1
+    profiles = np.zeros(len(costs), INSTRUCTION_PROFILE)
+    profiles["sharers"] = 1
     ends = np.cumsum([len(path) for path in paths]).tolist()
     script = Script(
         len(paths),
-        habits,
+        profiles,
         np.array([span for path in paths for span in path], SPAN),
         np.zeros(0, native.NEED),
         np.array(list(zip([0, *ends], ends, strict=False)), SPAN),

@@ -43,12 +43,18 @@ def test_values(text, value):
 )
 def test_each_way_to_write_a_grid_covers_n_exactly(form):
     for n in (1, 255, 256, 257, 1000, 1024, 10**9 + 1):
-        assert arithmetic.count(form, {"n": n}.__getitem__) == len(range(0, n, 256))
+        assert arithmetic.evaluate_count(form, {"n": n}.__getitem__) == len(range(0, n, 256))
 
 
 def test_integers_divide_as_in_c():
-    assert [arithmetic.whole(text) for text in ("7/2", "-7/2", "1e6/3")] == [3, -3, 333333]
-    assert arithmetic.count("1000//256") == arithmetic.count("floor(1000/256)") == 3
+    assert [arithmetic.evaluate_integer(text) for text in ("7/2", "-7/2", "1e6/3")] == [
+        3,
+        -3,
+        333333,
+    ]
+    assert (
+        arithmetic.evaluate_count("1000//256") == arithmetic.evaluate_count("floor(1000/256)") == 3
+    )
 
 
 @pytest.mark.parametrize(
@@ -71,13 +77,13 @@ def test_integers_divide_as_in_c():
 )
 def test_refusals(text, message):
     with pytest.raises(Error, match=message):
-        arithmetic.whole(text)
+        arithmetic.evaluate_integer(text)
 
 
 @settings(derandomize=True, deadline=None, max_examples=300)
 @given(st.lists(st.sampled_from([*"0129+-*/%(),.eK_ ", "**", "<<", "inf", "ceil(", "\0"])))
 def test_any_text_gives_a_number_or_a_message(pieces):
     try:
-        assert isinstance(arithmetic.count("".join(pieces)), int)
+        assert isinstance(arithmetic.evaluate_count("".join(pieces)), int)
     except Error as error:
         assert str(error)

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 import drywarp
-from drywarp.files import replacing
+from drywarp.files import atomic_write
 from drywarp.loader.cuda import toolkit
 
 SOURCE = Path(__file__).with_name("kernels.cu")
@@ -147,7 +147,7 @@ def write(path, *launches, command="ncu --set full -o report ./app", others=(), 
     blocks += [_block(_field(7, 1), _field(1, 1))] * ranges
     blocks.append(_block(_field(3, _field(1, 1) + _field(11, command))))
     path.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path) as stream:
+    with atomic_write(path) as stream:
         stream.write(b"NVR\0" + _sized(_field(1, 7)) + b"".join(blocks))
     return path
 

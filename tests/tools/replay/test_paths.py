@@ -185,7 +185,7 @@ def test_a_second_pass_over_an_array_takes_the_hits():
 
     rows = [("S2R R1, SR_TID.X", 1), *sweep(".first"), *sweep(".second"), ("EXIT", 1)]
     script = scripted(rows, traffic={"l1tex__t_sector_hit_rate.pct": 50.0}).script
-    assert script.habits["misses"][[3, 7]] == pytest.approx([4, 0], abs=0.01)
+    assert script.profiles["misses"][[3, 7]] == pytest.approx([4, 0], abs=0.01)
 
 
 def test_an_opcode_without_a_timing_class_is_named():

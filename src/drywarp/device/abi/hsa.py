@@ -31,7 +31,7 @@ class HsaFunction(Function):
         for it in code.segments:
             self._addresses[it.symbol] = self._share(it.symbol, it.name, it.size, it.initial)
         for it in code.variables:
-            self._addresses[it.symbol] = self._addresses[it.within or ""] + it.offset
+            self._addresses[it.symbol] = self._addresses[it.segment or ""] + it.offset
         for entry in code.relocations:
             address = self.address_of(entry.symbol) + entry.addend
             self._relocate(entry.place, entry.offset, address, entry.size)

@@ -79,7 +79,7 @@ def evaluate(text: str, lookup: Lookup = _no_names, division: Division = "exact"
         ) from None
 
 
-def whole(text: str, lookup: Lookup = _no_names, division: Division = "down") -> int:
+def evaluate_integer(text: str, lookup: Lookup = _no_names, division: Division = "down") -> int:
     """Evaluates `text`, whose value must be a whole number."""
     value = evaluate(text, lookup, division)
     if isinstance(value, float) and not value.is_integer():
@@ -87,13 +87,13 @@ def whole(text: str, lookup: Lookup = _no_names, division: Division = "down") ->
     return int(value)
 
 
-def count(text: str, lookup: Lookup = _no_names) -> int:
+def evaluate_count(text: str, lookup: Lookup = _no_names) -> int:
     """Evaluates a number of blocks, elements or bytes.
 
     `n/256` is meant to cover `n`, so it rounds up. An expression with a `+`, such as `(n+255)/256`
     or `(n-1)/256+1`, does its own rounding, so there `/` rounds down as in C.
     """
-    return whole(text, lookup, "down" if re.search(r"(?<!\d[eE])\+", text) else "up")
+    return evaluate_integer(text, lookup, "down" if re.search(r"(?<!\d[eE])\+", text) else "up")
 
 
 def split(text: str) -> list[str]:

@@ -134,7 +134,7 @@ def make_array(
         raise Error(f"Write it as {FORMS[kind]} or {FORMS[kind]}:TYPE. {TYPE_HINT}")
     if element is None:
         raise Error(f"The kernel does not say what it holds: add a type, as in {text}:f32.")
-    shape = [arithmetic.count(extent, lookup) for extent in arithmetic.split(extents)]
+    shape = [arithmetic.evaluate_count(extent, lookup) for extent in arithmetic.split(extents)]
     element = struct_as_array(element)
     _check_size(shape, element, device_bytes, filled=kind != "zeros")
     array = (sparse.zeros if kind == "zeros" else np.zeros)(shape, element)

@@ -45,7 +45,7 @@ class Binding:
     def count(self, option: str, text: str) -> int:
         """Evaluates the text of `--option`, which may name the kernel's arguments."""
         with _blaming(f"--{option} {text.strip()}"):
-            return arithmetic.count(text, self._scope.lookup)
+            return arithmetic.evaluate_count(text, self._scope.lookup)
 
     def _geometry(self, request: Request) -> dict[str, Any]:
         options = request.options
@@ -71,7 +71,9 @@ class Binding:
             return value if isinstance(value, int) else self._scope.lookup(name)
 
         with _blaming(f"--grid {text.strip()}"):
-            return tuple(arithmetic.count(it, lookup) for it in arithmetic.dimensions(text))
+            return tuple(
+                arithmetic.evaluate_count(it, lookup) for it in arithmetic.dimensions(text)
+            )
 
     def _symbols(self, code: CodeObject, request: Request) -> dict[str, object]:
         chosen = {}
@@ -163,8 +165,10 @@ class Binding:
     def _tensor_map(self, word: Word, seed: int) -> TensorMap:
         text, box, swizzle = arrays.split_tensor_map(word.text)
         array = self._value(replace(word, text=text), DataType("opaque", "", 8), seed)
-        extents = [arithmetic.count(it, self._scope.lookup) for it in arithmetic.split(box)]
-        return TensorMap(array, extents, arithmetic.count(swizzle, self._scope.lookup))
+        extents = [
+            arithmetic.evaluate_count(it, self._scope.lookup) for it in arithmetic.split(box)
+        ]
+        return TensorMap(array, extents, arithmetic.evaluate_count(swizzle, self._scope.lookup))
 
     def _is_unknown_name(self, text: str) -> bool:
         """Whether `text` is like `Mul` or `Op::Mul`, and stands for no number."""

@@ -141,7 +141,7 @@ class Scope:
     def _extent(self, option: str, axis: int) -> int:
         """Evaluates one dimension of `--grid` or `--block`."""
         parts = arithmetic.dimensions(self.request.options[option])
-        return arithmetic.count(parts[axis], self.lookup) if axis < len(parts) else 1
+        return arithmetic.evaluate_count(parts[axis], self.lookup) if axis < len(parts) else 1
 
     def _evaluate(self, name: str) -> arithmetic.Number:
         if name in self.given:

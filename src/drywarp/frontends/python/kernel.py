@@ -135,9 +135,9 @@ class Kernel:
             limit, allow_overread, progress, exact, cache, clock_mhz, carveout, timeline
         )
         function, launch = call.place(Device(machine), self._program)
-        counts, bench = profile(function, launch, options)
+        counts, workload = profile(function, launch, options)
         _warn(counts.outcome)
-        trials = Trials(bench, counts, is_short=what_if == "top")
+        trials = Trials(workload, counts, is_short=what_if == "top")
         return Report.of(
             build_report(self._program, machine, launch, options, counts, what_if, trials)
         )

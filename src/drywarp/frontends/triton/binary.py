@@ -9,7 +9,7 @@ from pathlib import Path
 import triton
 from msgspec import structs
 
-from drywarp.files import note_inputs, scratch
+from drywarp.files import note_inputs, scratch_folder
 from drywarp.frontends.python.kernel import Kernel
 from drywarp.frontends.triton.accesses import Accesses, find_accesses
 from drywarp.isa.dataflow import slicing
@@ -31,7 +31,7 @@ class Binary:
     """A loaded cubin or code object. It has no parameter names, so each launch supplies them."""
 
     def __init__(self, cubin: bytes, name: str, gpu: str | Path, machine: Machine) -> None:
-        with scratch() as folder:
+        with scratch_folder() as folder:
             (path := folder / f"{name[:80]}.bin").write_bytes(cubin)
             code = load_code(path, machine.arch)
         self.code = structs.replace(code, compiler=f"Triton {triton.__version__}")

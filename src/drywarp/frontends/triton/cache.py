@@ -12,7 +12,7 @@ from unittest.mock import patch
 from triton import knobs
 from triton.runtime.cache import get_cache_manager
 
-from drywarp.files import scratch
+from drywarp.files import scratch_folder
 from drywarp.loader import cache
 
 
@@ -21,7 +21,7 @@ class _CacheManager:
 
     def __init__(self, cleanup: ExitStack, key: str, **_: bool) -> None:
         self._key = cache.key_of("triton", key)
-        self._folder = cleanup.enter_context(scratch())
+        self._folder = cleanup.enter_context(scratch_folder())
         self._group: dict[str, str] | None = None
 
     def get_file(self, filename: str) -> str | None:

@@ -95,7 +95,7 @@ class Driver:
         machine = self._machine
         binary = binary_of(cubin, name, self._gpu, machine)
         sizes = range(machine.limits.threads_per_block, 0, -machine.issue.lanes)
-        fits = partial(occupancy, machine, **binary.code.needs)
+        fits = partial(occupancy, machine, **binary.code.occupancy_resources)
         threads = next(size for size in sizes if fits(threads=size).blocks)
         spilled_words = (binary.code.stack or 0) // 4
         return _LoadedBinary(None, binary, binary.code.registers, spilled_words, threads)

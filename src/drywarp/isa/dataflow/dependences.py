@@ -39,7 +39,7 @@ _NARROWING = {("move", 1, 0), ("and", 2, 0), ("permute", 3, 0)}  # by name, sour
 CONTROL_OPS = frozenset(
     ("branch", "jump", "call", "exit", "trap", "reconverge", "leave", "warp_sync", "yield")
 ) | {"sleep", "barrier", "note_call", "load_constant", "cluster_barrier", "fence"}
-CONTROL_OPS |= {"transaction_initialise", "transaction_arrive", "transaction_test"}
+CONTROL_OPS |= {"mbarrier_init", "mbarrier_arrive", "mbarrier_test"}
 CONTROL_OPS |= {
     "arrive_after_copies",
     "commit_group",
@@ -75,7 +75,7 @@ def access_of(op: MicroOp) -> _Access | None:
         )
     if op.name in COPIES:
         return _Access(len(op.sources), 0, _SHARED * (route_of(op.mode) != Route.TO_GLOBAL))
-    return _Access(DESCRIPTOR_SOURCES, _SHARED, 0) if op.name == "multiply_shared" else None
+    return _Access(DESCRIPTOR_SOURCES, _SHARED, 0) if op.name == "wgmma" else None
 
 
 class _Step(NamedTuple):

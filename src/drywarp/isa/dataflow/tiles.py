@@ -8,7 +8,7 @@ from drywarp.isa.instruction import Instruction, Value
 from drywarp.isa.memory_mode import ADDRESS_SOURCES
 
 COPIES = ("copy_async", "copy_bulk", "copy_tensor")
-PRODUCTS = ("multiply", "multiply_quads", "multiply_shared", "multiply_lanes")
+PRODUCTS = ("mma", "mma_884", "wgmma", "mfma")
 _STORES = ("store", "store_matrices")
 
 

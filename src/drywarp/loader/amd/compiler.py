@@ -14,7 +14,7 @@ from drywarp.loader.parsing import parsing_binary
 from drywarp.loader.request import Request
 from drywarp.loader.source import includes, wrapper
 from drywarp.loader.source.wrapper import WRAPPER, wrapper_text
-from drywarp.loader.tools import ToolFailure, Workshop
+from drywarp.loader.tools import ToolFailure, Workspace
 
 _CLANG_FLAGS = {  # by nvcc's spelling
     "-use_fast_math": "-ffast-math",
@@ -50,7 +50,7 @@ class Clang:
     can_preprocess = True
     eager_template_flags = ()
 
-    def __init__(self, workspace: Workshop) -> None:
+    def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
 
     def torch_flags(self, request: Request) -> list[str]:
@@ -89,8 +89,8 @@ class Clang:
         found = {}
         for it in (it for it in module.variables if it.size < 1 << 16):
             span = range(it.offset, it.offset + it.size)
-            if not any(at.place == it.within and at.offset in span for at in module.relocations):
-                data = segments[it.within or ""][span.start : span.stop]
+            if not any(at.place == it.segment and at.offset in span for at in module.relocations):
+                data = segments[it.segment or ""][span.start : span.stop]
                 found[it.name] = data.ljust(it.size, b"\0")
         return found
 
@@ -123,7 +123,7 @@ def _without_zero_unrolls(request: Request, text: str) -> str:
 
 
 def _run(
-    workspace: Workshop, request: Request, words: list[str], is_preprocessed: bool = False
+    workspace: Workspace, request: Request, words: list[str], is_preprocessed: bool = False
 ) -> list[str]:
     """Runs clang with the request's options, and gives notes on those that it could not apply."""
     options = request.options
@@ -167,20 +167,20 @@ def _preprocessor_flags(request: Request, has_rocm: bool) -> list[str]:
     ]
 
 
-def assemble(workspace: Workshop, source: Path, arch: str) -> Path:
+def assemble(workspace: Workspace, source: Path, arch: str) -> Path:
     clang = toolchain.named_clang() if source.name == "unit.s" else None
     command = [*([clang] if clang else toolchain.command("clang")), _TARGET, f"-mcpu={arch}"]
     workspace.spawn("clang", [*command, "-c", "-w", source.name, "-o", "unit.o"]).output()
     return link(workspace, workspace.folder / "unit.o")
 
 
-def link(workspace: Workshop, source: Path) -> Path:
+def link(workspace: Workspace, source: Path) -> Path:
     command = [*toolchain.command("ld.lld"), "-shared", source, "-o", "unit.co"]
     workspace.spawn("lld", command).output()
     return workspace.folder / "unit.co"
 
 
-def _clang_without_rocm(workspace: Workshop) -> list[str | Path]:
+def _clang_without_rocm(workspace: Workspace) -> list[str | Path]:
     """Writes headers that stand in for ROCm's, and returns the clang command that uses them."""
     headers.write(workspace.folder / "include")
     clang: list[str | Path] = [*toolchain.command("clang"), "-target"]
@@ -195,7 +195,7 @@ def _clang_without_rocm(workspace: Workshop) -> list[str | Path]:
     ]
 
 
-def _device_library_flags(workspace: Workshop, arch: str, is_fast: bool) -> Iterator[str | Path]:
+def _device_library_flags(workspace: Workspace, arch: str, is_fast: bool) -> Iterator[str | Path]:
     """The flags that link AMD's device libraries, and the `__oclc_*` constants that they read."""
     settings = {
         "ISA_version": f"i32 {arch[3]}{int(arch[4], 16)}{int(arch[5], 16):02}",

@@ -14,14 +14,14 @@ from drywarp.loader.dwarf import Declarations, read_declarations, with_names_and
 from drywarp.loader.names import name_of
 from drywarp.loader.paths import is_system_header
 from drywarp.loader.source.includes import source_texts
-from drywarp.loader.tools import Damaged, Workshop
+from drywarp.loader.tools import Damaged, Workspace
 from drywarp.vendors import AMD
 
 MAX_CODE_BYTES = 8 << 20
 _PRELOAD_STUB_BYTES = 256  # for firmware that cannot preload arguments; other firmware skips it
 
 
-def read_kernel(workspace: Workshop, module: Module, kernel: KernelMetadata) -> CodeObject:
+def read_kernel(workspace: Workspace, module: Module, kernel: KernelMetadata) -> CodeObject:
     assert module.metadata
     arch, name = modelled_as(module.metadata.arch), name_of(kernel.name).name
     if kernel.wavefront_size != AMD.warp_size:

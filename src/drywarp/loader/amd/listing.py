@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from drywarp.loader.amd import toolchain
 from drywarp.loader.amd.module import Function, Module
-from drywarp.loader.tools import Damaged, Job, Workshop
+from drywarp.loader.tools import Damaged, Job, Workspace
 
 _LINE = re.compile(r"^\t(.+?)\s*// ([0-9A-F]+): ((?:[0-9A-Fa-f]{8} ?)+)", re.MULTILINE)
 _BRANCH = re.compile(r"(s_c?branch\w* |s_call_b64 \S+ )\S+")
@@ -28,7 +28,7 @@ class Listing(NamedTuple):
     labels: dict[str, int]
 
 
-def start(workspace: Workshop, module: Module, arch: str, functions: list[Function]) -> Job:
+def start(workspace: Workspace, module: Module, arch: str, functions: list[Function]) -> Job:
     if toolchain.named_rocm():
         names = ",".join(function.name for function in functions)
         options = ["-d", f"--mcpu={arch}", f"--disassemble-symbols={names}", str(module.path)]

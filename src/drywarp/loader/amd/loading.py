@@ -19,11 +19,11 @@ from drywarp.loader.parsing import parsing_binary
 from drywarp.loader.request import Request
 from drywarp.loader.source import includes
 from drywarp.loader.source.build import build_source
-from drywarp.loader.tools import Damaged, ToolFailure, Workshop
+from drywarp.loader.tools import Damaged, ToolFailure, Workspace
 from drywarp.vendors import AMD
 
 
-def load_amd(workspace: Workshop, request: Request) -> cache.Loaded:
+def load_amd(workspace: Workspace, request: Request) -> cache.Loaded:
     if request.kind == "hip":
         return _from_source(workspace, request)
     try:
@@ -40,7 +40,7 @@ def load_amd(workspace: Workshop, request: Request) -> cache.Loaded:
     return cache.Loaded(code, cache.digests(code.user_files))
 
 
-def _from_source(workspace: Workshop, request: Request) -> cache.Loaded:
+def _from_source(workspace: Workspace, request: Request) -> cache.Loaded:
     scan = includes.scan(request)
     source = build_source(workspace, request, scan, compiler.Clang(workspace))
     with parsing_binary():
@@ -49,7 +49,7 @@ def _from_source(workspace: Workshop, request: Request) -> cache.Loaded:
 
 
 def _read_chosen(
-    workspace: Workshop, request: Request, modules: list[Module], name: str | None
+    workspace: Workspace, request: Request, modules: list[Module], name: str | None
 ) -> CodeObject:
     kernels = {
         kernel.name: (module, kernel)
@@ -61,7 +61,7 @@ def _read_chosen(
     return read_kernel(workspace, *kernels[symbol])
 
 
-def _modules(workspace: Workshop, request: Request) -> list[Module]:
+def _modules(workspace: Workspace, request: Request) -> list[Module]:
     if request.kind == "assembly":
         return [Module(_assemble(workspace, request))]
     data = request.path.read_bytes()
@@ -84,7 +84,7 @@ def _modules(workspace: Workshop, request: Request) -> list[Module]:
     return modules
 
 
-def _assemble(workspace: Workshop, request: Request) -> Path:
+def _assemble(workspace: Workspace, request: Request) -> Path:
     text = request.path.read_text(encoding="utf-8-sig", errors="replace")
     if ".amdgpu_metadata" not in text:
         raise Error(

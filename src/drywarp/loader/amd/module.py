@@ -104,7 +104,7 @@ class Module:
         section = self.section_at(address)
         for variable in self.variables:
             addend = address - section["sh_addr"] - variable.offset
-            if variable.within == section.name and 0 <= addend < variable.size:
+            if variable.segment == section.name and 0 <= addend < variable.size:
                 return SymbolOffset(variable.symbol, addend)
         return SymbolOffset(section.name, address - section["sh_addr"])
 
@@ -131,7 +131,7 @@ class Module:
             offset, size = symbol["st_value"] - section["sh_addr"], symbol["st_size"]
             if section.name not in segments or not 0 <= offset <= section["sh_size"] - size:
                 raise Damaged("a variable lies outside its section")
-            found.append(Variable(name, demangle(name), size, offset=offset, within=section.name))
+            found.append(Variable(name, demangle(name), size, offset=offset, segment=section.name))
         return found
 
     @cached_property

@@ -9,12 +9,12 @@ import sys
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from drywarp.files import replacing
+from drywarp.files import atomic_write
 from drywarp.loader.cuda import toolkit
 from drywarp.loader.request import Request
 from drywarp.loader.source.includes import Scan
 from drywarp.loader.source.wrapper import WRAPPER, without_wrapper_lines, wrapper_text
-from drywarp.loader.tools import Job, ToolFailure, Workshop
+from drywarp.loader.tools import Job, ToolFailure, Workspace
 
 CompilerName = Literal["NVRTC", "nvcc"]
 
@@ -58,14 +58,14 @@ def needs_nvcc(scan: Scan) -> bool:
     return not scan.is_complete or scan.has_bare_cr or any(map(_NVCC_ONLY.search, scan.texts))
 
 
-def start_code(workspace: Workshop, unit: Unit, purpose: str = "code") -> Build:
+def start_code(workspace: Workspace, unit: Unit, purpose: str = "code") -> Build:
     """Starts the build whose machine code is simulated. `purpose` names its output file."""
     # --keep leaves the PTX, which has the source lines of WGMMAs.
     keep = ["--keep"] if unit.compiler == "nvcc" and purpose == "code" else []
     return _start(workspace, unit, purpose, [*_code_flags(unit.request), *keep])
 
 
-def preprocess(workspace: Workshop, request: Request, instance: str | None) -> str:
+def preprocess(workspace: Workspace, request: Request, instance: str | None) -> str:
     """The source as nvcc's device compiler gets it."""
     build = _start(workspace, Unit(request, "nvcc", instance), "source", _code_flags(request), "-E")
     build.job.output()
@@ -78,7 +78,7 @@ def _code_flags(request: Request) -> list[str]:
     return [*flags, *(f"-Xptxas={flag}" for flag in options.ptxas)]
 
 
-def start_debug_build(workspace: Workshop, unit: Unit) -> Build:
+def start_debug_build(workspace: Workspace, unit: Unit) -> Build:
     """Starts a -G build, which is read only for the names and types in its DWARF."""
     language = (flag for flag in unit.request.options.device if re.match("-std|-use_fast", flag))
     # Without linking, ptxas skips its shared memory limit, which dead branches could exceed.
@@ -86,10 +86,10 @@ def start_debug_build(workspace: Workshop, unit: Unit) -> Build:
 
 
 def _start(
-    workspace: Workshop, unit: Unit, purpose: str, flags: list[str], phase: str = "-cubin"
+    workspace: Workspace, unit: Unit, purpose: str, flags: list[str], phase: str = "-cubin"
 ) -> Build:
     if unit.text is not None:
-        with replacing(workspace.folder / _PREPROCESSED) as stream:
+        with atomic_write(workspace.folder / _PREPROCESSED) as stream:
             stream.write(os.fsencode(unit.text))
     options = unit.request.options
     # Kernel Tuner makes its unroll factors constants, as g++ expands no macro in `#pragma unroll`.
@@ -98,7 +98,7 @@ def _start(
         for name, value in options.unroll_factors.items()
     )
     wrapper = wrapper_text(unit.request, unit.instance if unit.compiler == "nvcc" else None)
-    with replacing(workspace.folder / WRAPPER) as stream:  # another build may be reading it
+    with atomic_write(workspace.folder / WRAPPER) as stream:  # another build may be reading it
         stream.write(os.fsencode(constants) + wrapper)
 
     output = workspace.folder / f"{unit.compiler}-{purpose}.cubin"

@@ -26,7 +26,7 @@ from drywarp.loader.code_object import InlineChain, ListedInstruction, Location
 from drywarp.loader.cuda import toolkit
 from drywarp.loader.cuda.cubin import Cubin, Section
 from drywarp.loader.paths import unescape_path
-from drywarp.loader.tools import Damaged, Job, Workshop
+from drywarp.loader.tools import Damaged, Job, Workspace
 
 INSTRUCTION_BYTES = 16
 MAX_INSTRUCTIONS = 1 << 20
@@ -48,7 +48,7 @@ class Listing(NamedTuple):
     spills: frozenset[int]
 
 
-def start(workspace: Workshop, cubin: Cubin, sections: Sequence[Section], ptx_lines: bool) -> Job:
+def start(workspace: Workspace, cubin: Cubin, sections: Sequence[Section], ptx_lines: bool) -> Job:
     """Starts nvdisasm. With `ptx_lines`, it prints PTX line numbers in place of the source's."""
     return toolkit.start(workspace, "nvdisasm", *arguments(cubin, sections, ptx_lines), cubin.path)
 

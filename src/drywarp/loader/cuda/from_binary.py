@@ -22,7 +22,7 @@ from drywarp.loader.cuda.linking import link_if_needed
 from drywarp.loader.parsing import parsing_binary
 from drywarp.loader.request import OLDEST_SM, Request, Target
 from drywarp.loader.source.includes import without_comments
-from drywarp.loader.tools import Damaged, ToolFailure, Workshop
+from drywarp.loader.tools import Damaged, ToolFailure, Workspace
 
 _LONGEST_LINE = 4096
 
@@ -41,7 +41,7 @@ class Image(NamedTuple):
         """A sort key: machine code over PTX, linked over not, then newest and most specific."""
         return not self.is_ptx, self.is_linked, self.target.sm, self.target.variant == "a"
 
-    def save(self, workspace: Workshop, number: int) -> Path:
+    def save(self, workspace: Workspace, number: int) -> Path:
         path = workspace.folder / f"input{number}.{'ptx' if self.is_ptx else 'cubin'}"
         path.write_bytes(_plain_ptx(self.read()) if self.is_ptx else self.read())
         return path
@@ -58,7 +58,7 @@ def runs_on(target: Target, sm: int, *, is_ptx: bool) -> bool:
     return target.sm <= sm and target.sm // 10 == sm // 10
 
 
-def load_binary(workspace: Workshop, request: Request) -> cache.Loaded:
+def load_binary(workspace: Workspace, request: Request) -> cache.Loaded:
     file = request.path.name
     try:
         with parsing_binary(), _images(request) as images:
@@ -71,7 +71,7 @@ def load_binary(workspace: Workshop, request: Request) -> cache.Loaded:
     return cache.Loaded(code, cache.digests(code.user_files))
 
 
-def _load(workspace: Workshop, request: Request, images: list[Image]) -> CodeObject:
+def _load(workspace: Workspace, request: Request, images: list[Image]) -> CodeObject:
     file = request.path.name
     best = _best_images(images)
     symbol = names.choose(best, request.name, file).symbol
@@ -201,7 +201,9 @@ def _ptxas_flags(request: Request) -> list[str]:
     return [*shared, *request.options.ptxas]
 
 
-def _compile_ptx(workspace: Workshop, request: Request, path: Path, peers: Iterator[Path]) -> Cubin:
+def _compile_ptx(
+    workspace: Workspace, request: Request, path: Path, peers: Iterator[Path]
+) -> Cubin:
     def assemble(source: Path, *flags: str) -> Cubin:
         output = source.with_suffix(".ptx.cubin")
         lines = "-g" if re.search(rb"\.target\s.*\bdebug\b", source.read_bytes()) else "-lineinfo"

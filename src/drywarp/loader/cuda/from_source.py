@@ -14,7 +14,7 @@ from drywarp.loader.cuda.compilers import Build, CompilerName, Unit
 from drywarp.loader.request import Request
 from drywarp.loader.source import includes
 from drywarp.loader.source.build import build_source
-from drywarp.loader.tools import ToolFailure, Workshop
+from drywarp.loader.tools import ToolFailure, Workspace
 
 if TYPE_CHECKING:
     from drywarp.loader.cuda.cubin import Cubin
@@ -51,7 +51,7 @@ class _CudaCompiler:
 
     eager_template_flags = ("-Xcudafe=--no_defer_parse_function_templates",)
 
-    def __init__(self, workspace: Workshop, scan: includes.Scan) -> None:
+    def __init__(self, workspace: Workspace, scan: includes.Scan) -> None:
         self._workspace, self._needs_nvcc = workspace, compilers.needs_nvcc(scan)
         self.can_preprocess = compilers.host_compiler() is not None
 
@@ -88,7 +88,7 @@ class _CudaCompiler:
         return compilers.explain(request, failure)
 
 
-def load_source(workspace: Workshop, request: Request) -> cache.Loaded:
+def load_source(workspace: Workspace, request: Request) -> cache.Loaded:
     scan = includes.scan(request)
     source = build_source(workspace, request, scan, _CudaCompiler(workspace, scan))
 
@@ -104,7 +104,7 @@ def load_source(workspace: Workshop, request: Request) -> cache.Loaded:
     return source.finish(replace(code, notes=tuple(notes)))
 
 
-def _compile(workspace: Workshop, unit: Unit, fallbacks: list[CompilerName]) -> _Compiled:
+def _compile(workspace: Workspace, unit: Unit, fallbacks: list[CompilerName]) -> _Compiled:
     """Builds with `unit.compiler`, then with each fallback. The last failure is raised."""
     request = unit.request
     code = compilers.start_code(workspace, unit)

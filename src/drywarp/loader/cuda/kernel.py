@@ -20,13 +20,13 @@ from drywarp.loader.names import name_of
 from drywarp.loader.parsing import parsing_binary
 from drywarp.loader.paths import is_system_header
 from drywarp.loader.source.includes import source_texts
-from drywarp.loader.tools import Workshop
+from drywarp.loader.tools import Workspace
 
 _RESERVED_SHARED_BYTES = 1024  # the driver's, at the start of a shared section from sm_90 on
 
 
 def read_kernel(
-    workspace: Workshop,
+    workspace: Workspace,
     cubin: Cubin,
     symbol: str,
     compiler: str,

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from drywarp.errors import Error
 from drywarp.loader.cuda import toolkit
 from drywarp.loader.cuda.cubin import Cubin
-from drywarp.loader.tools import ToolFailure, Workshop
+from drywarp.loader.tools import ToolFailure, Workspace
 
 
-def link_if_needed(workspace: Workshop, cubin: Cubin, others: Sequence[Cubin], file: str) -> Cubin:
+def link_if_needed(workspace: Workspace, cubin: Cubin, others: Sequence[Cubin], file: str) -> Cubin:
     """Links a cubin with `others` and the device runtime, if it is relocatable."""
     if not cubin.is_relocatable:
         return cubin

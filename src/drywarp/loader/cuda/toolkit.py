@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from drywarp.errors import Error
 
 if TYPE_CHECKING:  # a cache hit imports this module, and should not pay for importing `tools`
-    from drywarp.loader.tools import Job, Workshop
+    from drywarp.loader.tools import Job, Workspace
 
 TOOLKIT_VARIABLE = "DRYWARP_CUDA_HOME"
 NVRTC = "lib/libnvrtc.so.13"
@@ -47,7 +47,7 @@ def find(part: str) -> Path:
     raise Error(f"NVIDIA's {Path(part).name} is missing. Run: {command}")
 
 
-def start(workspace: Workshop, tool: str, *arguments: str | Path) -> Job:
+def start(workspace: Workspace, tool: str, *arguments: str | Path) -> Job:
     """Starts a program of the toolkit, such as "ptxas"."""
     return workspace.spawn(tool, [find(f"bin/{tool}"), *arguments])
 

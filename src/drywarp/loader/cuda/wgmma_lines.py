@@ -22,7 +22,7 @@ from drywarp.loader.cuda import disassembly
 from drywarp.loader.cuda.cubin import Cubin, Section
 from drywarp.loader.cuda.disassembly import Listing
 from drywarp.loader.paths import unescape_path
-from drywarp.loader.tools import Workshop
+from drywarp.loader.tools import Workspace
 
 _SASS_MMA = re.compile(r"\b[HIQB]GMMA(?:\.SP)?\.64x(\d+)x\d+\b(?!.*gdesc\[URZ\])")
 _PTX_STATEMENT = re.compile(rb"wgmma\.(?:(fence|wait_group)|mma_async\S*?\.m64n(\d+)k)")
@@ -39,7 +39,7 @@ class _Statement(NamedTuple):
 
 
 def with_wgmma_lines(
-    workspace: Workshop,
+    workspace: Workspace,
     cubin: Cubin,
     sections: Sequence[Section],
     listing: Listing,

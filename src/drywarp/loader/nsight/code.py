@@ -20,7 +20,7 @@ from drywarp.loader.nsight import listing, placement
 from drywarp.loader.nsight.metrics import Metrics
 from drywarp.loader.nsight.placement import CodeRange, Layout
 from drywarp.loader.parsing import parsing_binary
-from drywarp.loader.tools import Damaged, Workshop, workshop
+from drywarp.loader.tools import Damaged, Workspace, open_workspace
 
 _OLDEST_SM = 70  # older code has another encoding
 
@@ -49,7 +49,7 @@ class Module(NamedTuple):
 
 def digests_of(module: Module) -> dict[str, str]:
     """A digest of each kernel's machine code, by symbol."""
-    with workshop() as workspace, parsing_binary():
+    with open_workspace() as workspace, parsing_binary():
         cubin = _cubin(workspace, module, "kernel")
     return {
         symbol: hashlib.sha256(cubin.sections_by_number[kernel.section].data).hexdigest()
@@ -66,7 +66,7 @@ def lay_out(
     starts = [int(at) for at in metrics.instances("launch__function_pcs").values()]
     starts = starts or [*(at for at in module.functions if at in executed), min(executed)]
     extents = placement.extents(starts, executed)
-    with workshop() as workspace, parsing_binary():
+    with open_workspace() as workspace, parsing_binary():
         cubin = _cubin(workspace, module, "kernel")
         if symbol not in cubin.kernels:
             raise Damaged("the kernel is not in its module")
@@ -103,7 +103,7 @@ def lay_out(
     return Layout(replace(code, name=name.name, sources=sources), sorted(ranges))
 
 
-def _cubin(workspace: Workshop, module: Module, name: str) -> Cubin:
+def _cubin(workspace: Workspace, module: Module, name: str) -> Cubin:
     if not module.cubin:
         raise Error(
             "The report lacks the kernel's machine code. Record it with `ncu --set full`, "

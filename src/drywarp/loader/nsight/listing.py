@@ -17,7 +17,7 @@ from drywarp.loader.cuda.cubin import Cubin, Section
 from drywarp.loader.cuda.disassembly import Listing
 from drywarp.loader.cuda.kernel import code_without_data
 from drywarp.loader.request import OLDEST_SM
-from drywarp.loader.tools import Damaged, ToolFailure, Workshop
+from drywarp.loader.tools import Damaged, ToolFailure, Workspace
 
 NVDISASM_VARIABLE = "DRYWARP_NVDISASM"
 
@@ -38,7 +38,7 @@ def volta_disassembler() -> Path | None:
 
 
 def disassemble(
-    workspace: Workshop,
+    workspace: Workspace,
     cubin: Cubin,
     symbol: str,
     sections: Sequence[Section],

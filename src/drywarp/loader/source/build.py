@@ -19,13 +19,13 @@ from drywarp.loader.source.compiler import Compiler, Output
 from drywarp.loader.source.includes import Scan
 from drywarp.loader.source.without_libraries import NeedsHeaders, StubbedBuild
 from drywarp.loader.source.wrapper import without_wrapper_lines
-from drywarp.loader.tools import ToolFailure, Workshop
+from drywarp.loader.tools import ToolFailure, Workspace
 
 _MAY_HAVE_DEFAULTS = re.compile(rb"__global__[^;{]{0,4000}?\([^;{]{0,4000}?=")
 
 
 def build_source(
-    workspace: Workshop, request: Request, scan: Scan, compiler: Compiler[Output]
+    workspace: Workspace, request: Request, scan: Scan, compiler: Compiler[Output]
 ) -> SourceBuild[Output]:
     try:
         return SourceBuild(workspace, request, scan, compiler)
@@ -42,7 +42,7 @@ class SourceBuild(Generic[Output]):
     """A finished build: `built` is the compiler's output, and `symbol` the kernel in it."""
 
     def __init__(
-        self, workspace: Workshop, request: Request, scan: Scan, compiler: Compiler[Output]
+        self, workspace: Workspace, request: Request, scan: Scan, compiler: Compiler[Output]
     ) -> None:
         self._workspace, self._request, self._compiler = workspace, request, compiler
         self._scan, self._slow_headers = scan, scan.slow_headers

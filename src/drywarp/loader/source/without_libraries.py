@@ -20,7 +20,7 @@ from drywarp.loader.cpp.host_code import PrunedSource
 from drywarp.loader.request import Request
 from drywarp.loader.source import conditions, includes, libraries, missing, templates
 from drywarp.loader.source.compiler import Compiler, CompilerOutput, Output
-from drywarp.loader.tools import ToolFailure, Workshop
+from drywarp.loader.tools import ToolFailure, Workspace
 
 MAX_ABSENT = 64  # stubs; each header that is found missing costs a preprocessor run
 _STUB_DEPTH = 8  # folders above the stubs, for names such as "../common/helper.h"
@@ -38,7 +38,7 @@ class StubbedBuild(Generic[Output]):
 
     def __init__(
         self,
-        workspace: Workshop,
+        workspace: Workspace,
         request: Request,
         compiler: Compiler[Output],
         headers: Sequence[str],

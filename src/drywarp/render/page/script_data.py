@@ -12,7 +12,7 @@ from drywarp.render.page.stall_reasons import REASONS
 from drywarp.render.page.template_context import LEVELS, capital
 from drywarp.render.source import counter_remarks
 from drywarp.render.trace import warp_slots
-from drywarp.report.schema import NOT_WAITS, InstructionReport, LaunchReport
+from drywarp.report.schema import READY_REASONS, InstructionReport, LaunchReport
 from drywarp.text import printable, resource_title
 from drywarp.vendors import Vendor
 
@@ -40,7 +40,7 @@ def for_scripts(report: LaunchReport) -> dict[str, Any]:
     return {
         "words": {word: translate(word) for word in ("warp", "block", "an SM", "scheduler")},
         "reasons": REASONS,
-        "notWaits": NOT_WAITS,
+        "notWaits": READY_REASONS,
         "seconds": report.seconds,
         "stalls": report.stalls,
         "utilization": [

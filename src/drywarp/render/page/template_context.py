@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from drywarp.render import terminal
 from drywarp.render.trace import NO_TIMELINE
 from drywarp.report.schema import Finding, LaunchReport
-from drywarp.text import duration, percent, place, printable, size
+from drywarp.text import duration, percent, printable, size, source_location
 
 LEVELS = {
     "l1": "L1",
@@ -74,12 +74,12 @@ def context(report: LaunchReport) -> dict[str, Any]:
 def _cards(report: LaunchReport) -> Iterator[FindingCard]:
     by_offset = {it.offset: it for it in report.instructions}
     for finding in report.findings:
-        where = place(finding.file, finding.line)
+        where = source_location(finding.file, finding.line)
         code = report.sources.get(finding.file or "", {}).get(finding.line or 0, "")
         offset, caller = None, ""
         if first := next((by_offset[it] for it in finding.offsets if it in by_offset), None):
             offset, where, code = first.offset, where or f"{first.offset:#06x}", code or first.text
-            caller = "".join(place(at.file, at.line) for at in first.inlined_at[-1:])
+            caller = "".join(source_location(at.file, at.line) for at in first.inlined_at[-1:])
         gain = "" if finding.gain is None else percent(min(finding.gain, 0.99))
         yield FindingCard(finding, offset, where, caller, code.strip(), gain)
 

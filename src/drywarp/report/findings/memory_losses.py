@@ -239,7 +239,9 @@ def _global_atomics(evidence: Evidence, peers: Selection, where: Selection) -> L
 def _spill(evidence: Evidence, where: Selection) -> Loss:
     """Assesses spills. Its what-if allows for the occupancy that the extra registers cost."""
     code, limits = evidence.code, evidence.machine.limits
-    registers = min(code.needs["registers"] + (code.stack or 0) // 4, limits.registers_per_thread)
+    registers = min(
+        code.occupancy_resources["registers"] + (code.stack or 0) // 4, limits.registers_per_thread
+    )
     loss = _local_traffic(
         evidence,
         where,

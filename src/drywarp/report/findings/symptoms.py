@@ -134,7 +134,7 @@ def _halved_latency(wait: _WaitRule, awaited: Selection) -> Change | None:
     """Returns a wait's what-if. A barrier has none, since its length is other warps' work."""
     if wait.kind == "instruction-cache":
         return Change(speeds={"fetch": 2})
-    return None if wait.kind == "barrier" else Change(hastened=awaited)
+    return None if wait.kind == "barrier" else Change(halve_latency=awaited)
 
 
 def peak(evidence: Evidence, resource: str) -> Loss:

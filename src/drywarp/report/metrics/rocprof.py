@@ -65,7 +65,7 @@ def _vector(evidence: Evidence) -> Selection:
 
 
 def _launch(evidence: Evidence) -> Metrics:
-    needs, threads = evidence.code.needs, evidence.launch.threads_per_block
+    needs, threads = evidence.code.occupancy_resources, evidence.launch.threads_per_block
     yield "Grid_Size", evidence.launch.blocks * threads
     yield "Workgroup_Size", threads
     yield "LDS_Per_Workgroup", evidence.shared_bytes

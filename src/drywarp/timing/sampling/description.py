@@ -10,17 +10,17 @@ import numpy as np
 from drywarp.execute.simulation import Simulation
 from drywarp.text import amount, percent, plural
 from drywarp.timing.estimate import Estimate
-from drywarp.timing.sampling.census import Census
 from drywarp.timing.sampling.l2_estimate import L2Estimate
+from drywarp.timing.sampling.launch_work import LaunchWork
 
 _UNSEEN_STATE = "Blocks steer by what earlier ones wrote, so the later ones may work much longer."
 
 
 def described(
-    simulation: Simulation, census: Census, l2: L2Estimate | None, estimate: Estimate
+    simulation: Simulation, launch_work: LaunchWork, l2: L2Estimate | None, estimate: Estimate
 ) -> Estimate:
     size, timed = simulation.launch.cluster_size, estimate.timed
-    blocks, executed = simulation.launch.blocks, census.executed * size
+    blocks, executed = simulation.launch.blocks, launch_work.executed * size
     text = f"Timed {estimate.timed_blocks * size:,} of {plural(blocks, 'block')}"
     text += f" on {plural(estimate.timed_sms * size, 'SM')}"
     if timed.skipped:
@@ -32,36 +32,36 @@ def described(
         "proven": f"Counted the work of {executed:,}; the code shows that the rest work alike.",
         "paths": f"Counted the work of {executed:,}; the code shows that all take such paths.",
         "sampled": f"Counted the work of {executed:,}.",
-    }[census.coverage]
+    }[launch_work.coverage]
     assumptions = list(estimate.assumptions)
     if l2:
         followed = "the whole launch" if l2.share >= 1 else f"{percent(l2.share)} of the launch"
         text += f" Followed L2 through {followed}."
         assumptions.append("L2 hit rates assume that the resident warps advance in step.")
-    if census.interaction == "waits":
+    if launch_work.interaction == "waits":
         assumptions.append("Blocks wait for one another. That wait is estimated; --exact times it.")
     counters = estimate.counters
     if not simulation.counts_guarded_lanes:
         true, active = (timed.counters[name] for name in ("threads_true", "threads"))
         share = np.where(active > 0, true / np.maximum(active, 1), 1)
         counters = counters | {"threads_true": counters["threads"] * share}
-    is_blind = census.coverage == "sampled" and census.interaction == "state"
+    is_blind = launch_work.coverage == "sampled" and launch_work.interaction == "state"
     return replace(
         estimate,
-        all_counted=census.is_counted,
+        all_counted=launch_work.is_counted,
         guards_counted=simulation.counts_guarded_lanes,
         counters=counters,
         sampling=text,
         assumptions=tuple(assumptions),
-        error=math.hypot(estimate.error + census.error, l2.error if l2 else 0),
-        unseen=_unseen(census, executed, blocks),
+        error=math.hypot(estimate.error + launch_work.error, l2.error if l2 else 0),
+        unseen=_unseen(launch_work, executed, blocks),
         unmodelled=estimate.unmodelled + (_UNSEEN_STATE,) * is_blind,
     )
 
 
-def _unseen(census: Census, executed: int, blocks: int) -> str | None:
+def _unseen(launch_work: LaunchWork, executed: int, blocks: int) -> str | None:
     lead = f"Only {executed:,} of {blocks:,} blocks were executed. The rest"
     return {
         "paths": f"{lead} take the same paths, but their addresses were not seen, and may fault.",
         "sampled": f"{lead} were not seen, and may run longer or fault.",
-    }.get(census.coverage)
+    }.get(launch_work.coverage)

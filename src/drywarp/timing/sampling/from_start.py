@@ -12,15 +12,17 @@ from drywarp.counts import CACHE_COUNTERS
 from drywarp.execute.simulation import Simulation
 from drywarp.timing.estimate import RESIDENCY_PARTS, Estimate, Occupation
 from drywarp.timing.issue_loop import Overrun
-from drywarp.timing.sampling.census import Census
+from drywarp.timing.sampling.launch_work import LaunchWork
 from drywarp.timing.sampling.untimed import Floats
 
 _LEAST_ERROR = 0.1
 _CONTENDED = "Blocks poll or retry too much to be timed to the end. --exact does that."
 
 
-def estimate_from_start(simulation: Simulation, census: Census, overrun: Overrun) -> Estimate:
-    timed, whole = overrun.timed, census.counters["executed"]
+def estimate_from_start(
+    simulation: Simulation, launch_work: LaunchWork, overrun: Overrun
+) -> Estimate:
+    timed, whole = overrun.timed, launch_work.counters["executed"]
     cycles = np.array([it.cycles for it in overrun.progress])
     done = np.array([_share_done(it.executed, whole) for it in overrun.progress])
 
@@ -32,10 +34,10 @@ def estimate_from_start(simulation: Simulation, census: Census, overrun: Overrun
     length, other = (at_the_pace_from(len(done) * part // 4) for part in (2, 1))
     times = length / cycles[-1]
     counters = {name: timed.counters[name] * times for name in timed.counters}
-    is_queue = census.interaction == "queue"
+    is_queue = launch_work.interaction == "queue"
     if is_queue:
-        counters = census.counters | {name: counters[name] for name in CACHE_COUNTERS}
-        dirtied = census.counters["l2_dirtied"]
+        counters = launch_work.counters | {name: counters[name] for name in CACHE_COUNTERS}
+        dirtied = launch_work.counters["l2_dirtied"]
         counters["dram_writes"] = dirtied * max(
             0, 1 - simulation.dirty_room / max(dirtied.sum(), 1)
         )

@@ -19,8 +19,8 @@ from drywarp.timing.estimate import Estimate, Occupation, residency
 from drywarp.timing.issue_loop import Setup, Timed, Windows, merged, setup_of, time_blocks
 from drywarp.timing.sampling import block_model
 from drywarp.timing.sampling.block_model import Demands, Factors, Fit, Placements, TimedSm
-from drywarp.timing.sampling.census import Census
 from drywarp.timing.sampling.l2_estimate import L2Estimate, requested_sectors
+from drywarp.timing.sampling.launch_work import LaunchWork
 from drywarp.timing.sampling.plan import SamplePlan
 from drywarp.timing.sampling.schedule import demands_of, model_gpu, schedule_of, shaken
 from drywarp.timing.sampling.sm_runs import choose_runs, thin, weights
@@ -63,14 +63,14 @@ class IrregularSample:
     def __init__(
         self,
         simulation: Simulation,
-        census: Census,
+        launch_work: LaunchWork,
         l2: L2Estimate,
         budget: float,
         placing: float = 0,
     ) -> None:
         """`budget` is a `timing_cost` for the chosen SMs, and `placing` one for `schedule_of`."""
-        self._simulation, self._census, self._l2 = simulation, census, l2
-        self._schedule = schedule_of(simulation, census, l2, placing)
+        self._simulation, self._launch_work, self._l2 = simulation, launch_work, l2
+        self._schedule = schedule_of(simulation, launch_work, l2, placing)
         self._work = work = self._schedule.work
         chosen = thin(self._schedule, choose_runs(self._schedule, budget), budget)
         # An entry that was not seen repeats a block that was, which no SM can hold twice.
@@ -81,7 +81,7 @@ class IrregularSample:
         self._start = Factors.none(self._schedule.memberships.shape[1])
 
     def estimate(self) -> Estimate:
-        simulation, census = self._simulation, self._census
+        simulation, launch_work = self._simulation, self._launch_work
         setup = setup_of(simulation, self._l2.rates)
         runs = self._runs(self._chosen)
         result = self._time(runs, setup, BUDGET, _REPLICATES)
@@ -92,7 +92,7 @@ class IrregularSample:
         l1 = total(self._work, "l1") / max(sum(it.work["l1"].sum() for it in runs), 1)
         return Estimate(
             result.timed,
-            census.counters | self._cache_counters(result.timed),
+            launch_work.counters | self._cache_counters(result.timed),
             cycles,
             _occupation(result.middle, self._work["count"]),
             dirty_sectors=self._l2.dirty_sectors,
@@ -133,7 +133,7 @@ class IrregularSample:
         """By place in the schedule. Interpolated blocks are run, to find what they really do."""
         places = np.concatenate(self._chosen)
         work = self._work[places]
-        if self._census.interpolated:
+        if self._launch_work.interpolated:
             distinct, which = np.unique(work["index"], return_inverse=True)
             found = in_launch_order(count_blocks(self._simulation, distinct.tolist()).work)[which]
             # What these few find in L2 says nothing, so the guess at their DRAM traffic stands.
@@ -147,7 +147,7 @@ class IrregularSample:
     def _snapshots(self) -> native.Snapshots | None:
         """Runs the launch in order once more, to see what the chosen blocks find in memory."""
         simulation = self._simulation
-        if self._census.interaction != "state":
+        if self._launch_work.interaction != "state":
             return None
         blocks = self._work["index"][np.concatenate(self._chosen)].tolist()
         snapshots = native.Snapshots(blocks, sorted(simulation.state))
@@ -215,7 +215,7 @@ class IrregularSample:
         ]
         gpu = model_gpu(self._simulation, setup)
         fit = block_model.fit(sms, gpu, self._start)
-        is_what_if = setup.reliefs is not None  # which may change what atomics cost
+        is_what_if = setup.what_ifs is not None  # which may change what atomics cost
         factors = fit.factors if is_what_if else fit.factors.with_atomics_as_counted()
         demands = self._fitted(factors, gpu)
         # Which blocks meet on an SM turns on small things, so each replicate shakes them anew.
@@ -254,7 +254,7 @@ class IrregularSample:
 
     def _cache_counters(self, timed: Timed) -> Table:
         """L1's are scaled from the timed SMs, where those ran the instruction."""
-        counters, rates = self._census.counters, self._l2.rates[0, :-1]
+        counters, rates = self._launch_work.counters, self._l2.rates[0, :-1]
         sectors, seen = requested_sectors(counters), requested_sectors(timed.counters)
         found = {
             name: np.where(

@@ -17,8 +17,8 @@ from numpy.typing import NDArray
 from drywarp.engine import native
 from drywarp.engine.counters import Table, read_counters
 from drywarp.engine.native import L2_RATES, RunPlan
-from drywarp.execute.simulation import Following, Simulation
-from drywarp.timing.sampling.census import Census
+from drywarp.execute.simulation import CacheTracking, Simulation
+from drywarp.timing.sampling.launch_work import LaunchWork
 
 Rates = NDArray[np.float64]
 
@@ -34,7 +34,7 @@ _SCATTERED = 8  # lines a request
 _FETCHES = ("l2_misses", "last_level_hits", "dram_reads")
 _TRAFFIC = ("l2_misses", "dram_reads", "l2_dirtied")
 _NONE_IF_UNSEEN = ("last_level_hits", "lone_requests")
-_DOING = "Following L2"
+_DOING = "CacheTracking L2"
 
 
 @dataclass(frozen=True)
@@ -70,16 +70,16 @@ def l2_after(simulation: Simulation) -> native.L2Cache:
     l2 = simulation.device.copy_of_l2()
     with simulation.execution() as execution:
         runner = native.Runner(
-            execution, _all_resident(simulation), simulation.tally(execution, l2, Following())
+            execution, _all_resident(simulation), simulation.tally(execution, l2, CacheTracking())
         )
         simulation.advance(runner, math.inf, _DOING, simulation.blocks)
     l2.settle()
     return l2
 
 
-def estimate_l2(simulation: Simulation, census: Census, timed_sms: int) -> L2Estimate:
-    totals, requested = census.counters, requested_sectors(census.counters)
-    whole, groups, share, error = _follow(simulation, census, timed_sms)
+def estimate_l2(simulation: Simulation, launch_work: LaunchWork, timed_sms: int) -> L2Estimate:
+    totals, requested = launch_work.counters, requested_sectors(launch_work.counters)
+    whole, groups, share, error = _follow(simulation, launch_work, timed_sms)
     accesses = np.array([str(i.access) for i in simulation.program.instructions])
     misses = whole["l2_misses"] * (accesses != "store")
     dirtied = whole["l2_dirtied"] * (accesses != "load")
@@ -113,25 +113,25 @@ def estimate_l2(simulation: Simulation, census: Census, timed_sms: int) -> L2Est
     )
 
 
-def _follow(simulation: Simulation, census: Census, timed_sms: int) -> _Followed:
+def _follow(simulation: Simulation, launch_work: LaunchWork, timed_sms: int) -> _Followed:
     """Takes the census's counters where they serve, and otherwise makes a survey."""
-    totals = census.counters
-    fits = bool(census.groups) and _wave_fits(simulation, totals)
-    if census.groups and census.interaction != "waits":
-        if not census.regular:
-            shared = _without_shared_fetches(simulation, census, timed_sms)
-            groups = {group: shared(_warmed(census, group)) for group in census.groups}
+    totals = launch_work.counters
+    fits = bool(launch_work.groups) and _wave_fits(simulation, totals)
+    if launch_work.groups and launch_work.interaction != "waits":
+        if not launch_work.regular:
+            shared = _without_shared_fetches(simulation, launch_work, timed_sms)
+            groups = {group: shared(_warmed(launch_work, group)) for group in launch_work.groups}
             return _Followed(shared(totals), groups)
         if fits and _is_scattered(totals):  # blocks that ran together would find the same
             return _Followed(totals, {})
-    whole, share = _survey(simulation, census, timed_sms)
+    whole, share = _survey(simulation, launch_work, timed_sms)
     if fits:  # a survey that stops early takes data that is still being fetched for a stream
         capped = {name: np.minimum(whole[name], totals[name]) for name in _TRAFFIC}
         return _Followed(whole | capped, {}, share)
-    if census.interaction == "none" and _moved(whole) > _THRASHED * _moved(totals):
+    if launch_work.interaction == "none" and _moved(whole) > _THRASHED * _moved(totals):
         # Strictly in step, blocks that overfill L2 together never find their own lines again.
         # Taking turns at random, they often do. A timed run lies between the two.
-        loose = _survey(simulation, census, timed_sms, staggered=True)[0]
+        loose = _survey(simulation, launch_work, timed_sms, staggered=True)[0]
         error = abs(_moved(whole) - _moved(loose)) / (_moved(whole) + _moved(loose)) / 2
         mean = {name: (it + loose[name]) / 2 for name, it in whole.items()}
         return _Followed(mean, {}, share, error)
@@ -157,13 +157,13 @@ def _wave_fits(simulation: Simulation, totals: Table) -> bool:
     return bool(not l2.private and touched * sector_bytes * l2.partitions <= l2.bytes)
 
 
-def _warmed(census: Census, group: int) -> Table:
+def _warmed(launch_work: LaunchWork, group: int) -> Table:
     """A group's counters, but the launch's for the loads of a table that all blocks share.
 
     A long block that the census ran early found that table cold. In the launch, the blocks that
     come and go beside it soon fetch it.
     """
-    own, whole, work = census.groups[group], census.counters, census.work
+    own, whole, work = launch_work.groups[group], launch_work.counters, launch_work.work
     latencies = work["latency"][work["group"] == group]
     if not len(latencies) or latencies.mean() < _LONG * np.median(work["latency"]):
         return own
@@ -173,16 +173,16 @@ def _warmed(census: Census, group: int) -> Table:
 
 
 def _without_shared_fetches(
-    simulation: Simulation, census: Census, timed_sms: int
+    simulation: Simulation, launch_work: LaunchWork, timed_sms: int
 ) -> Callable[[Table], Table]:
     """Gives a correction to the counters of a census.
 
     One after another, blocks each fetch a long stream that they would have shared had they run
     together. They still wait for it, since they keep up with whichever fetches it.
     """
-    apart, kept = census.counters["dram_reads"], np.ones(1)
+    apart, kept = launch_work.counters["dram_reads"], np.ones(1)
     if apart.sum() > _REFETCHED * _input_sectors(simulation):
-        together = _survey(simulation, census, timed_sms)[0]["dram_reads"]
+        together = _survey(simulation, launch_work, timed_sms)[0]["dram_reads"]
         kept = np.where(_REFETCHED * together < apart, _ratio(together, apart), 1)
     return lambda counters: counters | {name: kept * counters[name] for name in _FETCHES}
 
@@ -215,12 +215,12 @@ def _rates(
 
 
 def _survey(
-    simulation: Simulation, census: Census, timed_sms: int, staggered: bool = False
+    simulation: Simulation, launch_work: LaunchWork, timed_sms: int, staggered: bool = False
 ) -> tuple[Table, float]:
     """The launch's cache counters as resident blocks suggest, and the share that was followed."""
-    totals, requested = census.counters, requested_sectors(census.counters)
+    totals, requested = launch_work.counters, requested_sectors(launch_work.counters)
     sm_stride = max(1, min(simulation.sms, simulation.blocks) // timed_sms)
-    first = _first_busy_block(simulation, census)
+    first = _first_busy_block(simulation, launch_work)
     plan = _all_resident(simulation).replace(first=first, staggered=staggered)
     snapshots = _snapshots(simulation, plan, requested, sm_stride)
     seen = snapshots[-1]
@@ -229,12 +229,12 @@ def _survey(
     return whole, min(1.0, float(seen["executed"].sum() / totals["executed"].sum()))
 
 
-def _first_busy_block(simulation: Simulation, census: Census) -> int:
+def _first_busy_block(simulation: Simulation, launch_work: LaunchWork) -> int:
     """Where the survey starts: in an irregular launch, a wave before half the traffic is over."""
-    if census.regular or census.interaction != "none":
+    if launch_work.regular or launch_work.interaction != "none":
         return 0
-    counts = census.work["count"].astype(np.float64)
-    traffic = np.cumsum(census.work["lines"] * counts)
+    counts = launch_work.work["count"].astype(np.float64)
+    traffic = np.cumsum(launch_work.work["lines"] * counts)
     middle = counts[: np.searchsorted(traffic, traffic[-1] / 2)].sum()
     return max(0, min(int(middle), simulation.blocks) - simulation.capacity)
 
@@ -276,7 +276,9 @@ def _snapshots(
     enough = _FILLS * machine.l2.bytes // machine.l1.sector_bytes
     snapshots: list[Table] = []
     with simulation.execution() as execution:
-        tally = simulation.tally(execution, simulation.device.copy_of_l2(), Following(sm_stride))
+        tally = simulation.tally(
+            execution, simulation.device.copy_of_l2(), CacheTracking(sm_stride)
+        )
         runner = native.Runner(execution, plan, tally)
         for _ in simulation.strides(runner, _STEPS, _DOING, blocks, _STRIDE):
             snapshots.append(counters := read_counters(tally.counters()))
@@ -300,8 +302,8 @@ def _few_blocks(simulation: Simulation, totals: Table, first: int) -> Table:
     if not count:
         return {name: np.zeros_like(totals["executed"]) for name in native.COUNTERS}
     with simulation.execution() as execution:
-        plan = simulation.plan(range(first, first + count), width=count, helped=True)
-        tally = simulation.tally(execution, simulation.device.copy_of_l2(), Following())
+        plan = simulation.plan(range(first, first + count), width=count, runs_awaited_blocks=True)
+        tally = simulation.tally(execution, simulation.device.copy_of_l2(), CacheTracking())
         simulation.advance(native.Runner(execution, plan, tally), _FEW_STEPS, _DOING, count)
     return read_counters(tally.counters())
 

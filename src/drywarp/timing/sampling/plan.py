@@ -113,8 +113,8 @@ def _records(indices: NDArray[np.int64], weight: float, share: float) -> NDArray
 
 def launch_times(plan: SamplePlan, timed: NDArray[Any], cycles: float, per_sm: int) -> LaunchTimes:
     """Extrapolates from the timed blocks and from `cycles`, the sample's own length."""
-    order = np.lexsort((timed["start"], timed["seat"]))
-    succeeded = timed["seat"][order[:-1]] == timed["seat"][order[1:]]
+    order = np.lexsort((timed["start"], timed["block_slot"]))
+    succeeded = timed["block_slot"][order[:-1]] == timed["block_slot"][order[1:]]
     held = timed["end"] - timed["start"]  # until the next block starts in its place
     held[order[:-1][succeeded]] = np.diff(timed["start"][order])[succeeded]
 

@@ -11,8 +11,8 @@ from drywarp.engine.counters import Table
 from drywarp.execute.simulation import Simulation
 from drywarp.timing.estimate import Estimate, occupation
 from drywarp.timing.issue_loop import Setup, Timed, Windows, setup_of, time_blocks
-from drywarp.timing.sampling.census import Census
 from drywarp.timing.sampling.l2_estimate import L2Estimate, requested_sectors
+from drywarp.timing.sampling.launch_work import LaunchWork
 from drywarp.timing.sampling.plan import (
     LaunchSize,
     LaunchTimes,
@@ -37,42 +37,48 @@ class TimedSample(NamedTuple):
     launch: LaunchTimes
 
 
-def size_of(simulation: Simulation, census: Census) -> LaunchSize:
-    each = census.instructions / simulation.blocks
-    return LaunchSize(simulation.blocks, simulation.sms, each, census.interaction == "waits")
+def size_of(simulation: Simulation, launch_work: LaunchWork) -> LaunchSize:
+    each = launch_work.instructions / simulation.blocks
+    return LaunchSize(simulation.blocks, simulation.sms, each, launch_work.interaction == "waits")
 
 
-def plan_regular(simulation: Simulation, census: Census) -> SamplePlan:
-    return plan_sample(size_of(simulation, census), simulation.occupancy.blocks, _budget(census))
+def plan_regular(simulation: Simulation, launch_work: LaunchWork) -> SamplePlan:
+    return plan_sample(
+        size_of(simulation, launch_work), simulation.occupancy.blocks, _budget(launch_work)
+    )
 
 
-def saves_nothing(simulation: Simulation, census: Census) -> bool:
+def saves_nothing(simulation: Simulation, launch_work: LaunchWork) -> bool:
     """Whether a sample would time every instruction of every block anyway."""
-    skips = census.interaction != "waits" and census.instructions > _BUDGET
-    return not skips and len(plan_regular(simulation, census).blocks) == simulation.blocks
+    skips = launch_work.interaction != "waits" and launch_work.instructions > _BUDGET
+    return not skips and len(plan_regular(simulation, launch_work).blocks) == simulation.blocks
 
 
-def estimate_regular(simulation: Simulation, census: Census, l2: L2Estimate) -> Estimate:
-    plan, setup = plan_regular(simulation, census), setup_of(simulation, l2.rates)
-    timed, launch = time_sample(simulation, census, plan, setup, _budget(census))
+def estimate_regular(simulation: Simulation, launch_work: LaunchWork, l2: L2Estimate) -> Estimate:
+    plan, setup = plan_regular(simulation, launch_work), setup_of(simulation, l2.rates)
+    timed, launch = time_sample(simulation, launch_work, plan, setup, _budget(launch_work))
     sms = min(simulation.sms, simulation.blocks)
-    cycles, atomics = _with_counted_atomics(simulation, census, timed.atomics_share, launch.cycles)
+    cycles, atomics = _with_counted_atomics(
+        simulation, launch_work, timed.atomics_share, launch.cycles
+    )
     stretch = cycles / launch.cycles
     return Estimate(
         timed,
-        census.counters | _cache_counters(census, timed) | {"dram_writes": l2.dram_writes},
+        launch_work.counters
+        | _cache_counters(launch_work, timed)
+        | {"dram_writes": l2.dram_writes},
         cycles,
         occupation(timed.blocks, stretch * launch.block_ends, setup.blocks_per_sm, sms),
         dirty_sectors=l2.dirty_sectors,
         timed_blocks=len(timed.blocks),
         timed_sms=plan.sms,
-        error=_WAITING_ERROR if census.interaction == "waits" else _ERROR,
+        error=_WAITING_ERROR if launch_work.interaction == "waits" else _ERROR,
         atomics_busy=atomics,
     )
 
 
 def _with_counted_atomics(
-    simulation: Simulation, census: Census, busy_share: float, cycles: float
+    simulation: Simulation, launch_work: LaunchWork, busy_share: float, cycles: float
 ) -> tuple[float, float]:
     """The launch's cycles, and those of its longest queue of atomics.
 
@@ -80,28 +86,28 @@ def _with_counted_atomics(
     the launch's longest queue and the sum of each wave's.
     """
     sampled = busy_share * cycles
-    if not census.longest_queue:
+    if not launch_work.longest_queue:
         return cycles, sampled
-    busy = max(census.longest_queue, min(sampled, total(census.work, "crowding")))
+    busy = max(launch_work.longest_queue, min(sampled, total(launch_work.work, "crowding")))
     if busy_share < _BOUND:
         return max(cycles, busy), busy
-    others = wave_cycles(simulation, census.work) * simulation.blocks / simulation.capacity
+    others = wave_cycles(simulation, launch_work.work) * simulation.blocks / simulation.capacity
     return max(busy / busy_share, min(others, cycles)), busy
 
 
 def time_sample(
     simulation: Simulation,
-    census: Census,
+    launch_work: LaunchWork,
     plan: SamplePlan,
     setup: Setup,
     budget: float,
     logs_shared: bool = False,
 ) -> TimedSample:
     """Times the sampled blocks and extrapolates to the whole launch."""
-    planned, windows = census.instructions / simulation.blocks * len(plan.blocks), None
-    waits = census.interaction == "waits"
+    planned, windows = launch_work.instructions / simulation.blocks * len(plan.blocks), None
+    waits = launch_work.interaction == "waits"
     if not waits:
-        plan.blocks["instructions"] = _lengths(simulation, census, plan)
+        plan.blocks["instructions"] = _lengths(simulation, launch_work, plan)
         simulation.expected_instructions = planned = float(plan.blocks["instructions"].sum())
         windows = Windows.for_budget(planned, budget, plan.sms)
     timed = time_blocks(
@@ -110,31 +116,38 @@ def time_sample(
         planned,
         setup,
         windows=windows,
-        runs_awaited_blocks=census.waits_for_later,
+        runs_awaited_blocks=launch_work.waits_for_later,
         most_cost=_MOST_POLLING if waits else None,
         logs_shared=logs_shared,
     )
     return TimedSample(timed, launch_times(plan, timed.blocks, timed.cycles, setup.blocks_per_sm))
 
 
-def _budget(census: Census) -> int:
-    return _WAITING_BUDGET if census.interaction == "waits" else _BUDGET
+def _budget(launch_work: LaunchWork) -> int:
+    return _WAITING_BUDGET if launch_work.interaction == "waits" else _BUDGET
 
 
-def _lengths(simulation: Simulation, census: Census, plan: SamplePlan) -> np.ndarray:
+def _lengths(simulation: Simulation, launch_work: LaunchWork, plan: SamplePlan) -> np.ndarray:
     """The warp instructions of each block. Running it also shows that it ends, as timing cannot."""
     indices = plan.blocks["index"].astype(np.int64)
-    if census.coverage == "executed":
-        return np.asarray(census.work["instructions"][indices])
-    if census.boxes:
-        return np.asarray(census.boxes.work_of(indices)["instructions"])
-    if not simulation.steering and census.instructions * len(indices) > _BUDGET * simulation.blocks:
-        return np.full(len(indices), census.work["instructions"].min())  # too long to run twice
+    if launch_work.coverage == "executed":
+        return np.asarray(launch_work.work["instructions"][indices])
+    if launch_work.boxes:
+        return np.asarray(launch_work.boxes.work_of(indices)["instructions"])
+    if (
+        not simulation.steering
+        and launch_work.instructions * len(indices) > _BUDGET * simulation.blocks
+    ):
+        return np.full(
+            len(indices), launch_work.work["instructions"].min()
+        )  # too long to run twice
     distinct, places = np.unique(indices, return_inverse=True)
     work = in_launch_order(count_blocks(simulation, distinct.tolist()).work)
     return np.asarray(work["instructions"][places])
 
 
-def _cache_counters(census: Census, timed: Timed) -> Table:
-    scale = requested_sectors(census.counters) / np.maximum(requested_sectors(timed.counters), 1)
+def _cache_counters(launch_work: LaunchWork, timed: Timed) -> Table:
+    scale = requested_sectors(launch_work.counters) / np.maximum(
+        requested_sectors(timed.counters), 1
+    )
     return {name: timed.counters[name] * scale for name in CACHE_COUNTERS}

@@ -13,8 +13,8 @@ from drywarp.execute.simulation import Simulation
 from drywarp.timing.issue_loop import Setup, setup_of, time_start
 from drywarp.timing.sampling import block_model
 from drywarp.timing.sampling.block_model import Demands, Placements
-from drywarp.timing.sampling.census import Census
 from drywarp.timing.sampling.l2_estimate import L2Estimate, starting_l2
+from drywarp.timing.sampling.launch_work import LaunchWork
 from drywarp.timing.sampling.untimed import AMOUNTS, Floats, Indices, Work, total
 
 _MOST_ENTRIES = 150_000  # that the model places; beyond, common blocks stand for several
@@ -40,9 +40,11 @@ class Schedule(NamedTuple):
         return np.asarray(self.placed["end"] - self.placed["start"])
 
 
-def schedule_of(simulation: Simulation, census: Census, l2: L2Estimate, budget: float) -> Schedule:
+def schedule_of(
+    simulation: Simulation, launch_work: LaunchWork, l2: L2Estimate, budget: float
+) -> Schedule:
     """It may spend a `timing_cost` of `budget` on finding where the long blocks run."""
-    work, gpu = _coarsened(census.work), model_gpu(simulation, setup_of(simulation))
+    work, gpu = _coarsened(launch_work.work), model_gpu(simulation, setup_of(simulation))
     dirtied = np.cumsum(work["dirtied"] * work["count"].astype(np.float64) * l2.dirtied_scale)
     written_back = dirtied > simulation.dirty_room
     demands = demands_of(work, written_back, l2, simulation.capacity)
@@ -51,7 +53,7 @@ def schedule_of(simulation: Simulation, census: Census, l2: L2Estimate, budget: 
     placed = gpu.place(shaken(demands, 0, 1), 1)
     schedule = Schedule(gpu, work, written_back, demands, memberships, placed)
     # Where blocks steer by one another, timing them in another order makes other ones long.
-    if census.coverage != "sampled" and census.interaction == "none":
+    if launch_work.coverage != "sampled" and launch_work.interaction == "none":
         return _with_long_blocks_placed(simulation, schedule, budget)
     return schedule
 
@@ -113,7 +115,9 @@ def _with_long_blocks_placed(simulation: Simulation, schedule: Schedule, budget:
     )
     known = indices < start.started
     demands = demands.copy()
-    demands["sm"][long[known]] = start.blocks["seat"][indices[known]] // schedule.gpu.blocks_per_sm
+    demands["sm"][long[known]] = (
+        start.blocks["block_slot"][indices[known]] // schedule.gpu.blocks_per_sm
+    )
     return schedule._replace(demands=demands, placed=schedule.gpu.place(shaken(demands, 0, 1), 1))
 
 

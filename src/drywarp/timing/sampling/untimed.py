@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from drywarp.engine import native
 from drywarp.engine.counters import Table, read_counters
 from drywarp.engine.native import BLOCK_WORK, RunPlan
-from drywarp.execute.simulation import STRIDE, Following, Simulation
+from drywarp.execute.simulation import STRIDE, CacheTracking, Simulation
 from drywarp.timing.issue_loop import timing_cost
 
 Work = NDArray[Any]  # of BLOCK_WORK
@@ -64,7 +64,7 @@ def count_on(
     line_stride: int = 1,
 ) -> Counted:
     """Starts no further block once `budget` steps are spent, but lets the running ones end."""
-    how = Following(one_at_a_time=True, consecutive=plan.whole_launch, line_stride=line_stride)
+    how = CacheTracking(one_at_a_time=True, consecutive=plan.whole_launch, line_stride=line_stride)
     tally = simulation.tally(execution, l2 or simulation.device.copy_of_l2(line_stride), how)
     runner = native.Runner(execution, plan, tally)
     blocks = simulation.blocks if plan.whole_launch else len(plan.blocks)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from drywarp.engine import native
 from drywarp.engine.counters import Table
-from drywarp.engine.native import RELIEF
+from drywarp.engine.native import WHAT_IF_OVERRIDE
 from drywarp.isa.encoding import Costs
 from drywarp.isa.instruction import Instruction
 from drywarp.machine.schema import Machine
@@ -35,14 +35,14 @@ _MEMORY_TIMES = {
 }
 
 
-def reliefs_and_rates(
+def overrides_and_rates(
     change: Change, instructions: Sequence[Instruction], counters: Table, rates: NDArray[Any]
 ) -> tuple[NDArray[Any], NDArray[Any]]:
     """Each has one entry more than there are instructions."""
-    reliefs, rates = np.zeros(len(rates), RELIEF), rates.copy()
-    reliefs["wavefronts"] = reliefs["sectors"] = 1
-    own = reliefs[:-1]
-    for name in ("hastened", "unqueued", "converged"):
+    what_ifs, rates = np.zeros(len(rates), WHAT_IF_OVERRIDE), rates.copy()
+    what_ifs["wavefronts"] = what_ifs["sectors"] = 1
+    own = what_ifs[:-1]
+    for name in ("halve_latency", "unqueued", "converged"):
         if (where := getattr(change, name)) is not None:
             own[name] = where
     if change.thinned is not None:
@@ -62,11 +62,11 @@ def reliefs_and_rates(
         loads = np.array([it.access == "load" for it in instructions])
         for kind in (kind for kind in (loads, ~loads) if (where & kind).any()):
             _coalesce(where & kind, peers & kind, counters, own, rates[:-1])
-    return reliefs, rates
+    return what_ifs, rates
 
 
 def _coalesce(
-    where: Selection, peers: Selection, counters: Table, reliefs: NDArray[Any], rates: NDArray[Any]
+    where: Selection, peers: Selection, counters: Table, what_ifs: NDArray[Any], rates: NDArray[Any]
 ) -> None:
     """No level moves more than the ideal sectors, but for what the peers use of the rest."""
     ideal, sectors = counters["global_ideal_sectors"], counters["global_sectors"]
@@ -80,7 +80,7 @@ def _coalesce(
     fetched = kept(sectors * rates["misses"] * rates["moved"])
     misses = min(kept(sectors * rates["misses"]), reads)
     dirtied = min(kept(sectors * rates["dirtied"]), 1)
-    reliefs["sectors"][where], reliefs["misses"][where] = ideal[where] / sectors[where], reads
+    what_ifs["sectors"][where], what_ifs["misses"][where] = ideal[where] / sectors[where], reads
     rates["misses"][where], rates["dirtied"][where] = misses, dirtied
     rates["moved"][where] = max(1, fetched / misses) if misses else 1
     for name in ("read_misses", "known_missing", "fresh_missing"):
@@ -90,14 +90,14 @@ def _coalesce(
 def changed_costs(change: Change, costs: Costs, machine: Machine) -> Costs:
     changed = costs.copy()
     own = changed[:-1]
-    if change.hastened is not None:
-        own["stall"][change.hastened] = (own["stall"][change.hastened] + 1) // 2
+    if change.halve_latency is not None:
+        own["stall"][change.halve_latency] = (own["stall"][change.halve_latency] + 1) // 2
     if change.single is not None:
         own["timing_class"][change.single] = list(machine.classes).index("fp32")
     return changed
 
 
-def quicken(tables: native.Machine, machine: Machine, resource: str, speed: float) -> None:
+def speed_up(tables: native.Machine, machine: Machine, resource: str, speed: float) -> None:
     """Changes the engine's tables so that a resource is so many times as fast."""
 
     def shorten(record: object, *names: str) -> None:

@@ -17,7 +17,7 @@ from drywarp.machine.schema import Machine
 from drywarp.timing.issue_loop import Setup
 from drywarp.timing.sampling.l2_estimate import requested_sectors
 from drywarp.timing.sampling.plan import LaunchSize, SamplePlan, plan_sample, plan_whole_waves
-from drywarp.timing.whatif.overrides import changed_costs, quicken, reliefs_and_rates
+from drywarp.timing.whatif.overrides import changed_costs, overrides_and_rates, speed_up
 from drywarp.what_if import Change
 
 FULL_BUDGET = 3_000_000  # warp instructions to time
@@ -29,7 +29,7 @@ class Inconclusive(Exception):
     """A sample cannot stand for this launch."""
 
 
-class Bench(Protocol):
+class Workload(Protocol):
     """What a trial runs on: a kernel that executes, or a recording."""
 
     program: Program
@@ -58,20 +58,20 @@ class Bench(Protocol):
 
 @dataclass(frozen=True)
 class Trials:
-    bench: Bench
+    workload: Workload
     counts: Counts
     is_short: bool = True
 
     @property
     def shared_requests(self) -> NDArray[Any]:
-        return self.bench.shared_requests
+        return self.workload.shared_requests
 
     def gain(self, change: Change) -> float | None:
         try:
             ratio = self._ratio(change)
         except Inconclusive:
             return None
-        machine, counts = self.bench.machine, self.counts
+        machine, counts = self.workload.machine, self.counts
         if counts.tensor_use:  # whose clock falls as that rises
             now = counts.tensor_use
             ratio *= machine.sustained_mhz(now) / machine.sustained_mhz(now / ratio)
@@ -79,19 +79,21 @@ class Trials:
 
     @cached_property
     def _working(self) -> float:
-        return max(1, self.counts.cycles - self.bench.machine.launch_cycles(self.counts.clock_mhz))
+        return max(
+            1, self.counts.cycles - self.workload.machine.launch_cycles(self.counts.clock_mhz)
+        )
 
     @cached_property
     def _budget(self) -> float:
-        short = min(max(_SHARE * self.bench.issued, _LEAST_BUDGET), _MOST_BUDGET)
+        short = min(max(_SHARE * self.workload.issued, _LEAST_BUDGET), _MOST_BUDGET)
         return short if self.is_short else FULL_BUDGET
 
     @cached_property
     def _is_one_wave(self) -> bool:
         """Whether blocks are so long that one wave has to stand for all."""
-        size = self.bench.size
+        size = self.workload.size
         planned = len(plan_sample(size, self.counts.blocks_per_sm, self._budget).blocks)
-        is_long = self.bench.is_regular and planned * size.block_instructions > 2 * self._budget
+        is_long = self.workload.is_regular and planned * size.block_instructions > 2 * self._budget
         return is_long and size.blocks > size.sms * self.counts.blocks_per_sm
 
     @cached_property
@@ -102,20 +104,20 @@ class Trials:
         if (
             change.balanced
             and self.is_short
-            and self.bench.size.blocks < 4 * self.counts.blocks_per_sm
+            and self.workload.size.blocks < 4 * self.counts.blocks_per_sm
         ):
             raise Inconclusive  # one full SM would take about as long as the launch did
         before = self._working if change.balanced and self._is_one_wave else self._unchanged
         cycles, traffic = self._time(change)
-        dram = self.bench.machine.dram  # whose queues can hide much in a short sample
+        dram = self.workload.machine.dram  # whose queues can hide much in a short sample
         busy = self.counts.busy["dram"] / max(dram.read_efficiency, dram.write_efficiency)
         floor = min(1, busy / self._working) * traffic / change.speeds.get("dram", 1)
         return max(cycles / before, floor, 1e-3)
 
     def _cycles(self, setup: Setup, balanced: bool) -> float:
-        bench, size, per_sm = self.bench, self.bench.size, setup.blocks_per_sm
-        if not bench.is_regular:
-            return bench.irregular_cycles(setup, self._budget, balanced)
+        workload, size, per_sm = self.workload, self.workload.size, setup.blocks_per_sm
+        if not workload.is_regular:
+            return workload.irregular_cycles(setup, self._budget, balanced)
         if balanced:
             plan, times = plan_whole_waves(size, per_sm, self._budget)
         elif self._is_one_wave and size.blocks > (wave := size.sms * per_sm):
@@ -123,27 +125,27 @@ class Trials:
             times = -(-size.blocks // size.sms) / per_sm
         else:
             plan, times = plan_sample(size, per_sm, self._budget), 1
-        return times * bench.cycles(plan, setup, self._budget)
+        return times * workload.cycles(plan, setup, self._budget)
 
     def _time(self, change: Change) -> tuple[float, float]:
         """In cycles of the launch's own clock, and with the share of DRAM's traffic that stays."""
-        bench, counts, speeds = self.bench, self.counts, dict(change.speeds)
+        workload, counts, speeds = self.workload, self.counts, dict(change.speeds)
         clock = speeds.pop("clock", 1)
-        tables = machine_tables(bench.machine, counts.clock_mhz * clock, counts.carveout)
+        tables = machine_tables(workload.machine, counts.clock_mhz * clock, counts.carveout)
         for resource, speed in speeds.items():
-            quicken(tables, bench.machine, resource, speed)
+            speed_up(tables, workload.machine, resource, speed)
         changed = [
-            reliefs_and_rates(change, bench.program.instructions, counts.counters, table)
-            for table in bench.rates
+            overrides_and_rates(change, workload.program.instructions, counts.counters, table)
+            for table in workload.rates
         ]
-        reliefs, rates = changed[0][0], np.array([table for _, table in changed])
+        what_ifs, rates = changed[0][0], np.array([table for _, table in changed])
         per_sm = change.resident_blocks or counts.blocks_per_sm
-        costs = changed_costs(change, bench.costs, bench.machine)
-        cycles = self._cycles(Setup(tables, costs, per_sm, rates, reliefs), change.balanced)
+        costs = changed_costs(change, workload.costs, workload.machine)
+        cycles = self._cycles(Setup(tables, costs, per_sm, rates, what_ifs), change.balanced)
 
         sectors = np.append(requested_sectors(counts.counters), 0)
-        left = sectors * reliefs["sectors"] * (reliefs["passed"] < 1)
-        before, after = _dram_share(bench.rates[0]) @ sectors, _dram_share(rates[0]) @ left
+        left = sectors * what_ifs["sectors"] * (what_ifs["passed"] < 1)
+        before, after = _dram_share(workload.rates[0]) @ sectors, _dram_share(rates[0]) @ left
         return cycles / clock, after / before if before else 1
 
 

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from drywarp.render.columns import columns
 from drywarp.report.schema import Summary
-from drywarp.text import amount, duration, percent, place, printable, size
+from drywarp.text import amount, duration, percent, printable, size, source_location
 from drywarp.tools.diff.result import Change, Diff, LineChange
 
 _DEFAULT_ROWS = 6  # shown of each table without --all
@@ -158,7 +158,7 @@ def _lines(diff: Diff, rows: int | None) -> list[str]:
 
 
 def _where(it: LineChange) -> str:
-    old, new = (side and place(side.file, side.line) for side in (it.before, it.after))
+    old, new = (side and source_location(side.file, side.line) for side in (it.before, it.after))
     if not old or not new:
         return f"{old}, only before" if old else f"{new}, only after"
     return (old if old == new else f"{old} -> {new}") + (", edited" if it.edited else "")
@@ -166,7 +166,7 @@ def _where(it: LineChange) -> str:
 
 def _findings(diff: Diff) -> list[str]:
     found = [
-        f"  {word}  {it.kind}" + (f" at {place(it.file, it.line)}" if it.line else "")
+        f"  {word}  {it.kind}" + (f" at {source_location(it.file, it.line)}" if it.line else "")
         for word, findings in (("gone", diff.findings_gone), ("new ", diff.findings_new))
         for it in findings
     ]

@@ -10,7 +10,7 @@ from drywarp.render.columns import columns
 from drywarp.text import plural, printable
 from drywarp.tools.probe.result import ProbeResult
 from drywarp.tools.probe.spec import Probe, single_class_probes
-from drywarp.tools.probe.timing import Step, Timed
+from drywarp.tools.probe.timing import InstructionTimes, Timed
 
 DIAGRAM_CYCLES = 76
 LEGEND = "I issue, - waiting in a buffer or queue, = on its unit, . result to come, # port held"
@@ -50,7 +50,9 @@ def one_machine(result: ProbeResult, machine: Multiprocessor) -> Iterator[str]:
         yield from ("", *columns([head, *rows], "<>><"))
 
 
-def diagram(probe: Probe, steps: Sequence[Step], machine: Multiprocessor) -> Iterator[str]:
+def diagram(
+    probe: Probe, steps: Sequence[InstructionTimes], machine: Multiprocessor
+) -> Iterator[str]:
     """Yields a pipeline diagram, with a row for each instruction and port; see `LEGEND`."""
     rows = []
     ports: dict[str, str] = {}

@@ -35,7 +35,7 @@ class Timed:
     use: dict[str, float]  # the share of cycles for which each unit or port is held, most first
 
 
-class Step(NamedTuple):
+class InstructionTimes(NamedTuple):
     """One instruction's way. Times count from the first issue."""
 
     warp: int
@@ -69,13 +69,16 @@ def time_probe(machine: Multiprocessor, probe: Probe, loops: Loops | None = None
     return Timed(cycles / passes, probe.instructions * passes / cycles, ranked)
 
 
-def first_steps(machine: Multiprocessor, probe: Probe, count: int) -> list[Step]:
+def first_steps(machine: Multiprocessor, probe: Probe, count: int) -> list[InstructionTimes]:
     """What the first scheduler issues first."""
     names = [name for stream in probe.streams for name in stream]
     events = _run_ideal(machine, probe, count).events
     own = events[events["warp"] % machine.issue.schedulers == 0][:count]
     times = ("issued", "dispatched", "started", "done")
-    return [Step(int(it["warp"]), names[it["pc"]], *(int(it[t]) for t in times)) for it in own]
+    return [
+        InstructionTimes(int(it["warp"]), names[it["pc"]], *(int(it[t]) for t in times))
+        for it in own
+    ]
 
 
 def _run_ideal(machine: Multiprocessor, probe: Probe, passes: int) -> Ran:

@@ -54,7 +54,7 @@ def predict(
         machine = overridden(machine, overrides)
     program = decode_program(recording.code)
     try:
-        counts, bench = replay(program, machine, recording, timeline)
+        counts, workload = replay(program, machine, recording, timeline)
     except ValueError as error:  # the engine checks all that it is given
         raise Error(
             f"The report's counts do not fit its launch ({error}). Record it again."
@@ -62,7 +62,7 @@ def predict(
     assumptions = (*_gaps(recording), *recording.notes, *counts.assumptions)
     counts = dataclasses.replace(counts, assumptions=assumptions)
     launch, options = launch_of(recording)
-    trials = Trials(bench, counts, is_short=what_if == "top")
+    trials = Trials(workload, counts, is_short=what_if == "top")
     return build_report(program, machine, launch, options, counts, what_if, trials, recorded)
 
 

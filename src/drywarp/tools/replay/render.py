@@ -10,9 +10,9 @@ from rich.table import Table
 from rich.text import Text
 
 from drywarp.render import terminal
-from drywarp.render.terminal import MAX_WIDTH, one_line, plain
+from drywarp.render.terminal import MAX_WIDTH, one_line, wrapped
 from drywarp.report.schema import LaunchReport
-from drywarp.text import amount, duration, percent, place, plural, printable
+from drywarp.text import amount, duration, percent, plural, printable, source_location
 from drywarp.tools.replay.result import LEAST_SAMPLES, Agreement, Measured
 
 _STALLS = 7
@@ -51,10 +51,10 @@ def print_replay(
 
 def _verdict(measured: Measured, agreement: Agreement | None) -> Iterator[Text]:
     if agreement is None:
-        yield plain(f"With --gpu, it is not scored against what was measured ({measured.gpu}).")
+        yield wrapped(f"With --gpu, it is not scored against what was measured ({measured.gpu}).")
         return
     if agreement.error is None:
-        yield plain("The report has no measured cycles. `ncu --section SpeedOfLight` adds them.")
+        yield wrapped("The report has no measured cycles. `ncu --section SpeedOfLight` adds them.")
     else:
         yield Text.assemble(
             f"Measured: {agreement.measured_cycles:,.0f} cycles. The prediction's error is ",
@@ -62,7 +62,9 @@ def _verdict(measured: Measured, agreement: Agreement | None) -> Iterator[Text]:
             ".",
         )
     if not measured.stalls:
-        yield plain("The report has no measured stalls. `ncu --section WarpStateStats` adds them.")
+        yield wrapped(
+            "The report has no measured stalls. `ncu --section WarpStateStats` adds them."
+        )
 
 
 def _table(title: str, rows: Sequence[tuple[str, str, str]]) -> Table:
@@ -148,7 +150,7 @@ def _hottest(report: LaunchReport, measured: Measured, width: int) -> Iterator[T
     first, second = (0, 1) if few else (1, 0)
     for index in dict.fromkeys(rows.hottest(first) + rows.hottest(second)):
         instruction = report.instructions[index]
-        code = f"{instruction.text}  {place(instruction.file, instruction.line)}"
+        code = f"{instruction.text}  {source_location(instruction.file, instruction.line)}"
         beside = width >= _TWO_COLUMNS or not samples
         yield one_line(rows.row(f"{instruction.offset:04x}", [index], code if beside else ""))
         if not beside:
@@ -171,7 +173,7 @@ def print_replayed_source(report: LaunchReport, measured: Measured, console: Con
     lines += Text(), Text(rows.heading("offset", report.summary["kernel"]), "bold")
     previous = ""
     for index, instruction in enumerate(report.instructions):
-        where = place(instruction.file, instruction.line)
+        where = source_location(instruction.file, instruction.line)
         text = rows.instruction(index, f"  // {where}" if where and where != previous else "")
         lines.append(Text(text, "" if instruction.executed else "dim"))
         previous = where

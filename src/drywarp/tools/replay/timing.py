@@ -22,7 +22,7 @@ from drywarp.text import amount, plural
 from drywarp.timing.estimate import Estimate, Occupation, occupation, scaled_counts
 from drywarp.timing.issue_loop import Setup, Timed, Totals
 from drywarp.timing.sampling.plan import SamplePlan, launch_times
-from drywarp.timing.whatif.trials import Bench, Inconclusive
+from drywarp.timing.whatif.trials import Inconclusive, Workload
 from drywarp.tools.replay.script.script import Scripted, write_script
 from drywarp.tools.replay.script.stretching import stretched
 
@@ -50,15 +50,15 @@ def residency(recording: Recording, machine: Machine) -> Occupancy:
 
 def replay(
     program: Program, machine: Machine, recording: Recording, timeline: int = 0
-) -> tuple[Counts, Bench]:
+) -> tuple[Counts, Workload]:
     resident = residency(recording, machine)
     launch, _ = launch_of(recording)
     scripted = write_script(program, recording, launch, machine, resident.blocks)
-    bench = ScriptBench(program, machine, scripted)
-    return bench.counts(resident, timeline), bench
+    workload = ScriptWorkload(program, machine, scripted)
+    return workload.counts(resident, timeline), workload
 
 
-class ScriptBench:
+class ScriptWorkload:
     def __init__(self, program: Program, machine: Machine, scripted: Scripted) -> None:
         self.program, self.machine, self._scripted = program, machine, scripted
         self.size, self.rates, self.issued = scripted.size, scripted.rates[None], 0

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from drywarp.render.columns import columns
-from drywarp.text import percent, place, plural, printable
+from drywarp.text import percent, plural, printable, source_location
 from drywarp.tools.schedule.render_graph import Drawing
 from drywarp.tools.schedule.sass import SassBlock
 
@@ -17,7 +17,7 @@ def _lines(block: SassBlock) -> str:
         return ""
     numbers = [it.line for it in places if it.file == places[0].file]
     first, last = min(numbers), max(numbers)
-    return place(places[0].file, first) + (f"-{last}" if last > first else "")
+    return source_location(places[0].file, first) + (f"-{last}" if last > first else "")
 
 
 def _title(number: int, block: SassBlock) -> str:

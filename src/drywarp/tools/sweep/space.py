@@ -77,7 +77,9 @@ def _expand_range(item: str) -> Iterator[Value]:
         yield as_value(item)
         return
     if found:
-        value, last, step = (arithmetic.whole(it) for it in (found[1], found[2], found[4] or "1"))
+        value, last, step = (
+            arithmetic.evaluate_integer(it) for it in (found[1], found[2], found[4] or "1")
+        )
         if value <= last and (value > 0 and step > 1 if found[3] else step > 0):
             while value <= last:
                 yield value
@@ -183,7 +185,7 @@ class Space:
         if self._needs_block:
             extents = [*arithmetic.dimensions(str(names.get(BLOCK, self._block))), "1", "1"]
             for name, extent in zip(_BLOCK_NAMES, extents, strict=False):
-                names[name] = arithmetic.count(extent, lookup)
+                names[name] = arithmetic.evaluate_count(extent, lookup)
 
 
 def _variant_list(configurations: Iterable[Configuration]) -> list[Configuration]:

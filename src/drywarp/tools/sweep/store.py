@@ -16,7 +16,7 @@ from typing import BinaryIO
 import msgspec
 
 from drywarp.errors import Error
-from drywarp.files import note_inputs, scratch
+from drywarp.files import note_inputs, scratch_folder
 from drywarp.loader import cache
 from drywarp.tools.sweep.plan import digest
 from drywarp.tools.sweep.result import Result
@@ -114,5 +114,7 @@ def in_cache(source: Path, fresh: bool) -> Iterator[Store]:
             store = stack.enter_context(opened(path, fresh))
         except Error as error:
             warnings.warn(f"This sweep cannot be resumed. {error}", stacklevel=2)
-            store = stack.enter_context(opened(stack.enter_context(scratch()) / path.name, fresh))
+            store = stack.enter_context(
+                opened(stack.enter_context(scratch_folder()) / path.name, fresh)
+            )
         yield store

@@ -133,7 +133,7 @@ def _launch_signature(scope: Scope, geometry: list[Any] | None) -> list[object]:
     def counts(name: str) -> list[int]:
         try:
             extents = arithmetic.dimensions(options[name]) if name in options else []
-            return [arithmetic.count(extent, scope.lookup) for extent in extents]
+            return [arithmetic.evaluate_count(extent, scope.lookup) for extent in extents]
         except Error as error:
             raise Error(f"--{name} {options[name].strip()}: {error}") from None
 

@@ -78,4 +78,4 @@ def multiply(s: Lifting, _: re.Match[str]) -> None:
         else [*s.registers(c, product.sum_words)]
     )
     factors = (word for it in (a, b) for word in s.registers(it, product.input_words))
-    s.into(s.registers(to, product.sum_words), "multiply_lanes", *factors, *addends, mode=mode)
+    s.into(s.registers(to, product.sum_words), "mfma", *factors, *addends, mode=mode)

@@ -78,14 +78,12 @@ def memory_barrier(s: Lifting) -> None:
     result, place, value = s.take(3)
     where = address(s, place, Space.SHARED)
     if kind == "EXCH":
-        s.write(
-            result, *s.effect("transaction_initialise", *where, *s.read_words(value, 2), results=2)
-        )
+        s.write(result, *s.effect("mbarrier_init", *where, *s.read_words(value, 2), results=2))
     elif kind == "PHASECHK":
         sleeps = s.flag("TRYWAIT")
         s.write(
             result,
-            *s.effect("transaction_test", *where, s.read(value), results=1, mode=int(sleeps)),
+            *s.effect("mbarrier_test", *where, s.read(value), results=1, mode=int(sleeps)),
         )
         if sleeps:
             s.effect("yield")
@@ -108,7 +106,7 @@ def _arrive(s: Lifting, where: tuple[Source, Source, int]) -> None:
     arrivals, size = s.choice(forms, (1, value))
     s.flag("RED")
     dropped = arrivals if s.flag("OPTOUT") else 0
-    old = s.effect("transaction_arrive", *where, arrivals, size, dropped, results=2)
+    old = s.effect("mbarrier_arrive", *where, arrivals, size, dropped, results=2)
     if s.flag("TMASK"):  # the low word names the lanes that arrived as one; here each is alone
         old = s.ops("lane_index", results=3)[1], old[1]
     s.write(result, *old)

@@ -71,7 +71,7 @@ def arrive_after_copies(s: Lifting) -> None:
     s.choice({"64": True})
     where = address(s, s.take(1)[0], Space.SHARED)
     if change := s.choice({"TRANSCNT": (0, -1), "ARVCNT": (1, 0)}, ()):
-        s.effect("transaction_arrive", *where, *change, 0, results=2, mode=1)
+        s.effect("mbarrier_arrive", *where, *change, 0, results=2, mode=1)
     else:
         s.effect("arrive_after_copies", *where)
 
@@ -164,7 +164,7 @@ def store_to_peer(s: Lifting) -> None:
         size = 8 if element in (Element.U64, Element.S64) else 4
         mode = memory_mode(size, Space.GENERIC, 0, change, element)
         s.effect("atomic", *where, *s.read_words(data, size // 4), mode=mode)
-    s.effect("transaction_arrive", s.bits(registers[0], 1), 0, 0, 0, -size, 0, results=2)
+    s.effect("mbarrier_arrive", s.bits(registers[0], 1), 0, 0, 0, -size, 0, results=2)
 
 
 @lifts("UGETNEXTWORKID")
@@ -184,7 +184,7 @@ def try_to_cancel(s: Lifting) -> None:
     for to, _, _ in receivers:
         s.effect("store", to, SHARED_WINDOW, 0, 0, 0, 0, 0, mode=memory_mode(16))
     for _, bar, size in receivers:
-        s.effect("transaction_arrive", bar, 0, 0, 0, size, 0, results=2)
+        s.effect("mbarrier_arrive", bar, 0, 0, 0, size, 0, results=2)
     s.assumption = (
         "Every clusterlaunchcontrol.try_cancel fails, so each block is launched for its own work. "
         "On a GPU, running blocks take it over and save the cost of starting."

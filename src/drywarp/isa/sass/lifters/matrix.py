@@ -88,7 +88,7 @@ def multiply(s: Lifting) -> None:
         *_fragment(s, _without(b, "COL"), product.b_words, product.b),
         *_fragment(s, c, product.sum_words, product.sum),
     )
-    s.into(s.registers(d, product.sum_words), "multiply", *sources, mode=product.mode(form))
+    s.into(s.registers(d, product.sum_words), "mma", *sources, mode=product.mode(form))
 
 
 def _multiply_quads(s: Lifting, product: Product) -> None:
@@ -100,7 +100,7 @@ def _multiply_quads(s: Lifting, product: Product) -> None:
     form = Form.TRANSPOSES_A * ("COL" in a.suffixes) | Form.TRANSPOSES_B * ("ROW" in b.suffixes)
     plain = (_without(_without(it, "ROW"), "COL") for it in (a, b, c))
     sources = (word for operand in plain for word in s.read_words(operand, 2))
-    s.into(s.registers(d, 2), "multiply_quads", *sources, mode=product.mode(form, step + 1))
+    s.into(s.registers(d, 2), "mma_884", *sources, mode=product.mode(form, step + 1))
 
 
 @lifts(*tensor.WARPGROUP_OPCODES)
@@ -127,7 +127,7 @@ def multiply_in_warpgroup(s: Lifting) -> None:
     if d.number is not None:  # without a result, it only commits
         sources = (*descriptors, adds, *fragment, *s.read_words(c, product.sum_words))
         results = s.registers(d, product.sum_words)
-        s.into(results, "multiply_shared", *sources, mode=product.mode(form))
+        s.into(results, "wgmma", *sources, mode=product.mode(form))
     if commits:
         s.effect("commit_group", mode=decode.WARPGROUP_SCOREBOARD)
 

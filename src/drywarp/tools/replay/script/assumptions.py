@@ -14,7 +14,7 @@ from drywarp.tools.replay.script.traffic import Traffic
 
 
 def assumptions(
-    recording: Recording, traffic: Traffic, habits: NDArray[Any], spins: bool
+    recording: Recording, traffic: Traffic, profiles: NDArray[Any], spins: bool
 ) -> Iterator[str]:
     totals = traffic.totals
     if math.prod(recording.grid) > 1:
@@ -24,15 +24,15 @@ def assumptions(
         for level in (level for level, rate in rates.items() if rate is None):
             yield f"The report has no {level} hit rate, so every load is taken to miss {level}."
         yield "Which loads miss is inferred from the code and the launch's totals."
-    if habits["changes"].any():
+    if profiles["changes"].any():
         yield "How widely atomics spread is inferred from their sectors and their L2 misses."
-    if (habits["constants"] > 1).any():
+    if (profiles["constants"] > 1).any():
         yield f"A constant load indexed by thread is taken to read {DIVERGENT_CONSTANTS} addresses."
-    if (habits["sync"] == SYNCS["await"]).any():
+    if (profiles["sync"] == SYNCS["await"]).any():
         yield "What each mbarrier wait is for is inferred from what the warps do."
     if spins:
         yield "Spin loops are cut to one trip, so waits for other blocks are left out."
-    if habits["pause"].any():
+    if profiles["pause"].any():
         yield "Calls into the driver (printf, malloc) leave no counts. Their cost is a rough guess."
     if math.prod(recording.cluster) > 1:
         yield "Blocks of a cluster are timed as if they did not wait for one another."

@@ -22,7 +22,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from drywarp.engine.counters import Table
-from drywarp.engine.native import HABIT, L2_RATES
+from drywarp.engine.native import INSTRUCTION_PROFILE, L2_RATES
 from drywarp.isa.encoding import constant_address
 from drywarp.isa.outline import Varies
 from drywarp.tools.replay.script.misses import Misses
@@ -37,26 +37,26 @@ _LANES = 32
 _MOST_TARGETS = 1 << 30
 
 
-def make_habits(traffic: Traffic, variation: Variation, misses: Misses) -> NDArray[Any]:
+def instruction_profiles(traffic: Traffic, variation: Variation, misses: Misses) -> NDArray[Any]:
     """One more than there are instructions."""
-    habits = np.zeros(len(traffic.instructions) + 1, HABIT)
-    habits["sharers"] = 1
-    own, counters = habits[:-1], traffic.counters
+    profiles = np.zeros(len(traffic.instructions) + 1, INSTRUCTION_PROFILE)
+    profiles["sharers"] = 1
+    own, counters = profiles[:-1], traffic.counters
     _add_requests(own, traffic, variation, misses)
     _add_atomics(own, traffic, variation)
     own["divergent"] = per(counters["divergent"], counters["executed"])
     for index, outline in traffic.outlines.items():
-        habit, constant = own[index], traffic.instructions[index].constant
+        profile, constant = own[index], traffic.instructions[index].constant
         if outline.role in SYNCS:
-            habit["sync"] = SYNCS[outline.role]
-            habit["barrier"] = _NAMED_BY_REGISTER if outline.barrier is None else outline.barrier
-            habit["barrier_warps"] = outline.barrier_threads // _LANES
+            profile["sync"] = SYNCS[outline.role]
+            profile["barrier"] = _NAMED_BY_REGISTER if outline.barrier is None else outline.barrier
+            profile["barrier_warps"] = outline.barrier_threads // _LANES
         if outline.space == "constant" and constant:
-            habit["requests"], habit["kind"] = 1, _KINDS["load"]
+            profile["requests"], profile["kind"] = 1, _KINDS["load"]
             is_divergent = variation.address[index] & Varies.THREAD_X
-            habit["constants"] = DIVERGENT_CONSTANTS if is_divergent else 1
-            habit["targets"] = constant_address(constant)
-    return habits
+            profile["constants"] = DIVERGENT_CONSTANTS if is_divergent else 1
+            profile["targets"] = constant_address(constant)
+    return profiles
 
 
 def _add_requests(
@@ -110,19 +110,21 @@ def _add_atomics(own: NDArray[Any], traffic: Traffic, variation: Variation) -> N
     atomics = np.isin(traffic.accesses, ("atomic", "reduction")) & (own["lines"] > 0)
     turns = (totals.atomics or 0) / max(traffic.sectors[atomics].sum(), 1)
     for index in np.flatnonzero(atomics).tolist():
-        habit, varies = own[index], variation.address[index]
+        profile, varies = own[index], variation.address[index]
         lanes = min(counters["threads_true"][index] / counters["global_requests"][index], _LANES)
-        most = max(1, lanes / habit["sectors"])
-        habit["changes"] = min(max(turns, 1), most) if varies & Varies.THREAD else most
-        habit["repeats"] = round(habit["changes"])
+        most = max(1, lanes / profile["sectors"])
+        profile["changes"] = min(max(turns, 1), most) if varies & Varies.THREAD else most
+        profile["repeats"] = round(profile["changes"])
         # With cold caches, each sector that atomics change misses L2 once.
-        targets = max(habit["lines"], (totals.atomic_targets or 0) / LINE_SECTORS if varies else 1)
+        targets = max(
+            profile["lines"], (totals.atomic_targets or 0) / LINE_SECTORS if varies else 1
+        )
         if varies & Varies.DATA:
-            targets = max(targets, _lines_drawn_from(habit["lines"], lanes))
+            targets = max(targets, _lines_drawn_from(profile["lines"], lanes))
         else:
             blocks = variation.spread(varies & Varies.BLOCK)
             targets = max(targets, blocks * traffic.widths[index] / SECTOR_BYTES / LINE_SECTORS)
-        habit["targets"] = min(round(targets), _MOST_TARGETS)
+        profile["targets"] = min(round(targets), _MOST_TARGETS)
 
 
 def _lines_drawn_from(distinct: float, lanes: float) -> float:

@@ -20,7 +20,7 @@ Numbers = NDArray[np.int64]
 
 
 def pipeline_needs(
-    traffic: Traffic, habits: NDArray[Any], paths: Paths, blocks: int, warps: int
+    traffic: Traffic, profiles: NDArray[Any], paths: Paths, blocks: int, warps: int
 ) -> tuple[NDArray[Any], Numbers]:
     """What all awaits need, and how many of them each warp has."""
 
@@ -29,12 +29,14 @@ def pipeline_needs(
         counts = before[paths.steps["end"]] - before[paths.steps["first"]]
         return np.bincount(paths.warps, counts, blocks * warps).astype(np.int64).reshape(blocks, -1)
 
-    if not (habits["sync"] == SYNCS["await"]).any():
+    if not (profiles["sync"] == SYNCS["await"]).any():
         return np.zeros(0, NEED), np.zeros(blocks * warps, np.int64)
-    awaits, transfers = (on_each_path(habits["sync"] == SYNCS[it]) for it in ("await", "transfer"))
+    awaits, transfers = (
+        on_each_path(profiles["sync"] == SYNCS[it]) for it in ("await", "transfer")
+    )
     classes = (instruction.timing_class for instruction in traffic.instructions)
     computes = on_each_path([name.startswith(("tensor", "fp")) for name in classes]) > awaits
-    inits = np.zeros(len(habits), bool)
+    inits = np.zeros(len(profiles), bool)
     inits[[index for index, outline in traffic.outlines.items() if outline.role == "init"]] = True
     roles = zip(awaits, transfers, computes, on_each_path(inits).sum(axis=1).tolist(), strict=True)
     return np.concatenate([_block_needs(*block) for block in roles]), awaits.reshape(-1)

@@ -19,7 +19,7 @@ from drywarp.machine.schema import Machine
 from drywarp.timing.sampling.plan import LaunchSize, SamplePlan, plan_sample
 from drywarp.tools.replay.script.assumptions import assumptions
 from drywarp.tools.replay.script.graph import build_graph
-from drywarp.tools.replay.script.instruction_profiles import l2_rates, make_habits
+from drywarp.tools.replay.script.instruction_profiles import instruction_profiles, l2_rates
 from drywarp.tools.replay.script.misses import share_misses
 from drywarp.tools.replay.script.nest import nest
 from drywarp.tools.replay.script.paths import length, make_paths
@@ -58,19 +58,19 @@ def write_script(
     nodes = build_graph(instructions, outlines, traffic.counters)
     variation = trace_variation(program, outlines, nodes, launch)
     misses = share_misses(traffic, variation, min(machine.sms * per_sm, launch.blocks))
-    habits = make_habits(traffic, variation, misses)
+    profiles = instruction_profiles(traffic, variation, misses)
 
     warps = -(-launch.threads_per_block // machine.issue.lanes)
     kernel = nest(nodes, min(launch.blocks * warps, nodes[0].count))
     calls = [node.end - 1 for node in nodes if node.calls and not node.callees]
     calls = [index for index in calls if not outlines[index].guard]
-    habits["pause"][calls] = machine.dispatch.driver_call_cycles
+    profiles["pause"][calls] = machine.dispatch.driver_call_cycles
     wanted = executed.copy()
     for loop in find_spins(kernel, outlines, variation):
         for node in loop.nodes:
             wanted[node.first : node.end] /= loop.trips
             if is_retry(loop, variation):
-                habits["sync"][node.first : node.end] = 0
+                profiles["sync"][node.first : node.end] = 0
         loop.trips = 1
 
     size = LaunchSize(launch.blocks, machine.sms, length(kernel) * warps)
@@ -79,14 +79,14 @@ def write_script(
     plan.blocks["index"] = np.arange(blocks)
     paths = make_paths(kernel, outlines, variation, blocks, warps, budget)
     shares = plan.blocks["share"][paths.warps // warps]
-    edges = np.bincount(paths.steps["first"], shares, len(habits))
-    edges -= np.bincount(paths.steps["end"], shares, len(habits))
-    habits["stretch"][:-1] = stretch = per(wanted, np.cumsum(edges, dtype=float)[:-1].round(3))
-    habits["early"][:-1] = per(habits["early"][:-1], stretch * launch.blocks)
+    edges = np.bincount(paths.steps["first"], shares, len(profiles))
+    edges -= np.bincount(paths.steps["end"], shares, len(profiles))
+    profiles["stretch"][:-1] = stretch = per(wanted, np.cumsum(edges, dtype=float)[:-1].round(3))
+    profiles["early"][:-1] = per(profiles["early"][:-1], stretch * launch.blocks)
 
-    needs, need_counts = pipeline_needs(traffic, habits, paths, blocks, warps)
+    needs, need_counts = pipeline_needs(traffic, profiles, paths, blocks, warps)
     steps = np.bincount(paths.warps, minlength=blocks * warps)
-    arrays = (habits, paths.steps, needs, _spans(steps), _spans(need_counts))
+    arrays = (profiles, paths.steps, needs, _spans(steps), _spans(need_counts))
     counters = traffic.counters | misses.counters
     return Scripted(
         Script(warps, *arrays),
@@ -97,7 +97,7 @@ def write_script(
         stretch,
         float(wanted[stretch > 0].sum() / wanted.sum()),
         paths.most_trips,
-        tuple(assumptions(recording, traffic, habits, spins=bool((wanted < executed).any()))),
+        tuple(assumptions(recording, traffic, profiles, spins=bool((wanted < executed).any()))),
     )
 
 

@@ -13,9 +13,9 @@ from drywarp.errors import Error
 from drywarp.execute.simulation import NeedsAllValues, NeedsOtherBlocks, Simulation
 from drywarp.isa.encoding import Costs
 from drywarp.timing.issue_loop import Overrun, Setup, Timed
-from drywarp.timing.sampling.census import Census
 from drywarp.timing.sampling.irregular import IrregularSample
 from drywarp.timing.sampling.l2_estimate import L2Estimate, estimate_l2
+from drywarp.timing.sampling.launch_work import LaunchWork
 from drywarp.timing.sampling.plan import LaunchSize, SamplePlan
 from drywarp.timing.sampling.regular import plan_regular, size_of, time_sample
 from drywarp.timing.whatif.trials import Inconclusive
@@ -23,14 +23,14 @@ from drywarp.timing.whatif.trials import Inconclusive
 _SURPRISES = (Error, NeedsAllValues, NeedsOtherBlocks, Overrun)  # of blocks not seen before
 
 
-class LiveBench:
+class LiveWorkload:
     """What is known of a launch beyond its timing, which the profile and its what-ifs share."""
 
-    def __init__(self, simulation: Simulation, census: Census) -> None:
-        self._simulation, self.census = simulation, census
+    def __init__(self, simulation: Simulation, launch_work: LaunchWork) -> None:
+        self._simulation, self.launch_work = simulation, launch_work
         self.program, self.machine = simulation.program, simulation.machine
-        self.size: LaunchSize = size_of(simulation, census)
-        self.is_regular = census.regular or census.interaction == "waits"
+        self.size: LaunchSize = size_of(simulation, launch_work)
+        self.is_regular = launch_work.regular or launch_work.interaction == "waits"
         self.issued = 0
         self.shared_requests: NDArray[Any] = np.zeros(0, SHARED_REQUEST)
         self._irregular: IrregularSample | None = None
@@ -41,12 +41,12 @@ class LiveBench:
 
     @cached_property
     def l2(self) -> L2Estimate:
-        timed_sms = plan_regular(self._simulation, self.census).sms if self.is_regular else 1
-        return estimate_l2(self._simulation, self.census, timed_sms)
+        timed_sms = plan_regular(self._simulation, self.launch_work).sms if self.is_regular else 1
+        return estimate_l2(self._simulation, self.launch_work, timed_sms)
 
     @property
     def rates(self) -> NDArray[Any]:
-        if self.census.interaction == "queue":  # the sample's few blocks would do all the work
+        if self.launch_work.interaction == "queue":  # the sample's few blocks would do all the work
             raise Inconclusive
         return self.l2.rates
 
@@ -54,20 +54,22 @@ class LiveBench:
         """The first call's budgets choose the blocks."""
         if self._irregular is None:
             self._irregular = IrregularSample(
-                self._simulation, self.census, self.l2, budget, placing
+                self._simulation, self.launch_work, self.l2, budget, placing
             )
         return self._irregular
 
     def cycles(self, plan: SamplePlan, setup: Setup, budget: float) -> float:
         try:
-            sample = time_sample(self._simulation, self.census, plan, setup, budget, self._logs)
+            sample = time_sample(
+                self._simulation, self.launch_work, plan, setup, budget, self._logs
+            )
         except _SURPRISES as error:
             raise Inconclusive from error
         self._note(sample.timed)
         return sample.launch.cycles
 
     def irregular_cycles(self, setup: Setup, budget: float, balanced: bool) -> float:
-        cost = budget * self.census.cost / self.census.instructions
+        cost = budget * self.launch_work.cost / self.launch_work.instructions
         try:
             cycles, timed = self.irregular_sample(cost).trial(setup, cost, balanced, self._logs)
         except _SURPRISES as error:

@@ -38,7 +38,7 @@ from drywarp.timing.sampling.untimed import (
 _PILOT_STEPS, _PILOT_BLOCKS = 400_000, 64
 _CHEAP_STEPS = 2_000_000  # up to which all blocks run without a second thought
 _PROOF_STEPS = 20_000_000
-_CENSUS_STEPS = 100_000_000
+_ALL_BLOCKS_STEPS = 100_000_000
 _SAMPLE_STEPS, _SAMPLE_BLOCKS = 20_000_000, 100_000
 _WAITING_STEPS = 8_000_000  # where blocks wait for one another
 _FOLLOWED_LINES, _LINE_STRIDE = 4_000_000, 8  # of more lines, if they are scattered, one in so many
@@ -53,7 +53,7 @@ Interaction = Literal["none", "state", "waits", "queue"]
 
 
 @dataclass(frozen=True)
-class Census:
+class LaunchWork:
     counters: Table  # of the whole launch
     list_work: Callable[[], Work]
     coverage: Coverage
@@ -94,16 +94,16 @@ class Census:
         return self.coverage == "executed" and self.interaction == "none"
 
 
-def take_census(simulation: Simulation) -> Census:
+def measure_work(simulation: Simulation) -> LaunchWork:
     if simulation.blocks <= 3:
-        return census_in_order(simulation, math.inf)
+        return measure_in_order(simulation, math.inf)
     try:
         return _take(simulation)
     except NeedsOtherBlocks:
         return _of_waiting_blocks(simulation)
 
 
-def census_in_order(simulation: Simulation, budget: float, line_stride: int = 1) -> Census:
+def measure_in_order(simulation: Simulation, budget: float, line_stride: int = 1) -> LaunchWork:
     """Runs the launch from its first block on, until the budget is spent."""
     prefix = count_blocks(simulation, None, budget, True, line_stride)
     interaction: Interaction = "state" if simulation.state else "none"
@@ -111,12 +111,12 @@ def census_in_order(simulation: Simulation, budget: float, line_stride: int = 1)
         interaction = "waits"
     seen = _with_even_crowding(in_launch_order(prefix.work), simulation.capacity)
     regular = blocks_are_alike(seen) and waves_are_alike(simulation, seen)
-    census = Census(
+    launch_work = LaunchWork(
         prefix.counters, lambda: seen, "executed", len(seen), regular, interaction, prefix.waited
     )
-    census = replace(census, steps=prefix.steps)
+    launch_work = replace(launch_work, steps=prefix.steps)
     if prefix.finished:
-        return replace(census, groups=prefix.groups, longest_queue=prefix.longest_queue)
+        return replace(launch_work, groups=prefix.groups, longest_queue=prefix.longest_queue)
     if interaction != "waits" and not _is_ordered(simulation):
         interaction = "none"  # without atomics, a block can rely only on what it wrote itself
         sample = strata.draw(simulation, _SAMPLE_BLOCKS, _SAMPLE_STEPS / 2, len(seen))
@@ -127,7 +127,7 @@ def census_in_order(simulation: Simulation, budget: float, line_stride: int = 1)
     # Blocks that ran only because they were waited for are in the counters too.
     scale = len(seen) / (len(seen) + prefix.helpers)
     return replace(
-        census,
+        launch_work,
         counters={name: scale * (it + rest.counters[name]) for name, it in prefix.counters.items()},
         list_work=lambda: work,
         coverage="sampled",
@@ -139,10 +139,10 @@ def census_in_order(simulation: Simulation, budget: float, line_stride: int = 1)
     )
 
 
-def _take(simulation: Simulation) -> Census:
+def _take(simulation: Simulation) -> LaunchWork:
     first, is_queue = run_first_block(simulation)
     if is_queue:
-        return replace(census_in_order(simulation, math.inf), interaction="queue")
+        return replace(measure_in_order(simulation, math.inf), interaction="queue")
     last = count_blocks(simulation, [simulation.blocks - 1], checks_races=True)
     pilot = strata.draw(simulation, _PILOT_BLOCKS, _PILOT_STEPS)
     if simulation.state and get_in_each_others_way(simulation):
@@ -156,23 +156,31 @@ def _take(simulation: Simulation) -> Census:
     return _of_independent_blocks(simulation, pilot, np.concatenate([first.work, last.work]))
 
 
-def _of_ordered_blocks(simulation: Simulation, pilot: Counted) -> Census:
+def _of_ordered_blocks(simulation: Simulation, pilot: Counted) -> LaunchWork:
     """They steer by what earlier ones wrote, so only a run in order shows their work."""
     blocks, simulation.opening = simulation.blocks, opening_order(simulation)
-    census = census_in_order(simulation, _CENSUS_STEPS, _effort(simulation, pilot.work).line_stride)
+    launch_work = measure_in_order(
+        simulation, _ALL_BLOCKS_STEPS, _effort(simulation, pilot.work).line_stride
+    )
     # Blocks that are all resident together share their work out, as they do not one by one.
-    is_persistent = blocks <= 2 * simulation.capacity and census.coverage == "executed"
-    shares_work = is_persistent and reads_again_and_again(simulation, census.counters, 8 * blocks)
-    return replace(census, interaction="queue") if shares_work and not census.regular else census
+    is_persistent = blocks <= 2 * simulation.capacity and launch_work.coverage == "executed"
+    shares_work = is_persistent and reads_again_and_again(
+        simulation, launch_work.counters, 8 * blocks
+    )
+    return (
+        replace(launch_work, interaction="queue")
+        if shares_work and not launch_work.regular
+        else launch_work
+    )
 
 
-def _of_independent_blocks(simulation: Simulation, pilot: Counted, ends: Work) -> Census:
+def _of_independent_blocks(simulation: Simulation, pilot: Counted, ends: Work) -> LaunchWork:
     """`ends` are the launch's first block and its last."""
     steps, line_stride = _effort(simulation, pilot.work)
     if steps <= _CHEAP_STEPS:
-        return census_in_order(simulation, _CENSUS_STEPS)
-    proof_steps = _PROOF_STEPS if steps > _CENSUS_STEPS else min(_PROOF_STEPS, steps / 3)
-    budget, fallback = float(_CENSUS_STEPS), None
+        return measure_in_order(simulation, _ALL_BLOCKS_STEPS)
+    proof_steps = _PROOF_STEPS if steps > _ALL_BLOCKS_STEPS else min(_PROOF_STEPS, steps / 3)
+    budget, fallback = float(_ALL_BLOCKS_STEPS), None
     if boxes := partition(simulation, proof_steps, steps / simulation.blocks):
         proven = _of_boxes(simulation, boxes)
         if proven.regular and boxes.in_bounds:
@@ -183,21 +191,23 @@ def _of_independent_blocks(simulation: Simulation, pilot: Counted, ends: Work) -
         budget /= 2 if proven.regular and not may_differ else 1
         fallback = None if proven.regular and may_differ else proven
     if steps <= budget:
-        return census_in_order(simulation, budget, line_stride)
+        return measure_in_order(simulation, budget, line_stride)
     return fallback or _of_a_sample(simulation, pilot, ends, "paths" if boxes else "sampled")
 
 
-def _of_a_sample(simulation: Simulation, pilot: Counted, ends: Work, coverage: Coverage) -> Census:
+def _of_a_sample(
+    simulation: Simulation, pilot: Counted, ends: Work, coverage: Coverage
+) -> LaunchWork:
     sample = pilot
     if pilot.steps < _SAMPLE_STEPS / 4:
         sample = strata.draw(simulation, _SAMPLE_BLOCKS, _SAMPLE_STEPS)
     steps, line_stride = _effort(simulation, sample.work)
-    if steps <= _CENSUS_STEPS - _SAMPLE_STEPS:  # the pilot met a rare long block
-        return census_in_order(simulation, _CENSUS_STEPS, line_stride)
+    if steps <= _ALL_BLOCKS_STEPS - _SAMPLE_STEPS:  # the pilot met a rare long block
+        return measure_in_order(simulation, _ALL_BLOCKS_STEPS, line_stride)
     guess = strata.guess(simulation, sample, ends)
     work = guess.work if guess.interpolated else np.concatenate([ends[:1], guess.work, ends[1:]])
     seen = np.concatenate([ends[:1], in_launch_order(sample.work), ends[1:]])
-    return Census(
+    return LaunchWork(
         guess.counters,
         lambda: work,
         coverage,
@@ -221,9 +231,9 @@ def _effort(simulation: Simulation, some: Work) -> _Effort:
     return _Effort(steps_of(simulation, steps, lines, simulation.blocks, stride), stride)
 
 
-def _of_boxes(simulation: Simulation, boxes: Partition) -> Census:
+def _of_boxes(simulation: Simulation, boxes: Partition) -> LaunchWork:
     work = boxes.work
-    return Census(
+    return LaunchWork(
         boxes.counters,
         boxes.listed,
         "proven" if boxes.in_bounds else "paths",
@@ -237,11 +247,15 @@ def _is_ordered(simulation: Simulation) -> bool:
     return bool(simulation.state and simulation.polling_reads)
 
 
-def _of_waiting_blocks(simulation: Simulation) -> Census:
-    census = census_in_order(simulation, _WAITING_STEPS)
-    if census.executed < simulation.blocks < census.executed * _CENSUS_STEPS / _WAITING_STEPS / 2:
-        census = census_in_order(simulation, _CENSUS_STEPS)
-    return replace(census, interaction="waits")
+def _of_waiting_blocks(simulation: Simulation) -> LaunchWork:
+    launch_work = measure_in_order(simulation, _WAITING_STEPS)
+    if (
+        launch_work.executed
+        < simulation.blocks
+        < launch_work.executed * _ALL_BLOCKS_STEPS / _WAITING_STEPS / 2
+    ):
+        launch_work = measure_in_order(simulation, _ALL_BLOCKS_STEPS)
+    return replace(launch_work, interaction="waits")
 
 
 def _with_even_crowding(work: Work, wave: int) -> Work:
