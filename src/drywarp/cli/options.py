@@ -18,6 +18,12 @@ DEFAULT_GPU = request.DEFAULT_GPU
 Source = Annotated[
     Path, Argument(metavar="FILE", help="A .cu or .ptx file, cubin, fatbin, program or library.")
 ]
+SourceOrCommand = Annotated[
+    Path | None,
+    Argument(
+        metavar="FILE", readable=False, help="A .cu or .ptx file, cubin, fatbin, program or library. Or -- and a command to run."
+    ),
+]
 Words = Annotated[
     list[str] | None,
     Argument(

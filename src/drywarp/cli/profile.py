@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Context, Option
 
-from drywarp.cli import options
+from drywarp.cli import options, program
 from drywarp.cli.output import STDOUT, check_outputs, make_console, write_json
 from drywarp.cli.request import make_request
 from drywarp.cli.views import Html, Trace, Views
@@ -15,7 +15,7 @@ from drywarp.frontends.launch_spec.settings import profile_settings
 
 def command(
     context: Context,
-    source: options.Source,
+    source: options.SourceOrCommand = None,
     words: options.Words = None,
     gpu: options.Gpu = options.DEFAULT_GPU,
     grid: options.Grid = None,
@@ -35,6 +35,9 @@ def command(
     carveout: options.Carveout = None,
     max_instructions: options.MaxInstructions = None,
     allow_overread: options.AllowOverread = False,
+    launch_skip: program.LaunchSkip = 0,
+    launch_count: program.LaunchCount = None,
+    kill: program.Kill = False,
     show_source: Annotated[
         bool, Option("--source", help="Also show source beside SASS, with stalls and counters.")
     ] = False,
@@ -51,6 +54,9 @@ def command(
     randint:SHAPE:LOW:HIGH or @FILE.npy. One that is left out is a large buffer of zeros.
     A comment `// drywarp: ...` in the source can hold the same words.
     """
+    if (command := program.command_of(context)) is not None:
+        return program.run_command(context, command, profiles=True)
+
     from drywarp.cli.launching import prepare, showing_progress
 
     # Most options are read from the request, which merges them with those in the source's comments.

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Context, Option
 
-from drywarp.cli import options
+from drywarp.cli import options, program
 from drywarp.cli.output import STDOUT, check_outputs, escape_controls, print_diagnostic, write_json
 from drywarp.cli.request import make_request
 from drywarp.errors import Error
@@ -17,7 +17,7 @@ JSON_FORMAT = 1
 
 def command(
     context: Context,
-    source: options.Source,
+    source: options.SourceOrCommand = None,
     words: options.Words = None,
     gpu: options.Gpu = options.DEFAULT_GPU,
     grid: options.Grid = None,
@@ -43,6 +43,9 @@ def command(
 
     Arguments are written as for `drywarp profile`.
     """
+    if (command := program.command_of(context)) is not None:
+        return program.run_command(context, command, profiles=False)
+
     import msgspec
 
     from drywarp.cli import results

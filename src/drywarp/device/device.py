@@ -23,6 +23,7 @@ class Device:
         self.machine = machine
         self.memory = DeviceMemory()
         self.l2: native.L2Cache | None = None  # as the last launch left it; None while it is cold
+        self.heap_bytes = HEAP_BYTES
         self.seconds = 0.0  # the predicted time of all timed launches so far
 
     def load(self, program: Program, module: Module | None = None) -> Function:
@@ -32,7 +33,7 @@ class Device:
     @cached_property
     def heap(self) -> Heap:
         """What `malloc` in device code draws on."""
-        return Heap(self.memory.allocate("the device heap", HEAP_BYTES).address)
+        return Heap(self.memory.allocate("the device heap", self.heap_bytes).address, self.heap_bytes)
 
     def copy_of_l2(self, line_stride: int = 1) -> native.L2Cache:
         """L2 as the next launch will find it, for a pass over that launch to change.

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import mmap
+from bisect import bisect, insort
 from collections import defaultdict
+from operator import attrgetter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -21,8 +23,10 @@ Bytes = NDArray[np.uint8]
 # none, and a freed address is not soon used again. Where they share a region, a gap lies between.
 _LEAD_BYTES = native.REGION_BYTES // 8  # left empty at each end of a region
 _GAP_BYTES = 4 << 20
+_LAST_REGION = 319  # Linux puts programs and their mappings higher, so the two never share an address
 MAX_ALLOCATION_BYTES = native.REGION_BYTES - 2 * _LEAD_BYTES
 _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)  # Python names it from 3.13 on
+_address = attrgetter("address")
 
 
 class Label(NamedTuple):
@@ -52,19 +56,30 @@ class DeviceMemory:
         self._regions: dict[int, list[Allocation]] = defaultdict(list)  # each by address
         self._last_region = 0
 
-    def allocate(self, name: str, size: int) -> Allocation:
+    def allocate(self, name: str, size: int, address: int | None = None) -> Allocation:
         """Allocates zeros, which take no host memory until they are written."""
         _check_size(name, size)
-        return self.map(name, zero_pages(size))
+        return self.map(name, zero_pages(size), address)
 
-    def map(self, name: str, data: Bytes) -> Allocation:
-        """Gives host memory a device address. If it is read-only, kernels' writes are dropped."""
+    def map(self, name: str, data: Bytes, address: int | None = None) -> Allocation:
+        """Gives host memory a device address. If it is read-only, kernels' writes are dropped.
+
+        An `address` must be one that an allocation no smaller has had. It is taken if it is free.
+        """
         _check_size(name, data.nbytes)
-        address = self._next_address(name, data.nbytes)
+        if address is None or not self._is_free(address, data.nbytes):
+            address = self._next_address(name, data.nbytes)
         self.native.map(address, data.ctypes.data, data.nbytes, not data.flags.writeable)
         allocation = Allocation(address, data, [Label(name, address, data.nbytes)])
-        self._regions[self._last_region].append(allocation)
+        insort(self._regions[address // native.REGION_BYTES], allocation, key=_address)
         return allocation
+
+    def at(self, address: int) -> Allocation | None:
+        """The allocation that holds this address."""
+        region = self._regions.get(address // native.REGION_BYTES, [])
+        before = bisect(region, address, key=_address)
+        found = region[before - 1] if before else None
+        return found if found and address < found.address + found.data.nbytes else None
 
     def free(self, allocation: Allocation) -> None:
         region = self._regions[allocation.address // native.REGION_BYTES]
@@ -96,9 +111,15 @@ class DeviceMemory:
         nearest = min((label for it in self for label in it.labels), key=distance, default=None)
         return nearest if nearest and distance(nearest) < _LEAD_BYTES else None
 
+    def _is_free(self, address: int, size: int) -> bool:
+        return not any(
+            it.address - size - _GAP_BYTES < address < it.address + it.data.nbytes + _GAP_BYTES
+            for it in self._regions[address // native.REGION_BYTES]
+        )
+
     def _next_address(self, name: str, size: int) -> int:
-        for _ in range(native.REGIONS - 1):
-            number = self._last_region = self._last_region % (native.REGIONS - 1) + 1
+        for _ in range(_LAST_REGION):
+            number = self._last_region = self._last_region % _LAST_REGION + 1
             address = number * native.REGION_BYTES + _LEAD_BYTES
             if region := self._regions[number]:
                 end = region[-1].address + region[-1].data.nbytes

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from drywarp.device.launch import Launch
-from drywarp.device.memory import Allocation, Bytes
+from drywarp.device.memory import Allocation, Bytes, Label
 from drywarp.engine import native
 from drywarp.errors import Error, Unsupported
 from drywarp.isa.encoding import Encoded, Unresolved
@@ -36,11 +36,17 @@ class Module:
         self.driver_functions: list[str] = []  # that its code calls, such as `vprintf`
         self._first: CodeObject | None = None
 
+    def adopt(self, variable: Variable, allocation: Allocation) -> None:
+        """Has a variable live in memory that the caller allocated, before any kernel is loaded."""
+        allocation.data[: len(variable.initial)] = np.frombuffer(variable.initial, np.uint8)
+        allocation.labels = [Label(variable.name, allocation.address, variable.size)]
+        self.allocations[variable.symbol] = allocation
+
     def admit(self, code: CodeObject) -> bool:
         """Checks that a kernel can share the module's data. Returns whether it is the first."""
-        first = self._first = self._first or code
-        if first is code:
-            return not self.allocations
+        if not (first := self._first):
+            self._first = code
+            return True
         if _layout(first) != _layout(code):
             raise Error(f"{first.name} and {code.name} are not from the same binary.")
         if any(
@@ -68,6 +74,9 @@ class SharedLayout(NamedTuple):
 class Function(ABC):
     """A loaded kernel. A subclass in `abi/` lays out what its vendor's driver passes to it."""
 
+    parameters: Allocation  # where a generic address finds them
+    user_constants: Bytes = np.zeros(0, np.uint8)  # the constant bank that the host can write
+
     def __init__(self, module: Module, program: Program) -> None:
         self.module, self.device, self.program = module, module.device, program
         code = program.code
@@ -92,6 +101,11 @@ class Function(ABC):
         """A writable view of a `__device__` or `__constant__` variable."""
         place = (variable.segment or variable.symbol) if variable.bank is None else variable.bank
         return self._data[place][variable.offset : variable.offset + variable.size]
+
+    def variable_address(self, variable: Variable) -> int:
+        """Its generic address, which for a `__constant__` is not its offset in the bank."""
+        place = (variable.segment or variable.symbol) if variable.bank is None else variable.bank
+        return self.module.allocations[place].address + variable.offset
 
     def encode(self, instructions: Sequence[Instruction], image: LaunchImage) -> Encoded:
         """Encodes the kernel's instructions, or a slice of them, once for all launches."""

@@ -62,7 +62,9 @@ def folder() -> Path:
 
 def key(request: Request) -> str:
     tools = toolchain.fingerprint() if request.gfx else os.environ.get("NVCC_CCBIN")
-    return key_of(request, digest(request.path), tools)
+    is_binary = request.kind in ("cubin", "container")  # which is the same wherever it lies
+    named = request._replace(path=Path(request.path.name)) if is_binary else request
+    return key_of(named, digest(request.path), tools)
 
 
 def key_of(*inputs: object) -> str:

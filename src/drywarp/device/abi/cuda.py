@@ -23,11 +23,12 @@ class CudaFunction(Function):
     def _load(self) -> None:
         code, memory = self.program.code, self.device.memory
         self._data[0] = padded(bytes(code.parameter_base + self.parameter_bytes))
-        bank_0 = memory.map("the parameters", self._data[0]).address
+        self.parameters = memory.map("the parameters", self._data[0])
         constants = self._data.get(_USER_BANK, padded(b"")).tobytes()
         bank_3 = self._share(_USER_BANK, "constant memory", len(constants), constants)
+        self.user_constants = self._data[_USER_BANK]
         self._grid_barrier = memory.allocate("the grid's barrier", _GRID_BARRIER_BYTES)
-        self._driver_memory = DriverMemory(bank_0, bank_3, self._grid_barrier.address)
+        self._driver_memory = DriverMemory(self.parameters.address, bank_3, self._grid_barrier.address)
 
         for it in code.variables:
             if it.bank is None:

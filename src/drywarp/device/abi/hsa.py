@@ -24,8 +24,9 @@ class HsaFunction(Function):
         size = max([code.wave.argument_bytes, *code.wave.preloaded]) + _WIDEST_LOAD
         self._data[0] = padded(bytes(max(size, self.parameter_bytes)))
         self._data[_PACKET_BANK] = padded(bytes(_PACKET.size))
+        self.parameters = memory.map("the arguments", self._data[0])
         self._addresses |= {
-            "kernarg_segment_ptr": memory.map("the arguments", self._data[0]).address,
+            "kernarg_segment_ptr": self.parameters.address,
             "dispatch_ptr": memory.map("the dispatch packet", self._data[_PACKET_BANK]).address,
         }
         for it in code.segments:

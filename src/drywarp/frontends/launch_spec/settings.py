@@ -15,11 +15,11 @@ def profile_settings(request: Request) -> dict[str, Any]:
     settings: dict[str, Any] = {k: given[k] for k in ("exact", "what_if", "cache") if k in given}
     settings["overrides"] = request.overrides
     if "clock" in given:
-        settings["clock"] = _parse_clock(given["clock"])
+        settings["clock"] = parse_clock(given["clock"])
     return settings
 
 
-def _parse_clock(text: str) -> Any:
+def parse_clock(text: str) -> Any:
     if (word := text.strip().lower()) in ("base", "boost"):
         return word
     try:

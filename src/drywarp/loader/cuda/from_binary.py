@@ -71,6 +71,15 @@ def load_binary(workspace: Workspace, request: Request) -> cache.Loaded:
     return cache.Loaded(code, cache.digests(code.user_files))
 
 
+def kernel_symbols(request: Request) -> list[str]:
+    """The kernels that the GPU can run, without disassembling any."""
+    try:
+        with parsing_binary(), _images(request) as images:
+            return list(_best_images(images))
+    except Damaged as error:
+        raise Error(f"{request.path.name} is truncated or damaged: {error}.") from None
+
+
 def _load(workspace: Workspace, request: Request, images: list[Image]) -> CodeObject:
     file = request.path.name
     best = _best_images(images)

@@ -1,0 +1,107 @@
+"""Streams, events and host callbacks."""
+
+from __future__ import annotations
+
+from drywarp.frontends.program.api.registry import ignored, serves
+from drywarp.frontends.program.gpu.clock import Event, Stream
+from drywarp.frontends.program.gpu.context import Thread
+from drywarp.frontends.program.gpu.operations import HostCall, RecordEvent, WaitEvent
+from drywarp.frontends.program.link.channel import Ref
+from drywarp.frontends.program.status import Status, require
+
+_LEAST_PRIORITY, _GREATEST_PRIORITY = 0, -5
+_DISABLE_TIMING, _EVENT_FLAGS = 2, 7
+_UNTIMED = (
+    "The program measures with events over launches that were not timed, so it gets too short a "
+    "time. Leave out --kernel, --launch-skip and --launch-count to time them all."
+)
+
+ignored("cudaStreamSetAttribute", "cuStreamSetAttribute")
+ignored("cudaStreamCopyAttributes", "cuStreamCopyAttributes")
+
+
+@serves("cudaStreamCreate", "cudaStreamCreateWithFlags", "cudaStreamCreateWithPriority")
+@serves("cuStreamCreate", "cuStreamCreateWithPriority")
+def create_stream(thread: Thread, out: Ref, flags: int = 0, priority: int = 0) -> None:
+    require(out and flags <= 1)
+    priority = max(_GREATEST_PRIORITY, min(priority, _LEAST_PRIORITY))
+    out.set(thread.context.handle_of(thread.context.new_stream(flags, priority)))
+
+
+@serves("cudaStreamDestroy", "cuStreamDestroy")
+def destroy_stream(thread: Thread, handle: int) -> None:
+    context = thread.context
+    context.retire(context.destroy(handle, Stream))
+
+
+@serves("cudaStreamSynchronize", "cuStreamSynchronize")
+def synchronize_stream(thread: Thread, handle: int) -> None:
+    thread.wait(thread.context.ready(thread.stream(handle)))
+
+
+@serves("cudaStreamQuery", "cuStreamQuery")
+def query_stream(thread: Thread, handle: int) -> None:
+    """All work is done by now, so a loop that polls ends at once. It counts as a wait."""
+    synchronize_stream(thread, handle)
+
+
+@serves("cudaStreamGetFlags", "cuStreamGetFlags", "cudaStreamGetPriority", "cuStreamGetPriority")
+@serves("cudaStreamGetId", "cuStreamGetId", "cudaStreamGetDevice", "cuStreamGetDevice")
+def describe_stream(thread: Thread, handle: int, out: Ref) -> None:
+    stream = thread.stream(handle)
+    known = {"Flags": stream.flags, "Priority": stream.priority, "Id": stream.number, "Device": 0}
+    out.set(known[thread.call.partition("Get")[2]])
+
+
+@serves("cudaDeviceGetStreamPriorityRange", "cuCtxGetStreamPriorityRange")
+def priority_range(thread: Thread, least: Ref, greatest: Ref) -> None:
+    least.set_if_wanted(_LEAST_PRIORITY)
+    greatest.set_if_wanted(_GREATEST_PRIORITY)
+
+
+@serves("cudaStreamWaitEvent", "cuStreamWaitEvent")
+def wait_for_event(thread: Thread, handle: int, event: int, flags: int) -> None:
+    thread.enqueue(handle, WaitEvent(thread.context.lookup(event, Event)))
+
+
+@serves("cudaStreamAddCallback", "cuStreamAddCallback")
+def add_callback(thread: Thread, handle: int, function: int, data: int, flags: int) -> None:
+    require(function and not flags)
+    thread.enqueue(handle, HostCall(function, (handle, Status.SUCCESS, data)))
+
+
+@serves("cudaLaunchHostFunc", "cuLaunchHostFunc", "cudaLaunchHostFunc_v2", "cuLaunchHostFunc_v2")
+def launch_host_function(thread: Thread, handle: int, function: int, data: int, *_: int) -> None:
+    require(function)
+    thread.enqueue(handle, HostCall(function, (data,)))
+
+
+@serves("cudaEventCreate", "cudaEventCreateWithFlags", "cuEventCreate")
+def create_event(thread: Thread, out: Ref, flags: int = 0) -> None:
+    require(out and flags <= _EVENT_FLAGS)
+    out.set(thread.context.handle_of(Event(has_timing=not flags & _DISABLE_TIMING)))
+
+
+@serves("cudaEventDestroy", "cuEventDestroy")
+def destroy_event(thread: Thread, handle: int) -> None:
+    thread.context.destroy(handle, Event)
+
+
+@serves("cudaEventRecord", "cudaEventRecordWithFlags", "cuEventRecord", "cuEventRecordWithFlags")
+def record_event(thread: Thread, handle: int, stream: int, flags: int = 0) -> None:
+    thread.enqueue(stream, RecordEvent(thread.context.lookup(handle, Event)))
+
+
+@serves("cudaEventSynchronize", "cuEventSynchronize", "cudaEventQuery", "cuEventQuery")
+def synchronize_event(thread: Thread, handle: int) -> None:
+    thread.wait(thread.context.lookup(handle, Event).time or 0.0)
+
+
+@serves("cudaEventElapsedTime", "cuEventElapsedTime")
+def elapsed_time(thread: Thread, milliseconds: Ref, first: int, second: int) -> None:
+    start, end = (thread.context.lookup(it, Event) for it in (first, second))
+    is_recorded = start.time is not None and end.time is not None
+    require(is_recorded and start.has_timing and end.has_timing, Status.INVALID_HANDLE)
+    if start.untimed_before != end.untimed_before:
+        thread.context.recorder.warn(_UNTIMED)
+    milliseconds.set(((end.time or 0.0) - (start.time or 0.0)) * 1000)

@@ -1,0 +1,82 @@
+"""Gets what follows `--` ready to run: builds a source file, and refuses what cannot work."""
+
+from __future__ import annotations
+
+import shutil
+import subprocess
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from drywarp.errors import Error, Unsupported
+from drywarp.files import note_inputs
+from drywarp.machine.schema import Machine
+
+REBUILD_ADVICE = (
+    "Build it again under drywarp (`drywarp run -- make`, or `drywarp run -- nvcc ...`), or "
+    "with nvcc's `-cudart shared`."
+)
+_WITH_OWN_FEATURES = ("sm_90", "sm_100", "sm_120")  # whose best instructions need the suffix `a`
+
+
+def prepare_command(
+    command: Sequence[str], machine: Machine, environment: dict[str, str], folder: Path
+) -> list[str]:
+    if not command:
+        raise Error("Give a command after --, as in: drywarp profile -- ./app 4096")
+    if machine.vendor.abi != "cuda" or command[0].lower().endswith(".hip"):
+        raise Unsupported("HIP programs are not supported yet. Name a kernel's file, without --.")
+    first, *rest = command
+    if first.lower().endswith(".cu"):
+        return [str(_build(Path(first), machine, environment, folder)), *rest]
+    if not (path := shutil.which(first, path=environment["PATH"])):
+        hint = f" To run the file in this folder, write ./{first}." if Path(first).exists() else ""
+        if "/" in first:
+            hint = " It is not executable." if Path(first).exists() else ""
+        raise Error(f"Cannot find the command {first}.{hint}")
+    note_inputs(Path(path), *(Path(word) for word in rest if _is_file(word)))
+    if _has_static_runtime(Path(path)):
+        raise Unsupported(
+            f"{first} has CUDA's runtime linked in statically, and that needs NVIDIA's own "
+            f"driver. {REBUILD_ADVICE}"
+        )
+    return list(command)
+
+
+def _is_file(word: str) -> bool:
+    with suppress(OSError, ValueError):
+        return Path(word).is_file()
+    return False
+
+
+def _build(source: Path, machine: Machine, environment: dict[str, str], folder: Path) -> Path:
+    if not source.is_file():
+        raise Error(f"Cannot read {source}: there is no such file.")
+    note_inputs(source)
+    program = folder / "built" / source.stem
+    program.parent.mkdir()
+    arch = machine.arch + "a" * (machine.arch in _WITH_OWN_FEATURES)
+    target = f"-gencode=arch={arch.replace('sm', 'compute')},code={arch}"
+    flags = [target, "-O2", "-lineinfo", "--extended-lambda", "--expt-relaxed-constexpr"]
+    command = [environment["CUDACXX"], *flags, "-x", "cu", source.absolute(), "-lcuda", "-o", program]
+    done = subprocess.run(command, env=environment, capture_output=True, stdin=subprocess.DEVNULL)
+    if done.returncode:
+        log = (done.stdout + done.stderr).decode(errors="replace").strip()
+        raise Error(
+            f"nvcc could not build {source}. For flags or more files, build it with "
+            f"`drywarp run -- nvcc ...`.\n{log[-4000:]}"
+        )
+    return program
+
+
+def _has_static_runtime(path: Path) -> bool:
+    """Whether nvcc registered kernels in it, with a runtime that it does not import."""
+    from elftools.common.exceptions import ELFError
+    from elftools.elf.elffile import ELFFile
+
+    with suppress(OSError, ELFError), path.open("rb") as stream:
+        elf = ELFFile(stream)
+        names = elf.get_section_by_name(".dynstr")
+        imports = names.data() if names else b""
+        return elf.has_section(".nvFatBinSegment") and b"libcudart.so.13" not in imports
+    return False

@@ -1,0 +1,85 @@
+"""Answers a program's calls with the functions of `api/`, and turns their errors into CUDA's."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from typing import NamedTuple
+
+from drywarp.errors import Error
+from drywarp.frontends.program.api import load_handlers
+from drywarp.frontends.program.api.registry import Handler
+from drywarp.frontends.program.gpu.context import Context, Thread
+from drywarp.frontends.program.link.arguments import ArgumentReader
+from drywarp.frontends.program.link.channel import Request
+from drywarp.frontends.program.link.declarations import Declarations
+from drywarp.frontends.program.status import CudaError, Status
+
+
+class _Call(NamedTuple):
+    name: str  # as the program's source has it
+    handler: Handler | None
+    reader: ArgumentReader | None
+    has_own_default_stream: bool
+    is_runtime: bool
+
+
+class Dispatcher:
+    def __init__(self, declarations: Declarations) -> None:
+        self._declarations = declarations
+        self._source_names = {now: name for name, now in declarations.current_names.items()}
+        self._calls: dict[tuple[int, int], _Call] = {}  # by process, and the address of the name
+
+    def forget(self, pid: int) -> None:
+        self._calls = {key: call for key, call in self._calls.items() if key[0] != pid}
+
+    def serve(self, thread: Thread, request: Request) -> None:
+        context = thread.context
+        for registration in context.host.new_registrations(request):
+            context.registry.add(registration)
+        call = self._calls.get((context.host.pid, request.name)) or self._find(context, request)
+        outer = thread.call, thread.request, thread.has_own_default_stream  # of a host callback
+        thread.call, thread.request = call.name, request
+        thread.has_own_default_stream = call.has_own_default_stream
+        result = self._result(thread, call, request)
+        thread.call, thread.request, thread.has_own_default_stream = outer
+        thread.channel.send(0, result)
+
+    def _result(self, thread: Thread, call: _Call, request: Request) -> int:
+        context = thread.context
+        try:
+            if not call.handler or not call.reader:
+                raise Error(f"The program calls {call.name}, which drywarp does not support.")
+            if context.is_sticky and context.fault and not call.handler.survives_faults:
+                raise CudaError(context.fault)
+            return call.handler.function(thread, *call.reader.read(context.host, request)) or 0
+        except CudaError as error:
+            status = error.status
+            if str(error):
+                context.recorder.warn(f"{call.name} fails, as it would on a GPU. {error}")
+        except Error as error:
+            status = Status.NOT_SUPPORTED
+            context.recorder.unsupported(str(error))
+        except MemoryError:
+            status = Status.OUT_OF_MEMORY
+            context.recorder.unsupported(f"This machine has too little memory for {call.name}.")
+        if call.is_runtime and status != Status.NOT_READY:
+            thread.last_error = status
+        return status
+
+    def _find(self, context: Context, request: Request) -> _Call:
+        exported = "an unknown call"
+        with suppress(CudaError):
+            exported = context.host.text(request.name).decode()
+        versioned = re.sub("_pt(sz|ds)$", "", exported)
+        name = self._source_names.get(versioned, versioned)
+        is_current = self._declarations.current_names.get(name, versioned) == versioned
+        signature = self._declarations.functions.get(versioned) if is_current else None
+        call = self._calls[context.host.pid, request.name] = _Call(
+            name if is_current else f"an old version of {name}",
+            load_handlers().get(name),
+            signature and ArgumentReader(self._declarations, signature),
+            versioned != exported,
+            "cuda" in name[:6],
+        )
+        return call

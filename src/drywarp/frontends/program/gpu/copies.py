@@ -1,0 +1,159 @@
+"""Copies and fills of up to three dimensions, and how long they take."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from drywarp.device.memory import Bytes
+from drywarp.frontends.program.gpu.clock import Stream
+from drywarp.frontends.program.gpu.operations import Operation
+from drywarp.frontends.program.status import Status, require
+from drywarp.machine.schema import Machine
+from drywarp.report.program import CopyKind, ProgramCopy
+
+if TYPE_CHECKING:
+    from drywarp.frontends.program.gpu.context import Context, Thread
+
+_KINDS: dict[tuple[bool, bool], CopyKind] = {  # by whether each side is on the device
+    (False, False): "host-to-host",
+    (False, True): "host-to-device",
+    (True, False): "device-to-host",
+    (True, True): "device-to-device",
+}
+_ENGINES = {"host-to-device": "to-device", "migration": "to-device", "device-to-host": "to-host"}
+
+
+class Extent(NamedTuple):
+    width: int  # bytes
+    height: int = 1
+    depth: int = 1
+
+    @property
+    def bytes(self) -> int:
+        return math.prod(self)
+
+
+class Pitched(NamedTuple):
+    """One side of a copy. The pitches are in bytes."""
+
+    address: int
+    pitch: int = 0
+    slice_pitch: int = 0
+
+    def span(self, extent: Extent) -> int:
+        """From its first byte to its last."""
+        require(extent.height == 1 or self.pitch >= extent.width, Status.INVALID_PITCH_VALUE)
+        rows = (extent.height - 1) * self.pitch + extent.width
+        require(extent.depth == 1 or self.slice_pitch >= rows)
+        return (extent.depth - 1) * self.slice_pitch + rows
+
+    def shaped(self, data: Bytes, extent: Extent) -> Bytes:
+        return as_strided(data, extent[::-1], (self.slice_pitch, self.pitch, 1))
+
+
+@dataclass(frozen=True)
+class Copy(Operation):
+    """Its direction follows from its addresses, as with `cudaMemcpyDefault`."""
+
+    to: Pitched
+    source: Pitched
+    extent: Extent
+
+    def run(self, thread: Thread, stream: Stream) -> None:
+        context, extent = thread.context, self.extent
+        if not extent.bytes:
+            return
+        context.memory.refresh_mirrors()
+        self._move(context)
+        kinds = [context.memory.kind_at(side.address) for side in (self.source, self.to)]
+        from_device, to_device = (kind in ("device", "managed") for kind in kinds)
+        is_pageable = None in kinds
+        if to_device:
+            context.memory.flush_mirrors()
+            _note_write(context, self.to.address, self.to.span(extent))
+        place_copy(context, stream, _KINDS[from_device, to_device], extent.bytes, is_pageable)
+        if is_pageable:  # the driver stages it, and the call lasts until that is done
+            thread.wait(stream.ready)
+
+    def _move(self, context: Context) -> None:
+        to, source, extent, host = self.to, self.source, self.extent, context.host
+        target = context.memory.view(to.address, to.span(extent))
+        data = context.memory.view(source.address, source.span(extent))
+        is_dense = to.span(extent) == source.span(extent) == extent.bytes
+        if data is None:
+            data = target if target is not None and is_dense else np.empty(source.span(extent), "u1")
+            host.read_into(data, source.address)
+        if target is not None:
+            if target is not data:
+                to.shaped(target, extent)[...] = source.shaped(data, extent)
+        elif is_dense:
+            host.write(to.address, data)
+        else:
+            for z, y in np.ndindex(extent.depth, extent.height):
+                row = source.shaped(data, extent)[z, y]
+                host.write(to.address + z * to.slice_pitch + y * to.pitch, row)
+
+
+@dataclass(frozen=True)
+class Fill(Operation):
+    to: Pitched
+    pattern: bytes  # of one element
+    extent: Extent
+
+    def run(self, thread: Thread, stream: Stream) -> None:
+        context, extent = thread.context, self.extent
+        if not extent.bytes:
+            return
+        data = context.memory.view(self.to.address, self.to.span(extent))
+        require(data is not None and not self.to.address % len(self.pattern))
+        assert data is not None
+        context.memory.refresh_mirrors()
+        element = np.frombuffer(self.pattern, f"u{len(self.pattern)}")
+        self.to.shaped(data, extent).view(element.dtype)[...] = element[0]
+        context.memory.flush_mirrors()
+        _note_write(context, self.to.address, data.nbytes)
+        place_copy(context, stream, "memset", extent.bytes)
+
+
+def place_copy(
+    context: Context, stream: Stream, kind: CopyKind, size: int, is_pageable: bool = False
+) -> None:
+    """Puts a copy on the clock and in the report."""
+    seconds = copy_seconds(context.machine, kind, size, is_pageable)
+    start = context.ready(stream)
+    if kind != "host-to-host":
+        start = context.clock.place(start, seconds, _ENGINES.get(kind, "sms"))
+    stream.ready = start + seconds
+    context.recorder.add_copy(
+        ProgramCopy(
+            kind=kind,
+            bytes=size,
+            stream=stream.number,
+            start=start,
+            seconds=seconds,
+            pageable=is_pageable,
+        )
+    )
+
+
+def copy_seconds(machine: Machine, kind: CopyKind, size: int, is_pageable: bool) -> float:
+    host, dram = machine.host, machine.dram
+    if kind == "memset":
+        rate = dram.bytes_per_second * dram.write_efficiency
+    elif kind == "device-to-device":
+        rate = dram.bytes_per_second / (1 / dram.read_efficiency + 1 / dram.write_efficiency)
+    elif is_pageable or kind in ("host-to-host", "migration"):
+        rate = min(host.pageable_bytes_per_second, host.copy_bytes_per_second)
+    else:
+        rate = host.copy_bytes_per_second
+    return host.copy_ns * 1e-9 + size / rate
+
+
+def _note_write(context: Context, address: int, size: int) -> None:
+    if context.shared.selection.is_on:
+        context.timer.note_write(address, size)

@@ -1,0 +1,143 @@
+"""A kernel launch: checked as the driver checks it, executed, and put on the clock."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from drywarp.device.geometry import PORTABLE_CLUSTER, check_geometry
+from drywarp.device.launch import Dim3, Launch
+from drywarp.errors import Error, KernelFault
+from drywarp.execute.run import run
+from drywarp.frontends.program.gpu.clock import Stream
+from drywarp.frontends.program.gpu.modules import Kernel
+from drywarp.frontends.program.gpu.operations import Operation
+from drywarp.frontends.program.status import CudaError, Status
+from drywarp.machine.occupancy import Occupancy, occupancy
+from drywarp.machine.schema import Machine
+from drywarp.report.program import ProgramLaunch
+
+if TYPE_CHECKING:
+    from drywarp.frontends.program.gpu.context import Context, Thread
+
+_FAULTS = {
+    "out-of-bounds": Status.ILLEGAL_ADDRESS,
+    "misaligned": Status.MISALIGNED_ADDRESS,
+    **dict.fromkeys(("deadlock", "endless-loop", "instruction-limit"), Status.LAUNCH_TIMEOUT),
+}
+
+
+@dataclass(frozen=True)
+class KernelLaunch(Operation):
+    kernel: Kernel
+    launch: Launch
+
+    def run(self, thread: Thread, stream: Stream) -> None:
+        context, name = thread.context, self.kernel.code.name
+        context.registry.place_managed(thread)
+        context.memory.refresh_mirrors()
+        start, seconds, report, output = context.ready(stream), None, None, ""
+        try:
+            if context.shared.selection.takes(name):
+                timing, outcome = context.timer.run(self.kernel, self.launch, stream)
+                seconds, report = timing.seconds, timing.report
+                earliest = context.ready(stream) + context.machine.host.launch_gap_ns * 1e-9
+                start = context.clock.place(earliest, seconds, "sms", timing.share)
+                stream.ready = start + seconds
+            else:
+                context.clock.untimed_launches += 1
+                outcome = run(self.kernel.function, self.launch, context.shared.settings.options)
+            output = outcome.output
+            for warning in outcome.warnings:
+                context.recorder.warn(f"{name}: {warning}")
+        except KernelFault as fault:
+            output = fault.output
+            _note_fault(context, name, fault)
+        context.memory.flush_mirrors()
+        if output:
+            thread.print(output)
+        context.recorder.add_launch(
+            ProgramLaunch(
+                kernel=name,
+                grid=self.launch.grid,
+                block=self.launch.block,
+                stream=stream.number,
+                start=start,
+                seconds=seconds,
+                report=report,
+            )
+        )
+
+
+def _note_fault(context: Context, kernel: str, fault: KernelFault) -> None:
+    is_assertion = str(fault).startswith("Assertion")
+    context.fault = Status.ASSERT if is_assertion else _FAULTS.get(fault.kind, Status.LAUNCH_FAILED)
+    context.recorder.fault(f"In launch {context.recorder.launches + 1}, of {kernel}: {fault}")
+
+
+def checked_launch(
+    context: Context,
+    kernel: Kernel,
+    grid: Dim3,
+    block: Dim3,
+    shared: int,
+    parameters: bytes,
+    cluster: Dim3 | None = None,
+    is_cooperative: bool = False,
+) -> KernelLaunch:
+    """Raises the error that the driver gives for a launch that cannot start."""
+    code, machine = kernel.code, context.machine
+    if cluster is None and any(kernel.required_cluster):
+        x, y, z = kernel.required_cluster
+        cluster = x, y, z
+    if shared > kernel.dynamic_shared_limit:
+        raise CudaError(
+            Status.INVALID_VALUE,
+            f"{code.name} asks for {shared:,} bytes of dynamic shared memory, over its limit of "
+            f"{kernel.dynamic_shared_limit:,}. cudaFuncSetAttribute raises that.",
+        )
+    shape = grid, block, shared, cluster
+    if kernel.last_checked is None or kernel.last_checked[0] != shape:
+        kernel.last_checked = shape, _checked_cluster(kernel, context, *shape)
+    cluster = kernel.last_checked[1]
+    if math.prod(cluster) > PORTABLE_CLUSTER and not kernel.allows_large_clusters:
+        raise CudaError(
+            Status.INVALID_CLUSTER_SIZE,
+            f"A cluster of over {PORTABLE_CLUSTER} blocks needs "
+            "cudaFuncAttributeNonPortableClusterSizeAllowed.",
+        )
+    if is_cooperative:
+        resident = occupancy_of(machine, kernel, math.prod(block), shared).blocks * machine.sms
+        if math.prod(grid) > resident:
+            raise CudaError(
+                Status.COOPERATIVE_LAUNCH_TOO_LARGE,
+                f"The GPU holds only {resident:,} blocks of {code.name} at once.",
+            )
+    return KernelLaunch(kernel, Launch(grid, block, shared, parameters, cluster))
+
+
+def _checked_cluster(
+    kernel: Kernel, context: Context, grid: Dim3, block: Dim3, shared: int, cluster: Dim3 | None
+) -> Dim3:
+    machine = context.machine
+    try:
+        return check_geometry(kernel.code, machine, grid, block, shared, cluster)[3]
+    except Error as error:
+        threads, limits = math.prod(block), machine.limits
+        status = Status.INVALID_CONFIGURATION
+        if "cluster" in str(error).lower():
+            status = Status.INVALID_CLUSTER_SIZE
+        elif 0 < threads <= limits.threads_per_block:
+            fits = occupancy_of(machine, kernel, threads, shared).blocks
+            status = status if fits else Status.LAUNCH_OUT_OF_RESOURCES
+        raise CudaError(status, str(error)) from None
+
+
+def occupancy_of(machine: Machine, kernel: Kernel, threads: int, dynamic_shared: int) -> Occupancy:
+    code = kernel.code
+    shared = code.static_shared + dynamic_shared
+    return occupancy(
+        machine, threads=threads, shared=shared, carveout=kernel.carveout, **code.occupancy_resources
+    )

@@ -1,0 +1,169 @@
+"""The memory that a process allocates: on the device, pinned, managed or registered.
+
+Pinned and managed memory is one file that both processes map, the program at the device address.
+"""
+
+from __future__ import annotations
+
+import mmap
+import os
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+
+from drywarp.device.device import Device
+from drywarp.device.memory import MAX_ALLOCATION_BYTES, Allocation, Bytes
+from drywarp.frontends.program.link.channel import HostMemory
+from drywarp.frontends.program.status import Status, require
+
+if TYPE_CHECKING:
+    from drywarp.frontends.program.gpu.context import Thread
+
+Kind = Literal["device", "pinned", "managed"]
+_SHARED_FILE_BYTES = 1 << 40
+_GRANULE_BYTES = 512  # in which allocations use up the GPU's memory
+_MOST_REUSED = 1024  # sizes whose freed addresses are remembered
+
+
+@dataclass(eq=False)
+class Block:
+    """An allocation that the program made."""
+
+    allocation: Allocation
+    kind: Kind
+    flags: int = 0
+    file_offset: int = 0  # of pinned and managed memory
+    digest_on_gpu: int | None = None  # of managed memory: its contents when the GPU last had it
+
+
+@dataclass(eq=False)
+class Registered:
+    """The program's own memory, pinned. Kernels see a mirror, which follows it at each launch."""
+
+    address: int
+    size: int
+    mirror: Allocation | None = None
+
+
+class ProcessMemory:
+    def __init__(self, device: Device, host: HostMemory) -> None:
+        self._memory, self._host = device.memory, host
+        self.capacity, self.used = device.machine.dram.bytes, 0
+        self.blocks: dict[int, Block] = {}  # by address
+        self.registered: dict[int, Registered] = {}
+        self._made = self._file_end = 0
+        # As on a GPU, a loop that frees and allocates gets the same addresses again.
+        self._freed: dict[tuple[Kind, int], list[Block]] = defaultdict(list)
+
+    def allocate(self, thread: Thread, kind: Kind, size: int, flags: int = 0) -> Block:
+        room = self.capacity - self.used if kind == "device" else MAX_ALLOCATION_BYTES
+        require(size <= min(room, MAX_ALLOCATION_BYTES), Status.OUT_OF_MEMORY)
+        self._made += 1
+        name = f"allocation {self._made} ({thread.call})"
+        freed = self._freed.get((kind, size))
+        before = freed.pop() if freed else None
+        address = before.allocation.address if before else None
+        if kind == "device":
+            block = Block(self._memory.allocate(name, size, address), kind, flags)
+            self.used += _rounded(size, _GRANULE_BYTES)
+        else:
+            offset = before.file_offset if before else self._file_range(size)
+            allocation = self._memory.map(name, self._file[offset : offset + size], address)
+            pages = _rounded(size, mmap.PAGESIZE)
+            if not thread.run(thread.services.map_shared, allocation.address, pages, offset):
+                self._memory.free(allocation)
+                require(False, Status.OUT_OF_MEMORY)
+            block = Block(allocation, kind, flags, offset)
+        self.blocks[block.allocation.address] = block
+        return block
+
+    def free(self, thread: Thread, address: int, *kinds: Kind) -> None:
+        require(address in self.blocks and self.blocks[address].kind in kinds)
+        block = self.blocks.pop(address)
+        size = block.allocation.data.nbytes
+        self._memory.free(block.allocation)
+        block.allocation.data = np.empty(0, np.uint8)
+        if block.kind == "device":
+            self.used -= _rounded(size, _GRANULE_BYTES)
+        else:
+            pages = _rounded(size, mmap.PAGESIZE)
+            thread.run(thread.services.munmap, address, pages)
+            self._mapped_file.madvise(mmap.MADV_REMOVE, block.file_offset, pages)
+        if len(self._freed) > _MOST_REUSED:
+            self._freed.clear()
+        self._freed[block.kind, size].append(block)
+
+    def block_at(self, address: int) -> Block | None:
+        allocation = self._memory.at(address)
+        return self.blocks.get(allocation.address) if allocation else None
+
+    def registered_at(self, address: int) -> Registered | None:
+        holding = (it for it in self.registered.values() if 0 <= address - it.address < it.size)
+        return next(holding, None)
+
+    def kind_at(self, address: int) -> Kind | None:
+        """None for the program's ordinary, pageable memory."""
+        if allocation := self._memory.at(address):
+            return self.blocks[allocation.address].kind if self.block_at(allocation.address) else "device"
+        return "pinned" if self.registered_at(address) else None
+
+    def view(self, address: int, size: int) -> Bytes | None:
+        """The bytes there, which must lie in one allocation. None if only the program has them."""
+        if not (allocation := self._memory.at(address)):
+            return None
+        offset = address - allocation.address
+        require(offset + size <= allocation.data.nbytes)
+        return allocation.data[offset : offset + size]
+
+    def mirror_address(self, address: int) -> int:
+        """The device's address of registered memory."""
+        found = self.registered_at(address)
+        require(found)
+        assert found
+        found.mirror = found.mirror or self._memory.allocate("registered host memory", found.size)
+        return found.mirror.address + address - found.address
+
+    def unregister(self, address: int) -> None:
+        require(address in self.registered, Status.HOST_MEMORY_NOT_REGISTERED)
+        if mirror := self.registered.pop(address).mirror:
+            self._memory.free(mirror)
+
+    def refresh_mirrors(self) -> None:
+        for it in self.registered.values():
+            if it.mirror:
+                self._host.read_into(it.mirror.data, it.address)
+
+    def flush_mirrors(self) -> None:
+        for it in self.registered.values():
+            if it.mirror:
+                now = np.frombuffer(self._host.read(it.address, it.size), np.uint8)
+                if not np.array_equal(now, it.mirror.data):
+                    self._host.write(it.address, it.mirror.data)
+
+    def is_host_side(self, allocation: Allocation) -> bool:
+        """Whether kernels reach it over the host link."""
+        if block := self.blocks.get(allocation.address):
+            return block.kind == "pinned"
+        return any(it.mirror is allocation for it in self.registered.values())
+
+    def _file_range(self, size: int) -> int:
+        offset = self._file_end
+        require(offset + size <= _SHARED_FILE_BYTES, Status.OUT_OF_MEMORY)
+        self._file_end += _rounded(size, mmap.PAGESIZE)
+        return offset
+
+    @cached_property
+    def _mapped_file(self) -> mmap.mmap:
+        os.ftruncate(self._host.shared_file, _SHARED_FILE_BYTES)
+        return mmap.mmap(self._host.shared_file, _SHARED_FILE_BYTES)
+
+    @property
+    def _file(self) -> Bytes:
+        return np.frombuffer(self._mapped_file, np.uint8)
+
+
+def _rounded(size: int, granule: int) -> int:
+    return size + -size % granule

@@ -1,0 +1,64 @@
+"""What can be put on a stream or in a graph. `copies.py` and `launches.py` have the larger kinds."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
+
+from drywarp.frontends.program.gpu.clock import Event, Stream
+from drywarp.machine.schema import Machine
+
+if TYPE_CHECKING:
+    from drywarp.frontends.program.gpu.context import Thread
+
+
+class Operation(ABC):
+    @abstractmethod
+    def run(self, thread: Thread, stream: Stream) -> None:
+        """Has its effect at once, and moves `stream.ready` on to when it would be done."""
+
+    def call_seconds(self, machine: Machine) -> float:
+        """How long the host takes to put it on a stream."""
+        return machine.host.call_ns * 1e-9
+
+
+class Capture(Protocol):
+    """Turns what is put on some streams into a graph."""
+
+    def add(self, stream: Stream, operation: Operation) -> None: ...
+
+
+@dataclass(frozen=True)
+class HostCall(Operation):
+    function: int
+    arguments: tuple[int, ...]
+
+    def run(self, thread: Thread, stream: Stream) -> None:
+        stream.ready = thread.context.ready(stream) + thread.context.machine.host.wake_ns * 1e-9
+        thread.run(self.function, *self.arguments)
+
+
+@dataclass(frozen=True)
+class RecordEvent(Operation):
+    event: Event
+
+    def run(self, thread: Thread, stream: Stream) -> None:
+        context, event = thread.context, self.event
+        event.time = stream.ready = context.ready(stream)
+        event.untimed_before, event.captured = context.clock.untimed_launches, None
+        context.shared.selection.is_on |= event.has_timing
+
+    def call_seconds(self, machine: Machine) -> float:
+        return 0.0
+
+
+@dataclass(frozen=True)
+class WaitEvent(Operation):
+    event: Event
+
+    def run(self, thread: Thread, stream: Stream) -> None:
+        stream.ready = max(stream.ready, self.event.time or 0.0)
+
+    def call_seconds(self, machine: Machine) -> float:
+        return 0.0

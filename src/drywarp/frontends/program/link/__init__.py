@@ -1,0 +1,1 @@
+"""The stand-ins for CUDA's libraries and tools, and the channel from them to drywarp."""

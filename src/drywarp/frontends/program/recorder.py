@@ -1,0 +1,96 @@
+"""Collects what a program's processes do on the GPU, in bounded memory."""
+
+from __future__ import annotations
+
+from drywarp.frontends.program.settings import Settings
+from drywarp.report.program import (
+    CopyTotal,
+    KernelTotal,
+    ProgramCopy,
+    ProgramLaunch,
+    ProgramReport,
+)
+from drywarp.report.schema import LaunchReport
+
+MOST_LISTED = 100_000  # launches, and as many copies
+MOST_REPORTS, MOST_REPORTS_A_KERNEL = 1000, 32
+_MOST_MESSAGES = 100
+
+
+class Recorder:
+    def __init__(self, settings: Settings, command: list[str]) -> None:
+        self._tell = settings.tell
+        self._report = ProgramReport(command=command, gpu=settings.machine.title)
+        self._kernels: dict[str, KernelTotal] = {}
+        self._copies: dict[tuple[str, bool], CopyTotal] = {}
+        self.launches = 0
+        self.has_fault = self.has_unsupported = False
+
+    def add_launch(self, launch: ProgramLaunch) -> None:
+        total = self._total(launch.kernel)
+        self.launches += 1
+        total.launches += 1
+        if launch.seconds is not None:
+            total.timed += 1
+            total.seconds += launch.seconds
+            if launch.report is not None:
+                total.seconds_by_report[launch.report] += launch.seconds
+        if self._has_room(len(self._report.launches), "launches"):
+            self._report.launches.append(launch)
+
+    def add_copy(self, copy: ProgramCopy) -> None:
+        new = CopyTotal(kind=copy.kind, pageable=copy.pageable)
+        total = self._copies.setdefault((copy.kind, copy.pageable), new)
+        total.copies += 1
+        total.bytes += copy.bytes
+        total.seconds += copy.seconds
+        if self._has_room(len(self._report.copies), "copies"):
+            self._report.copies.append(copy)
+
+    def reports_of(self, kernel: str) -> int:
+        return len(self._total(kernel).seconds_by_report)
+
+    def takes_report(self, kernel: str) -> bool:
+        """Whether there is room for another. Launches past that are timed, but not explained."""
+        has_room = len(self._report.reports) < MOST_REPORTS
+        return has_room and self.reports_of(kernel) < MOST_REPORTS_A_KERNEL
+
+    def add_report(self, kernel: str, report: LaunchReport) -> int:
+        self._total(kernel).seconds_by_report[len(self._report.reports)] = 0.0
+        self._report.reports.append(report)
+        return len(self._report.reports) - 1
+
+    def warn(self, text: str) -> None:
+        self._say("warning", text, self._report.warnings)
+
+    def fault(self, text: str) -> None:
+        self.has_fault = True
+        self._say("fault", text, self._report.errors)
+
+    def unsupported(self, text: str) -> None:
+        self.has_unsupported = True
+        self._say("error", text, self._report.errors)
+
+    def finish(self, exit_status: int, busy_seconds: float, elapsed: float) -> ProgramReport:
+        report = self._report
+        report.exit_status, report.seconds, report.elapsed = exit_status, busy_seconds, elapsed
+        report.kernels = sorted(self._kernels.values(), key=lambda it: -it.seconds)
+        report.copy_totals = sorted(self._copies.values(), key=lambda it: -it.seconds)
+        return report
+
+    def _total(self, kernel: str) -> KernelTotal:
+        if kernel not in self._kernels:
+            self._kernels[kernel] = KernelTotal(kernel=kernel)
+        return self._kernels[kernel]
+
+    def _has_room(self, listed: int, what: str) -> bool:
+        text = f"Only the first {MOST_LISTED:,} {what} are listed. The totals cover them all."
+        if listed >= MOST_LISTED and text not in self._report.warnings:
+            self._report.warnings.append(text)
+        return listed < MOST_LISTED
+
+    def _say(self, kind: str, text: str, kept: list[str]) -> None:
+        """Each message is shown once, as it happens."""
+        if text not in kept and len(kept) < _MOST_MESSAGES:
+            kept.append(text)
+            self._tell(kind, text)

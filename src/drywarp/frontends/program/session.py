@@ -1,0 +1,160 @@
+"""Starts a command, and serves its processes' CUDA calls until it ends."""
+
+from __future__ import annotations
+
+import os
+import selectors
+import signal
+import socket
+import struct
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from drywarp.errors import Error
+from drywarp.files import scratch_folder
+from drywarp.frontends.program.commands import prepare_command
+from drywarp.frontends.program.dispatch import Dispatcher
+from drywarp.frontends.program.gpu.context import Context, Shared, Thread
+from drywarp.frontends.program.gpu.selection import Selection
+from drywarp.frontends.program.link.channel import Channel, HostMemory, ThreadEnded
+from drywarp.frontends.program.link.toolkit import find_toolkit
+from drywarp.frontends.program.processes import adopting_orphans, end_descendants
+from drywarp.frontends.program.recorder import Recorder
+from drywarp.frontends.program.settings import Settings
+from drywarp.report.program import ProgramReport
+
+_FAULT, _UNSUPPORTED, _SIGNALLED = 1, 2, 128
+
+
+class Result(NamedTuple):
+    report: ProgramReport
+    exit_status: int  # of the drywarp command
+    was_interrupted: bool
+
+
+def run_program(command: Sequence[str], settings: Settings) -> Result:
+    """The command's input and output pass through. Ctrl-C ends it, and keeps what it has done."""
+    with scratch_folder() as folder, adopting_orphans():
+        toolkit = find_toolkit(folder)
+        environment = {
+            **os.environ,
+            **toolkit.environment(),
+            "DRYWARP_SESSION": str(folder),
+            "DRYWARP_GPU": settings.machine.files[0],
+            "DRYWARP_ARCH": settings.machine.arch,
+            "DRYWARP_PYTHON": sys.executable,
+        }
+        words = prepare_command(command, settings.machine, environment, folder)
+        recorder = Recorder(settings, list(command))
+        shared = Shared(settings, toolkit.declarations, recorder, Selection(settings), folder)
+        status, was_interrupted = _SIGNALLED + signal.SIGINT, False
+        try:
+            with _listening(folder) as listener:
+                status = _Server(shared, listener).serve(_start(words, environment))
+        except KeyboardInterrupt:
+            was_interrupted = True
+    report = recorder.finish(status, shared.clock.busy_seconds, shared.clock.end)
+    own = _FAULT if recorder.has_fault else _UNSUPPORTED if recorder.has_unsupported else 0
+    return Result(report, status or own, was_interrupted)
+
+
+def _start(words: Sequence[str], environment: dict[str, str]) -> subprocess.Popen[bytes]:
+    sys.stdout.flush()
+    try:
+        return subprocess.Popen(words, env=environment, close_fds=False)
+    except OSError as error:
+        raise Error(f"Cannot run {words[0]}: {error.strerror}.") from None
+
+
+@contextmanager
+def _listening(folder: Path) -> Iterator[socket.socket]:
+    """Only the user can enter the folder. It is named by descriptor, as its path may be long."""
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener, ExitStack() as cleanup:
+        cleanup.callback(os.close, descriptor := os.open(folder, os.O_PATH))
+        listener.bind(f"/proc/self/fd/{descriptor}/socket")
+        listener.listen(socket.SOMAXCONN)
+        yield listener
+
+
+class _Server:
+    """Serves one call at a time, in the order in which they come."""
+
+    def __init__(self, shared: Shared, listener: socket.socket) -> None:
+        self._shared, self._listener = shared, listener
+        self._dispatcher = Dispatcher(shared.declarations)
+        self._selector = selectors.DefaultSelector()
+        self._contexts: dict[int, Context] = {}  # by process
+
+    def serve(self, child: subprocess.Popen[bytes]) -> int:
+        """Returns the command's exit status, as a shell would give it."""
+        self._selector.register(self._listener, selectors.EVENT_READ)
+        self._selector.register(os.pidfd_open(child.pid), selectors.EVENT_READ, child)
+        try:
+            while not (self._shared.settings.kills and self._shared.selection.is_done):
+                for key, _ in self._selector.select():
+                    if key.data is child:
+                        return self._status(child)
+                    if self._selector.get_map().get(key.fd) is key:
+                        self._handle(key)
+            return 0
+        finally:
+            end_descendants()  # before they find their sockets closed, and complain
+            while keys := self._selector.get_map():
+                self._close(next(iter(keys.values())))
+            self._selector.close()
+
+    def _status(self, child: subprocess.Popen[bytes]) -> int:
+        if (status := child.wait()) >= 0:
+            return status
+        self._shared.recorder.warn(f"The program ended with a signal: {signal.strsignal(-status)}.")
+        return _SIGNALLED - status
+
+    def _handle(self, key: selectors.SelectorKey) -> None:
+        if isinstance(thread := key.data, Thread):
+            try:
+                self._dispatcher.serve(thread, thread.channel.receive())
+            except ThreadEnded:
+                self._close(key)
+        elif key.data is None:
+            self._accept()
+        else:
+            self._close(key)
+
+    def _accept(self) -> None:
+        connection = self._listener.accept()[0]
+        credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+        pid, channel = struct.unpack("3i", credentials)[0], Channel(connection)
+        try:
+            services, files = channel.receive_greeting()
+        except ThreadEnded:
+            connection.close()
+            return
+        host, known = HostMemory(pid, *files), self._contexts.get(pid)
+        if known and os.path.sameopenfile(known.host.shared_file, host.shared_file):
+            host.close()
+        else:  # a new process, or a new program in an old one
+            self._dispatcher.forget(pid)
+            known = self._contexts[pid] = Context(self._shared, host)
+            with suppress(ProcessLookupError):
+                self._selector.register(os.pidfd_open(pid), selectors.EVENT_READ, known)
+        thread = Thread(known, channel, services, self._dispatcher.serve)
+        self._selector.register(connection, selectors.EVENT_READ, thread)
+
+    def _close(self, key: selectors.SelectorKey) -> None:
+        self._selector.unregister(key.fd)
+        if isinstance(key.data, Thread):
+            key.data.channel.socket.close()
+        elif key.data is not None:
+            os.close(key.fd)
+        if isinstance(context := key.data, Context):
+            for other in list(self._selector.get_map().values()):
+                if isinstance(other.data, Thread) and other.data.context is context:
+                    self._close(other)
+            context.host.close()
+            if self._contexts.get(context.host.pid) is context:
+                del self._contexts[context.host.pid]
+            context.reset()  # its memory is freed now, and not when cycles are next collected

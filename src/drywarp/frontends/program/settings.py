@@ -1,0 +1,26 @@
+"""What the user asked of a program's run."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from drywarp.device.launch import Options
+from drywarp.machine.schema import Machine
+from drywarp.report.schema import WhatIf
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    machine: Machine
+    tell: Callable[[str, str], None]  # shows a diagnostic at once, given its kind and its text
+    options: Options = field(default_factory=Options)
+    # Without this, launches are timed only once the program has recorded an event for timing.
+    profiles: bool = False
+    what_if: WhatIf = "top"
+    flushes_caches: bool = False  # before each launch
+    kernels: re.Pattern[str] | None = None  # to time; of those, the next two pick some launches
+    launch_skip: int = 0
+    launch_count: int | None = None
+    kills: bool = False  # the program, after the last of those
