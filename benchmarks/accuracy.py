@@ -1,4 +1,4 @@
-"""Scores replay against Nsight Compute reports, and prints the tables of docs/accuracy.md.
+"""Scores replay on Nsight Compute reports, and prints the tables of docs/internals/accuracy.md.
 
     python benchmarks/accuracy.py REPORTS fits.json [--write]
 
@@ -25,7 +25,7 @@ from drywarp.machine.schema import Accuracy
 from drywarp.tools.replay.agreement import total
 from drywarp.tools.replay.result import Agreement, Rate
 
-PLOT = Path(__file__).parents[1] / "docs" / "accuracy.svg"
+PLOT = Path(__file__).parents[1] / "docs" / "internals" / "accuracy.svg"
 _SHORT_CYCLES, _WORST = 20_000, 12
 
 cases: list[Case] = []  # global, so that forked workers have them

@@ -5,7 +5,7 @@
     python benchmarks/collectives.py --speed
 
 TIMINGS is a folder of nccl-*.csv (op, gpus, bytes, time_us) and nvbandwidth_azure.csv.
-docs/accuracy.md says where they come from.
+docs/internals/accuracy.md says where they come from.
 """
 
 import argparse
@@ -160,7 +160,8 @@ def leave_out(folder: Path, name: str, start: np.ndarray) -> None:
     show(f"{name}, left out", found)
     show("  from 64 MiB", found[[int(row["bytes"]) >= 64 << 20 for row in rows]])
     smallest = [it for it in rows if (it["op"], it["bytes"]) == ("all_reduce", "512")]
-    if us := {it["gpus"]: float(it["time_us"]) for it in smallest}:  # as docs/systems.md advises
+    # Calibrate as docs/reference/machine-files.md advises.
+    if us := {it["gpus"]: float(it["time_us"]) for it in smallest}:
         step = (us["8"] - us["2"]) / 12
         figures |= {"nccl.nvlink_ll_us": step, "nccl.launch_us": us["2"] - 2 * step}
         show("  given two small all-reduces", ratios(name, table, figures))

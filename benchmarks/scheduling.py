@@ -1,4 +1,6 @@
-"""The figures of docs/scheduling.md: python benchmarks/scheduling.py [mca] [quality] [speed]
+"""The figures of docs/internals/measurements.md#scheduling.
+
+    python benchmarks/scheduling.py [mca] [quality] [speed]
 
 It needs llvm-mca-19, clang-19 and riscv64-linux-gnu-gcc.
 """

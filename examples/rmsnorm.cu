@@ -1,4 +1,4 @@
-// Scales each row to a root mean square of 1, in the three ways of docs/tutorial.md.
+// Scales each row to a root mean square of 1, in the three ways of docs/guides/tutorial.md.
 // drywarp: m=256K n=128 x=zeros:m,n y=zeros:m,n
 
 // drywarp: --grid m/256 --block 256

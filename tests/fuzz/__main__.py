@@ -1,4 +1,4 @@
-"""A long run of the fuzzer. See docs/limits.md."""
+"""A long run of the fuzzer. See docs/internals/testing.md."""
 
 import argparse
 import contextlib

@@ -1,4 +1,4 @@
-"""The first cases of each target. docs/limits.md has the long run."""
+"""The first cases of each target. docs/internals/testing.md has the long run."""
 
 import pytest
 from fuzz.campaign import TARGETS, is_accepted

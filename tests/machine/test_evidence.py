@@ -10,7 +10,7 @@ from drywarp.cli import main
 from drywarp.machine import find_machine
 from drywarp.machine.accuracy import evidence_for
 
-ACCURACY = (ROOT / "docs" / "accuracy.md").read_text()
+ACCURACY = (ROOT / "docs" / "internals" / "accuracy.md").read_text()
 
 
 @pytest.mark.parametrize("gpu", ["mi100", "mi210", "mi250x", "mi300x"])

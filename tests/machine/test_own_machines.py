@@ -11,7 +11,7 @@ from drywarp.errors import Error
 from drywarp.machine import find_machine
 
 HEAD = 'format = 1\ninherit = "h100"\n'
-MANUAL = ROOT / "docs" / "machines.md"
+MANUAL = ROOT / "docs" / "reference" / "machine-files.md"
 
 
 @pytest.fixture

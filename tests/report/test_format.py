@@ -16,7 +16,7 @@ from drywarp import Report
 from drywarp.errors import Error
 
 STORED = Path(__file__).with_name("format_1.json")  # never regenerate it: users keep such files
-DOCS = ROOT / "docs" / "report.md"
+DOCS = ROOT / "docs" / "reference" / "json.md"
 
 
 def test_a_stored_report_of_format_1_opens():

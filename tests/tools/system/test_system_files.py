@@ -8,8 +8,8 @@ from support import ROOT
 import drywarp
 from drywarp.machine.catalog import find_system
 
-MANUAL = ROOT / "docs" / "systems.md"
-OWN = re.search(r"```toml\n(.*?)```", MANUAL.read_text(), re.DOTALL)[1]
+MANUAL = ROOT / "docs" / "reference" / "machine-files.md"
+OWN = re.search(r"## Systems\n.*?```toml\n(.*?)```", MANUAL.read_text(), re.DOTALL)[1]
 HEIR = 'format = 1\ninherit = "hgx-h100-8"\n'
 
 
