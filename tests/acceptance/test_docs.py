@@ -15,7 +15,11 @@ import drywarp
 from drywarp.cli import main
 from drywarp.loader.cuda import toolkit
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+DOCS = ROOT / "docs"
+PAGES = [
+    *(ROOT / name for name in ("README.md", "CHANGELOG.md", "benchmarks/hardware/README.md")),
+    *sorted(DOCS.rglob("*.md")),
+]
 COMMAND = re.compile(
     r"^(?:    )?drywarp ([a-z]+(?: .*)?)$|^\$ drywarp (.*)\n((?s:.*?))^```", re.MULTILINE
 )
@@ -123,7 +127,7 @@ def test_command(words, output, tmp_path, monkeypatch, capsys):
     assert [it for it in shown if not any(agree(it, line, tolerance) for line in lines)] == []
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!http)([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
         target = page.parent / file if file else page
@@ -131,3 +135,9 @@ def test_links_lead_somewhere(page):
         if anchor:
             titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", it).lower().replace(" ", "-") for it in titles]
+
+
+def test_the_index_lists_every_page():
+    listed = re.findall(r"\]\((.*?)\)", (DOCS / "README.md").read_text())
+    pages = [str(page.relative_to(DOCS)) for page in DOCS.rglob("*.md")]
+    assert sorted([*listed, "README.md"]) == sorted(pages)

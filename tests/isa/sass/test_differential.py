@@ -1,6 +1,6 @@
 """Random functions give the same bits on the simulated GPU as compiled for the host.
 
-To run more than the suite does, from `tests/`: `python -m isa.test_differential 2000 [--amd]`.
+To run more than the suite does, in `tests/`: `python -m isa.sass.test_differential 2000 [--amd]`.
 """
 
 import argparse

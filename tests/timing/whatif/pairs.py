@@ -1,4 +1,4 @@
-"""Defects beside their real fixes. From `tests/`, `python -m what_if.pairs` prints the table."""
+"""Defects and their real fixes. In `tests/`, `python -m timing.whatif.pairs` prints the table."""
 
 import time
 from pathlib import Path
