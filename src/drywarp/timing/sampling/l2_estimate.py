@@ -34,7 +34,7 @@ _SCATTERED = 8  # lines a request
 _FETCHES = ("l2_misses", "last_level_hits", "dram_reads")
 _TRAFFIC = ("l2_misses", "dram_reads", "l2_dirtied")
 _NONE_IF_UNSEEN = ("last_level_hits", "lone_requests")
-_DOING = "CacheTracking L2"
+_DOING = "Following L2"
 
 
 @dataclass(frozen=True)
