@@ -8,26 +8,26 @@ import reprlib
 from collections.abc import Iterable
 from typing import Any
 
-from drywarp.device.launch import Dim3
+from drywarp.device.launch import Dim3, Launch
 from drywarp.errors import Error
 from drywarp.loader.code_object import CodeObject
 from drywarp.machine.occupancy import occupancy
 from drywarp.machine.schema import Machine
 
 PORTABLE_CLUSTER = 8  # blocks; more need an opt-in
-MAX_STACK_BYTES = 512 << 10  # a thread, as in CUDA
+MAX_STACK_BYTES = 512 << 10  # per thread, as in CUDA
 
 
 def check_geometry(
     code: CodeObject, machine: Machine, grid: object, block: object, shared: Any, cluster: object
-) -> tuple[Dim3, Dim3, int, Dim3]:
-    """The grid, block, dynamic shared bytes and cluster of a launch that `machine` can run."""
+) -> Launch:
+    """Checks that `machine` can run this launch, and returns it with no parameters yet."""
     if block is None:
         block = code.required_block
     blocks, threads = dim3("grid", grid), dim3("block", block)
     _check_extents("grid", blocks, machine.limits.grid_dims, machine)
     _check_block(code, machine, threads)
-    members = _cluster(code, machine, blocks, cluster)
+    cluster_dims = _cluster(code, machine, blocks, cluster)
     try:
         dynamic = operator.index(shared)
     except TypeError:
@@ -35,10 +35,11 @@ def check_geometry(
     if dynamic < 0:
         raise Error(f"shared must be 0 bytes or more, not {dynamic}.")
     _check_fit(code, machine, math.prod(threads), dynamic)
-    return blocks, threads, dynamic, members
+    return Launch(blocks, threads, dynamic, cluster=cluster_dims)
 
 
 def dim3(what: str, value: Any) -> Dim3:
+    """Converts one to three positive integers to a `Dim3`. Errors call the value `what`."""
     try:
         listed = isinstance(value, Iterable)
         extents = [operator.index(extent) for extent in (value if listed else [value])]
@@ -75,14 +76,15 @@ def _check_block(code: CodeObject, machine: Machine, block: Dim3) -> None:
 
 
 def _cluster(code: CodeObject, machine: Machine, grid: Dim3, cluster: object) -> Dim3:
-    dims = code.required_cluster or (1, 1, 1) if cluster is None else dim3("cluster", cluster)
+    dims = (code.required_cluster or (1, 1, 1)) if cluster is None else dim3("cluster", cluster)
     if code.required_cluster not in (None, dims):
         raise Error(f"The __cluster_dims__ of {code.name} are {code.required_cluster}, not {dims}.")
     size, limit = math.prod(dims), machine.limits.cluster_blocks
-    if size > 1 == limit:
+    if size > 1 and limit == 1:
         raise Error(f"Clusters need sm_90 or later, but the {machine.title} is {machine.arch}.")
     if size > limit:
-        rule = f"{PORTABLE_CLUSTER} blocks" + f", or {limit} by opt-in" * (limit > PORTABLE_CLUSTER)
+        opt_in = f", or {limit} by opt-in" if limit > PORTABLE_CLUSTER else ""
+        rule = f"{PORTABLE_CLUSTER} blocks{opt_in}"
         raise Error(
             f"The cluster {dims} has {size} blocks, but {machine.title} allows at most {rule}."
         )

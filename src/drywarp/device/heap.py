@@ -6,7 +6,7 @@ HEAP_BYTES = 8 << 20  # the driver's default
 
 
 class Heap:
-    """Pieces come in powers of two, and a freed one serves the next request of its size."""
+    """Small chunks come in powers of two. A freed chunk serves the next request of its size."""
 
     def __init__(self, address: int) -> None:
         self._next, self._end = address, address + HEAP_BYTES
@@ -14,9 +14,9 @@ class Heap:
         self._free: dict[int, list[int]] = {}
 
     def allocate(self, request: int, alignment: int = 16) -> int:
-        size = (
-            max(16, 1 << (request - 1).bit_length()) if request < 4096 else -(-request // 16) * 16
-        )
+        """Returns the address of a chunk, or 0 if the heap is full."""
+        rounded = 1 << (request - 1).bit_length() if request < 4096 else -(-request // 16) * 16
+        size = max(16, rounded)
         fresh = self._next + -self._next % alignment
         if self._free.get(size) and self._free[size][-1] % alignment == 0:
             address = self._free[size].pop()
@@ -28,7 +28,7 @@ class Heap:
         return address
 
     def release(self, address: int) -> bool:
-        """Returns False if the address is not that of a live piece."""
+        """Returns False if the address is not that of a live chunk."""
         if address not in self._sizes:
             return False
         self._free.setdefault(self._sizes.pop(address), []).append(address)

@@ -13,15 +13,15 @@ from drywarp.device.printf import MAX_ARGUMENTS, Reader, format_call, read_strin
 from drywarp.engine.native import HostCall, Stop
 from drywarp.errors import Unsupported
 
-OUTPUT_BYTES = 8 << 20
+OUTPUT_BYTES = 8 << 20  # printf's output beyond this is dropped
 
-
+# The user's names for the functions that stand in for AMD's runtime.
 _TITLES = {"__drywarp_begin": "printf", "__drywarp_append": "printf"}
 _TITLES |= {"__drywarp_malloc": "malloc", "__drywarp_free": "free"}
 
 
 class CallFailed(Exception):
-    """A thread's call ends the launch. The text says why."""
+    """A thread's call failed, which ends the launch."""
 
     def __init__(self, text: str, place: Stop) -> None:
         super().__init__(text)
@@ -29,7 +29,7 @@ class CallFailed(Exception):
 
 
 class _Failure(Exception):
-    pass
+    """A `CallFailed` that does not have its place yet."""
 
 
 def _assertion(read: Reader, address: int) -> _Failure:
@@ -37,7 +37,7 @@ def _assertion(read: Reader, address: int) -> _Failure:
 
 
 class HostFunctions:
-    """Answers the engine's calls in one pass. Unless that commits, they leave no trace."""
+    """Answers the kernel's calls in one pass. They have lasting effects only with `commits`."""
 
     def __init__(self, module: Module, commits: bool) -> None:
         self._names = module.driver_functions
@@ -46,7 +46,7 @@ class HostFunctions:
             self._heap = module.device.heap if commits else copy.deepcopy(module.device.heap)
         self._prints = commits
         self._output = bytearray()
-        self._messages: dict[int, tuple[bool, list[int]]] = {}  # whether it asserts, and its words
+        self._messages: dict[int, tuple[bool, list[int]]] = {}  # the arguments of `_send`
         self._numbers = count(1)
         self.called: set[str] = set()
 
@@ -71,15 +71,15 @@ class HostFunctions:
                 raise CallFailed(str(failure), call.place(thread)) from None
         return answers
 
-    def _print(self, read: Reader, text_address: int, arguments: bytes, least_size: int = 4) -> int:
+    def _print(self, read: Reader, text_address: int, arguments: bytes, min_size: int = 4) -> int:
         if not self._prints or self.output_is_full:
             return 0
-        text, taken = format_call(read, text_address, arguments, least_size)
+        text, taken = format_call(read, text_address, arguments, min_size)
         self._output += text
         return taken
 
     def _send(self, read: Reader, is_assertion: bool, words: list[int]) -> int:
-        """AMD's code hands over a message word by word."""
+        """Completes a printf or an assertion that AMD's code handed over word by word."""
         if is_assertion:
             raise _assertion(read, words[-1])
         return self._print(read, words[0], struct.pack(f"<{len(words) - 1}Q", *words[1:]), 8)

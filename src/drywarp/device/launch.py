@@ -17,7 +17,7 @@ class Launch:
 
     grid: Dim3
     block: Dim3
-    shared: int = 0  # dynamic bytes a block
+    shared: int = 0  # dynamic bytes per block
     parameters: bytes = b""  # laid out as the kernel reads them, with device addresses
     cluster: Dim3 = (1, 1, 1)
 
@@ -36,11 +36,13 @@ class Launch:
 
 @dataclass(frozen=True)
 class Options:
+    """How a launch is simulated. The fields follow the arguments of `Kernel.profile`."""
+
     max_instructions: int | None = None  # warp instructions
     allow_overread: bool = False  # reads just past a buffer give zeros and a warning
     progress: Progress | None = None
     exact: bool = False
     cache: Literal["cold", "warm"] = "cold"
     clock_mhz: float | None = None
-    carveout: int | None = None  # bytes of shared memory an SM
-    timeline: int = 0  # the instructions of one SM whose times are kept
+    carveout: int | None = None  # bytes of shared memory per SM
+    timeline: int = 0  # the number of one SM's warp instructions whose times are recorded

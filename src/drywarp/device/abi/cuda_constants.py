@@ -23,7 +23,7 @@ from drywarp.machine.schema import Machine
 _SCRATCH_OFFSET = 256  # of cooperative groups' scratch space in the reserved shared memory
 _RESERVED_BYTES = 1024
 
-# A field's offset in the layout of each of these targets, which later ones keep.
+# Each field has an offset for each of these SM versions. A version between them uses the earlier.
 _LAYOUTS = (70, 80, 90, 100)
 _OFFSETS: dict[str, tuple[int | None, int | None, int | None, int | None]] = {
     "block": (0x0, 0x0, 0x0, 0x360),
@@ -69,7 +69,7 @@ def _reads(program: Program, offset: int) -> bool:
 
 
 def shared_layout(program: Program, launch: Launch) -> SharedLayout:
-    """The driver's part is in bounds only if the kernel asks for it."""
+    """Lays out a block's shared memory. The driver's part is in bounds only if the code uses it."""
     code = program.code
     size = code.static_shared
     if launch.shared:
@@ -81,9 +81,8 @@ def shared_layout(program: Program, launch: Launch) -> SharedLayout:
     # tcgen05.alloc keeps its records there, and CUDA 13.0's code reads them first.
     allocates = any(it.opcode == "UTCATOMSWS" for it in program.instructions)
     if allocates or _reads(program, _offset("reserved_scratch", code) or -1):
-        return SharedLayout(
-            0, max(user_end, reserved + _RESERVED_BYTES), user_begin, user_end, reserved
-        )
+        end = max(user_end, reserved + _RESERVED_BYTES)
+        return SharedLayout(0, end, user_begin, user_end, reserved)
     return SharedLayout(user_begin, user_end, user_begin, user_end, reserved)
 
 
@@ -101,7 +100,7 @@ class DriverMemory:
 
 
 def _reciprocal(number: int) -> int:
-    """The bits of a float, rounded up: the code divides by multiplying, and truncates."""
+    """Returns 1/number as a float's bits, rounded up since the code multiplies and truncates."""
     nearest = np.float32(1 / number)
     return int(nearest.view(np.uint32)) + (float(nearest) * number < 1)
 
@@ -114,7 +113,7 @@ def driver_constants(
     stack_bytes: int,
     addresses: DriverMemory,
 ) -> dict[int, int]:
-    """The words of bank 0, by offset. Reading any other below the parameters is refused."""
+    """Returns the words of bank 0, by offset. A read of any other driver word is unsupported."""
     base = program.code.parameter_base
 
     def wide(value: int) -> tuple[int, int]:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 import reprlib
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from drywarp.device.geometry import check_geometry
-from drywarp.device.launch import Launch
 from drywarp.errors import Error, Unsupported, suggest
 from drywarp.frontends.python import datatypes
 from drywarp.frontends.python.datatypes import DType
@@ -52,9 +52,8 @@ def bind_call(
         variable = find_variable(code, name)
         array = symbol_contents(variable, value)
         contents.append(Symbol(variable, array, array.tobytes()))
-    grid, block, shared, cluster = check_geometry(code, machine, grid, block, shared, cluster)
-    launch = Launch(grid, block, shared, bytes(packer.data), cluster)
-    return Call(launch, tuple(packer.pointers), contents)
+    launch = check_geometry(code, machine, grid, block, shared, cluster)
+    return Call(replace(launch, parameters=bytes(packer.data)), tuple(packer.pointers), contents)
 
 
 def _check_count(code: CodeObject, given: int) -> None:
@@ -62,11 +61,11 @@ def _check_count(code: CodeObject, given: int) -> None:
     least = max((n for n, it in enumerate(code.parameters, 1) if it.default is None), default=0)
     if not least <= given <= most:
         count = f"{least} to {most}" if least < most else most
-        raise Error(f"{code.name} takes {count} argument{'s' * (count != 1)}, not {given}.")
+        raise Error(f"{code.name} takes {count} argument{'' if count == 1 else 's'}, not {given}.")
 
 
 def find_variable(code: CodeObject, name: str) -> Variable:
-    """The variable with this symbol or source name. A namespace may be left out."""
+    """Finds the variable with this symbol or source name. A namespace may be left out."""
     found = [v for v in code.variables if name in (v.symbol, v.name)]
     found = found or [v for v in code.variables if v.name.endswith(f"::{name}")]
     if len(found) > 1:
@@ -81,7 +80,7 @@ def find_variable(code: CodeObject, name: str) -> Variable:
 
 
 def symbol_contents(variable: Variable, value: object) -> NDArray[Any]:
-    """What to copy to the start of a variable. As with cudaMemcpyToSymbol, it may be shorter."""
+    """Returns what to copy to a variable's start. As in cudaMemcpyToSymbol, it may be shorter."""
     name = f"symbol {variable.name}"
     ctype = variable.type or DataType("opaque", "", variable.size)
     array = _as_array(name, value)
@@ -100,7 +99,7 @@ def symbol_contents(variable: Variable, value: object) -> NDArray[Any]:
 
 
 def table_entry(ctype: DataType) -> DataType | None:
-    """The type of one entry, if a parameter of type `ctype` can point to a table of pointers."""
+    """Returns the type of one entry, if `ctype` can point to a table of pointers."""
     element = ctype.element
     if ctype.kind not in ("pointer", "opaque") or ctype.size != POINTER_BYTES:
         return None
@@ -170,7 +169,7 @@ class _Packer:
         self.pointers.append(Pointer(name, offset, array))
 
     def _table(self, name: str, offset: int, entry: DataType, values: Sequence[object]) -> None:
-        """A list as an array in device memory that holds the addresses of its arrays."""
+        """Packs a list as a table in device memory, which holds the addresses of its arrays."""
         table = _Packer(len(values) * entry.size, self.writable)
         for index, value in enumerate(values):
             table.pack(f"{name}[{index}]", index * entry.size, entry, value)
@@ -196,7 +195,7 @@ class _Packer:
     def _by_offset(
         self, name: str, offset: int, ctype: DataType, values: Mapping[int, Any]
     ) -> None:
-        """Bytes that a host program made, and the arrays and tensor maps that belong in them."""
+        """Packs a dict by byte offset: raw bytes first, then the values that go over them."""
         for start, value in sorted(values.items(), key=lambda it: not isinstance(it[1], bytes)):
             size = MAP_BYTES if isinstance(value, TensorMap) else POINTER_BYTES
             if isinstance(value, bytes | np.generic):
@@ -208,7 +207,7 @@ class _Packer:
             self.pack(f"{name}[{start}]", offset + start, DataType("opaque", "", size), value)
 
     def _untyped(self, name: str, offset: int, ctype: DataType, value: object) -> None:
-        """Only the size is known, so the value's own type says what the bytes mean."""
+        """Packs a parameter of which only the size is known, going by the value's own type."""
         size = ctype.size
         if isinstance(value, np.ndarray) and value.ndim == 0 and size != POINTER_BYTES:
             value = value[()]
@@ -257,7 +256,7 @@ class _Packer:
 
 
 def convert_scalar(name: str, value: Any, dtype: DType) -> np.generic:
-    """`value` as a `dtype`. Floats are rounded; any other change of value is an error."""
+    """Converts `value` to `dtype`. Floats are rounded; any other change of value is an error."""
     if (array := _as_array(name, value)) is not None and array.ndim == 0:
         value = array[()]
     whole = isinstance(value, int | np.integer | np.bool_)
@@ -283,7 +282,7 @@ def convert_scalar(name: str, value: Any, dtype: DType) -> np.generic:
 
 
 def _record_bytes(name: str, ctype: DataType, value: object) -> bytes:
-    """The bytes of a value that the user has laid out: a structured scalar, array or `bytes`."""
+    """Returns the bytes of a value that the user laid out: a structured scalar, array or bytes."""
     if not isinstance(value, bytes | np.generic | np.ndarray):
         raise Error(
             f"{name} is a {ctype.name}: pass a structured NumPy scalar, a tuple of its members "

@@ -17,7 +17,7 @@ _INTEGER_NAME = re.compile(r"\b(bool|w?char|short|int|long|unsigned|u?int\d+_t|s
 
 def named_dtype(name: str) -> DType:
     if name not in np.sctypeDict:
-        import ml_dtypes  # this takes longer than most profiles, so only narrow floats pay for it
+        import ml_dtypes  # slow to import, so only kernels with narrow floats pay for it
 
         narrow: DType = np.dtype(getattr(ml_dtypes, name))
         return narrow
@@ -25,7 +25,7 @@ def named_dtype(name: str) -> DType:
 
 
 def signature(code: CodeObject) -> str:
-    """The kernel's declaration, with a size standing in for a type that is not known."""
+    """Returns the kernel's declaration, with a size in place of each unknown type."""
     parameters = (
         f"{p.type.name if p.type else f'<{p.size} bytes>'} {p.name or ''}".strip()
         for p in code.parameters
@@ -34,7 +34,7 @@ def signature(code: CodeObject) -> str:
 
 
 def wrapped(ctype: DataType) -> DataType | None:
-    """The struct or array that is a struct's only member, as in `thrust::complex`."""
+    """Returns a struct's only member if that is a struct or array, as in `thrust::complex`."""
     if len(ctype.fields) == 1 and ctype.fields[0].type.kind in ("struct", "array"):
         return ctype.fields[0].type
     return None
@@ -47,14 +47,14 @@ def may_be_enum(ctype: DataType) -> bool:
 
 
 def scalar_dtype(ctype: DataType) -> DType:
-    """The dtype of a scalar. A pointer is an address, and anything else is bytes."""
+    """Returns a scalar's dtype. A pointer is a uint64, and an unknown type is raw bytes."""
     if ctype.dtype is not None:
         return named_dtype(ctype.dtype)
     return np.dtype("uint64" if ctype.kind == "pointer" else f"V{ctype.size}")
 
 
 def storage_dtype(ctype: DataType) -> DType:
-    """A dtype with the layout of `ctype`."""
+    """Returns a dtype with the layout of `ctype`."""
     if ctype.kind == "array" and ctype.element is not None:
         return np.dtype((storage_dtype(ctype.element), (ctype.count,)))
     if ctype.kind != "struct" or not ctype.fields:
@@ -74,7 +74,7 @@ def storage_dtype(ctype: DataType) -> DType:
 
 
 def scalars(dtype: DType, offset: int = 0) -> Iterator[tuple[int, DType]]:
-    """The offset and dtype of every scalar in `dtype`. A complex number is two."""
+    """Yields the offset and dtype of every scalar in `dtype`. A complex number is two."""
     if dtype.subdtype is not None:
         element = dtype.base
         for start in range(0, dtype.itemsize, element.itemsize or 1):
@@ -112,16 +112,16 @@ def suits(given: DType, element: DataType | None) -> bool:
     if is_raw(given):  # which is how NumPy loads a saved array of bf16 or fp8
         return any(given.itemsize == dtype.itemsize for dtype in (wanted, *members))
     if given.names is not None and len(members) > 1:
-        return same_layout(given, wanted)
+        return _same_layout(given, wanted)
     if given == np.uint8 and len(members) > 1:
         return True  # records that the user packed
     return all(
-        any(_stands_for(dtype, member, packed=wanted.names is not None) for member in members)
+        any(_can_pass_as(dtype, member, packed=wanted.names is not None) for member in members)
         for dtype in {dtype for _, dtype in scalars(given)}
     )
 
 
-def same_layout(given: DType, wanted: DType) -> bool:
+def _same_layout(given: DType, wanted: DType) -> bool:
     """Whether two records have one size, and agree on the scalars where both have one."""
     if given.itemsize != wanted.itemsize:
         return False
@@ -129,13 +129,13 @@ def same_layout(given: DType, wanted: DType) -> bool:
     for offset, dtype in scalars(wanted):
         members.setdefault(offset, []).append(dtype)
     return all(
-        is_raw(dtype) or any(_stands_for(dtype, member) for member in members[offset])
+        is_raw(dtype) or any(_can_pass_as(dtype, member) for member in members[offset])
         for offset, dtype in scalars(given)
         if offset in members
     )
 
 
-def _stands_for(given: DType, wanted: DType, packed: bool = False) -> bool:
+def _can_pass_as(given: DType, wanted: DType, packed: bool = False) -> bool:
     if given == wanted or is_raw(wanted):
         return True
     if is_integer(given) and is_integer(wanted):

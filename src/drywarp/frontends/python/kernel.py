@@ -1,4 +1,7 @@
-"""A compiled kernel, and its two ways to be launched."""
+"""`Kernel`: a compiled kernel that Python can run or profile.
+
+The simulator's modules are imported inside the methods, so that loading a kernel stays quick.
+"""
 
 from __future__ import annotations
 
@@ -79,7 +82,7 @@ class Kernel:
         function, launch = call.place(Device(self.machine), self._program)
         try:
             outcome = run(function, launch, options)
-        finally:  # after a fault they show how far the kernel came, as the other arrays do
+        finally:  # after a fault, symbols show how far the kernel came, as the other arrays do
             call.copy_symbols_back(function)
         sys.stdout.write(outcome.output)
         _warn(outcome)
@@ -138,9 +141,8 @@ class Kernel:
         counts, workload = profile(function, launch, options)
         _warn(counts.outcome)
         trials = Trials(workload, counts, is_short=what_if == "top")
-        return Report.of(
-            build_report(self._program, machine, launch, options, counts, what_if, trials)
-        )
+        report = build_report(self._program, machine, launch, options, counts, what_if, trials)
+        return Report.of(report)
 
     def _refuse_keywords(self, method: str, unknown: Mapping[str, object]) -> None:
         from drywarp.frontends.python.datatypes import signature

@@ -26,7 +26,7 @@ from drywarp.frontends.python.tensors import view_tensor
 
 MAP_BYTES = 128
 SWIZZLES = (0, 32, 64, 128)
-_MOST_DIMENSIONS, _LONGEST_BOX, _ALIGNMENT = 5, 256, 16
+_MAX_DIMENSIONS, _MAX_BOX_EXTENT, _ALIGNMENT = 5, 256, 16
 _TYPES = {"int32": 3, "int64": 5, "float16": 6, "float32": 7, "float64": 9, "bfloat16": 10}
 _UNSIGNED_TYPES = {1: 0, 2: 1, 4: 2, 8: 4}  # by size
 
@@ -64,7 +64,7 @@ class TensorMap:
         return changed
 
     def encoded(self) -> bytes:
-        """With zeros for the address. The box is checked only here, since Triton cuts its own."""
+        """Returns the map with a zero address. The box is checked only now, as Triton cuts it."""
         _check_box(self.box, self.array.itemsize, self.swizzle)
         array, rank = self.array, self.array.ndim
         kind = _TYPES.get(array.dtype.name, _UNSIGNED_TYPES[array.itemsize])
@@ -83,21 +83,16 @@ class TensorMap:
 
 
 def _padded(values: list[int], length: int) -> list[int]:
-    """Innermost first."""
+    """Reverses NumPy's order to innermost first, and pads with zeros."""
     return values[::-1] + [0] * (length - len(values))
 
 
 def _check_array(array: NDArray[Any]) -> None:
-    if not 1 <= array.ndim <= _MOST_DIMENSIONS:
-        raise Error(f"A tensor map has 1 to {_MOST_DIMENSIONS} dimensions, not {array.ndim}.")
-    if (
-        array.itemsize not in _UNSIGNED_TYPES
-        or array.dtype.kind in "OUST"
-        or not array.dtype.isnative
-    ):
-        raise Error(
-            f"A tensor map's elements are numbers of 1, 2, 4 or 8 bytes, not {array.dtype}."
-        )
+    if not 1 <= array.ndim <= _MAX_DIMENSIONS:
+        raise Error(f"A tensor map has 1 to {_MAX_DIMENSIONS} dimensions, not {array.ndim}.")
+    dtype = array.dtype
+    if dtype.itemsize not in _UNSIGNED_TYPES or dtype.kind in "OUST" or not dtype.isnative:
+        raise Error(f"A tensor map's elements are numbers of 1, 2, 4 or 8 bytes, not {dtype}.")
     if not array.size or max(array.shape) > 1 << 32:
         raise Error(f"A tensor map's extents are 1 to 2**32, but the array's are {array.shape}.")
     if array.shape[-1] > 1 and array.strides[-1] != array.itemsize:
@@ -115,8 +110,10 @@ def _check_array(array: NDArray[Any]) -> None:
 
 def _check_box(box: tuple[int, ...], itemsize: int, swizzle: int) -> None:
     row = box[-1] * itemsize
-    if max(box) > _LONGEST_BOX:
-        raise Error(f"A tensor map's box has extents of at most {_LONGEST_BOX}, but it is {box}.")
+    if max(box) > _MAX_BOX_EXTENT:
+        raise Error(
+            f"A tensor map's box has extents of at most {_MAX_BOX_EXTENT}, but it is {box}."
+        )
     if row % _ALIGNMENT:
         raise Error(
             f"The last extent of a tensor map's box must be a multiple of {_ALIGNMENT} bytes, but "

@@ -43,6 +43,8 @@ _TYPE_NAMES = {  # by DLDataTypeCode
 
 
 class _Tensor(ctypes.Structure):
+    """DLPack's `DLTensor`."""
+
     _fields_ = (
         ("data", ctypes.c_size_t),
         ("device_type", ctypes.c_int32),
@@ -58,6 +60,8 @@ class _Tensor(ctypes.Structure):
 
 
 class _VersionedTensor(ctypes.Structure):
+    """DLPack's `DLManagedTensorVersioned`."""
+
     _fields_ = (
         ("version", ctypes.c_uint32 * 2),
         ("context", ctypes.c_void_p),
@@ -113,7 +117,7 @@ def _view(
 
 
 def view_tensor(name: str, source: Any) -> NDArray[Any]:
-    """An array that shares the memory of `source`, which messages call `name`.
+    """Returns an array that shares the memory of `source`, which messages call `name`.
 
     Packed fp4 and fp6, which NumPy has no type for, are viewed as their bytes.
     """
@@ -174,7 +178,7 @@ def _dtype(name: str, tensor: _Tensor) -> DType:
 
 
 def _dense_size(name: str, shape: tuple[int, ...], steps: tuple[int, ...]) -> int:
-    """The number of elements of a tensor, which must be in row-major order with no gaps."""
+    """Counts a tensor's elements, and checks that they are in row-major order with no gaps."""
     size = 1
     for axis in reversed(range(len(shape))):
         if steps and shape[axis] > 1 and steps[axis] != size:
@@ -184,7 +188,7 @@ def _dense_size(name: str, shape: tuple[int, ...], steps: tuple[int, ...]) -> in
 
 
 def span_of(array: NDArray[Any]) -> NDArray[Any]:
-    """All from the first element of a view to its last, for a kernel that knows its strides."""
+    """Returns all memory from a view's first element to its last, for a kernel that has strides."""
     if array.flags.c_contiguous or not array.size:
         return array
     last = sum((extent - 1) * step for extent, step in zip(array.shape, array.strides, strict=True))
@@ -194,7 +198,7 @@ def span_of(array: NDArray[Any]) -> NDArray[Any]:
 
 
 def find_storage(source: Any, view: NDArray[Any]) -> Storage:
-    """The allocation behind `source`, an array or a tensor whose elements `view` shows."""
+    """Finds the allocation behind `source`, an array or a tensor whose elements `view` shows."""
     start, end = byte_bounds(view)
     owner, version = source, None
     for base in _bases(source):
@@ -215,19 +219,19 @@ def find_storage(source: Any, view: NDArray[Any]) -> Storage:
 
 
 def in_storage(view: NDArray[Any], storage: Storage) -> NDArray[Any]:
-    """The same view, marked so that a kernel which is given it may reach all of `storage`."""
+    """Returns the view, marked so that a kernel which is given it may reach all of `storage`."""
     read_only = not view.flags.writeable
     return _view(storage, view.ctypes.data, read_only, view.dtype, view.shape, view.strides)
 
 
 def marked_storage(array: NDArray[Any]) -> Storage | None:
-    """The storage that `in_storage` gave to an array, or to the one that it is a view of."""
+    """Returns the storage that `in_storage` marked on an array, or on one that it is a view of."""
     owners = (base.owner for base in _bases(array) if isinstance(base, _Memory))
     return next((owner for owner in owners if isinstance(owner, Storage)), None)
 
 
 def _bases(source: Any) -> Iterator[Any]:
-    """An array, and then each object that NumPy says its memory comes from."""
+    """Yields an array, and then each object that NumPy says its memory comes from."""
     while source is not None:
         yield source
         source = getattr(source, "base", None)
