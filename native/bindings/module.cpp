@@ -167,7 +167,7 @@ void bind_untimed(nb::module_& m) {
             "execution"_a, "costs"_a, "machine"_a, "l2"_a.none(), "l1_lines"_a, "sm_stride"_a,
             "wave"_a, "is_consecutive"_a, "skipped_lines"_a, nb::keep_alive<1, 5>())
         .def("counters", [](const Tally& self) { return raw(self.counters()); })
-        .def_prop_ro("longest_queue", &Tally::longest_queue)
+        .def_prop_ro("atomics_busy", &Tally::atomics_busy)
         .def("groups", [](const Tally& self) {
             std::map<u32, nb::bytes> all;
             for (const auto& [group, counters] : self.groups) all[group] = raw(counters);

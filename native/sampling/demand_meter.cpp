@@ -12,13 +12,13 @@ DemandMeter::DemandMeter(const Execution& execution, const Machine& machine,
       wave_blocks_(wave),
       line_stride_(line_stride),
       jump_cycles_(float(machine.branch_resolve + machine.branch_fetch)),
-      steps_(costs.size()),
-      runs_(costs.size()) {
+      step_times_(costs.size()),
+      run_times_(costs.size()) {
     time_instructions(costs);
     for (std::size_t pc = costs.size(); pc--;) {
-        runs_[pc] = steps_[pc];
+        run_times_[pc] = step_times_[pc];
         if (execution.program.instructions[pc].idle_run > 1)
-            for (int n = 0; n < kResources; ++n) runs_[pc][n] += runs_[pc + 1][n];
+            for (int n = 0; n < kResources; ++n) run_times_[pc][n] += run_times_[pc + 1][n];
     }
 }
 
@@ -35,7 +35,8 @@ void DemandMeter::time_instructions(const std::vector<Cost>& costs) {
                       [&](int n) { now = std::max(now, scoreboards[n]); });
         const auto occupy = [&](u32 unit, double cycles) {
             const u32 copies = machine_.units[unit].per_sm ? 1 : machine_.schedulers;
-            steps_[pc][kFirstUnit + unit % (kResources - kFirstUnit)] += float(cycles / copies);
+            step_times_[pc][kFirstUnit + unit % (kResources - kFirstUnit)] +=
+                float(cycles / copies);
         };
         for (const auto* uses : {&timing_class.at_issue, &timing_class.after_queue})
             for (const UnitUse& use : *uses) {
@@ -54,13 +55,13 @@ void DemandMeter::time_instructions(const std::vector<Cost>& costs) {
         now += std::max({cost.stall, cost.yields ? 2u : 1u, machine_.rotation});
         if (cost.flow == Flow::kBarrier) now += machine_.barrier_latency;
         if (cost.flow == Flow::kFence) now += timing_class.latency;
-        steps_[pc][kLatency] = float(now - before);
+        step_times_[pc][kLatency] = float(now - before);
         // In a rotation, each kind of instruction has an issue slot of its own.
-        steps_[pc][kIssue] = machine_.rotation == 1 ? 1.0f / machine_.schedulers : 0;
+        step_times_[pc][kIssue] = machine_.rotation == 1 ? 1.0f / machine_.schedulers : 0;
     }
 }
 
-DemandMeter::Block& DemandMeter::state_of(const Cluster& cluster) {
+DemandMeter::BlockState& DemandMeter::state_of(const Cluster& cluster) {
     const u32 number = cluster.blocks[0]->ordinal / cluster_size_;
     while (blocks_.size() <= number)
         blocks_.push_back({std::vector<double>(warps_ * cluster_size_)});
@@ -89,8 +90,8 @@ void DemandMeter::end_turn(bool waits_for_l2) {
     block_->dram_waits += longest_wait_ > memory.l2_latency + memory.far_latency;
 }
 
-// Warps that a barrier lets go move on from when the last of them arrived.
-void DemandMeter::release(drywarp::Block& block) {
+// Sets the clocks of the warps that a barrier releases to when the last of them arrived.
+void DemandMeter::release(Block& block) {
     block_->barriers += 1;
     double* clocks = &block_->clocks[block.rank * warps_];
     double latest = *clock_ += std::exchange(turn_[kLatency], 0);
@@ -119,9 +120,9 @@ void DemandMeter::add_access(const Footprint& footprint, const Cost& cost) {
             if (std::exchange(queue.block, index_) != index_) queue.block_cycles = 0;
             if (std::exchange(queue.wave, wave) != wave) queue.wave_cycles = 0;
             block_->atomics = std::max(block_->atomics, queue.block_cycles += turn);
-            longest_queue = std::max(longest_queue, queue.cycles += turn);
+            atomics_busy = std::max(atomics_busy, queue.cycles += turn);
             const double growth = std::max(0.0, (queue.wave_cycles += turn) - wave_peak_);
-            block_->crowding += growth;
+            block_->contention += growth;
             wave_peak_ += growth;
         }
 }
@@ -145,7 +146,7 @@ void DemandMeter::add_write(const Footprint& footprint, u32 sectors, u32 dirtied
 }
 
 void DemandMeter::finish(const Cluster& cluster, BlockWork& work) {
-    Block& block = state_of(cluster);
+    BlockState& block = state_of(cluster);
     const double drain = block.dirtied ? machine_.memory.l2_latency : 0;
     work.issue = *std::max_element(block.busy.begin() + kIssue, block.busy.end()) / cluster_size_;
     work.l1 = std::max({block.l1, block.lds, line_stride_ * block.inbound,
@@ -155,13 +156,13 @@ void DemandMeter::finish(const Cluster& cluster, BlockWork& work) {
         *std::ranges::max_element(block.clocks) + drain + warps_ * machine_.warp_interval;
     ends_.push(block.start + work.latency + machine_.block_turnover);
     work.l2 = line_stride_ * block.l2;
-    work.dram_reads = line_stride_ * block.dram_reads;
-    work.dram_writes = line_stride_ * block.dram_writes;
-    work.dirtied = line_stride_ * block.dirtied;
-    work.rounds = float(block.l2_waits) / block.clocks.size();
+    work.dram_read_cycles = line_stride_ * block.dram_reads;
+    work.dram_write_cycles = line_stride_ * block.dram_writes;
+    work.dirtied_sectors = line_stride_ * block.dirtied;
+    work.l2_waits = float(block.l2_waits) / block.clocks.size();
     work.atomics = block.atomics;
-    work.crowding = block.crowding;
-    // Its length in powers of four, and whether few, some or most of its waits were for DRAM.
+    work.contention = block.contention;
+    // Groups go by length, in powers of four, and by whether few, some or most waits were for DRAM.
     const u32 misses = u32((2 * block.dram_waits + block.l2_waits / 2) / (block.l2_waits + 0.01));
     work.group = u32(std::bit_width(work.instructions)) / 2 * 3 + misses;
 

@@ -1,4 +1,4 @@
-// What some blocks found in memory when the whole launch ran in order.
+// Records what some blocks find in memory when the whole launch runs in order, and replays it.
 //
 // A block's work may depend on what earlier blocks wrote: a table that fills, or a counter. A
 // sample leaves those blocks out. So each sampled block is timed on a private copy of the sectors
@@ -11,13 +11,13 @@ namespace drywarp {
 
 class Snapshots {
   public:
-    // It records for the listed blocks, and of the buffers at the listed addresses.
+    // Starts to record the accesses of these blocks to the buffers at these addresses.
     Snapshots(const std::vector<u64>& blocks, const std::vector<u64>& buffers);
 
-    // Ends the recording, or an earlier replay.
+    // Ends the recording, and starts a replay from fresh copies.
     void replay();
 
-    // Turns the lanes of an access to the block's own copies, or records what they find.
+    // In a replay, points an access's lanes at the block's own copies. Before, records their data.
     void redirect(Execution& execution, Mask lanes, char** pointers);
 
   private:

@@ -3,15 +3,15 @@
 namespace drywarp {
 namespace {
 
-// When a half of a line of L2 is there. `SectorCache::Line::ready` has a word for each half: twice
-// the time, plus one for a copy from the other partition. A half that was only written has 0.
-struct Landing {
-    i64 wait = -1;  // negative if it has come
+// When half of a line arrives in L2. `SectorCache::Line::ready` has a word for each half: twice the
+// time, plus one for a copy from the other partition. A half that was only written has 0.
+struct LineArrival {
+    i64 wait = -1;  // negative if it has arrived
     bool is_copy = false;
 
-    // The later of the `halves`, which has one bit for each.
-    static Landing read(Cycle words, u32 halves, Cycle now) {
-        Landing later;
+    // Returns the later arrival among `halves`, a mask of two bits.
+    static LineArrival read(Cycle words, u32 halves, Cycle now) {
+        LineArrival later;
         for_each_lane(halves, [&](int half) {
             const u32 word = u32(words >> 32 * half);
             if (const i64 wait = i32(word - u32(2 * now)) >> 1; word && wait > later.wait)
@@ -31,25 +31,25 @@ struct Landing {
 }  // namespace
 
 Tally::Tally(const Execution& execution, std::vector<Cost> costs, const Machine& machine,
-             const CacheTracking& survey)
+             const CacheTracking& tracking)
     : costs_(std::move(costs)),
       waits_(costs_.size()),
       counters_(costs_.size()),
       idle_edges_(costs_.size() + 1),
       coalescer_(machine.shape, costs_.size()),
-      survey_(survey),
+      tracking_(tracking),
       cluster_size_(execution.geometry.cluster_size()),
       lower_half_((1u << machine.shape.line_bytes / machine.shape.sector_bytes / 2) - 1),
-      seen_(survey.wave ? SectorCache::kSampleLines / 8 : SectorCache::kSampleLines, 4),
+      seen_(tracking.wave ? SectorCache::kSampleLines / 8 : SectorCache::kSampleLines, 4),
       visits_(costs_.size()),
       last_waits_(costs_.size()),
-      atomic_owners_(survey.l2 ? 1 << 14 : 0),
+      atomic_owners_(tracking.l2 ? 1 << 14 : 0),
       is_noted_(costs_.size()) {
-    if (survey.wave) {
-        meter_.emplace(execution, machine, costs_, survey.wave, survey.skipped_lines + 1);
+    if (tracking.wave) {
+        meter_.emplace(execution, machine, costs_, tracking.wave, tracking.skipped_lines + 1);
         far_cycles_ = machine.memory.far_latency;
         l2_cycles_ = machine.memory.l2_latency + far_cycles_ / 2;
-        dram_cycles_ = survey.is_consecutive * Cycle(machine.memory.dram_latency);
+        dram_cycles_ = tracking.is_consecutive * Cycle(machine.memory.dram_latency);
     }
     for (std::size_t pc = costs_.size(); pc--;) {
         const Cost& cost = costs_[pc];
@@ -61,13 +61,13 @@ Tally::Tally(const Execution& execution, std::vector<Cost> costs, const Machine&
 void Tally::add_access(Execution& execution, Traffic& traffic) {
     const u32 pc = execution.pc;
     const Footprint& footprint = coalescer_.measure(execution);
-    const bool follows_caches = survey_.l2 && footprint.line_count;
+    const bool follows_caches = tracking_.l2 && footprint.line_count;
     if (meter_ && follows_caches && !is_noted_[pc]) {
         is_noted_[pc] = true;
         before_block_.emplace_back(pc, counters_[pc]);
     }
     counters_[pc].add_access(footprint);
-    if (footprint.bulk) execution.extra_steps += footprint.line_count * (survey_.l2 ? 2 : 1) / 2;
+    if (footprint.bulk) execution.extra_steps += footprint.line_count * (tracking_.l2 ? 2 : 1) / 2;
     if (meter_) meter_->add_access(footprint, costs_[pc]);
     counters_[pc].lone_requests += is_lone_ && follows_caches;
     if (follows_caches) follow_caches(footprint, pc, execution.warp->block->sm);
@@ -116,13 +116,13 @@ void Tally::follow_caches(const Footprint& footprint, u32 pc, u32 sm) {
     Counters& counters = counters_[pc];
     const u32 own = meter_ ? sm % cluster_size_ : sm;
     const Cycle now = meter_ ? meter_->now() : round_;
-    while (l1s_.size() <= own) l1s_.emplace_back(survey_.l1_lines, SectorCache::kL1Ways);
-    if (footprint.scattered && !survey_.skipped_lines)
+    while (l1s_.size() <= own) l1s_.emplace_back(tracking_.l1_lines, SectorCache::kL1Ways);
+    if (footprint.scattered && !tracking_.skipped_lines)
         for (u32 i = 0; i < footprint.line_count; ++i)
-            survey_.l2->prefetch(footprint.lines[i].number, sm);
+            tracking_.l2->prefetch(footprint.lines[i].number, sm);
     for (u32 i = 0; i < footprint.line_count; ++i) {
         const u64 number = footprint.lines[i].number;
-        if (survey_.skipped_lines && mix(number, 5) >> 40 & survey_.skipped_lines) {
+        if (tracking_.skipped_lines && mix(number, 5) >> 40 & tracking_.skipped_lines) {
             if (last_waits_[pc]) await(pc, last_waits_[pc]);
             continue;
         }
@@ -138,7 +138,7 @@ void Tally::follow_caches(const Footprint& footprint, u32 pc, u32 sm) {
             if (line.ready >= now) await(pc, last_waits_[pc]);
         }
         if (footprint.kind == AccessKind::kLoad) continue;
-        const u32 dirtied = survey_.l2->write(number, sectors, sm);
+        const u32 dirtied = tracking_.l2->write(number, sectors, sm);
         counters.l2_dirtied += dirtied;
         if (meter_) meter_->add_write(footprint, std::popcount(sectors), dirtied);
         if (footprint.kind == AccessKind::kStore) continue;
@@ -149,42 +149,42 @@ void Tally::follow_caches(const Footprint& footprint, u32 pc, u32 sm) {
     }
 }
 
-// Gives how long the data takes.
+// Counts a read from L2, and returns the cycles until its data arrives.
 Cycle Tally::read_l2(const Footprint& footprint, u32 pc, u32 sm, u64 number, u32 sectors,
                      Cycle now) {
     constexpr Cycle kMuchLater = 8;  // latencies of DRAM
     Counters& counters = counters_[pc];
-    const L2Cache::Found found = survey_.l2->read(number, sectors, sm);
-    const u32 count = std::popcount(sectors), fetched = survey_.l2->with_neighbours(sectors);
+    const L2Cache::Found found = tracking_.l2->read(number, sectors, sm);
+    const u32 count = std::popcount(sectors), fetched = tracking_.l2->with_neighbours(sectors);
     const u32 halves = bool(fetched & lower_half_) | bool(fetched & ~lower_half_) << 1;
-    Landing landing = Landing::read(found.home.ready, halves, now);
-    bool is_late = landing.wait >= 0 && !landing.is_copy;
-    const bool is_far = found.is_far || (landing.wait >= 0 && landing.is_copy);
+    LineArrival arrival = LineArrival::read(found.home.ready, halves, now);
+    bool is_late = arrival.wait >= 0 && !arrival.is_copy;
+    const bool is_far = found.is_far || (arrival.wait >= 0 && arrival.is_copy);
     counters.l2_reads += count;
     counters.l2_misses += found.misses;
     counters.l2_far_hits += is_far * (count - found.misses);
     counters.dram_reads += found.moved;
     counters.last_level_hits += found.in_last_level * found.misses;
     if (meter_) meter_->add_read(footprint, count, found.moved);
-    if (sm / cluster_size_ % survey_.sm_stride == 0) {
+    if (sm / cluster_size_ % tracking_.sm_stride == 0) {
         SectorCache::Line& seen = seen_.visit(number);
         // However far ahead of the one that fetched it, a block waits only once for a fetch.
-        if (landing.wait > i64(dram_cycles_) && meter_) is_late &= !(seen.valid & fetched);
+        if (arrival.wait > i64(dram_cycles_) && meter_) is_late &= !(seen.valid & fetched);
         bool is_fresh = sectors & ~std::exchange(seen.valid, seen.valid | sectors);
         if (meter_ && is_fresh && !found.misses) is_fresh = is_new_to_sm(number, sectors, sm);
         note_read(pc, {visit_, is_fresh, found.misses != 0, is_late});
     }
-    // A block that ran before may have fetched it late in its life. This one would have come first.
-    if (found.misses || (is_late && landing.wait > i64(kMuchLater * dram_cycles_)))
-        (landing = {i64(dram_cycles_), false}).write(found.home.ready, halves, now);
+    // An earlier block may have fetched it late in its life. Then this one would have come first.
+    if (found.misses || (is_late && arrival.wait > i64(kMuchLater * dram_cycles_)))
+        (arrival = {i64(dram_cycles_), false}).write(found.home.ready, halves, now);
     const bool waits_for_dram = found.misses || is_late;
     if (found.is_far)
-        (waits_for_dram ? landing : Landing{i64(far_cycles_), true})
+        (waits_for_dram ? arrival : LineArrival{i64(far_cycles_), true})
             .write(found.near.ready, halves, now);
-    return l2_cycles_ + waits_for_dram * std::min<Cycle>(landing.wait, dram_cycles_);
+    return l2_cycles_ + waits_for_dram * std::min<Cycle>(arrival.wait, dram_cycles_);
 }
 
-// Blocks run one at a time, so this stands for what each SM's earlier blocks have read.
+// Whether no earlier block of this SM read the sectors, by a lossy hash table. It notes them too.
 bool Tally::is_new_to_sm(u64 number, u32 sectors, u32 sm) {
     constexpr std::size_t kEntries = 1 << 19;
     read_by_sms_.resize(kEntries);

@@ -7,26 +7,27 @@
 
 namespace drywarp {
 
+// How an untimed run follows its accesses through the caches.
 struct CacheTracking {
     L2Cache* l2 = nullptr;
     u64 l1_lines = 0;
-    u32 sm_stride = 1;  // visits are counted on every SM whose number is a multiple of this
+    u32 sm_stride = 1;  // visits (see `Counters`) are counted on every nth SM
 
-    // If blocks run one after another: how many the GPU would hold at once. Each block then has an
-    // L1 of its own, and its demands are measured.
+    // The blocks that the GPU holds at once, if they run one at a time here, and otherwise 0.
+    // Each such block has an L1 of its own, and a `DemandMeter` measures it.
     u32 wave = 0;
     bool is_consecutive = false;  // the blocks follow one another, so their misses are true ones
 
-    // One less than a power of two: only one line in so many is followed, through smaller caches.
+    // The lines skipped for each that is followed, through smaller caches. It is 2^n - 1.
     u32 skipped_lines = 0;
 };
 
+// The observer of a `Runner`. With an L2, a warp's turn ends where it would wait for L2, so that
+// the accesses of resident warps interleave about as they would in time.
 class Tally {
   public:
-    // With an L2, a warp's turn ends where it would wait for L2, so that the accesses of
-    // resident warps interleave about as they would in time.
     Tally(const Execution& execution, std::vector<Cost> costs, const Machine& machine,
-          const CacheTracking& survey);
+          const CacheTracking& tracking);
 
     void begin_round() { ++round_; }
     void begin_visit() { ++visit_; }
@@ -61,9 +62,9 @@ class Tally {
     void finish_block(const Cluster& cluster, BlockWork& work);
 
     std::vector<Counters> counters() const;
-    double longest_queue() const { return meter_ ? meter_->longest_queue : 0; }
+    double atomics_busy() const { return meter_ ? meter_->atomics_busy : 0; }
 
-    // The counters of accesses to global and local memory again, by `BlockWork::group`.
+    // The counters of global and local accesses, split by `BlockWork::group`.
     std::map<u32, std::vector<Counters>> groups;
 
   private:
@@ -90,23 +91,23 @@ class Tally {
     std::vector<Counters> counters_;
     std::vector<std::pair<u64, u64>> idle_edges_;  // changes in executions and threads
     Coalescer coalescer_;
-    CacheTracking survey_;
+    CacheTracking tracking_;
     u32 cluster_size_;
     std::optional<DemandMeter> meter_;
-    u32 lower_half_;    // of a line's sectors
-    SectorCache seen_;  // by the SMs on which visits are counted, or with a meter by this block
+    u32 lower_half_;    // the mask of the first half of a line's sectors
+    SectorCache seen_;  // what the counted SMs have read, or with a meter, what this block has
     std::vector<std::pair<u16, u16>> read_by_sms_;  // hashed by line and SM: a tag, and sectors
     std::vector<SectorCache> l1s_;
     std::vector<Visit> visits_;
-    std::vector<Cycle> last_waits_;  // of each load, which stand for its lines that are skipped
+    std::vector<Cycle> last_waits_;  // of each load; they stand in for its skipped lines
     std::vector<AtomicOwner> atomic_owners_;
     u64 round_ = 0, visit_ = 0;
-    // Latencies, by the meter's clock. Without one, time is in rounds and all takes just one.
+    // Latencies, by the meter's clock. Without a meter, time is in rounds and these are 0.
     Cycle l2_cycles_ = 0, far_cycles_ = 0, dram_cycles_ = 0;
-    u32 awaited_ = 0;
-    bool is_lone_ = false;
+    u32 awaited_ = 0;       // the scoreboards of this turn's loads that wait for L2
+    bool is_lone_ = false;  // no barrier keeps this block's warps together
 
-    // The accesses that the current block has made, each with its counters from before that.
+    // The instructions by which the current block has accessed memory, with their earlier counters.
     std::vector<std::pair<u32, Counters>> before_block_;
     std::vector<bool> is_noted_;
 };

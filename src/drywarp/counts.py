@@ -1,4 +1,4 @@
-"""What a simulation found, before any of it is turned into metrics or advice."""
+"""The raw results of a simulation, which `report` turns into metrics and advice."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 PerInstruction = NDArray[np.float64]
 
-# These follow from the addresses and paths alone. `executed` counts warp instructions, `threads`
-# their active lanes and `threads_true` those predicated on; `divergent`, splits of a warp.
-# `copied_bytes` are those that a bulk copy moves in shared memory. Of the waits on an mbarrier,
+# Path counters follow from addresses and control flow alone. `executed` counts warp instructions,
+# `threads` their active lanes, `threads_true` the lanes predicated on, and `divergent` warp splits.
+# `copied_bytes` are the bytes that bulk copies move in shared memory. Among mbarrier waits,
 # `copy_waits` are for copies, and `first_waits` are a warp's first for copies or for other warps.
 PATH_COUNTERS = (
     *("executed", "threads", "threads_true", "divergent"),
@@ -22,51 +22,47 @@ PATH_COUNTERS = (
     *("shared_requests", "shared_wavefronts", "shared_ideal_wavefronts"),
     *("copied_bytes", "copy_waits", "first_waits"),
 )
-# These come from the cache model, in sectors but for the requests. Atomics count as writes.
+# Cache counters come from the cache model. All but the requests are in sectors. Atomics are writes.
 CACHE_COUNTERS = (
-    "l1_hits",
-    "l2_reads",
-    "l2_writes",
-    "l2_write_requests",
-    "l2_misses",
-    "last_level_hits",
-    "dram_reads",
-    "dram_writes",
+    *("l1_hits", "l2_reads", "l2_writes", "l2_write_requests", "l2_misses"),
+    *("last_level_hits", "dram_reads", "dram_writes"),
 )
 COUNTERS = PATH_COUNTERS + CACHE_COUNTERS
 
 
 class Wait(NamedTuple):
-    waiting: int  # instructions
+    """The warp cycles for which one instruction was stalled by another, for one stall reason."""
+
+    waiting: int  # an index in `Program.instructions`, like `cause`
     cause: int
     reason: str
     cycles: float
 
 
 class Issue(NamedTuple):
-    """An instruction's way through an SM, in cycles, and the longest part of its wait."""
+    """One warp instruction on the timeline."""
 
     block: int
     warp: int
     scheduler: int
     instruction: int
-    reason: str
-    cause: int
-    waiting: int
+    reason: str  # the stall reason of the longest part of its wait
+    cause: int  # the instruction that it waited for then
+    waiting: int  # the cycle at which it began to wait
     issued: int
     done: int
 
 
 class Race(NamedTuple):
-    """Accesses to shared memory that nothing puts in order."""
+    """Accesses to shared memory that no synchronisation orders."""
 
-    instructions: tuple[int, ...]  # the later in this run first
+    instructions: tuple[int, ...]  # the one that ran later comes first
     message: str
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """What a launch said while it ran."""
+    """The output and the warnings of a launch that ran."""
 
     output: str  # of device `printf`
     warnings: tuple[str, ...]
@@ -76,19 +72,19 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Counts:
-    """Totals for the whole launch. Arrays follow `Program.instructions`.
+    """Totals for the whole launch. Arrays have an entry for each of `Program.instructions`.
 
-    `busy` holds the cycles for which a resource was taken, summed over its copies. Its keys are
-    the machine's units, `l1` (one an SM), `l2`, `dram` (at its peak rate) and, if there are any,
-    `atomics` (where they queue longest) and `dram_scattered` (with the counter `dram_excess`: the
-    sectors that DRAM could have moved in the further time that scattered accesses take).
+    `busy` holds each resource's busy cycles, summed over its instances. Its keys are the machine's
+    units, `l1`, `l2`, `dram` (at its peak rate) and, where they apply, `lds`, `last_level`,
+    `atomics` (the busiest queue) and `dram_scattered` (`dram` plus the time lost to scattered
+    accesses, which the counter `dram_excess` gives as the sectors that DRAM could have moved).
     """
 
-    cycles: float  # the launch's length, with `dispatch.launch_cycles`
+    cycles: float  # the launch's duration, including `dispatch.launch_cycles`
     clock_mhz: float
     active_cycles: float  # in which an SM held a warp, summed over the SMs
     counters: dict[str, PerInstruction]
-    stalls: dict[str, PerInstruction]  # reason to warp cycles, where Nsight charges them
+    stalls: dict[str, PerInstruction]  # warp cycles by stall reason, where Nsight charges them
     causes: dict[str, PerInstruction]  # the same cycles, on the instruction that was waited for
     busy: dict[str, float]
     blocks_per_sm: int
@@ -99,11 +95,11 @@ class Counts:
     assumptions: tuple[str, ...]
     outcome: Outcome
     waits: Sequence[Wait] = ()  # the longest first
-    residency: Sequence[float] = ()  # blocks an SM, in equal parts of the time that blocks run
-    tensor_use: float = 0  # that the clock was lowered for
+    residency: Sequence[float] = ()  # resident blocks per SM, over equal intervals of the launch
+    tensor_use: float = 0  # the tensor cores' utilisation, if it lowered the clock
     timeline: Sequence[Issue] = ()
     guards_counted: bool = True  # otherwise `threads_true` is scaled from the timed blocks
     dirty_sectors: float = 0  # written, and still in the caches when the launch ends
     sampling_error: float = 0  # the share by which timing every block might change `cycles`
-    unseen: str | None = None  # says which blocks were not accounted for
-    unmodelled: tuple[str, ...] = ()  # what the time leaves out, so that it can have no range
+    unseen: str | None = None  # a sentence on the blocks that were not executed and may differ
+    unmodelled: tuple[str, ...] = ()  # what the time leaves out; with any, it has no error range

@@ -1,4 +1,4 @@
-"""What findings ask of the simulation: how much time would this change save?"""
+"""The interface by which the report asks the simulation how much time a change would save."""
 
 from __future__ import annotations
 
@@ -9,32 +9,34 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-Selection = NDArray[np.bool_]  # some of the program's instructions
-Shares = NDArray[np.float64]  # one for each of them
+Selection = NDArray[np.bool_]  # a mask over the program's instructions
+Shares = NDArray[np.float64]  # a fraction for each instruction
 
 
 @dataclass(frozen=True)
 class Change:
-    conflict_free: Selection | None = None
-    coalesced: Selection | None = None
-    peers: Selection | None = None  # those, and the others that may use what they fetch
-    removed: Selection | None = None  # with their traffic
-    thinned: Shares | None = None  # of their executions
-    keeps_traffic: bool = False  # of those
-    converged: Selection | None = None
-    halve_latency: Selection | None = None  # their results come in half the time
-    unqueued: Selection | None = None
-    single: Selection | None = None  # double precision that becomes single
-    resident_blocks: int | None = None
+    """A hypothetical change to the kernel or to the GPU. The defaults change nothing."""
+
+    conflict_free: Selection | None = None  # these accesses have no bank conflicts
+    coalesced: Selection | None = None  # these accesses touch the fewest sectors possible
+    peers: Selection | None = None  # `coalesced`, and other accesses that may use what they fetch
+    removed: Selection | None = None  # these instructions are gone, and so is their traffic
+    skipped_share: Shares | None = None  # this share of each instruction's executions is skipped
+    keeps_traffic: bool = False  # the skipped executions still access memory
+    converged: Selection | None = None  # divergence costs nothing at these instructions
+    halve_latency: Selection | None = None  # these results arrive in half the time
+    uncontended: Selection | None = None  # these atomics wait for no others
+    single_precision: Selection | None = None  # these FP64 instructions are timed as FP32
+    resident_blocks: int | None = None  # per SM
     balanced: bool = False  # the work fills whole waves of equal blocks
-    speeds: Mapping[str, float] = field(default_factory=dict)  # resource to how many times as fast
+    speedups: Mapping[str, float] = field(default_factory=dict)  # factors, by resource
 
 
 class WhatIfs(Protocol):
     """Times a launch again with a change. `timing.whatif` implements it."""
 
     def gain(self, change: Change) -> float | None:
-        """The share of the launch's time that the change saves. None if it cannot be simulated."""
+        """Returns the share of the launch's time saved, or None if that cannot be simulated."""
 
     @property
     def shared_requests(self) -> NDArray[Any]:

@@ -47,7 +47,8 @@ def test_outputs_and_faults_are_those_of_one_core(how, monkeypatch):
 
 @pytest.mark.parametrize("how", [0, 6])
 def test_independent_blocks_do_run_side_by_side(how, monkeypatch):
-    alone, starts = parallel._Launch.alone, []
-    monkeypatch.setattr(parallel._Launch, "alone", lambda *a: starts.append(a[0].done) or alone(*a))
+    runner, starts = parallel._BlockRunner, []
+    serially = runner.run_serially
+    monkeypatch.setattr(runner, "run_serially", lambda *a: starts.append(a[0].done) or serially(*a))
     outputs(how, 3, monkeypatch)
     assert starts[-1] == 699

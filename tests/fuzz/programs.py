@@ -126,7 +126,7 @@ def _any_argument(rng, parameter):
 def _on_all_cores():
     """As a long launch with no limit is run."""
     with (
-        patch.multiple(simulation, PATIENCE=LIMIT, STRIDE=LIMIT // 8, WORDS_CHECKED=1000),
+        patch.multiple(simulation, DEFAULT_LIMIT=LIMIT, STRIDE=LIMIT // 8, WORDS_CHECKED=1000),
         patch.multiple(parallel, _PILOT_STEPS=1, _PART_STEPS=LIMIT // 16, STRIDE=LIMIT // 8),
     ):
         yield

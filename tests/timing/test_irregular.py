@@ -88,7 +88,9 @@ def test_the_winners_of_a_few_slots_share_sms_as_when_all_are_timed(gpu, always_
     assert_possible(sampled, kernel.machine)
 
 
-def test_there_is_no_range_where_unseen_blocks_steer_by_earlier_ones(always_sampled, brief_census):
+def test_there_is_no_range_where_unseen_blocks_steer_by_earlier_ones(
+    always_sampled, few_blocks_executed
+):
     y = np.zeros(1 << 24, np.float32)
     report = load_text(SLOTS, "t4").profile(np.zeros(1, np.int32), y, grid=1 << 16, block=256)
     assert report.error_range is None
@@ -97,7 +99,7 @@ def test_there_is_no_range_where_unseen_blocks_steer_by_earlier_ones(always_samp
 
 
 def test_a_storm_of_retries_is_cut_short_and_gets_no_range(always_sampled, monkeypatch):
-    monkeypatch.setattr("drywarp.timing.sampling.regular._MOST_POLLING", 0.3)
+    monkeypatch.setattr("drywarp.timing.sampling.regular._MAX_WAITING_COST", 0.3)
     source = """__global__ void k(int* total) {
       for (int seen = *total, old; (old = atomicCAS(total, seen, seen + 1)) != seen;)
         seen = old; }"""

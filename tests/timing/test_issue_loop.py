@@ -32,7 +32,7 @@ def timed(lines, gpu="h100", warps=1, blocks=1, overrides=WARM, labels=None):
     placed = call.place(device := Device(machine), build_program(code))
     simulation = Simulation(*placed, Options(timeline=10_000))
     sample = whole_launch(blocks, machine.sms)
-    return time_blocks(simulation, sample, 1, setup_of(simulation), l2=device.copy_of_l2())
+    return time_blocks(simulation, sample, 1, setup_of(simulation, l2=device.copy_of_l2()))
 
 
 def issues(result, warp=0):

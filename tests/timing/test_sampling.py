@@ -65,7 +65,7 @@ def test_a_random_gather():
     compare(kernel, zeros(n), zeros(2 << 20), index, grid=n // 256, block=256, tolerance=0.05)
 
 
-def test_loads_that_the_survey_of_l2_never_reaches_keep_their_reuse():
+def test_loads_that_the_l2_estimate_never_reaches_keep_their_reuse():
     source = """__global__ void blur(float* out, const float* in) {
         int at = blockIdx.y * 4160 + blockIdx.x * blockDim.x + threadIdx.x;
         float sum = 0;
@@ -154,7 +154,7 @@ def test_a_grid_barrier_does_not_hang():
     assert sampled.cycles == pytest.approx(exact.cycles, rel=0.25)
 
 
-def test_an_endless_block_that_the_sample_missed_is_found_by_an_exact_profile(brief_census):
+def test_an_endless_block_that_the_sample_missed_is_found_by_an_exact_profile(few_blocks_executed):
     source = """__global__ void k(volatile int* out) {
       for (int i = 0; i < 40; ++i) out[threadIdx.x] = i;
       while (blockIdx.x * blockIdx.x % 1000003 == 438921) out[0] = 1; }"""

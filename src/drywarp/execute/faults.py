@@ -1,4 +1,4 @@
-"""Puts into words why a kernel stopped."""
+"""Turns the engine's record of why a kernel stopped into an error that a user can act on."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from drywarp.isa.memory_mode import HOST_WINDOW, SHARED_WINDOW, Space
 from drywarp.loader.code_object import Location
 from drywarp.text import plural, printable, source_location
 
-_RANK_SHIFT, _MOST_RANKS = 24, 16  # of a block, in a shared address
+_RANK_SHIFT, _MAX_RANKS = 24, 16  # a shared address holds its block's rank in the cluster
 _VERBS = {"load": "read", "store": "write", None: "read"}
 # What a stuck warp may be doing, the likeliest cause of the trouble first.
 _CAUSES = (
@@ -51,7 +51,7 @@ _UNMODELLED = {
     "rule:map-interleaved": "an interleaved tensor map",
     "rule:map-narrow": "a box that is narrower than its swizzle",
 }
-_MOST_GROUPS = 12  # of waiting warps, in a message
+_MAX_GROUPS = 12  # of waiting warps, in a message
 
 
 def unravel(index: int, extents: Dim3) -> Dim3:
@@ -60,6 +60,8 @@ def unravel(index: int, extents: Dim3) -> Dim3:
 
 
 class FaultExplainer:
+    """Words the faults of one launch, in terms of its source lines, arrays and threads."""
+
     def __init__(self, program: Program, launch: Launch, image: LaunchImage, capacity: int) -> None:
         self._program = program
         self._launch = launch
@@ -67,6 +69,7 @@ class FaultExplainer:
         self._capacity = capacity  # the blocks that the GPU holds at once
 
     def error(self, stop: Stop, refusals: dict[int, str]) -> Error:
+        """Explains a stop. `refusals` says, by instruction, what in it is not modelled."""
         kind: str
         match stop.kind:
             case "refused":
@@ -89,10 +92,8 @@ class FaultExplainer:
                 text = f"Out-of-bounds {self.access(stop)}"
                 return self.fault(stop.kind, text, stop, self._shared_hint(stop))
             case "misaligned":
-                kind = stop.kind
-                text = (
-                    f"Misaligned {self.access(stop)}: its address is not a multiple of {stop.bytes}"
-                )
+                kind, access = stop.kind, self.access(stop)
+                text = f"Misaligned {access}: its address is not a multiple of {stop.bytes}"
             case "barrier-overflow":
                 kind, where = stop.kind, self._where(stop.space, stop.address, stop.bytes)
                 text = f"The mbarrier {where} got more arrivals or bytes than it can count"
@@ -114,17 +115,18 @@ class FaultExplainer:
         return code.stack is None if code.vendor.stack_grows_up else _signed(stop.address) < 0
 
     def _shared_hint(self, stop: Stop) -> list[str]:
-        """Too little dynamic shared memory is a mistake in the launch, not in the kernel."""
+        """Suggests what in the launch, rather than the kernel, may put an access out of bounds."""
         space, address = _resolved(stop.space, stop.address)
         if space != Space.SHARED or _signed(address) < self._image.shared.user_begin:
             return []
         code, dynamic = self._program.code, self._launch.shared
         rank, offset = divmod(address, 1 << _RANK_SHIFT)
-        if 0 < rank < _MOST_RANKS and offset < self._image.shared.end:
+        if 0 < rank < _MAX_RANKS and offset < self._image.shared.end:
             return ["It may be another block's address. Is --cluster given?"]
         declared = any(map(_EXTERN_SHARED.search, code.sources.values()))
         if code.static_shared and not dynamic and not declared:
-            return ["A bulk copy moves its whole box."] * self._instruction(stop.pc).is_bulk
+            is_bulk = self._instruction(stop.pc).is_bulk
+            return ["A bulk copy moves its whole box."] if is_bulk else []
         return [
             f"The launch has {plural(dynamic, 'byte')} for `extern __shared__` arrays. "
             "Set that with --shared, or shared= in Python."
@@ -136,9 +138,8 @@ class FaultExplainer:
         threads = unravel(stop.thread, self._launch.block)
         lines = [text, f"at {self.site(stop)}, in block {blocks}, thread {threads}"]
         if location and (source := self._program.code.sources.get(location.file)):
-            lines += [
-                f"  {line.strip()[:200]}" for line in source.split("\n")[location.line - 1 :][:1]
-            ]
+            quoted = source.split("\n")[location.line - 1 :][:1]
+            lines += [f"  {line.strip()[:200]}" for line in quoted]
         return KernelFault(
             "\n".join(map(printable, [*lines, *details])),
             kind,
@@ -155,7 +156,7 @@ class FaultExplainer:
         return f"offset {instruction.offset:#x} ({instruction.text})"
 
     def _location(self, stop: Stop | Waiter) -> Location | None:
-        """Within a library's function that is not inlined, this is the line that called it."""
+        """Returns the source line, or the user's call if the stop is in a library function."""
         location = self._instruction(stop.pc).location
         is_own = location and location.file in self._program.code.user_files
         if is_own or stop.caller >= len(self._program.instructions):
@@ -174,6 +175,7 @@ class FaultExplainer:
         return self._program.instructions[min(pc, len(self._program.instructions) - 1)]
 
     def _where(self, space: Space, address: int, width: int) -> str:
+        """Describes an address by the array or memory that it is in or nearest to."""
         space, address = _resolved(space, address)
         if space == Space.CONSTANT:
             bank, address = address >> 32, _signed(address % (1 << 32))
@@ -220,10 +222,10 @@ class FaultExplainer:
             warps.append(waiter.warp)
         details = [
             f"{self._who(blocks)}: {activity} at {site}"
-            for (site, activity), blocks in list(groups.items())[:_MOST_GROUPS]
+            for (site, activity), blocks in list(groups.items())[:_MAX_GROUPS]
         ]
-        if len(groups) > _MOST_GROUPS:
-            details.append(f"and {len(groups) - _MOST_GROUPS:,} more groups of warps")
+        if len(groups) > _MAX_GROUPS:
+            details.append(f"and {len(groups) - _MAX_GROUPS:,} more groups of warps")
         started = len({waiter.block for waiter in waiters})
         if first.what in ("poll", "scan") and self._capacity == started < self._launch.blocks:
             details.append(f"No other block can start while these {started:,} fill the GPU.")
@@ -236,7 +238,7 @@ class FaultExplainer:
         return self.fault(kind, text, stop, details)
 
     def _at_loop_test(self, waiter: Waiter) -> Waiter:
-        """A loop that ends in a plain jump back has its test, and so its line, further up."""
+        """Moves a waiter from a loop's unconditional jump back to its test, for a better line."""
         instructions = self._program.instructions
         jump = instructions[waiter.pc]
         if jump.falls_through or not jump.targets:
@@ -275,9 +277,8 @@ class FaultExplainer:
         where = self._where(space, waiter.object, 1)
         if self._instruction(waiter.pc).opcode == "SYNCS":
             counts = f" which has {waiter.arrived:,} of {waiter.expected:,} bytes,"
-            return f"waits for the phase of the mbarrier {where}," + counts * (
-                waiter.arrived != waiter.expected
-            )
+            text = f"waits for the phase of the mbarrier {where},"
+            return text + counts if waiter.arrived != waiter.expected else text
         return f"waits for a change {where},"
 
     def _asks_for_registers(self, branch: int) -> bool:

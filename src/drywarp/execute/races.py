@@ -1,31 +1,32 @@
-"""Puts races in shared memory into words."""
+"""Describes the races in shared memory that the engine found, with advice on fixing each."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
+from operator import attrgetter
 from typing import NamedTuple
 
 from drywarp.counts import Race
+from drywarp.engine import native
 from drywarp.isa.dataflow.tiles import COPIES
 from drywarp.isa.instruction import Instruction, Program
 from drywarp.text import source_location
 
-WORDS_CHECKED = 12_000_000  # from the first block on, and as many again in the last
-_MOST = 12  # pairs of lines
+WORDS_CHECKED = 12_000_000  # the budget for checking the first blocks, and again for the last
+_MAX_RACES = 12  # that are reported
 
 
-class _Side(NamedTuple):
+class _Access(NamedTuple):
+    """One of the two accesses of a race."""
+
     instruction: Instruction
     writes: bool
 
     @property
     def site(self) -> str:
-        location = self.instruction.location
-        return (
-            source_location(location.file, location.line)
-            if location
-            else f"offset {self.instruction.offset:#x}"
-        )
+        if location := self.instruction.location:
+            return source_location(location.file, location.line)
+        return f"offset {self.instruction.offset:#x}"
 
     @property
     def agent(self) -> str | None:
@@ -45,31 +46,31 @@ class _Side(NamedTuple):
 
 
 def describe_races(
-    program: Program, found: Iterable[tuple[int, int, bool, bool]], has_clusters: bool
+    program: Program, found: Iterable[native.Race], has_clusters: bool
 ) -> tuple[Race, ...]:
-    """One for each pair of source lines. Each is two instructions, and whether they write."""
+    """Returns one race for each pair of source lines, preferring those between writes."""
     instructions = program.instructions
     races: dict[frozenset[str], Race] = {}
-    for earlier, later, earlier_writes, later_writes in sorted(
-        found, key=lambda it: (it[2:], it), reverse=True
-    ):
-        second = _Side(instructions[later], later_writes)
-        if earlier >= len(instructions):
+    priority = attrgetter("first_writes", "second_writes", "first", "second")
+    for pair in sorted(found, key=priority, reverse=True):
+        earlier, later = pair.first, pair.second
+        second = _Access(instructions[later], pair.second_writes)
+        if earlier >= len(instructions):  # the other side is a block's exit
             text = (
                 f"Nothing keeps the other block from exiting before {second} reaches its shared "
                 "memory. End the kernel with a cluster barrier."
             )
             races.setdefault(frozenset([second.site, ""]), Race((later,), text))
             continue
-        first = _Side(instructions[earlier], earlier_writes)
+        first = _Access(instructions[earlier], pair.first_writes)
         # Warps that write one place from one line are mostly writing the same value.
         if not (first.writes and second.writes and first.site == second.site):
             race = Race((later, earlier), _message(first, second, has_clusters))
             races.setdefault(frozenset([first.site, second.site]), race)
-    return tuple(sorted(races.values())[:_MOST])
+    return tuple(sorted(races.values())[:_MAX_RACES])
 
 
-def _message(first: _Side, second: _Side, has_clusters: bool) -> str:
+def _message(first: _Access, second: _Access, has_clusters: bool) -> str:
     if first.agent and first.writes:
         verb = "write over" if second.writes else "read"
         text = f"{second} may {verb} shared memory before {first} has landed"

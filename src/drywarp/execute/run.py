@@ -14,7 +14,7 @@ from drywarp.execute.simulation import Simulation
 
 
 def run(function: Function, launch: Launch, options: Options) -> Outcome:
-    """Nothing is timed: the device's clock stands still, and its L2 counts as cold afterwards."""
+    """Runs the launch untimed: the device's clock stands still, and its L2 is cold afterwards."""
     function.device.l2 = None
     simulation = Simulation(function, launch, options, commits=True)
     with simulation.execution(checks_races=True) as execution:

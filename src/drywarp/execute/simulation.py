@@ -1,4 +1,9 @@
-"""One launch on the engine. Each pass over it starts from the same memory."""
+"""Holds one launch on the engine, for both running and profiling it.
+
+A *pass* is one execution of some of its blocks. A profile makes many passes, each of which starts
+from the same device memory and drops its writes. It executes only the kernel's *slice*: the
+instructions that an address or a branch depends on. Such values are said to *steer* the kernel.
+"""
 
 from __future__ import annotations
 
@@ -30,32 +35,32 @@ from drywarp.text import size
 Result = TypeVar("Result")
 
 OVERREAD_BYTES = 2 << 20  # the driver hands out memory in pages of this size
-PATIENCE = 400_000_000  # warp instructions with no block finishing, unless the user sets a limit
-STRIDE = 1 << 20  # steps between two looks at the limits, the progress and Ctrl-C
+DEFAULT_LIMIT = 400_000_000  # on the warp instructions that may run with no block finishing
+STRIDE = 1 << 20  # steps between checkpoints, which handle the limit, progress and Ctrl-C
 
 
 class NeedsAllValues(Exception):
-    """The kernel steers by what a slice left out of memory, so all has to be computed."""
+    """The kernel steers by memory that the slice left out, so everything has to be computed."""
 
 
 class NeedsOtherBlocks(Exception):
-    """The chosen blocks wait for others."""
+    """The blocks of a pass wait for blocks that are not in it."""
 
 
 class CacheTracking(NamedTuple):
     """How an untimed run follows the caches; `native/sampling/tally.hpp` has more."""
 
-    sm_stride: int = 1  # visits are counted on one SM in so many
-    one_at_a_time: bool = False  # blocks run so, and their demands are measured
-    consecutive: bool = False  # they are the launch's, in order
-    line_stride: int = 1  # one line in so many is followed; a power of two
+    sm_stride: int = 1  # visits to L2 are counted on every nth SM
+    one_at_a_time: bool = False  # blocks run one at a time, and their demands are measured
+    consecutive: bool = False  # the blocks are consecutive ones of the launch
+    line_stride: int = 1  # every nth cache line is followed; a power of two
 
 
 class Simulation:
-    """With `commits`, the launch writes to device memory. With `sliced` it computes no outputs.
+    """A launch, ready for passes. `commits` keeps their writes, and `sliced` runs only the slice.
 
-    Where the launch has clusters, each counts as one of its `blocks`, and a group of SMs that holds
-    one as one of its `sms`. So all that plans and samples a launch works on whole clusters.
+    With clusters, `blocks` counts clusters and `sms` counts the groups of SMs that can hold one.
+    So all the code that plans and samples a launch works on whole clusters.
     """
 
     def __init__(
@@ -79,11 +84,11 @@ class Simulation:
             carveout=options.carveout,
             **program.code.occupancy_resources,
         )
-        self.stride = min(STRIDE, (options.max_instructions or PATIENCE) // 8 + 1)
-        self.expected_instructions = 0.0  # once a census has shown that its blocks end
+        self.stride = min(STRIDE, (options.max_instructions or DEFAULT_LIMIT) // 8 + 1)
+        self.expected_instructions = 0.0  # set once the blocks are known to end; raises the limit
         self.blocks = launch.blocks // launch.cluster_size
         self.sms = machine.cluster_places(launch.cluster_size)
-        self.capacity = self.occupancy.blocks * self.sms
+        self.capacity = self.occupancy.blocks * self.sms  # the blocks in one wave
         self.image = function.prepare(launch)
         self.memory.native.begin_launch()
         self._explainer = FaultExplainer(
@@ -92,47 +97,46 @@ class Simulation:
         self._commits, self._sliced = commits, sliced
 
         instructions = slicing.mark_steering(program)
-        self.steering = slicing.steering_reads(instructions)
+        self.steering_reads = slicing.steering_reads(instructions)
         self.polling_reads = slicing.polling_reads(instructions)
         if sliced:
             instructions = slicing.sliced(program, True)
         elif slicing.gaps(program):
-            self.steering.add("load")  # what was taken for tiles may not be
+            self.steering_reads.add("load")  # shared memory that was taken for tiles may steer
         self._encoded = self._untimed = function.encode(instructions, self.image)
         self._overreads: dict[int, Stop] = {}
-        self._races: set[tuple[int, int, bool, bool]] = set()
-        self.called: set[str] = set()  # functions of the driver's
-        self.opening: Sequence[int] = ()  # the order of its first blocks, where that matters
-        self.state: set[int] = set()  # the addresses of buffers that it both writes and steers by
+        self._races: list[native.Race] = []
+        self.driver_calls: set[str] = set()  # the driver's functions that the kernel called
+        self.first_wave_order: Sequence[int] = ()  # of blocks, where their order matters
+        self.state_buffers: set[int] = set()  # addresses of buffers that are written and steer
 
     @contextmanager
     def execution(
         self, checks_races: bool = False, timed: bool = False
     ) -> Iterator[native.Execution]:
-        """Starts a pass. What stops the engine leaves this block as one of our errors."""
+        """Starts a pass. If the engine stops, the `with` block raises an error that says why."""
         self._host = HostFunctions(self.function.module, self._commits)
         self.memory.native.begin_pass(self._commits)
         execution = self._execution = self.execution_on(self.memory.native, timed)
         execution.call_host = self._host
-        execution.race_budget = WORDS_CHECKED * checks_races
+        execution.race_budget = WORDS_CHECKED if checks_races else 0
         try:
             yield execution
         except (native.NativeStop, CallFailed, KernelFault) as stopped:
             raise self._error(stopped) from None
         finally:
-            self.called |= self._host.called
-            self.state.update(
+            self.driver_calls |= self._host.called
+            self.state_buffers.update(
                 it.address
                 for it in self.memory
                 if self.memory.native.has_private_writes(it.address)
                 and self.memory.use_of(it).steers
             )
-            self._races.update(
-                (it.first, it.second, it.first_writes, it.second_writes) for it in execution.races()
-            )
+            self._races += execution.races()
             self.note_overreads(execution)
 
     def execution_on(self, memory: native.Memory, timed: bool = False) -> native.Execution:
+        """Makes an engine execution on `memory`, outside the bookkeeping of a pass."""
         encoded = self._encoded if timed else self._untimed
         pool, image = encoded.pool(self.image.resolve), self.image
         execution = native.Execution(
@@ -145,10 +149,11 @@ class Simulation:
 
     @property
     def counts_guarded_lanes(self) -> bool:
+        """Whether untimed passes compute every predicate, so that `threads_true` is exact."""
         return self._untimed is self._encoded
 
     def skip_guards_when_untimed(self) -> None:
-        """Math functions guard their fix-ups by their data, which is costly and takes no time."""
+        """Stops computing predicates that only guard arithmetic. Math functions have many."""
         if not self._sliced:
             return
         lean, full = (slicing.sliced(self.program, all_guards) for all_guards in (False, True))
@@ -157,7 +162,7 @@ class Simulation:
 
     @cached_property
     def timed_steps(self) -> NDArray[np.float64]:
-        """For each instruction: the steps that executing it adds to timing it."""
+        """The steps that executing each instruction adds to the cost of timing it."""
         execution = self.execution_on(self.memory.native, timed=True)
         return np.array(execution.timed_steps()[:-1], np.float64)
 
@@ -167,7 +172,7 @@ class Simulation:
 
     @property
     def is_order_free(self) -> bool:
-        """Whether only their accesses to memory could tell blocks in what order they run."""
+        """Whether only plain loads and stores could depend on the order in which blocks run."""
         names = {op.name for it in self.program.instructions for op in it.ops}
         talks = self._encoded.native.polls_global_memory or self.function.module.driver_functions
         return not talks and names.isdisjoint(("clock", "sm_index"))
@@ -178,9 +183,8 @@ class Simulation:
             error = self._explainer.fault("trap", str(stopped), stopped.place)
         elif not isinstance(stopped, Error):
             stop = stopped.args[0]
-            if stop.kind == "needs-all-values" or (
-                self._sliced and stop.kind.startswith("rule:map")
-            ):
+            lacks_tensor_map = self._sliced and stop.kind.startswith("rule:map")
+            if stop.kind == "needs-all-values" or lacks_tensor_map:
                 return NeedsAllValues()
             if stop.kind == "needs-other-blocks":
                 return NeedsOtherBlocks()
@@ -193,6 +197,7 @@ class Simulation:
     def plan(
         self, blocks: Sequence[int] | None = None, width: int = 1, runs_awaited_blocks: bool = False
     ) -> RunPlan:
+        """Plans an untimed run of `blocks`, or of all if that is None, `width` at a time."""
         return RunPlan(
             blocks=() if blocks is None else blocks,
             whole_launch=blocks is None,
@@ -200,7 +205,7 @@ class Simulation:
             capacity=self.capacity,
             sms=self.sms,
             runs_awaited_blocks=runs_awaited_blocks,
-            opening=self.opening,
+            opening=self.first_wave_order,
         )
 
     @cached_property
@@ -212,7 +217,7 @@ class Simulation:
         return self.occupancy.warps // self.occupancy.blocks
 
     @cached_property
-    def dirty_room(self) -> int:
+    def dirty_capacity(self) -> int:
         """The written sectors that the caches keep before they start to write to DRAM."""
         machine = self.machine
         room = machine.l2.bytes + (machine.last_level.bytes if machine.last_level else 0)
@@ -223,60 +228,62 @@ class Simulation:
         return machine_tables(self.machine, self.clock_mhz, self.occupancy.carveout)
 
     def tally(
-        self, execution: native.Execution, l2: native.L2Cache, how: CacheTracking
+        self, execution: native.Execution, l2: native.L2Cache, tracking: CacheTracking
     ) -> native.Tally:
+        """Makes the object that counts an untimed run's work and follows it through the caches."""
         l1 = l1_cache_bytes(self.machine, self.occupancy.carveout) // self.machine.l1.line_bytes
-        if how.one_at_a_time:  # each block gets its share of L1
+        if tracking.one_at_a_time:  # each block gets its share of L1
             l1 //= min(self.occupancy.blocks, -(-self.blocks // self.sms))
         return native.Tally(
             execution,
             self.costs,
             self._tables,
             l2,
-            l1_lines=l1 // how.line_stride,
-            sm_stride=how.sm_stride,
-            wave=self.capacity if how.one_at_a_time else 0,
-            is_consecutive=how.consecutive,
-            skipped_lines=how.line_stride - 1,
+            l1_lines=l1 // tracking.line_stride,
+            sm_stride=tracking.sm_stride,
+            wave=self.capacity if tracking.one_at_a_time else 0,
+            is_consecutive=tracking.consecutive,
+            skipped_lines=tracking.line_stride - 1,
         )
 
-    def check(self, instructions: int, at_last_finish: int, doing: str, done: float) -> None:
-        """Called between strides of a pass: stops it at the limit, and reports progress."""
+    def checkpoint(self, instructions: int, at_last_finish: int, phase: str, done: float) -> None:
+        """Stops a pass that is over the instruction limit, and reports its progress."""
         limit = self.options.max_instructions
-        patience = PATIENCE + round(3 * self.expected_instructions)
-        if instructions > (at_last_finish + patience if limit is None else limit):
+        default_limit = DEFAULT_LIMIT + round(3 * self.expected_instructions)
+        if instructions > (at_last_finish + default_limit if limit is None else limit):
             stop = self._execution.where()
-            text = f"Stopped at the limit of {limit or patience:,} warp instructions"
+            text = f"Stopped at the limit of {limit or default_limit:,} warp instructions"
             text += " with no block finishing" if limit is None else ""
             advice = "No state has repeated, so it may yet end. Raise --max-instructions to go on."
             raise self._explainer.fault("instruction-limit", text, stop, [advice])
         if self.options.progress:
-            self.options.progress(doing, min(done, 1.0))
+            self.options.progress(phase, min(done, 1.0))
 
     def strides(
         self,
         runner: native.Runner,
         steps: float,
-        doing: str,
+        phase: str,
         blocks: int,
         stride: int = STRIDE,
         before: int = 0,
     ) -> Iterator[bool]:
-        """Runs up to about `steps`. After each stride, tells if the runner's blocks are done."""
+        """Runs up to about `steps`, and yields after each stride whether the blocks are done."""
         finished = False
         while not finished and runner.steps < steps:
             finished = runner.advance(math.ceil(min(steps - runner.steps, stride, self.stride)))
             done = max((before + runner.finished) / blocks, runner.steps / steps)
-            self.check(runner.instructions, runner.instructions_at_last_finish, doing, done)
+            self.checkpoint(runner.instructions, runner.instructions_at_last_finish, phase, done)
             yield finished
 
     def advance(
-        self, runner: native.Runner, steps: float, doing: str, blocks: int, before: int = 0
+        self, runner: native.Runner, steps: float, phase: str, blocks: int, before: int = 0
     ) -> bool:
-        """`before` of the `blocks` had finished when the runner began."""
-        return any(self.strides(runner, steps, doing, blocks, before=before))
+        """Runs up to about `steps`. For the progress, `before` of `blocks` are already done."""
+        return any(self.strides(runner, steps, phase, blocks, before=before))
 
     def outcome(self, instructions: int) -> Outcome:
+        """Collects the last pass's output, and the warnings and races of all passes."""
         warnings = [
             f"{self._explainer.site(stop)}: {self._explainer.access(stop)}. It gave zeros here; a "
             "GPU gives whatever lies there."
@@ -302,10 +309,10 @@ class Simulation:
         ]
 
 
-def on_a_slice(
+def simulate_sliced(
     function: Function, launch: Launch, options: Options, study: Callable[[Simulation], Result]
 ) -> Result:
-    """Studies the launch with the values that steer it, or with all if those prove too few."""
+    """Calls `study` on the launch's slice, and again on the whole kernel if the slice fails."""
     try:
         return study(Simulation(function, launch, options, sliced=True))
     except NeedsAllValues:

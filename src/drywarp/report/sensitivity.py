@@ -13,7 +13,7 @@ def sensitivity(evidence: Evidence, trials: WhatIfs) -> dict[str, float]:
     """Returns the share of the time saved with each resource twice as fast, largest first."""
     busy = [name for name, use in evidence.utilization.items() if use >= _MIN_USE]
     changes = {
-        name: Change(speeds=dict.fromkeys(evidence.units_of(name), 2))
+        name: Change(speedups=dict.fromkeys(evidence.units_of(name), 2))
         for name in (*busy, "latency", "clock")
         if name not in _WITHOUT_WHAT_IF and not name.endswith("_port")
     }

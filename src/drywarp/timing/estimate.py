@@ -1,4 +1,8 @@
-"""A timed run that stands for a whole launch, and the counts that follow from it."""
+"""Turns an `Estimate`, which every timing method produces, into the `Counts` of the launch.
+
+A sample's stalls and busy cycles are scaled up by the launch's instruction counts, and are then
+held to what the hardware allows.
+"""
 
 from __future__ import annotations
 
@@ -22,25 +26,27 @@ from drywarp.isa.encoding import unit_demands
 from drywarp.isa.instruction import Program
 from drywarp.machine.occupancy import Occupancy
 from drywarp.machine.schema import Machine
-from drywarp.timing.issue_loop import Timed
+from drywarp.timing.issue_loop import Floats, Timed
 
-RESIDENCY_PARTS = 40
-_NOTABLE_SCATTERING = 0.2  # of the time that DRAM's bytes take
+RESIDENCY_INTERVALS = 40
+_NOTABLE_SCATTERING = 0.2  # time lost to scattered accesses, as a share of DRAM's busy time
 
 
-class Occupation(NamedTuple):
-    """How long the SMs had work. With clusters, it counts those, and groups of SMs."""
+class SmActivity(NamedTuple):
+    """How long the SMs had work. With clusters, it counts clusters and groups of SMs."""
 
     active_cycles: float  # summed over the SMs
-    resident: Sequence[float]  # blocks in the whole GPU, in equal parts of the time
+    resident: Sequence[float]  # blocks in the whole GPU, over equal intervals of the launch
 
 
 @dataclass(frozen=True)
 class Estimate:
+    """A timed run, and the launch's figures that follow from it. `Counts` explains most fields."""
+
     timed: Timed
-    counters: Table
-    cycles: float
-    occupation: Occupation
+    counters: Table  # of the whole launch
+    cycles: float  # of the whole launch, without the launch overhead
+    activity: SmActivity
     dirty_sectors: float = 0
     all_counted: bool = False
     guards_counted: bool = True
@@ -49,18 +55,16 @@ class Estimate:
     timed_sms: int = 0
     sampling: str = ""
     assumptions: tuple[str, ...] = ()
-    error: float = 0  # of sampling, as a share of `cycles`
-    unseen: str | None = None  # see `Counts`, as for the next
+    sampling_error: float = 0
+    unseen: str | None = None
     unmodelled: tuple[str, ...] = ()
     l1_scale: float | None = None  # the launch's use of L1 over the sample's, if it is known
     atomics_busy: float | None = None  # cycles, if they are known apart from the sample
-    cluster: int = 1  # the blocks that each timed one is
+    cluster_size: int = 1
 
 
-def occupation(
-    blocks: NDArray[Any], ends: NDArray[np.float64], per_sm: int, sms: int
-) -> Occupation:
-    """From timed blocks, and when each would end in the launch."""
+def sm_activity(blocks: NDArray[Any], ends: Floats, per_sm: int, sms: int) -> SmActivity:
+    """Extrapolates from TIMED_BLOCK records and their end times in the whole launch."""
     timed_sm = (blocks["block_slot"] // per_sm).astype(np.int64)
     last, weights = np.zeros(timed_sm.max() + 1), np.full(timed_sm.max() + 1, np.inf)
     np.maximum.at(last, timed_sm, ends)
@@ -69,61 +73,51 @@ def occupation(
     usual = weights >= weights.max() * 0.99
     weights[usual] = (sms - weights[~usual].sum()) / usual.sum()
 
-    # A timed block holds its place for the blocks that were left out before it, too.
+    # A timed block also holds its slot for the blocks that were left out before it.
     order = np.lexsort((blocks["start"], blocks["block_slot"]))
     added = (ends - blocks["end"])[order]
     follows = np.append(False, np.diff(blocks["block_slot"][order]) == 0)
     starts = blocks["start"][order] + np.where(follows, np.roll(added, 1), 0)
-    return Occupation(
-        float(last @ weights), residency(starts, ends[order], blocks["weight"][order])
-    )
+    resident = residency(starts, ends[order], blocks["weight"][order])
+    return SmActivity(float(last @ weights), resident)
 
 
-def residency(starts: NDArray[Any], ends: NDArray[Any], weights: NDArray[Any]) -> list[float]:
-    """The mean of the resident blocks in each of equal parts of the time."""
+def residency(starts: Floats, ends: Floats, weights: Floats) -> list[float]:
+    """Returns the mean number of resident blocks in each of equal intervals of the launch."""
     times = np.append(starts, ends)
     by_time = np.argsort(times)
     resident = np.cumsum(np.append(weights, -weights)[by_time])
     held = np.append(0, np.cumsum(resident[:-1] * np.diff(times[by_time])))
-    edges, step = np.linspace(0, ends.max(), RESIDENCY_PARTS + 1, retstep=True)
+    edges, step = np.linspace(0, ends.max(), RESIDENCY_INTERVALS + 1, retstep=True)
     return list(np.diff(np.interp(edges, times[by_time], held)) / step)
 
 
 def to_counts(simulation: Simulation, estimate: Estimate) -> Counts:
-    if simulation.called:
-        names = ", ".join(sorted(name.strip("_").removeprefix("v") for name in simulation.called))
-        free = f"Calls into the driver ({names}) are taken to cost nothing."
-        estimate = replace(
-            estimate,
-            assumptions=(*estimate.assumptions, free),
-            unmodelled=(*estimate.unmodelled, free),
-        )
+    """Builds the counts of a simulated launch, adding what the timing methods do not know."""
+    program, machine = simulation.program, simulation.machine
+    assumptions, unmodelled = list(estimate.assumptions), list(estimate.unmodelled)
+    if calls := simulation.driver_calls:
+        names = ", ".join(sorted(name.strip("_").removeprefix("v") for name in calls))
+        unmodelled.append(f"Calls into the driver ({names}) are taken to cost nothing.")
+        assumptions.append(unmodelled[-1])
     if (size := simulation.launch.cluster_size) > 1:
-        estimate = replace(
-            estimate,
-            cluster=size,
-            assumptions=(*estimate.assumptions, _placement(simulation)),
-        )
+        estimate = replace(estimate, cluster_size=size)
+        assumptions.append(_cluster_placement(simulation))
     if not estimate.counters["local_sectors"].any():
-        written = simulation.memory.bytes_written_to() / simulation.machine.l1.sector_bytes
+        written = simulation.memory.bytes_written_to() / machine.l1.sector_bytes
         estimate = replace(estimate, dirty_sectors=min(estimate.dirty_sectors, math.ceil(written)))
+    estimate = replace(estimate, assumptions=tuple(assumptions), unmodelled=tuple(unmodelled))
     outcome = simulation.outcome(round(estimate.counters["executed"].sum()))
-    return scaled_counts(
-        simulation.program,
-        simulation.machine,
-        simulation.clock_mhz,
-        simulation.occupancy,
-        estimate,
-        outcome,
-        simulation.machine.l2.merged_share,
-    )
+    clock_mhz, occupancy = simulation.clock_mhz, simulation.occupancy
+    merged_share = machine.l2.merged_share
+    return scaled_counts(program, machine, clock_mhz, occupancy, estimate, outcome, merged_share)
 
 
-def _placement(simulation: Simulation) -> str:
+def _cluster_placement(simulation: Simulation) -> str:
     size, sms = simulation.launch.cluster_size, simulation.machine.sms
     idle = sms - simulation.sms * size
     text = f"A cluster takes {size} SMs of one GPC, and the GPCs are as equal as can be"
-    return text + f", which leaves {idle} of {sms} SMs idle" * bool(idle) + "."
+    return f"{text}, which leaves {idle} of {sms} SMs idle." if idle else f"{text}."
 
 
 def scaled_counts(
@@ -135,16 +129,16 @@ def scaled_counts(
     outcome: Outcome,
     merged_share: float = 0,
 ) -> Counts:
+    """Scales an estimate to the launch. L2 merges `merged_share` of the bulk copies' reads."""
     timed, counters = estimate.timed, estimate.counters
     executed = counters["executed"].sum()
-    by_share = executed * machine.issue.rotation / timed.stalls["selected"].sum()
+    stall_scale = executed * machine.issue.rotation / timed.stalls["selected"].sum()
     busy = _sm_busy(program, machine, estimate)
     if timed.atomics_share:
         busy["atomics"] = estimate.atomics_busy or timed.atomics_share * estimate.cycles
     bulk = counters["l2_reads"][[it.is_bulk for it in program.instructions]].sum()
-    busy["l2"] = _l2_busy(machine, counters, merged_share * bulk) / machine.l2_clock_ratio(
-        clock_mhz
-    )
+    l2_cycles = _l2_busy(machine, counters, merged_share * bulk)
+    busy["l2"] = l2_cycles / machine.l2_clock_ratio(clock_mhz)
     excess = timed.dram_excess * (counters["dram_reads"] + counters["dram_writes"])
     reads, writes, scattering = (
         sectors.sum() * dram_sector_cycles(machine, clock_mhz)
@@ -156,17 +150,17 @@ def scaled_counts(
         busy["last_level"] = sectors * last_level_sector_cycles(machine, clock_mhz)
     if scattering > _NOTABLE_SCATTERING * busy["dram"]:
         busy["dram_scattered"] = busy["dram"] + scattering
-    cycles, active = estimate.cycles, estimate.occupation.active_cycles * estimate.cluster
+    cycles, active = estimate.cycles, estimate.activity.active_cycles * estimate.cluster_size
     stalls, causes = (
-        {name: by_share * it for name, it in table.items()}
+        {name: stall_scale * it for name, it in table.items()}
         for table in (timed.stalls, timed.causes)
     )
-    fitting = 1.0
-    if not estimate.all_timed:  # a short sample can hide in its queues what a long launch cannot
+    shrink = 1.0
+    if not estimate.all_timed:  # DRAM's queues can hide traffic in a sample, but not in the launch
         dram = machine.dram
         cycles = max(cycles, reads / dram.read_efficiency + writes / dram.write_efficiency)
         active = min(active, cycles * machine.sms)
-        fitting = _fit_waits(stalls, causes, active * occupancy.warps)
+        shrink = _shrink_stalls(stalls, causes, active * occupancy.warps)
 
     ran = (i for i, count in zip(program.instructions, counters["executed"], strict=True) if count)
     assumptions = [*estimate.assumptions, *(i.assumption for i in ran if i.assumption)]
@@ -186,13 +180,13 @@ def scaled_counts(
         sampling=estimate.sampling,
         assumptions=tuple(dict.fromkeys(assumptions)),
         outcome=outcome,
-        waits=_waits(machine, timed, by_share * fitting),
+        waits=_waits(machine, timed, stall_scale * shrink),
         residency=[
-            round(min(max(blocks * estimate.cluster / machine.sms, 0), occupancy.blocks), 3)
-            for blocks in map(float, estimate.occupation.resident)
+            round(min(max(blocks * estimate.cluster_size / machine.sms, 0), occupancy.blocks), 3)
+            for blocks in map(float, estimate.activity.resident)
         ],
         dirty_sectors=float(estimate.dirty_sectors),
-        sampling_error=estimate.error,
+        sampling_error=estimate.sampling_error,
         unseen=estimate.unseen,
         unmodelled=estimate.unmodelled,
         timeline=_timeline(machine, timed),
@@ -200,7 +194,7 @@ def scaled_counts(
 
 
 def _sm_busy(program: Program, machine: Machine, estimate: Estimate) -> dict[str, float]:
-    """The timed use of each part of an SM, times the launch's demand for it over the sample's."""
+    """Scales each SM resource's busy cycles by the launch's demand for it over the sample's."""
     timed = estimate.timed
     demands = unit_demands(program.instructions, machine)
 
@@ -214,19 +208,19 @@ def _sm_busy(program: Program, machine: Machine, estimate: Estimate) -> dict[str
     return {name: taken * scale(name) for name, taken in timed.busy.items()}
 
 
-def _fit_waits(stalls: Table, causes: Table, room: float) -> float:
-    """Shortens a sample's waits to fit the warps that the SMs can hold. Gives the factor."""
+def _shrink_stalls(stalls: Table, causes: Table, warp_cycles: float) -> float:
+    """Scales stalls in place to fit the `warp_cycles` that the SMs have. Returns the factor."""
     issuing, all_cycles = stalls["selected"].sum(), sum(it.sum() for it in stalls.values())
-    if all_cycles <= max(room, issuing):
+    if all_cycles <= max(warp_cycles, issuing):
         return 1
-    factor = max(0, room - issuing) / (all_cycles - issuing)
+    factor = max(0, warp_cycles - issuing) / (all_cycles - issuing)
     for table in (stalls, causes):
         table |= {name: factor * it for name, it in table.items() if name != "selected"}
     return float(factor)
 
 
 def _waits(machine: Machine, timed: Timed, scale: float) -> list[Wait]:
-    """Each stall is shared out among its causes as it was while they were told apart."""
+    """Splits each stall among its causes, in the proportions seen in the timed windows."""
     reasons, last = stall_reasons(machine), len(timed.counters["executed"]) - 1
     charges = timed.charges[np.argsort(-timed.charges["cycles"], kind="stable")]
     waiting, cause = (np.minimum(charges[name], last) for name in ("waiting", "cause"))

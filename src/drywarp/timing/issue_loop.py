@@ -1,4 +1,7 @@
-"""Runs the issue loop over a sample of a launch, or over all of it."""
+"""Drives the engine's issue loop, its cycle-level model of SMs, over a sample or a whole launch.
+
+`native/timing` has the loop. This module gives it blocks and a budget, and collects the results.
+"""
 
 from __future__ import annotations
 
@@ -19,95 +22,105 @@ from drywarp.isa.encoding import Costs
 from drywarp.machine.schema import Machine
 from drywarp.timing.sampling.plan import SamplePlan, whole_launch
 
-Amount = TypeVar("Amount", float, NDArray[np.float64])
+Floats = NDArray[np.float64]
+Amount = TypeVar("Amount", float, Floats)
 
-_LONGEST_WINDOW, _SHORTEST_WINDOW = 120_000, 5000  # warp instructions an SM
-_LEAST_WINDOWS = 3  # that a budget must allow for
+_MAX_WINDOW, _MIN_WINDOW = 120_000, 5000  # warp instructions per SM
+_MIN_WINDOWS = 3  # a budget is split into at least this many
 
 
 def timing_cost(instructions: Amount, steps: Amount, lines: Amount) -> Amount:
-    """About the seconds that a core takes to time so much; `BLOCK_WORK` has the three.
+    """Estimates the host's seconds to time this much work, given as in `BLOCK_WORK`.
 
-    Budgets go by this and not by the clock, so that a report does not depend on the host's speed.
+    Budgets use this cost and not the clock, so that a report does not depend on the host's speed.
     """
     return 50e-9 * instructions + 140e-9 * steps + 90e-9 * lines
 
 
 class Windows(NamedTuple):
-    """Timing alternates with untimed stretches that go at the pace of the window before them."""
+    """Timed windows alternate with untimed stretches, which go at the last window's pace."""
 
-    length: int  # warp instructions an SM
-    skip_ratio: float  # a stretch's length, over a window's
+    length: int  # warp instructions per SM
+    skip_ratio: float  # a stretch's length over a window's
 
     @classmethod
     def for_budget(cls, planned: float, budget: float, parts: int) -> Windows | None:
-        """None if all can be timed. Each of the `parts` of the work needs its own few windows."""
+        """Returns None if all instructions fit. Each of the `parts` needs its own few windows."""
         if planned <= budget:
             return None
-        length = min(_LONGEST_WINDOW, max(_SHORTEST_WINDOW, round(budget / _LEAST_WINDOWS / parts)))
-        # Twice what would meet the budget, since nothing is skipped near a block's start or end.
+        length = min(_MAX_WINDOW, max(_MIN_WINDOW, round(budget / _MIN_WINDOWS / parts)))
+        # The ratio is doubled because nothing is skipped near a block's start or end.
         return cls(length, 2 * planned / budget)
 
 
 class Progress(NamedTuple):
+    """The warp instructions that had been executed by some cycle of a timed run."""
+
     cycles: float
     executed: PerInstruction
 
 
 class Overrun(Exception):
-    """The blocks cost more to time than was allowed. It has what they had done by then."""
+    """Timing cost more than its budget. The exception holds the results up to that point."""
 
     def __init__(self, timed: Timed, progress: list[Progress], sms: int) -> None:
         self.timed, self.progress, self.sms = timed, progress, sms
 
 
 class Setup(NamedTuple):
-    """What the issue loop is given besides its blocks, and what a what-if may change."""
+    """The issue loop's inputs other than its blocks. A what-if changes these."""
 
     tables: native.Machine
     costs: Costs
     blocks_per_sm: int
-    rates: NDArray[Any] | None = None  # tables of L2_RATES, unless L2 itself is simulated
-    what_ifs: NDArray[Any] | None = None
+    rates: NDArray[Any] | None = None  # tables of L2_RATES, for the statistical model of L2
+    what_ifs: NDArray[Any] | None = None  # WHAT_IF_OVERRIDE
+    l2: native.L2Cache | None = None  # simulated line by line, in place of `rates`
+    logs_shared: bool = False  # fills `Timed.shared_requests`
 
-    def plan(self, sample: SamplePlan, warps: int, dirty: int, most_events: int) -> TimingPlan:
+    def gpu(
+        self, feed: native.Feed, sample: SamplePlan, warps: int, dirty_capacity: int, events: int
+    ) -> native.Gpu:
+        """Builds the timed SMs. A block has `warps`, and the timeline keeps up to `events`."""
         plan = TimingPlan(sample.sms, self.blocks_per_sm, warps, sample.blocks)
-        plan.dirty_sectors, plan.most_events = dirty, most_events
+        plan.dirty_sectors, plan.most_events = dirty_capacity, events
         if self.rates is not None:
             plan.rates = self.rates
         if self.what_ifs is not None:
             plan.what_ifs = self.what_ifs
-        return plan
+        return native.Gpu(feed, self.l2, self.tables, self.costs, plan)
 
 
-def setup_of(simulation: Simulation, rates: NDArray[Any] | None = None) -> Setup:
+def setup_of(
+    simulation: Simulation, rates: NDArray[Any] | None = None, l2: native.L2Cache | None = None
+) -> Setup:
     occupancy = simulation.occupancy
     tables = machine_tables(simulation.machine, simulation.clock_mhz, occupancy.carveout)
-    return Setup(tables, simulation.costs, occupancy.blocks, rates)
+    return Setup(tables, simulation.costs, occupancy.blocks, rates, l2=l2)
 
 
 @dataclass(frozen=True)
 class Timed:
-    """What the timed SMs did. Where they skipped ahead, the window before stands for the gap."""
+    """What the timed SMs did. Each untimed stretch counts as repeats of the window before it."""
 
     cycles: float
     blocks: NDArray[Any]  # TIMED_BLOCK
     counters: Table
-    stalls: Table  # each block's, times its share
+    stalls: Table  # each block's are weighted by its `share`
     causes: Table
-    busy: dict[str, float]
-    atomics_share: float  # of the time, for the line that atomics hold longest
-    dram_excess: PerInstruction  # for each sector that DRAM moves; see `Counts`
-    dirty_sectors: float  # that the caches hold at the end
-    issued: int
-    skipped: int
+    busy: dict[str, float]  # cycles, by resource
+    atomics_share: float  # the share of the time for which the busiest atomic queue was busy
+    dram_excess: PerInstruction  # per sector that DRAM moves; see `Counts`
+    dirty_sectors: float  # still in the caches at the end
+    issued: int  # warp instructions in timed windows
+    skipped: int  # warp instructions in untimed stretches
     events: NDArray[Any]  # EVENT
     charges: NDArray[Any]  # CHARGE, of the timed windows alone
     shared_requests: NDArray[Any]  # SHARED_REQUEST, if they were asked for
 
 
 def merged(parts: Sequence[Timed]) -> Timed:
-    """SMs that were timed one at a time, as if together. The first gives the timeline."""
+    """Combines SMs that were timed one at a time. The first gives the timeline."""
 
     def summed(name: str) -> dict[str, Any]:
         return {key: sum(getattr(it, name)[key] for it in parts) for key in getattr(parts[0], name)}
@@ -120,7 +133,7 @@ def merged(parts: Sequence[Timed]) -> Timed:
         stalls=summed("stalls"),
         causes=summed("causes"),
         busy=summed("busy"),
-        dram_excess=_excess(counters),
+        dram_excess=_excess_per_sector(counters),
         issued=sum(it.issued for it in parts),
         skipped=sum(it.skipped for it in parts),
         charges=np.concatenate([it.charges for it in parts]),
@@ -134,94 +147,88 @@ def time_blocks(
     instructions: float,
     setup: Setup,
     *,
-    l2: native.L2Cache | None = None,
     windows: Windows | None = None,
     runs_awaited_blocks: bool = False,
-    most_cost: float | None = None,
-    dirty_room: int | None = None,
+    max_cost: float | None = None,
+    dirty_capacity: int | None = None,
     snapshots: native.Snapshots | None = None,
-    logs_shared: bool = False,
 ) -> Timed:
-    """Raises `Overrun` once the `timing_cost` passes `most_cost`."""
-    machine = simulation.machine
-    doing, events = (
-        ("Timing", simulation.options.timeline) if setup.what_ifs is None else ("What-if", 0)
-    )
-    room = simulation.dirty_room if dirty_room is None else dirty_room
-    plan = setup.plan(sample, simulation.block_warps, room, events)
+    """Times the sample's blocks, which should execute about `instructions` warp instructions.
+
+    With `runs_awaited_blocks`, blocks outside the sample run untimed when they are waited for.
+    Raises `Overrun` once the `timing_cost` passes `max_cost`.
+    """
+    phase, events = "Timing", simulation.options.timeline
+    if setup.what_ifs is not None:
+        phase, events = "What-if", 0
+    if dirty_capacity is None:
+        dirty_capacity = simulation.dirty_capacity
+    stride = simulation.stride // 4 if max_cost else simulation.stride
+    if windows:
+        stride = windows.length * sample.sms
     with simulation.execution(timed=True) as execution:
         if snapshots:
             snapshots.replay()
             execution.snapshots = snapshots
         others = None
         if runs_awaited_blocks:
-            timed_blocks = sample.blocks["index"].tolist()
-            others = native.Runner(
-                execution, simulation.plan(timed_blocks, runs_awaited_blocks=True)
-            )
-        feed = native.LiveFeed(execution, memory_shape(machine), others)
-        feed.logs_shared = logs_shared
-        gpu = native.Gpu(feed, l2, setup.tables, setup.costs, plan)
-        totals, progress = Totals(machine, gpu, room), []
-        stride = (
-            windows.length * sample.sms
-            if windows
-            else simulation.stride // (1 + 3 * bool(most_cost))
-        )
+            plan = simulation.plan(sample.blocks["index"].tolist(), runs_awaited_blocks=True)
+            others = native.Runner(execution, plan)
+        feed = native.LiveFeed(execution, memory_shape(simulation.machine), others)
+        feed.logs_shared = setup.logs_shared
+        gpu = setup.gpu(feed, sample, simulation.block_warps, dirty_capacity, events)
+        totals, progress = Totals(simulation.machine, gpu, dirty_capacity), []
         finished = at_last_finish = 0
         while not gpu.advance(max(stride, 1)):
             if windows:
                 totals.skip(min(windows.skip_ratio, 64 * STRIDE / stride))
             executed = gpu.issued + gpu.skipped_instructions
-            if most_cost:
+            if max_cost:
                 progress.append(Progress(gpu.now(), read_counters(gpu.counters())["executed"]))
-                if timing_cost(gpu.issued, feed.steps, feed.lines) > most_cost:
+                if timing_cost(gpu.issued, feed.steps, feed.lines) > max_cost:
                     raise Overrun(totals.timed(), progress, sample.sms)
             if gpu.finished > finished:
                 finished, at_last_finish = gpu.finished, executed
-            simulation.check(executed, at_last_finish, doing, executed / instructions)
-    requests = feed.shared_requests()
-    return replace(totals.timed(), shared_requests=requests)
+            simulation.checkpoint(executed, at_last_finish, phase, executed / instructions)
+    return replace(totals.timed(), shared_requests=feed.shared_requests())
 
 
 class Start(NamedTuple):
-    """How a launch's first blocks began, with all SMs timed."""
+    """The start of a launch, timed on all SMs."""
 
     blocks: NDArray[Any]  # TIMED_BLOCK
-    started: int  # of them
-    first_readers: list[int]  # in the order in which they first read what others may change
+    started: int  # how many of `blocks` have started
+    first_readers: list[int]  # blocks, in the order in which they first read what others may write
 
 
 def time_start(
     simulation: Simulation,
     blocks: int,
     l2: native.L2Cache,
-    most_cost: float,
+    max_cost: float,
     is_enough: Callable[[native.Gpu, native.Execution], bool],
 ) -> Start:
-    """Until `is_enough` holds for the native `Gpu` and `Execution`, or `most_cost` is spent."""
-    setup = setup_of(simulation)
-    sample = whole_launch(blocks, simulation.sms)
-    plan = setup.plan(sample, simulation.block_warps, simulation.dirty_room, 0)
+    """Times the first `blocks` of the launch, until `is_enough` or `max_cost` is spent."""
+    setup, sample = setup_of(simulation, l2=l2), whole_launch(blocks, simulation.sms)
     with simulation.execution(timed=True) as execution:
         feed = native.LiveFeed(execution, memory_shape(simulation.machine), None)
-        gpu = native.Gpu(feed, l2, setup.tables, setup.costs, plan)
+        gpu = setup.gpu(feed, sample, simulation.block_warps, simulation.dirty_capacity, 0)
         while not gpu.advance(STRIDE // 16) and not is_enough(gpu, execution):
-            if (spent := timing_cost(gpu.issued, feed.steps, feed.lines) / most_cost) > 1:
+            if (spent := timing_cost(gpu.issued, feed.steps, feed.lines) / max_cost) > 1:
                 break
-            simulation.check(0, 0, "Timing", spent)
+            simulation.checkpoint(0, 0, "Timing", spent)
         return Start(gpu.blocks(), gpu.started(), execution.first_readers)
 
 
-def _excess(counters: Table) -> PerInstruction:
+def _excess_per_sector(counters: Table) -> PerInstruction:
     return counters["dram_excess"] / np.maximum(counters["dram_reads"] + counters["dram_writes"], 1)
 
 
 class Totals:
-    """The engine's tables, with each window counted again for the part skipped after it."""
+    """Reads the results of a timed run, and extrapolates them over its untimed stretches."""
 
-    def __init__(self, machine: Machine, gpu: native.Gpu, dirty_room: int = 0) -> None:
-        self._machine, self._gpu, self._dirty_room = machine, gpu, dirty_room
+    def __init__(self, machine: Machine, gpu: native.Gpu, dirty_capacity: int = 0) -> None:
+        self._machine, self._gpu, self._dirty_capacity = machine, gpu, dirty_capacity
         self._reasons = stall_reasons(machine)
         self._resources = [*machine.units, "l1", "lds"]
         self._before, self._issued_before = self._read(), 0
@@ -238,6 +245,7 @@ class Totals:
         ]
 
     def skip(self, ratio: float) -> None:
+        """Ends a window, and skips up to `ratio` times its length."""
         gpu, now, skipped = self._gpu, self._read(), self._gpu.skipped_instructions
         gpu.skip(ratio)
         repeats = (gpu.skipped_instructions - skipped) / (gpu.issued - self._issued_before)
@@ -252,22 +260,20 @@ class Totals:
             {name: table[name] + gaps[name] for name in table} for table, gaps in pairs
         )
         causes |= {reason: stalls[reason] for reason in ("selected", "not_selected")}
+        lds = ["lds"] if self._machine.lds else []
         return Timed(
-            gpu.cycles(),
-            gpu.blocks(),
-            counters,
-            stalls,
-            causes,
-            {
-                name: float(busy[name])
-                for name in (*timed_units(self._machine), "l1", *["lds"] * bool(self._machine.lds))
-            },
-            gpu.atomics_busy() / max(gpu.cycles() - gpu.skipped_cycles, 1),
-            _excess(counters),
-            min(gpu.dirty_sectors, self._dirty_room),
-            gpu.issued,
-            gpu.skipped_instructions,
-            gpu.events(),
-            gpu.charges(),
-            np.zeros(0, SHARED_REQUEST),
+            cycles=gpu.cycles(),
+            blocks=gpu.blocks(),
+            counters=counters,
+            stalls=stalls,
+            causes=causes,
+            busy={name: float(busy[name]) for name in (*timed_units(self._machine), "l1", *lds)},
+            atomics_share=gpu.atomics_busy() / max(gpu.cycles() - gpu.skipped_cycles, 1),
+            dram_excess=_excess_per_sector(counters),
+            dirty_sectors=min(gpu.dirty_sectors, self._dirty_capacity),
+            issued=gpu.issued,
+            skipped=gpu.skipped_instructions,
+            events=gpu.events(),
+            charges=gpu.charges(),
+            shared_requests=np.zeros(0, SHARED_REQUEST),
         )

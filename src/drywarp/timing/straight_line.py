@@ -1,8 +1,9 @@
-"""Runs given instructions through the issue loop of one SM, computing nothing."""
+"""Times fixed sequences of instructions on one SM, without computing any values."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,17 +14,19 @@ from drywarp.engine.native import INSTRUCTION_PROFILE, L2_RATES, SPAN, Script, T
 from drywarp.isa.encoding import Costs
 from drywarp.timing.sampling.plan import whole_launch
 
-Path = Sequence[tuple[int, int]]  # spans of instructions, one after another
+Path = Sequence[tuple[int, int]]  # the ranges of instructions that a warp runs, in order
 
 
 class Ran(NamedTuple):
+    """The timeline, the units' busy cycles and the stall table of a run."""
+
     events: NDArray[Any]  # EVENT
-    unit_cycles: list[int]  # over the whole SM
-    stalls: bytes
+    unit_cycles: list[int]  # summed over the SM
+    stalls: bytes  # for `engine.counters.read_table`
 
 
 def run_paths(tables: native.Machine, costs: Costs, paths: Sequence[Path]) -> Ran:
-    """One block, with a warp for each path. `costs` has one entry more than the instructions."""
+    """Runs one block with a warp for each path. `costs` has one entry past the instructions."""
     profiles = np.zeros(len(costs), INSTRUCTION_PROFILE)
     profiles["sharers"] = 1
     ends = np.cumsum([len(path) for path in paths]).tolist()
@@ -32,7 +35,7 @@ def run_paths(tables: native.Machine, costs: Costs, paths: Sequence[Path]) -> Ra
         profiles,
         np.array([span for path in paths for span in path], SPAN),
         np.zeros(0, native.NEED),
-        np.array(list(zip([0, *ends], ends, strict=False)), SPAN),
+        np.array(list(pairwise([0, *ends])), SPAN),
         np.zeros(len(paths), SPAN),
     )
     plan = TimingPlan(

@@ -1,4 +1,4 @@
-"""Launches a kernel as a program would: it is timed, its writes stay, and the device moves on."""
+"""Launches a kernel as a host program would: it is timed, and its writes and time take effect."""
 
 from __future__ import annotations
 
@@ -8,15 +8,15 @@ from drywarp.counts import Counts
 from drywarp.device.launch import Launch, Options
 from drywarp.device.module import Function
 from drywarp.execute.run import run
-from drywarp.execute.simulation import on_a_slice
+from drywarp.execute.simulation import simulate_sliced
 from drywarp.timing.profile import profile
 from drywarp.timing.sampling.l2_estimate import l2_after
 
 
 def timed_run(function: Function, launch: Launch, options: Options) -> Counts:
-    """Timing drops its writes, so a committing run follows it. The next launch finds L2 warm."""
+    """Profiles the launch, then runs it to commit its writes. The next launch finds L2 warm."""
     counts = profile(function, launch, options).counts
-    l2 = on_a_slice(function, launch, options, l2_after)
+    l2 = simulate_sliced(function, launch, options, l2_after)
     outcome = run(function, launch, options)
     function.device.l2 = l2
     function.device.seconds += counts.cycles / (counts.clock_mhz * 1e6)

@@ -84,7 +84,7 @@ def _divergence(evidence: Evidence, regions: dict[int, _Region], where: Selectio
         blame,
         cycles_saved,
         report_if_small=blame.sum() >= total("executed") / 4,
-        change=Change(thinned=idle, keeps_traffic=True, converged=where),
+        change=Change(skipped_share=idle, keeps_traffic=True, converged=where),
     )
 
 
@@ -182,5 +182,5 @@ def _slow_fp64(evidence: Evidence) -> Iterator[Loss]:
         cycles,
         cycles_saved,
         report_if_small=cycles.sum() >= evidence.total("executed"),
-        change=Change(single=where & ~converts, removed=where & converts),
+        change=Change(single_precision=where & ~converts, removed=where & converts),
     )

@@ -111,7 +111,7 @@ def _occupancy(evidence: Evidence) -> Iterator[Loss]:
         f"of all here. With {advice} it would hold {warps}.",
         estimate_gain(evidence, evidence.warp_cycles * (1 - 1 / factor)),
         waiting,
-        change=Change(resident_blocks=blocks, speeds=speeds),
+        change=Change(resident_blocks=blocks, speedups=speeds),
     )
 
 

@@ -232,7 +232,7 @@ def _global_atomics(evidence: Evidence, peers: Selection, where: Selection) -> L
         evidence.counters["threads_true"] * where,
         cycles_saved,
         report_if_small=updates >= 16 * sectors and sectors >= total("global_requests") / 8,
-        change=Change(unqueued=where),
+        change=Change(uncontended=where),
     )
 
 

@@ -133,7 +133,7 @@ def latencies(evidence: Evidence, explained: Selection) -> Iterator[Loss]:
 def _halved_latency(wait: _WaitRule, awaited: Selection) -> Change | None:
     """Returns a wait's what-if. A barrier has none, since its length is other warps' work."""
     if wait.kind == "instruction-cache":
-        return Change(speeds={"fetch": 2})
+        return Change(speedups={"fetch": 2})
     return None if wait.kind == "barrier" else Change(halve_latency=awaited)
 
 
@@ -152,9 +152,11 @@ def peak(evidence: Evidence, resource: str) -> Loss:
         opcode = max(opcodes, key=opcodes.__getitem__)
         message += f"; {opcode} is {percent(ratio(opcodes[opcode], load.sum()))} of that"
     kind, advice = _PEAK_ADVICE.get(resource, ("pipe", "Do less of this work, or use other pipes."))
-    change = Change(speeds=dict.fromkeys(evidence.units_of(resource), 1 / (1 - _WORK_REMOVED)))
+    change = Change(speedups=dict.fromkeys(evidence.units_of(resource), 1 / (1 - _WORK_REMOVED)))
     if resource in evidence.unit_cycles:  # a pipe's few cycles cannot be cut by a tenth
-        change = Change(thinned=np.where(evidence.unit_cycles[resource] > 0, _WORK_REMOVED, 0))
+        change = Change(
+            skipped_share=np.where(evidence.unit_cycles[resource] > 0, _WORK_REMOVED, 0)
+        )
     message += f". {advice}"
     return Loss(kind, message, use * _WORK_REMOVED, load, change=change, max_gain=_WORK_REMOVED)
 

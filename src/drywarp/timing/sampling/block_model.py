@@ -1,7 +1,8 @@
-"""A coarse model of all of a launch's blocks, and its fit to the SMs that were timed.
+"""Fits the coarse model of an irregular launch to the SMs that were timed.
 
-`native/sampling/block_model.hpp` places the blocks. Here they get their demands: the census's rough
-figures, times factors for each class of like blocks.
+The model (`native/sampling/block_model.hpp`) places blocks on SMs, given a few demands for each.
+Those come from an untimed run and are only rough. So blocks are clustered into classes, and factors
+on the demands are fitted until the model reproduces the timed SMs.
 """
 
 from __future__ import annotations
@@ -14,20 +15,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from drywarp.engine.native import ModelGpu
-from drywarp.timing.sampling.untimed import Floats, Indices
+from drywarp.timing.issue_loop import Floats
+from drywarp.timing.sampling.untimed import Indices
 
 Demands = NDArray[Any]  # of BLOCK_DEMAND
 Placements = NDArray[Any]  # of PLACEMENT
 
-_MOST_CLASSES, _CLASS_RADIUS = 6, 0.8  # the second in logarithms
+_MAX_CLASSES, _CLASS_RADIUS = 6, 0.8  # the radius is a distance between `features`
 _COMMON = 6  # factors
 _COLD_START = 600  # cycles for which the first blocks wait for their code and parameters
 _COMMON_PULL, _CLASS_PULL = 0.02, 0.06  # of each factor's logarithm towards 0
-_DIFFERENCE, _ROUNDS, _GOOD_FIT = 0.08, 6, 0.01
+_DERIVATIVE_STEP, _MAX_ITERATIONS, _MIN_IMPROVEMENT = 0.08, 6, 0.0025
 
 
-def traits(demands: Demands, gpu: ModelGpu) -> Floats:
-    """For each block: its length, and how much each resource would slow a full GPU of its like."""
+def features(demands: Demands, gpu: ModelGpu) -> Floats:
+    """Returns logarithms of each block's length, and of the load that a wave like it would make."""
     latency, wave = demands["latency"] + 1, gpu.sms * gpu.blocks_per_sm
     loads = (
         gpu.blocks_per_sm * np.maximum(demands["issue"], demands["l1"]),
@@ -39,17 +41,17 @@ def traits(demands: Demands, gpu: ModelGpu) -> Floats:
 
 
 def class_centres(points: Floats) -> Floats:
-    """Starts from a middling block, and adds the one that is least like any so far."""
+    """Clusters by farthest point: starts at the median block, and adds the most distant ones."""
     centres = [points[np.argpartition(points[:, 0], len(points) // 2)[len(points) // 2]]]
     distances = _distances(points, centres[0])
-    while len(centres) < _MOST_CLASSES and distances.max() > _CLASS_RADIUS:
+    while len(centres) < _MAX_CLASSES and distances.max() > _CLASS_RADIUS:
         centres.append(points[distances.argmax()])
         distances = np.minimum(distances, _distances(points, centres[-1]))
     return np.array(centres)
 
 
 def memberships(points: Floats, centres: Floats) -> Floats:
-    """How much each block belongs to each class, so that like blocks get like factors."""
+    """Returns each block's weight in each class. Soft classes give like blocks like factors."""
     distances = np.stack([_distances(points, centre) for centre in centres], axis=1)
     nearness = 1 / (distances + _CLASS_RADIUS / 4) ** 4
     return np.asarray(nearness / nearness.sum(axis=1, keepdims=True))
@@ -62,14 +64,14 @@ def _distances(points: Floats, centre: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class Factors:
-    """Logarithms. Each class has one for its latency and one for what it takes of its SM."""
+    """The fitted corrections to the blocks' demands, as logarithms."""
 
-    # For memory, atomics, the odds of fairness, the first wave's start, the two that all classes
-    # share, and each class's own two.
+    # The common factors come first: memory, atomics, the odds of `ModelGpu.fairness`, the cold
+    # start, latency and use of the SM. Each class then has its own for latency and use of the SM.
     values: Floats
 
     @classmethod
-    def none(cls, classes: int) -> Factors:
+    def identity(cls, classes: int) -> Factors:
         return cls(np.zeros(_COMMON + 2 * classes))
 
     def apply(self, demands: Demands, memberships: Floats, first_wave: int) -> Demands:
@@ -88,12 +90,14 @@ class Factors:
         return gpu.replace(fairness=float(1 / (1 + np.exp(-3 * self.values[2]))))
 
     def with_atomics_as_counted(self) -> Factors:
-        """The census has the very queues of atomics. A timed SM only guesses at its rivals."""
+        """Drops the factor on atomics: an untimed run counts their queues, a timed SM guesses."""
         return replace(self, values=self.values * (np.arange(len(self.values)) != 1))
 
 
 class TimedSm(NamedTuple):
-    demands: Demands  # with what its blocks stand for in all that SMs share
+    """The blocks of one timed SM, and their times, which the model has to reproduce."""
+
+    demands: Demands  # those on shared resources include the other SMs' part
     memberships: Floats
     starts: Floats
     ends: Floats
@@ -101,79 +105,74 @@ class TimedSm(NamedTuple):
 
 
 class Fit(NamedTuple):
+    """The fitted factors, and the errors that remain."""
+
     factors: Factors
     misfits: Floats  # for each SM: the logarithm of its timed length over the model's
-    scatter: float  # of the logarithm of a long block's timed length over the model's
+    scatter: float  # the standard deviation of the same for long blocks
 
 
 def fit(sms: Sequence[TimedSm], gpu: ModelGpu, start: Factors) -> Fit:
-    """Damped least squares. The model's times have kinks, so derivatives take wide steps."""
-    cells = [_cells(sm, gpu.blocks_per_sm) for sm in sms]
+    """Fits by Levenberg-Marquardt. The model's times have kinks, so derivatives take wide steps."""
+    bins = [_bins(sm, gpu.blocks_per_sm) for sm in sms]
     pulls = np.where(np.arange(len(start.values)) < _COMMON, _COMMON_PULL, _CLASS_PULL)
 
     def placed(values: Floats) -> list[Placements]:
         factors = Factors(values)
         one_sm = factors.gpu(gpu.replace(sms=1))
-        return [
-            one_sm.place(factors.apply(it.demands, it.memberships, gpu.blocks_per_sm)) for it in sms
-        ]
+        demands = (factors.apply(it.demands, it.memberships, gpu.blocks_per_sm) for it in sms)
+        return [one_sm.place(it) for it in demands]
 
     def residuals(values: Floats) -> Floats:
         parts = [pulls * values]
-        for sm, cell, it in zip(sms, cells, placed(values), strict=True):
-            held = np.bincount(cell.of_block, it["end"] - it["start"])
-            parts += [
-                cell.weights * np.log(held / cell.held),
-                np.log([it["end"].max() / sm.cycles]),
-            ]
+        for sm, binned, it in zip(sms, bins, placed(values), strict=True):
+            durations = np.bincount(binned.of_block, it["end"] - it["start"])
+            parts.append(binned.weights * np.log(durations / binned.durations))
+            parts.append(np.log([it["end"].max() / sm.cycles]))
         return np.concatenate(parts)
 
+    # A class's own factors are fitted only if it and some other class were timed.
     timed = np.unique(np.concatenate([sm.memberships.argmax(axis=1) for sm in sms]))
-    free = np.append(
-        np.arange(_COMMON),
-        (_COMMON + 2 * timed[:, None] + [0, 1]).ravel() if len(timed) > 1 else [],
-    ).astype(int)
-    steps = np.eye(len(start.values))[free]
+    free = list(range(_COMMON))
+    if len(timed) > 1:
+        free += [_COMMON + 2 * number + part for number in timed for part in (0, 1)]
+    axes = np.eye(len(start.values))[free]
     values, now = start.values, residuals(start.values)
-    for _ in range(_ROUNDS):
-        slopes = (
-            np.array([residuals(values + _DIFFERENCE * it) - now for it in steps]).T / _DIFFERENCE
-        )
-        normal, gradient = slopes.T @ slopes, slopes.T @ now
-        tries = [
-            values
-            - np.linalg.solve(normal + damping * np.eye(len(free)), gradient).clip(-1, 1) @ steps
-            for damping in (1e-4, 0.01, 0.1, 1)
-        ]
+    for _ in range(_MAX_ITERATIONS):
+        changes = [residuals(values + _DERIVATIVE_STEP * axis) - now for axis in axes]
+        jacobian = np.array(changes).T / _DERIVATIVE_STEP
+        normal, gradient = jacobian.T @ jacobian, jacobian.T @ now
+        damped = (normal + damping * np.eye(len(free)) for damping in (1e-4, 0.01, 0.1, 1))
+        tries = [values - np.linalg.solve(it, gradient).clip(-1, 1) @ axes for it in damped]
         best, after = min(((it, residuals(it)) for it in tries), key=lambda it: it[1] @ it[1])
         gain = np.linalg.norm(now) - np.linalg.norm(after)
         if gain > 0:
             values, now = best, after
-        if gain < _GOOD_FIT / 4:
+        if gain < _MIN_IMPROVEMENT:
             break
-    return _judged(sms, Factors(values), placed(values))
+    return _fit_with_errors(sms, Factors(values), placed(values))
 
 
-class _Cells(NamedTuple):
-    """Groups of an SM's blocks whose summed times in their places the model has to match."""
+class _Bins(NamedTuple):
+    """Groups of an SM's blocks. The model has to match each group's summed duration."""
 
     of_block: Indices
-    held: Floats
+    durations: Floats
     weights: Floats
 
 
-def _cells(sm: TimedSm, blocks_per_sm: int) -> _Cells:
-    """By class, and by whether a block ends while others wait to start, or in the tail."""
+def _bins(sm: TimedSm, blocks_per_sm: int) -> _Bins:
+    """Groups blocks by class, and by whether they end after the SM's last block has started."""
     in_tail = sm.ends > sm.starts.max()
     _, of_block = np.unique(2 * sm.memberships.argmax(axis=1) + in_tail, return_inverse=True)
-    held = np.bincount(of_block, sm.ends - sm.starts).astype(np.float64)
-    return _Cells(of_block, held, np.sqrt(held / (sm.cycles * blocks_per_sm)) / 2)
+    durations = np.bincount(of_block, sm.ends - sm.starts).astype(np.float64)
+    return _Bins(of_block, durations, np.sqrt(durations / (sm.cycles * blocks_per_sm)) / 2)
 
 
-def _judged(sms: Sequence[TimedSm], factors: Factors, placed: Sequence[Placements]) -> Fit:
+def _fit_with_errors(sms: Sequence[TimedSm], factors: Factors, placed: Sequence[Placements]) -> Fit:
     misfits, errors = [], []
     for sm, it in zip(sms, placed, strict=True):
         misfits.append(np.log(sm.cycles / it["end"].max()))
-        held = sm.ends - sm.starts
-        errors += np.log(held / (it["end"] - it["start"]))[held > sm.cycles / 4].tolist()
+        durations = sm.ends - sm.starts
+        errors += np.log(durations / (it["end"] - it["start"]))[durations > sm.cycles / 4].tolist()
     return Fit(factors, np.array(misfits), float(np.std(errors)) if errors else 0)

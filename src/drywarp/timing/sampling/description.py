@@ -1,4 +1,4 @@
-"""Says how a sampled estimate came about, and what it does not know."""
+"""Writes the report's account of how a launch was sampled, and of what the sample missed."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ _UNSEEN_STATE = "Blocks steer by what earlier ones wrote, so the later ones may 
 def described(
     simulation: Simulation, launch_work: LaunchWork, l2: L2Estimate | None, estimate: Estimate
 ) -> Estimate:
+    """Completes a sampled estimate with its description, its assumptions and its total error."""
     size, timed = simulation.launch.cluster_size, estimate.timed
     blocks, executed = simulation.launch.blocks, launch_work.executed * size
     text = f"Timed {estimate.timed_blocks * size:,} of {plural(blocks, 'block')}"
@@ -45,7 +46,10 @@ def described(
         true, active = (timed.counters[name] for name in ("threads_true", "threads"))
         share = np.where(active > 0, true / np.maximum(active, 1), 1)
         counters = counters | {"threads_true": counters["threads"] * share}
-    is_blind = launch_work.coverage == "sampled" and launch_work.interaction == "state"
+    unmodelled = estimate.unmodelled
+    if launch_work.coverage == "sampled" and launch_work.interaction == "state":
+        unmodelled += (_UNSEEN_STATE,)
+    error = estimate.sampling_error + launch_work.error
     return replace(
         estimate,
         all_counted=launch_work.is_counted,
@@ -53,9 +57,9 @@ def described(
         counters=counters,
         sampling=text,
         assumptions=tuple(assumptions),
-        error=math.hypot(estimate.error + launch_work.error, l2.error if l2 else 0),
+        sampling_error=math.hypot(error, l2.error if l2 else 0),
         unseen=_unseen(launch_work, executed, blocks),
-        unmodelled=estimate.unmodelled + (_UNSEEN_STATE,) * is_blind,
+        unmodelled=unmodelled,
     )
 
 

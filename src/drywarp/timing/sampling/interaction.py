@@ -1,8 +1,11 @@
-"""Finds out how blocks affect one another, where they steer by memory that the launch writes."""
+"""Tests how blocks affect one another, where their paths depend on memory that the launch writes.
+
+`launch_work` uses these small trial runs to tell work queues, polling and plain shared state apart.
+"""
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,67 +15,66 @@ from drywarp.execute.simulation import Simulation
 from drywarp.timing.issue_loop import time_start
 from drywarp.timing.sampling.untimed import Counted, count_blocks, count_on
 
-_RIVALS, _RIVAL_STEPS = 48, 1_000_000  # the most blocks that are run together, and their steps
-_NOTABLY_MORE = 1.25
-_LEAST_TICKETS = 8  # that a block takes from a queue when it is alone
-_OPENING_COST = 0.4  # a `timing_cost`
+_TRIAL_BLOCKS, _TRIAL_STEPS = 48, 1_000_000  # the most blocks and steps of a trial for contention
+_NOTABLY_MORE = 1.25  # times the work that blocks do when they run apart
+_MIN_POLLS = 8  # a block that takes its work from a queue reads it more often than this
+_FIRST_WAVE_COST = 0.4  # the most `timing_cost` to spend on the order of the first wave
 
 
 class FirstBlock(NamedTuple):
+    """What the launch's first block does when it runs alone."""
+
     counted: Counted
-    empties_a_queue: bool  # it takes ticket after ticket, and leaves the second block nothing
+    drains_queue: bool  # it keeps taking work from a queue, and leaves the second block little
 
 
 def run_first_block(simulation: Simulation) -> FirstBlock:
     with simulation.execution(checks_races=True) as execution:
         first = count_on(simulation, execution, simulation.plan([0]))
-        if not reads_again_and_again(simulation, first.counters, 1):
+        if not polls_repeatedly(simulation, first.counters, 1):
             return FirstBlock(first, False)
         second = count_on(simulation, execution, simulation.plan([1]))
     lengths = first.work["longest_warp"][0], second.work["longest_warp"][0]
-    return FirstBlock(first, bool(simulation.state and lengths[1] < lengths[0] / 4))
+    return FirstBlock(first, bool(simulation.state_buffers and lengths[1] < lengths[0] / 4))
 
 
-def reads_again_and_again(simulation: Simulation, counters: Table, blocks: int) -> bool:
-    """Whether each of so many blocks looks at what the others do all through its life."""
+def polls_repeatedly(simulation: Simulation, counters: Table, blocks: int) -> bool:
+    """Whether the `blocks` behind these counters each keep reading what other blocks write."""
     warps = simulation.occupancy.warps / simulation.occupancy.blocks
     requests = counters["global_requests"][simulation.polling_reads].max(initial=0)
-    return bool(requests > blocks * max(_LEAST_TICKETS, 2 * warps))
+    return bool(requests > blocks * max(_MIN_POLLS, 2 * warps))
 
 
-def get_in_each_others_way(simulation: Simulation) -> bool:
+def blocks_contend(simulation: Simulation) -> bool:
     """Whether the first blocks do more when they run together: they poll, retry or repeat work."""
-    first = range(min(_RIVALS, simulation.blocks, simulation.capacity))
-    apart = count_blocks(simulation, first, _RIVAL_STEPS)
+    first = range(min(_TRIAL_BLOCKS, simulation.blocks, simulation.capacity))
+    apart = count_blocks(simulation, first, _TRIAL_STEPS)
     if len(apart.work) < 2:
         apart = count_blocks(simulation, first[:2])
     count = len(apart.work)
     with simulation.execution() as execution:
         plan = simulation.plan(first[:count], width=count).replace(staggered=True)
         together = count_on(simulation, execution, plan)
-    reads, instructions = (
-        [it.counters[name][where].sum() for it in (apart, together)]
-        for name, where in (
-            ("global_requests", simulation.polling_reads),
-            ("executed", slice(None)),
-        )
-    )
-    polls = reads[1] > _NOTABLY_MORE * reads[0] + count / 4
-    return bool(polls or instructions[1] > _NOTABLY_MORE * instructions[0])
+
+    def is_notably_more(name: str, where: list[int] | slice, margin: float = 0) -> bool:
+        before, after = apart.counters[name][where].sum(), together.counters[name][where].sum()
+        return bool(after > _NOTABLY_MORE * before + margin)
+
+    polls_more = is_notably_more("global_requests", simulation.polling_reads, count / 4)
+    return polls_more or is_notably_more("executed", slice(None))
 
 
-def opening_order(simulation: Simulation) -> list[int]:
-    """The first wave's blocks, in the order in which they would get to their first atomics.
+def first_wave_order(simulation: Simulation) -> list[int]:
+    """Returns the first wave's blocks, in the order in which they would reach their first atomics.
 
-    They start at once, so their order in the grid does not say which of them win a few slots. That
-    decides whether the winners share SMs. So the launch's first cycles are timed, on all SMs.
+    They all start at once, so the grid's order does not say which of them win a race for a few
+    slots, nor whether the winners share SMs. So the launch's first cycles are timed on all SMs.
     """
     wave = min(simulation.capacity, simulation.blocks)
 
-    def all_have_read(_: Any, execution: native.Execution) -> bool:
+    def all_have_read(_: native.Gpu, execution: native.Execution) -> bool:
         return len(execution.first_readers) == wave
 
-    readers = time_start(
-        simulation, wave, simulation.device.copy_of_l2(), _OPENING_COST, all_have_read
-    ).first_readers
+    l2 = simulation.device.copy_of_l2()
+    readers = time_start(simulation, wave, l2, _FIRST_WAVE_COST, all_have_read).first_readers
     return [*readers, *np.setdiff1d(np.arange(wave), readers).tolist()]

@@ -1,7 +1,7 @@
-"""Finds out how much work each block of a launch has.
+"""Finds how much work each block of a launch has. This is the first stage of every profile.
 
-It accounts for every block where that takes seconds: the code shows that a block works like one
-that ran, or its own slice runs. Beyond that it draws a sample, and says so.
+It takes the first of three ways that fits its budget: proving that the blocks work like a few that
+ran (`boxes`), running every block untimed, or extrapolating from a sample (`strata`).
 """
 
 from __future__ import annotations
@@ -19,12 +19,12 @@ from drywarp.execute.simulation import NeedsOtherBlocks, Simulation
 from drywarp.timing.sampling import strata
 from drywarp.timing.sampling.boxes import Partition, partition
 from drywarp.timing.sampling.interaction import (
-    get_in_each_others_way,
-    opening_order,
-    reads_again_and_again,
+    blocks_contend,
+    first_wave_order,
+    polls_repeatedly,
     run_first_block,
 )
-from drywarp.timing.sampling.regularity import blocks_are_alike, crowd_alike, waves_are_alike
+from drywarp.timing.sampling.regularity import blocks_are_alike, contention_is_even, waves_are_alike
 from drywarp.timing.sampling.untimed import (
     Counted,
     Work,
@@ -34,17 +34,18 @@ from drywarp.timing.sampling.untimed import (
     total,
 )
 
-# Budgets, in the steps of `untimed`.
-_PILOT_STEPS, _PILOT_BLOCKS = 400_000, 64
-_CHEAP_STEPS = 2_000_000  # up to which all blocks run without a second thought
+# Budgets for untimed runs, in steps.
+_PILOT_STEPS, _PILOT_BLOCKS = 400_000, 64  # a first small sample, to choose among the three ways
+_CHEAP_STEPS = 2_000_000  # up to this, all blocks run and no proof is tried
 _PROOF_STEPS = 20_000_000
 _ALL_BLOCKS_STEPS = 100_000_000
 _SAMPLE_STEPS, _SAMPLE_BLOCKS = 20_000_000, 100_000
 _WAITING_STEPS = 8_000_000  # where blocks wait for one another
-_FOLLOWED_LINES, _LINE_STRIDE = 4_000_000, 8  # of more lines, if they are scattered, one in so many
+# Where scattered accesses touch more lines than this, one line in 8 is followed through the caches.
+_FOLLOWED_LINES, _LINE_STRIDE = 4_000_000, 8
 
-# What is known of the blocks: that all ran, that the code shows the paths and addresses of those
-# that did not, that it shows only their paths, or nothing.
+# What is known of the blocks: all ran ("executed"); or for those that did not, the paths and
+# addresses are "proven", only the "paths" are, or nothing is ("sampled").
 Coverage = Literal["executed", "proven", "paths", "sampled"]
 
 # How blocks affect one another's work. With "state" it depends on what earlier ones wrote, with
@@ -54,23 +55,25 @@ Interaction = Literal["none", "state", "waits", "queue"]
 
 @dataclass(frozen=True)
 class LaunchWork:
+    """The work of a launch's blocks, and how much of it was seen rather than extrapolated."""
+
     counters: Table  # of the whole launch
-    list_work: Callable[[], Work]
+    list_work: Callable[[], Work]  # makes `work`, which a regular launch seldom needs
     coverage: Coverage
     executed: int  # blocks
-    regular: bool  # the blocks do about the same work, but for a lighter first and last
+    regular: bool  # the blocks do about the same work, though the first and last may do less
     interaction: Interaction = "none"
-    waits_for_later: bool = False  # as at a barrier over the grid
+    waits_for_later: bool = False  # blocks wait for later ones, as at a grid barrier
+    steps: float = 0  # spent on running the blocks in order
     boxes: Partition | None = None
-    groups: dict[int, Table] = field(default_factory=dict)  # if L2 was followed through all blocks
-    interpolated: bool = False  # `work` has blocks that are like none that ran
+    groups: dict[int, Table] = field(default_factory=dict)  # see `Counted`; if all blocks ran
+    interpolated: bool = False  # `work` is interpolated, and not copied from blocks that ran
     error: float = 0  # of the total work, as a share of it
-    steps: float = 0  # that its run in order took
-    longest_queue: float = 0  # cycles that atomics hold their busiest queue, if all blocks ran
+    atomics_busy: float = 0  # see `Counted`; if all blocks ran
 
     @cached_property
     def work(self) -> Work:
-        """In the launch's order. Of a large grid, each entry stands for `count` blocks."""
+        """The blocks in the launch's order. In a large grid, an entry stands for `count` blocks."""
         return self.list_work()
 
     @property
@@ -95,173 +98,169 @@ class LaunchWork:
 
 
 def measure_work(simulation: Simulation) -> LaunchWork:
+    """Measures the launch's work in the way that suits its size and how its blocks interact."""
     if simulation.blocks <= 3:
         return measure_in_order(simulation, math.inf)
     try:
-        return _take(simulation)
+        return _measure(simulation)
     except NeedsOtherBlocks:
-        return _of_waiting_blocks(simulation)
+        return _measure_waiting(simulation)
 
 
 def measure_in_order(simulation: Simulation, budget: float, line_stride: int = 1) -> LaunchWork:
     """Runs the launch from its first block on, until the budget is spent."""
-    prefix = count_blocks(simulation, None, budget, True, line_stride)
-    interaction: Interaction = "state" if simulation.state else "none"
-    if prefix.waited and prefix.polled:
+    prefix = count_blocks(simulation, None, budget, checks_races=True, line_stride=line_stride)
+    interaction: Interaction = "state" if simulation.state_buffers else "none"
+    if prefix.waited_for_later and prefix.polled:
         interaction = "waits"
-    seen = _with_even_crowding(in_launch_order(prefix.work), simulation.capacity)
+    seen = _with_shared_contention(in_launch_order(prefix.work), simulation.capacity)
     regular = blocks_are_alike(seen) and waves_are_alike(simulation, seen)
+    waits = prefix.waited_for_later
     launch_work = LaunchWork(
-        prefix.counters, lambda: seen, "executed", len(seen), regular, interaction, prefix.waited
+        prefix.counters, lambda: seen, "executed", len(seen), regular, interaction, waits
     )
     launch_work = replace(launch_work, steps=prefix.steps)
     if prefix.finished:
-        return replace(launch_work, groups=prefix.groups, longest_queue=prefix.longest_queue)
+        return replace(launch_work, groups=prefix.groups, atomics_busy=prefix.atomics_busy)
+    executed = len(seen)
     if interaction != "waits" and not _is_ordered(simulation):
         interaction = "none"  # without atomics, a block can rely only on what it wrote itself
-        sample = strata.draw(simulation, _SAMPLE_BLOCKS, _SAMPLE_STEPS / 2, len(seen))
-        rest, drawn = strata.guess(simulation, sample, seen[:0], len(seen)), len(sample.work)
+        sample = strata.run_sample(simulation, _SAMPLE_BLOCKS, _SAMPLE_STEPS / 2, first=len(seen))
+        rest = strata.extrapolate(simulation, sample, ends=seen[:0], first=len(seen))
+        executed += len(sample.work)
     else:
-        rest, drawn = strata.guess_like_the_last(prefix._replace(work=seen), simulation.blocks), 0
+        rest = strata.extrapolate_prefix(prefix._replace(work=seen), simulation.blocks)
     work = np.concatenate([seen, rest.work])
     # Blocks that ran only because they were waited for are in the counters too.
-    scale = len(seen) / (len(seen) + prefix.helpers)
+    scale = len(seen) / (len(seen) + prefix.awaited_blocks)
     return replace(
         launch_work,
         counters={name: scale * (it + rest.counters[name]) for name, it in prefix.counters.items()},
         list_work=lambda: work,
         coverage="sampled",
         interaction=interaction,
-        executed=len(seen) + drawn,
+        executed=executed,
         regular=regular and blocks_are_alike(work),
         interpolated=rest.interpolated,
         error=rest.error,
     )
 
 
-def _take(simulation: Simulation) -> LaunchWork:
+def _measure(simulation: Simulation) -> LaunchWork:
+    """Probes the launch with a few blocks, and hands it to the method that suits it."""
     first, is_queue = run_first_block(simulation)
     if is_queue:
         return replace(measure_in_order(simulation, math.inf), interaction="queue")
     last = count_blocks(simulation, [simulation.blocks - 1], checks_races=True)
-    pilot = strata.draw(simulation, _PILOT_BLOCKS, _PILOT_STEPS)
-    if simulation.state and get_in_each_others_way(simulation):
-        return _of_waiting_blocks(simulation)
-    if _effort(simulation, pilot.work).steps > _CHEAP_STEPS:
+    pilot = strata.run_sample(simulation, _PILOT_BLOCKS, _PILOT_STEPS)
+    if simulation.state_buffers and blocks_contend(simulation):
+        return _measure_waiting(simulation)
+    if _full_run(simulation, pilot.work).steps > _CHEAP_STEPS:
         simulation.skip_guards_when_untimed()
     if not simulation.counts_guarded_lanes:
-        pilot = strata.draw(simulation, _PILOT_BLOCKS, _PILOT_STEPS)
+        pilot = strata.run_sample(simulation, _PILOT_BLOCKS, _PILOT_STEPS)
     if _is_ordered(simulation):
-        return _of_ordered_blocks(simulation, pilot)
-    return _of_independent_blocks(simulation, pilot, np.concatenate([first.work, last.work]))
+        return _measure_ordered(simulation, pilot)
+    return _measure_independent(simulation, pilot, np.concatenate([first.work, last.work]))
 
 
-def _of_ordered_blocks(simulation: Simulation, pilot: Counted) -> LaunchWork:
-    """They steer by what earlier ones wrote, so only a run in order shows their work."""
-    blocks, simulation.opening = simulation.blocks, opening_order(simulation)
-    launch_work = measure_in_order(
-        simulation, _ALL_BLOCKS_STEPS, _effort(simulation, pilot.work).line_stride
-    )
-    # Blocks that are all resident together share their work out, as they do not one by one.
+def _measure_ordered(simulation: Simulation, pilot: Counted) -> LaunchWork:
+    """Measures blocks that depend on what earlier ones wrote, and so have to run in order."""
+    simulation.first_wave_order = first_wave_order(simulation)
+    blocks, line_stride = simulation.blocks, _full_run(simulation, pilot.work).line_stride
+    launch_work = measure_in_order(simulation, _ALL_BLOCKS_STEPS, line_stride)
+    # A persistent kernel's blocks share the work evenly on a GPU, but not when run one by one.
     is_persistent = blocks <= 2 * simulation.capacity and launch_work.coverage == "executed"
-    shares_work = is_persistent and reads_again_and_again(
-        simulation, launch_work.counters, 8 * blocks
-    )
-    return (
-        replace(launch_work, interaction="queue")
-        if shares_work and not launch_work.regular
-        else launch_work
-    )
+    shares_work = is_persistent and polls_repeatedly(simulation, launch_work.counters, 8 * blocks)
+    if shares_work and not launch_work.regular:
+        return replace(launch_work, interaction="queue")
+    return launch_work
 
 
-def _of_independent_blocks(simulation: Simulation, pilot: Counted, ends: Work) -> LaunchWork:
-    """`ends` are the launch's first block and its last."""
-    steps, line_stride = _effort(simulation, pilot.work)
+def _measure_independent(simulation: Simulation, pilot: Counted, ends: Work) -> LaunchWork:
+    """Measures blocks that can run in any order. `ends` are the launch's first and last."""
+    steps, line_stride = _full_run(simulation, pilot.work)
     if steps <= _CHEAP_STEPS:
         return measure_in_order(simulation, _ALL_BLOCKS_STEPS)
     proof_steps = _PROOF_STEPS if steps > _ALL_BLOCKS_STEPS else min(_PROOF_STEPS, steps / 3)
     budget, fallback = float(_ALL_BLOCKS_STEPS), None
     if boxes := partition(simulation, proof_steps, steps / simulation.blocks):
-        proven = _of_boxes(simulation, boxes)
+        proven = _from_boxes(simulation, boxes)
         if proven.regular and boxes.in_bounds:
             return proven
-        steps, line_stride = _effort(simulation, boxes.work)
-        # Addresses that follow from the indices alone seldom hide anything, but for atomics'.
-        may_differ = bool(simulation.steering or boxes.work["atomics"].any())
-        budget /= 2 if proven.regular and not may_differ else 1
+        steps, line_stride = _full_run(simulation, boxes.work)
+        # Addresses that follow from the indices alone seldom make blocks differ, except in atomics.
+        may_differ = bool(simulation.steering_reads or boxes.work["atomics"].any())
+        if proven.regular and not may_differ:
+            budget /= 2
         fallback = None if proven.regular and may_differ else proven
     if steps <= budget:
         return measure_in_order(simulation, budget, line_stride)
-    return fallback or _of_a_sample(simulation, pilot, ends, "paths" if boxes else "sampled")
+    return fallback or _measure_sample(simulation, pilot, ends, "paths" if boxes else "sampled")
 
 
-def _of_a_sample(
+def _measure_sample(
     simulation: Simulation, pilot: Counted, ends: Work, coverage: Coverage
 ) -> LaunchWork:
     sample = pilot
     if pilot.steps < _SAMPLE_STEPS / 4:
-        sample = strata.draw(simulation, _SAMPLE_BLOCKS, _SAMPLE_STEPS)
-    steps, line_stride = _effort(simulation, sample.work)
-    if steps <= _ALL_BLOCKS_STEPS - _SAMPLE_STEPS:  # the pilot met a rare long block
+        sample = strata.run_sample(simulation, _SAMPLE_BLOCKS, _SAMPLE_STEPS)
+    steps, line_stride = _full_run(simulation, sample.work)
+    if steps <= _ALL_BLOCKS_STEPS - _SAMPLE_STEPS:  # a rare long block had skewed the pilot
         return measure_in_order(simulation, _ALL_BLOCKS_STEPS, line_stride)
-    guess = strata.guess(simulation, sample, ends)
-    work = guess.work if guess.interpolated else np.concatenate([ends[:1], guess.work, ends[1:]])
+    found = strata.extrapolate(simulation, sample, ends)
+    work = found.work if found.interpolated else np.concatenate([ends[:1], found.work, ends[1:]])
     seen = np.concatenate([ends[:1], in_launch_order(sample.work), ends[1:]])
     return LaunchWork(
-        guess.counters,
+        found.counters,
         lambda: work,
         coverage,
-        len(np.unique(seen["index"])),
-        blocks_are_alike(seen),
-        interpolated=guess.interpolated,
-        error=guess.error,
+        executed=len(np.unique(seen["index"])),
+        regular=blocks_are_alike(seen),
+        interpolated=found.interpolated,
+        error=found.error,
     )
 
 
-class _Effort(NamedTuple):
+class _FullRun(NamedTuple):
+    """The steps that running every block takes, if one line in `line_stride` is followed."""
+
     steps: float
     line_stride: int
 
 
-def _effort(simulation: Simulation, some: Work) -> _Effort:
-    """Of running all blocks, if these are typical."""
+def _full_run(simulation: Simulation, some: Work) -> _FullRun:
+    """Estimates what running all blocks would take, if `some` are typical."""
     scale = simulation.blocks / some["count"].sum(dtype=np.float64)
     steps, lines = (scale * total(some, name) for name in ("steps", "lines"))
     stride = _LINE_STRIDE if lines > max(steps / 2, _FOLLOWED_LINES) else 1
-    return _Effort(steps_of(simulation, steps, lines, simulation.blocks, stride), stride)
+    return _FullRun(steps_of(simulation, steps, lines, simulation.blocks, stride), stride)
 
 
-def _of_boxes(simulation: Simulation, boxes: Partition) -> LaunchWork:
-    work = boxes.work
-    return LaunchWork(
-        boxes.counters,
-        boxes.listed,
-        "proven" if boxes.in_bounds else "paths",
-        boxes.executed,
-        crowd_alike(simulation, work) and blocks_are_alike(work, has_ends=False),
-        boxes=boxes,
-    )
+def _from_boxes(simulation: Simulation, boxes: Partition) -> LaunchWork:
+    regular = contention_is_even(simulation, boxes.work)
+    regular = regular and blocks_are_alike(boxes.work, has_ends=False)
+    coverage: Coverage = "proven" if boxes.in_bounds else "paths"
+    return LaunchWork(boxes.counters, boxes.listed, coverage, boxes.executed, regular, boxes=boxes)
 
 
 def _is_ordered(simulation: Simulation) -> bool:
-    return bool(simulation.state and simulation.polling_reads)
+    """Whether blocks steer by written memory that they reach with atomics or ordered loads."""
+    return bool(simulation.state_buffers and simulation.polling_reads)
 
 
-def _of_waiting_blocks(simulation: Simulation) -> LaunchWork:
+def _measure_waiting(simulation: Simulation) -> LaunchWork:
     launch_work = measure_in_order(simulation, _WAITING_STEPS)
-    if (
-        launch_work.executed
-        < simulation.blocks
-        < launch_work.executed * _ALL_BLOCKS_STEPS / _WAITING_STEPS / 2
-    ):
+    within_reach = launch_work.executed * _ALL_BLOCKS_STEPS / _WAITING_STEPS / 2  # blocks
+    if launch_work.executed < simulation.blocks < within_reach:
         launch_work = measure_in_order(simulation, _ALL_BLOCKS_STEPS)
     return replace(launch_work, interaction="waits")
 
 
-def _with_even_crowding(work: Work, wave: int) -> Work:
-    """Shares each wave's longest queue of atomics out among its blocks, by their own longest."""
+def _with_shared_contention(work: Work, wave: int) -> Work:
+    """Splits each wave's longest atomic queue among its blocks, in proportion to their own."""
     if work["atomics"].any():
         waves = np.arange(len(work)) // wave
-        longest, own = (np.bincount(waves, work[name]) for name in ("crowding", "atomics"))
-        work["crowding"] = work["atomics"] * (longest / np.maximum(own, 1e-9))[waves]
+        longest, own = (np.bincount(waves, work[name]) for name in ("contention", "atomics"))
+        work["contention"] = work["atomics"] * (longest / np.maximum(own, 1e-9))[waves]
     return work

@@ -1,1 +1,1 @@
-"""Times a launch again with the cause of a loss removed."""
+"""Times a launch again with one thing changed, to find how much time the change would save."""

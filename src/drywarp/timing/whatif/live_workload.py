@@ -1,4 +1,4 @@
-"""Trials of a kernel that executes."""
+"""The `Workload` of a kernel that executes, as opposed to one replayed from a recording."""
 
 from __future__ import annotations
 
@@ -12,24 +12,25 @@ from drywarp.engine.native import SHARED_REQUEST
 from drywarp.errors import Error
 from drywarp.execute.simulation import NeedsAllValues, NeedsOtherBlocks, Simulation
 from drywarp.isa.encoding import Costs
-from drywarp.timing.issue_loop import Overrun, Setup, Timed
+from drywarp.timing.issue_loop import Overrun, Setup
 from drywarp.timing.sampling.irregular import IrregularSample
 from drywarp.timing.sampling.l2_estimate import L2Estimate, estimate_l2
 from drywarp.timing.sampling.launch_work import LaunchWork
-from drywarp.timing.sampling.plan import LaunchSize, SamplePlan
+from drywarp.timing.sampling.plan import SamplePlan
 from drywarp.timing.sampling.regular import plan_regular, size_of, time_sample
 from drywarp.timing.whatif.trials import Inconclusive
 
-_SURPRISES = (Error, NeedsAllValues, NeedsOtherBlocks, Overrun)  # of blocks not seen before
+# A trial may run blocks that the profile did not, and those may fail.
+_TRIAL_FAILURES = (Error, NeedsAllValues, NeedsOtherBlocks, Overrun)
 
 
 class LiveWorkload:
-    """What is known of a launch beyond its timing, which the profile and its what-ifs share."""
+    """Holds what a profile and its what-ifs share: the blocks' work, L2's rates and the sample."""
 
     def __init__(self, simulation: Simulation, launch_work: LaunchWork) -> None:
         self._simulation, self.launch_work = simulation, launch_work
         self.program, self.machine = simulation.program, simulation.machine
-        self.size: LaunchSize = size_of(simulation, launch_work)
+        self.size = size_of(simulation, launch_work)
         self.is_regular = launch_work.regular or launch_work.interaction == "waits"
         self.issued = 0
         self.shared_requests: NDArray[Any] = np.zeros(0, SHARED_REQUEST)
@@ -50,37 +51,31 @@ class LiveWorkload:
             raise Inconclusive
         return self.l2.rates
 
-    def irregular_sample(self, budget: float, placing: float = 0) -> IrregularSample:
-        """The first call's budgets choose the blocks."""
+    def irregular_sample(self, budget: float, start_budget: float = 0) -> IrregularSample:
+        """Returns the SMs to time, which the budgets of the first call choose."""
         if self._irregular is None:
             self._irregular = IrregularSample(
-                self._simulation, self.launch_work, self.l2, budget, placing
+                self._simulation, self.launch_work, self.l2, budget, start_budget
             )
         return self._irregular
 
     def cycles(self, plan: SamplePlan, setup: Setup, budget: float) -> float:
+        setup = setup._replace(logs_shared=not len(self.shared_requests))
         try:
-            sample = time_sample(
-                self._simulation, self.launch_work, plan, setup, budget, self._logs
-            )
-        except _SURPRISES as error:
+            sample = time_sample(self._simulation, self.launch_work, plan, setup, budget)
+        except _TRIAL_FAILURES as error:
             raise Inconclusive from error
-        self._note(sample.timed)
+        if setup.logs_shared:
+            self.shared_requests = sample.timed.shared_requests
         return sample.launch.cycles
 
     def irregular_cycles(self, setup: Setup, budget: float, balanced: bool) -> float:
+        setup = setup._replace(logs_shared=not len(self.shared_requests))
         cost = budget * self.launch_work.cost / self.launch_work.instructions
         try:
-            cycles, timed = self.irregular_sample(cost).trial(setup, cost, balanced, self._logs)
-        except _SURPRISES as error:
+            trial = self.irregular_sample(cost).trial(setup, cost, balanced)
+        except _TRIAL_FAILURES as error:
             raise Inconclusive from error
-        self._note(timed)
-        return cycles
-
-    @property
-    def _logs(self) -> bool:
-        return not len(self.shared_requests)
-
-    def _note(self, timed: Timed) -> None:
-        if self._logs:
-            self.shared_requests = timed.shared_requests
+        if setup.logs_shared:
+            self.shared_requests = trial.timed.shared_requests
+        return trial.cycles

@@ -1,9 +1,9 @@
-"""Puts a `Change` into the engine's terms: overrides by instruction, L2 rates and costs."""
+"""Translates a `Change` into the engine's inputs: overrides, L2 rates, costs and machine tables."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,9 +16,9 @@ from drywarp.isa.instruction import Instruction
 from drywarp.machine.schema import Machine
 from drywarp.what_if import Change, Selection, Shares
 
-_PASSABLE = ("next", "branch", "reconverge")  # no other warp depends on these
-_MOST_THINNED = 0.99  # a loop that waits for something has to let time pass
-_MEMORY_TIMES = {
+_SKIPPABLE_FLOWS = ("next", "branch", "reconverge")  # no other warp depends on these
+_MAX_SKIPPED_SHARE = 0.99  # a loop that waits for something has to let time pass
+_MEMORY_TIMING_FIELDS = {
     "dram": ("dram_read_cycles", "dram_write_cycles"),
     "last_level": ("last_level_cycles",),
     "l2": (
@@ -35,24 +35,31 @@ _MEMORY_TIMES = {
 }
 
 
-def overrides_and_rates(
+class Overrides(NamedTuple):
+    """A change, by instruction. Each array has one entry past the last instruction."""
+
+    what_ifs: NDArray[Any]  # WHAT_IF_OVERRIDE
+    rates: NDArray[Any]  # L2_RATES
+
+
+def overrides_for(
     change: Change, instructions: Sequence[Instruction], counters: Table, rates: NDArray[Any]
-) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Each has one entry more than there are instructions."""
+) -> Overrides:
     what_ifs, rates = np.zeros(len(rates), WHAT_IF_OVERRIDE), rates.copy()
     what_ifs["wavefronts"] = what_ifs["sectors"] = 1
     own = what_ifs[:-1]
-    for name in ("halve_latency", "unqueued", "converged"):
-        if (where := getattr(change, name)) is not None:
+    flags = change.halve_latency, change.uncontended, change.converged
+    for name, where in zip(("halve_latency", "unqueued", "converged"), flags, strict=True):
+        if where is not None:
             own[name] = where
-    if change.thinned is not None:
-        own["passed"] = change.thinned.clip(0, _MOST_THINNED)
+    if change.skipped_share is not None:
+        own["passed"] = change.skipped_share.clip(0, _MAX_SKIPPED_SHARE)
         own["keeps_traffic"] = change.keeps_traffic
     if change.removed is not None:
         own["passed"][change.removed] = 1
     for index in np.flatnonzero(own["passed"]).tolist():
         it = instructions[index]
-        if it.flow not in _PASSABLE or it.is_bulk or it.timing_class == "mbarrier":
+        if it.flow not in _SKIPPABLE_FLOWS or it.is_bulk or it.timing_class == "mbarrier":
             own["passed"][index] = 0
     if (where := change.conflict_free) is not None:
         ideal, taken = counters["shared_ideal_wavefronts"], counters["shared_wavefronts"]
@@ -60,19 +67,20 @@ def overrides_and_rates(
     if (where := change.coalesced) is not None:
         peers = where if change.peers is None else change.peers
         loads = np.array([it.access == "load" for it in instructions])
-        for kind in (kind for kind in (loads, ~loads) if (where & kind).any()):
-            _coalesce(where & kind, peers & kind, counters, own, rates[:-1])
-    return what_ifs, rates
+        for kind in (loads, ~loads):
+            if (where & kind).any():
+                _coalesce(where & kind, peers & kind, counters, own, rates[:-1])
+    return Overrides(what_ifs, rates)
 
 
 def _coalesce(
     where: Selection, peers: Selection, counters: Table, what_ifs: NDArray[Any], rates: NDArray[Any]
 ) -> None:
-    """No level moves more than the ideal sectors, but for what the peers use of the rest."""
+    """Cuts each level's traffic to the ideal sectors, plus what the peers use of the rest."""
     ideal, sectors = counters["global_ideal_sectors"], counters["global_sectors"]
 
     def kept(traffic: Shares) -> float:
-        """For each ideal sector."""
+        """Returns the traffic that remains, per ideal sector."""
         wasted = min((traffic - ideal)[where].sum(), (traffic - ideal)[peers].sum())
         return float((traffic[where].sum() - max(wasted, 0)) / ideal[where].sum())
 
@@ -88,17 +96,18 @@ def _coalesce(
 
 
 def changed_costs(change: Change, costs: Costs, machine: Machine) -> Costs:
+    """Returns a copy of `costs` with the change's shorter stall counts and timing classes."""
     changed = costs.copy()
     own = changed[:-1]
     if change.halve_latency is not None:
         own["stall"][change.halve_latency] = (own["stall"][change.halve_latency] + 1) // 2
-    if change.single is not None:
-        own["timing_class"][change.single] = list(machine.classes).index("fp32")
+    if change.single_precision is not None:
+        own["timing_class"][change.single_precision] = list(machine.classes).index("fp32")
     return changed
 
 
 def speed_up(tables: native.Machine, machine: Machine, resource: str, speed: float) -> None:
-    """Changes the engine's tables so that a resource is so many times as fast."""
+    """Changes `tables` in place so that `resource` is `speed` times as fast."""
 
     def shorten(record: object, *names: str) -> None:
         for name in names:
@@ -109,7 +118,8 @@ def speed_up(tables: native.Machine, machine: Machine, resource: str, speed: flo
         number = list(machine.units).index(resource)
         for timing in tables.classes:
             for use in (*timing.at_issue, *timing.after_queue):
-                shorten(use, *["cycles"] * (number in (use.first, use.second)))
+                if number in (use.first, use.second):
+                    shorten(use, "cycles")
     elif resource == "dispatch":
         shorten(tables, "block_interval", "sm_block_interval")
     elif resource == "fetch":
@@ -117,4 +127,4 @@ def speed_up(tables: native.Machine, machine: Machine, resource: str, speed: flo
         for cache in tables.instruction_caches:
             shorten(cache, "miss_cycles", "stream_cycles")
     else:
-        shorten(tables.memory, *_MEMORY_TIMES[resource])
+        shorten(tables.memory, *_MEMORY_TIMING_FIELDS[resource])

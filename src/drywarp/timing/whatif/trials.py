@@ -1,10 +1,13 @@
-"""Times a launch again with a change, on a short sample, beside that sample as it is."""
+"""Estimates what a change saves, by timing a short sample of the launch with and without it.
+
+Each such timing is a trial. Comparing two trials cancels most of the error of so short a sample.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,12 +20,13 @@ from drywarp.machine.schema import Machine
 from drywarp.timing.issue_loop import Setup
 from drywarp.timing.sampling.l2_estimate import requested_sectors
 from drywarp.timing.sampling.plan import LaunchSize, SamplePlan, plan_sample, plan_whole_waves
-from drywarp.timing.whatif.overrides import changed_costs, overrides_and_rates, speed_up
+from drywarp.timing.whatif.overrides import changed_costs, overrides_for, speed_up
 from drywarp.what_if import Change
 
-FULL_BUDGET = 3_000_000  # warp instructions to time
-_LEAST_BUDGET, _MOST_BUDGET = 5_000, 500_000
-_SHARE = 1 / 4  # of what the profile itself timed, for each short trial
+# Budgets are the warp instructions that one trial times.
+_FULL_BUDGET = 3_000_000
+_MIN_BUDGET, _MAX_BUDGET = 5_000, 500_000  # of a short trial
+_SHORT_SHARE = 1 / 4  # a short trial's budget, as a share of what the profile itself timed
 
 
 class Inconclusive(Exception):
@@ -36,7 +40,7 @@ class Workload(Protocol):
     machine: Machine
     size: LaunchSize
     is_regular: bool
-    issued: int  # by the profile itself
+    issued: int  # the warp instructions that the profile itself timed
 
     @property
     def costs(self) -> Costs: ...
@@ -47,17 +51,26 @@ class Workload(Protocol):
 
     @property
     def shared_requests(self) -> NDArray[Any]:
-        """SHARED_REQUEST, from the first trial."""
+        """SHARED_REQUEST records, which the first trial logs."""
 
     def cycles(self, plan: SamplePlan, setup: Setup, budget: float) -> float:
-        """Of the regular launch that the sample stands for."""
+        """Times `plan`, and returns the cycles of the regular launch that it stands for."""
 
     def irregular_cycles(self, setup: Setup, budget: float, balanced: bool) -> float:
-        """Of an irregular one, which picks its own sample."""
+        """Returns the cycles of an irregular launch, which picks its own sample."""
+
+
+class _Trial(NamedTuple):
+    """The result of timing the sample with one change."""
+
+    cycles: float  # at the launch's own clock
+    dram_share: float  # the share of the launch's DRAM traffic that remains
 
 
 @dataclass(frozen=True)
 class Trials:
+    """Implements `what_if.WhatIfs` for one profiled launch."""
+
     workload: Workload
     counts: Counts
     is_short: bool = True
@@ -72,21 +85,20 @@ class Trials:
         except Inconclusive:
             return None
         machine, counts = self.workload.machine, self.counts
-        if counts.tensor_use:  # whose clock falls as that rises
+        if counts.tensor_use:  # a shorter launch keeps the tensor cores busier, so its clock falls
             now = counts.tensor_use
             ratio *= machine.sustained_mhz(now) / machine.sustained_mhz(now / ratio)
-        return float((1 - ratio) * self._working / counts.cycles)
+        return float((1 - ratio) * self._kernel_cycles / counts.cycles)
 
     @cached_property
-    def _working(self) -> float:
-        return max(
-            1, self.counts.cycles - self.workload.machine.launch_cycles(self.counts.clock_mhz)
-        )
+    def _kernel_cycles(self) -> float:
+        overhead = self.workload.machine.launch_cycles(self.counts.clock_mhz)
+        return max(1, self.counts.cycles - overhead)
 
     @cached_property
     def _budget(self) -> float:
-        short = min(max(_SHARE * self.workload.issued, _LEAST_BUDGET), _MOST_BUDGET)
-        return short if self.is_short else FULL_BUDGET
+        short = min(max(_SHORT_SHARE * self.workload.issued, _MIN_BUDGET), _MAX_BUDGET)
+        return short if self.is_short else _FULL_BUDGET
 
     @cached_property
     def _is_one_wave(self) -> bool:
@@ -97,57 +109,57 @@ class Trials:
         return is_long and size.blocks > size.sms * self.counts.blocks_per_sm
 
     @cached_property
-    def _unchanged(self) -> float:
-        return self._time(Change())[0]
+    def _baseline_cycles(self) -> float:
+        return self._time(Change()).cycles
 
     def _ratio(self, change: Change) -> float:
-        if (
-            change.balanced
-            and self.is_short
-            and self.workload.size.blocks < 4 * self.counts.blocks_per_sm
-        ):
-            raise Inconclusive  # one full SM would take about as long as the launch did
-        before = self._working if change.balanced and self._is_one_wave else self._unchanged
-        cycles, traffic = self._time(change)
-        dram = self.workload.machine.dram  # whose queues can hide much in a short sample
+        """Returns the launch's time with the change, over its time without."""
+        is_tiny = self.workload.size.blocks < 4 * self.counts.blocks_per_sm
+        if change.balanced and self.is_short and is_tiny:
+            raise Inconclusive  # timing one full SM would cost about as much as the launch did
+        from_launch = change.balanced and self._is_one_wave
+        before = self._kernel_cycles if from_launch else self._baseline_cycles
+        trial = self._time(change)
+        # DRAM's queues can hide traffic in a short sample, so its busy time is a lower bound.
+        dram = self.workload.machine.dram
         busy = self.counts.busy["dram"] / max(dram.read_efficiency, dram.write_efficiency)
-        floor = min(1, busy / self._working) * traffic / change.speeds.get("dram", 1)
-        return max(cycles / before, floor, 1e-3)
+        floor = min(1, busy / self._kernel_cycles) * trial.dram_share
+        return max(trial.cycles / before, floor / change.speedups.get("dram", 1), 1e-3)
 
     def _cycles(self, setup: Setup, balanced: bool) -> float:
         workload, size, per_sm = self.workload, self.workload.size, setup.blocks_per_sm
         if not workload.is_regular:
             return workload.irregular_cycles(setup, self._budget, balanced)
         if balanced:
-            plan, times = plan_whole_waves(size, per_sm, self._budget)
+            plan = plan_whole_waves(size, per_sm, self._budget)
         elif self._is_one_wave and size.blocks > (wave := size.sms * per_sm):
             plan = plan_sample(size._replace(blocks=wave), per_sm, self._budget)
-            times = -(-size.blocks // size.sms) / per_sm
+            plan = replace(plan, repeats=-(-size.blocks // size.sms) / per_sm)
         else:
-            plan, times = plan_sample(size, per_sm, self._budget), 1
-        return times * workload.cycles(plan, setup, self._budget)
+            plan = plan_sample(size, per_sm, self._budget)
+        return plan.repeats * workload.cycles(plan, setup, self._budget)
 
-    def _time(self, change: Change) -> tuple[float, float]:
-        """In cycles of the launch's own clock, and with the share of DRAM's traffic that stays."""
-        workload, counts, speeds = self.workload, self.counts, dict(change.speeds)
-        clock = speeds.pop("clock", 1)
+    def _time(self, change: Change) -> _Trial:
+        workload, counts, speedups = self.workload, self.counts, dict(change.speedups)
+        clock = speedups.pop("clock", 1)
         tables = machine_tables(workload.machine, counts.clock_mhz * clock, counts.carveout)
-        for resource, speed in speeds.items():
+        for resource, speed in speedups.items():
             speed_up(tables, workload.machine, resource, speed)
         changed = [
-            overrides_and_rates(change, workload.program.instructions, counts.counters, table)
+            overrides_for(change, workload.program.instructions, counts.counters, table)
             for table in workload.rates
         ]
-        what_ifs, rates = changed[0][0], np.array([table for _, table in changed])
+        what_ifs, rates = changed[0].what_ifs, np.array([it.rates for it in changed])
         per_sm = change.resident_blocks or counts.blocks_per_sm
         costs = changed_costs(change, workload.costs, workload.machine)
         cycles = self._cycles(Setup(tables, costs, per_sm, rates, what_ifs), change.balanced)
 
         sectors = np.append(requested_sectors(counts.counters), 0)
         left = sectors * what_ifs["sectors"] * (what_ifs["passed"] < 1)
-        before, after = _dram_share(workload.rates[0]) @ sectors, _dram_share(rates[0]) @ left
-        return cycles / clock, after / before if before else 1
+        before, after = _dram_sectors(workload.rates[0]) @ sectors, _dram_sectors(rates[0]) @ left
+        return _Trial(cycles / clock, after / before if before else 1)
 
 
-def _dram_share(rates: NDArray[Any]) -> NDArray[np.float64]:
+def _dram_sectors(rates: NDArray[Any]) -> NDArray[np.float64]:
+    """Returns the sectors that DRAM moves for each one that an instruction requests."""
     return np.asarray(rates["misses"] * rates["moved"] + rates["dirtied"])

@@ -19,7 +19,7 @@ from drywarp.loader.nsight import Recording
 from drywarp.machine.occupancy import Occupancy, occupancy
 from drywarp.machine.schema import Machine
 from drywarp.text import amount, plural
-from drywarp.timing.estimate import Estimate, Occupation, occupation, scaled_counts
+from drywarp.timing.estimate import Estimate, SmActivity, scaled_counts, sm_activity
 from drywarp.timing.issue_loop import Setup, Timed, Totals
 from drywarp.timing.sampling.plan import SamplePlan, launch_times
 from drywarp.timing.whatif.trials import Inconclusive, Workload
@@ -73,12 +73,12 @@ class ScriptWorkload:
         timed, ends, cycles, longer = self._time(scripted.plan, setup, timeline)
         self.issued = timed.issued
         sms = min(machine.sms, self.size.blocks)
-        active, blocks = occupation(timed.blocks, ends, resident.blocks, sms)
+        active, blocks = sm_activity(timed.blocks, ends, resident.blocks, sms)
         estimate = Estimate(
             stretched(timed, scripted, program, machine),
             scripted.counters,
             cycles=cycles * longer,
-            occupation=Occupation(active * longer, blocks),
+            activity=SmActivity(active * longer, blocks),
             all_counted=True,
             all_timed=False,
             sampling=_description(scripted, timed, self.size.blocks),
@@ -101,8 +101,8 @@ class ScriptWorkload:
     ) -> tuple[Timed, NDArray[np.float64], float, float]:
         """With `launch_times`, and how many times as long the real paths take."""
         script = self._scripted.script
-        feed, plan = native.ScriptFeed(script), setup.plan(sample, script.warps, 0, timeline)
-        gpu = native.Gpu(feed, None, setup.tables, setup.costs, plan)
+        feed = native.ScriptFeed(script)
+        gpu = setup.gpu(feed, sample, script.warps, 0, timeline)
         totals = Totals(self.machine, gpu)
         while not gpu.advance(1 << 20):
             pass

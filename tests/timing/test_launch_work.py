@@ -68,7 +68,9 @@ def test_a_misaligned_access_in_every_other_block_is_found():
         ("if (b < data[20000]) y[b * 128 | threadIdx.x] = 1;", (30, 40, 25)),
     ],
 )
-def test_the_code_shows_how_many_instructions_unseen_blocks_execute(body, grid, gpu, brief_census):
+def test_the_code_shows_how_many_instructions_unseen_blocks_execute(
+    body, grid, gpu, few_blocks_executed
+):
     sampled, exact = (profile(body, gpu, grid=grid, exact=it) for it in (False, True))
     assert (
         "the code shows that the rest work alike" in sampled.method["sampling"]
@@ -78,13 +80,13 @@ def test_the_code_shows_how_many_instructions_unseen_blocks_execute(body, grid, 
     assert sampled.summary["warp_instructions"] == exact.summary["warp_instructions"]
 
 
-def test_a_value_that_one_block_writes_is_not_taken_to_be_the_same_for_all(brief_census):
+def test_a_value_that_one_block_writes_is_not_taken_to_be_the_same_for_all(few_blocks_executed):
     body = "if (b == 9000) y[0] = 1; if (y[0] && b > 9000) for (int k = 0; k < n; ++k) y[i] += k;"
     report = profile(body, "h100", np.zeros(1, np.int32), 4, grid=10 * BLOCKS)
     assert "were not seen" in report.method["unseen"]
 
 
-def test_addresses_that_were_not_seen_are_in_the_headline(brief_census, tmp_path, capsys):
+def test_addresses_that_were_not_seen_are_in_the_headline(few_blocks_executed, tmp_path, capsys):
     report = profile("y[data[i]] = 1;", "h100")
     assert report.method["counters"] == "extrapolated"
     report.save(tmp_path / "report.json")
