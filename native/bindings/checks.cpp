@@ -138,6 +138,10 @@ void check(const Machine& machine) {
     require(machine.schedulers - 1 < 8 && machine.memory.read_ahead && machine.memory.slices &&
                 machine.memory.partitions,
             "a machine needs schedulers and an L2");
+    const MemoryTiming& memory = machine.memory;
+    require(
+        memory.l1_ways && (memory.slice_shift | memory.partition_shift | memory.refresh_shift) < 64,
+        "a cache is out of range");
     require(std::has_single_bit(machine.rotation), "a rotation is a power of two");
     require(machine.classes.size() <= Scheduler::kClasses, "a machine has at most 64 classes");
     for (const TimingClass& entry : machine.classes)

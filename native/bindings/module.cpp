@@ -69,14 +69,15 @@ void bind_memory(nb::module_& m) {
     nb::class_<L2Cache>(m, "L2Cache")
         .def(
             "__init__",
-            [](L2Cache* self, u64 lines, u32 ways, u32 partitions, u32 fetch_sectors,
-               bool is_private, u64 last_level_lines) {
-                require(ways && partitions && fetch_sectors - 1 < 16, "a cache is out of range");
-                new (self)
-                    L2Cache(lines, ways, partitions, fetch_sectors, is_private, last_level_lines);
+            [](L2Cache* self, u64 lines, u32 ways, u32 partitions, u32 partition_shift,
+               u32 fetch_sectors, bool is_private, u64 last_level_lines) {
+                require(ways && partitions && partition_shift < 64 && fetch_sectors - 1 < 16,
+                        "a cache is out of range");
+                new (self) L2Cache(lines, ways, partitions, partition_shift, fetch_sectors,
+                                   is_private, last_level_lines);
             },
-            "lines"_a, "ways"_a, "partitions"_a, "fetch_sectors"_a, "is_private"_a,
-            "last_level_lines"_a)
+            "lines"_a, "ways"_a, "partitions"_a, "partition_shift"_a, "fetch_sectors"_a,
+            "is_private"_a, "last_level_lines"_a)
         .def("copy", [](const L2Cache& self) { return self; })
         .def("settle", &L2Cache::settle);
 }

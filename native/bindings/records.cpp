@@ -51,7 +51,7 @@ void export_records(nb::module_& m) {
     export_record<FrontCacheShape>(m, "FrontCacheShape");
     export_record<MemoryShape>(m, "MemoryShape");
     export_record<MemoryTiming>(m, "MemoryTiming");
-    export_record<Machine, 1>(m, "Machine");
+    export_record<Machine, 18>(m, "Machine");
     export_record<EncodedOp, 1>(m, "EncodedOp");
     export_record<EncodedInstruction, 4>(m, "EncodedInstruction");
     export_record<EncodedProgram>(m, "EncodedProgram");

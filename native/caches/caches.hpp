@@ -37,7 +37,6 @@ class SectorCache {
         Cycle ready;
     };
 
-    static constexpr u32 kL1Ways = 8;
     static constexpr u64 kSampleLines = 1 << 16;  // to remember what a few SMs have read
 
     SectorCache(u64 lines, u32 ways)
@@ -92,8 +91,6 @@ class SectorCache {
 // for.
 class L2Cache {
   public:
-    static constexpr int kHomeShift = 5;  // lines that share a home, as a power of two
-
     struct Found {
         SectorCache::Line &near, &home;
         bool is_far;                 // the SM's partition lacked some of it
@@ -102,23 +99,20 @@ class L2Cache {
     };
 
     // DRAM gives `fetch_sectors` neighbours at once, which is a power of two.
-    L2Cache(u64 lines, u32 ways, u32 partitions, u32 fetch_sectors, bool is_private,
-            u64 last_level_lines)
-        : fetch_(fetch_sectors), is_private_(is_private) {
+    L2Cache(u64 lines, u32 ways, u32 partitions, u32 partition_shift, u32 fetch_sectors,
+            bool is_private, u64 last_level_lines)
+        : partition_shift_(partition_shift), fetch_(fetch_sectors), is_private_(is_private) {
         if (last_level_lines) last_level_.emplace(last_level_lines, ways);
         for (u32 p = 0; p < partitions; ++p) partitions_.emplace_back(lines / partitions, ways);
     }
 
-    static u32 home(u64 line, u32 partitions) {
-        return partitions == 1 ? 0 : u32(mix(line >> kHomeShift, 3) >> 40) % partitions;
-    }
-    static bool is_far(u64 line, u32 sm, u32 partitions) {
-        return home(line, partitions) != sm % partitions;
+    static u32 home(u64 line, u32 partitions, u32 shift) {
+        return partitions == 1 ? 0 : u32(mix(line >> shift, 3) >> 40) % partitions;
     }
 
     void prefetch(u64 number, u32 sm) const {
         partitions_[sm % count()].prefetch(number);
-        if (!is_private_) partitions_[home(number, count())].prefetch(number);
+        if (!is_private_) partitions_[home(number)].prefetch(number);
     }
 
     // These sectors and those that DRAM would fetch with them.
@@ -132,8 +126,8 @@ class L2Cache {
     Found read(u64 number, u32 sectors, u32 sm) {
         SectorCache::Line& near = partitions_[sm % count()].visit(number);
         if (!(sectors & ~near.valid)) return {near, near, false, 0, 0};
-        const bool far = !is_private_ && is_far(number, sm, count());
-        SectorCache::Line& own = far ? partitions_[home(number, count())].visit(number) : near;
+        const bool far = !is_private_ && home(number) != sm % count();
+        SectorCache::Line& own = far ? partitions_[home(number)].visit(number) : near;
         const u32 missing = sectors & ~near.valid & ~own.valid;
         u32 moved = with_neighbours(missing) & ~own.valid;
         own.valid |= moved;
@@ -152,7 +146,7 @@ class L2Cache {
 
     // Gives the sectors that were clean.
     u32 write(u64 number, u32 sectors, u32 sm) {
-        const u32 near = sm % count(), own = is_private_ ? near : home(number, count());
+        const u32 near = sm % count(), own = is_private_ ? near : home(number);
         if (own != near) partitions_[near].visit(number).valid |= sectors;
         if (last_level_) last_level_->visit(number).valid |= sectors;
         SectorCache::Line& line = partitions_[own].visit(number);
@@ -166,8 +160,9 @@ class L2Cache {
 
   private:
     u32 count() const { return u32(partitions_.size()); }
+    u32 home(u64 line) const { return home(line, count(), partition_shift_); }
 
-    u32 fetch_;
+    u32 partition_shift_, fetch_;
     bool is_private_;
     std::optional<SectorCache> last_level_;
     std::vector<SectorCache> partitions_;

@@ -96,7 +96,8 @@ void Coalescer::add_global(const Access& access) {
         uneven += f.lines[i].number + f.lines[i - 2].number - 2 * f.lines[i - 1].number + 2 > 4;
     f.scattered = 2 * uneven > f.line_count;
     f.global_lines = f.line_count;
-    if (access.coherent && access.shared) repeat_split_sectors(access, line_of);
+    if (access.coherent && access.shared && shape_.refetch_split_sectors)
+        repeat_split_sectors(access, line_of);
     f.global_sectors = count_sectors();
     const u32 bytes = std::popcount(access.global) * access.bytes;
     f.ideal_sectors =

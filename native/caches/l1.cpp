@@ -5,8 +5,6 @@
 namespace drywarp {
 namespace {
 
-constexpr u32 kFewestMisses = 32;  // in flight, however little of L1 is left for data
-
 Cycle whole(double time) { return Cycle(std::ceil(time)); }
 
 }  // namespace
@@ -16,9 +14,9 @@ L1::L1(const MemoryTiming& timing, const MemoryShape& shape, L2Dram& levels)
       sector_bytes_(shape.sector_bytes),
       wavefront_sectors_(shape.banks * shape.bank_bytes / sector_bytes_),
       levels_(levels),
-      cache_(timing.l1_bytes / shape.line_bytes, SectorCache::kL1Ways),
+      cache_(timing.l1_bytes / shape.line_bytes, timing.l1_ways),
       read_ahead_{std::vector<Resource>(timing.read_ahead)},
-      misses_{std::max(kFewestMisses, timing.pending_lines)},
+      misses_{timing.pending_lines},
       writes_{timing.pending_writes},
       atomics_{timing.pending_atomics} {}
 
@@ -75,7 +73,8 @@ L1::Times L1::access_lds(const Request& request, Cycle start, u32 latency) {
     const Footprint& footprint = request.footprint;
     const u32 words =
         footprint.kind == AccessKind::kLoad ? 0 : std::max(request.cost.registers, 1u) + 1;
-    const double cycles = std::max(footprint.wavefronts, 2 * words) * timing_.lds_cycles;
+    const double cycles =
+        std::max(footprint.wavefronts, timing_.lds_write_passes * words) * timing_.lds_cycles;
     const double end = lds_.serve(start, cycles);
     note_holder(request.pc, cycles);
     return {start, whole(end - cycles), whole(end + latency)};
@@ -113,7 +112,7 @@ double L1::send(const Request& request, const Footprint::Line& line, double& tim
     const double sent = outbound_.serve(
         time, count * timing_.link_write_cycles +
                   (count && footprint.partial && is_store) * timing_.link_request_cycles);
-    if (is_store) cache_.visit(line.number).valid |= line.sectors;
+    if (is_store && timing_.write_allocate) cache_.visit(line.number).valid |= line.sectors;
     const L2Dram::Change change = levels_.write(request, line, sent);
     window.entries.emplace_back(change.taken, count);
     return change.answered;

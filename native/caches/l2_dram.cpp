@@ -14,11 +14,10 @@ double L2Dram::atomics_busy() const {
 }
 
 void L2Dram::begin_turn(double now, bool in_step) {
-    constexpr double kMemory = 1000;  // cycles over which DRAM's load is averaged
-    const double elapsed = now - std::exchange(now_, now);
+    const double window = timing_.load_window, elapsed = now - std::exchange(now_, now);
     const double work = dram.busy - std::exchange(dram_busy_before_, dram.busy);
-    dram_load_ = (dram_load_ * kMemory + work) / (kMemory + elapsed);
-    for (double& cycles : recent_dram_) cycles *= kMemory / (kMemory + elapsed);
+    dram_load_ = (dram_load_ * window + work) / (window + elapsed);
+    for (double& cycles : recent_dram_) cycles *= window / (window + elapsed);
     in_step_ = in_step;
 }
 
@@ -42,12 +41,10 @@ double L2Dram::serve_dram(const Request& request, double cycles, bool writes) {
 
 // Beyond a hit in the near partition. Neighbouring lines share a channel, and so its refreshes.
 double L2Dram::dram_latency(const Request& request, u64 line) const {
-    constexpr double kFullest = 0.85;  // beyond this load, the wait for bandwidth takes over
-    const double luck = uniform(line >> kSliceShift, u64(now_) >> 10);
+    const double luck = uniform(line >> timing_.slice_shift, u64(now_) >> timing_.refresh_shift);
     const double refresh = std::max(0.0, 1 - luck / timing_.refresh_share) * timing_.refresh_cycles;
-    const double load = std::min(dram_load_, kFullest);
-    const bool far = L2Cache::is_far(line, request.sm, timing_.partitions);
-    return timing_.dram_latency + far * timing_.far_latency + refresh +
+    const double load = std::min(dram_load_, timing_.max_queue_load);
+    return timing_.dram_latency + is_far(request, line) * timing_.far_latency + refresh +
            timing_.dram_queue_cycles * load / (1 - load);
 }
 
@@ -74,7 +71,11 @@ double L2Dram::load_last_level(const Request& request, double odds, u32 sectors,
 double L2Dram::from_dram(const Request& request, u64 line, double served) const {
     // Each channel has its own queue, and in a steady state some are far longer than others.
     double wait = std::max(0.0, reads_end_ - served);
-    if (!in_step_) wait *= -std::log(0.02 + 0.98 * uniform(line >> kSliceShift, 4));
+    if (!in_step_) {
+        // The draw is exponential, and its tail is cut at about four times the mean.
+        const double draw = -std::log(0.02 + 0.98 * uniform(line >> timing_.slice_shift, 4));
+        wait *= 1 - timing_.queue_spread + timing_.queue_spread * draw;
+    }
     return served + wait + dram_latency(request, line);
 }
 
@@ -94,7 +95,7 @@ double L2Dram::read(const Request& request, u64 line, u32 sectors, double sent) 
     const double served =
         std::max(sent, serve(l2, request, cycles * (1 - merges * timing_.merged_share)));
     const double distance =
-        1 + timing_.latency_spread * (2 * uniform(line >> kSliceShift, request.sm) - 1);
+        1 + timing_.latency_spread * (2 * uniform(line >> timing_.slice_shift, request.sm) - 1);
     return fetch(request, line, sectors, served) + std::round(timing_.l2_latency * distance);
 }
 
@@ -121,7 +122,7 @@ L2Dram::Change L2Dram::write(const Request& request, const Footprint::Line& line
     const double served = count ? serve(l2, request, cycles) : sent;
     const double taken = std::max({sent, served, write_back(request, line)});
     const double done = is_store ? taken : change(request, line, taken);
-    const bool far = L2Cache::is_far(line.number, request.sm, timing_.partitions);
+    const bool far = is_far(request, line.number);
     const double answered =
         done + timing_.l2_latency + far * timing_.far_latency + is_store * timing_.write_latency;
     drained_ = std::max(drained_, answered);

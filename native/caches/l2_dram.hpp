@@ -52,9 +52,6 @@ struct Request {
     Visit& visit;
 };
 
-// Neighbouring lines that share a slice of L2 and a channel of DRAM, as a power of two.
-constexpr int kSliceShift = 2;
-
 // Where a line's atomics queue, and for how long. A slice changes one sector at a time, and an
 // address takes longer still to come round again. The queues of addresses are hashed.
 struct AtomicTurn {
@@ -64,7 +61,8 @@ struct AtomicTurn {
                                         const Footprint::Line& line) {
         const double each = cost.is_float ? timing.float_atomic_cycles : timing.atomic_cycles;
         return {
-            {{kAddressQueues + u32((mix(line.number >> kSliceShift, 2) >> 32) % timing.slices),
+            {{kAddressQueues +
+                  u32((mix(line.number >> timing.slice_shift, 2) >> 32) % timing.slices),
               line.changes * timing.atomic_sector_cycles * cost.work},
              {u32((mix(line.number, line.sectors) >> 32) % kAddressQueues), line.repeats * each}}};
     }
@@ -76,7 +74,8 @@ struct AtomicTurn {
 // The sectors that DRAM could move in the time that it takes to move these. It opens a row for each
 // scattered access, and has to read a sector that is written only in part.
 inline double dram_sectors(const MemoryTiming& timing, const Footprint& footprint, double moved) {
-    const u32 accesses = footprint.kind == AccessKind::kStore && footprint.partial ? 2 : 1;
+    const bool is_partial_store = footprint.kind == AccessKind::kStore && footprint.partial;
+    const u32 accesses = is_partial_store && timing.read_modify_write ? 2 : 1;
     return std::max<double>(moved, footprint.scattered * accesses * timing.scattered_sectors);
 }
 
@@ -124,6 +123,10 @@ class L2Dram {
     // How many atomics queue at the line for each one that is timed.
     virtual double rivals(const Request&) { return 1; }
 
+    bool is_far(const Request& request, u64 line) const {
+        const u32 partitions = timing_.partitions;
+        return L2Cache::home(line, partitions, timing_.partition_shift) != request.sm % partitions;
+    }
     double latest(double served) const;
     void load_dram(const Request& request, double odds, u32 misses, double moved);
     double load_last_level(const Request& request, double odds, u32 sectors, double hits);

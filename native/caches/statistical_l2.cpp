@@ -58,8 +58,8 @@ double StatisticalL2::fetch(const Request& request, u64 number, u32 sectors, dou
     if (absent && outcome == Visit::kLate)
         line.ready = Cycle(follow_leader(request, number, served));
     // A line is far from one half of the SMs. A recording's lines are made up, and have no home.
-    const double luck = uniform(number >> L2Cache::kHomeShift, 1);
-    const bool is_remote = L2Cache::is_far(number, request.sm, timing_.partitions);
+    const double luck = uniform(number >> timing_.partition_shift, 1);
+    const bool is_remote = is_far(request, number);
     const bool far = request.footprint.given ? luck < rates.far : luck < 2 * rates.far - !is_remote;
     return std::clamp<double>(line.ready, served + far * timing_.far_latency, latest(served));
 }

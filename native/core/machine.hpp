@@ -61,34 +61,39 @@ struct MemoryShape {
     u32 line_bytes, sector_bytes, banks, bank_bytes;
     bool has_lds;     // the banks are apart from the cache
     u32 quad_phases;  // of a 16-byte read: four bits for each four of 32 lanes, or 0 if in order
-    DRYWARP_FIELDS(line_bytes, sector_bytes, banks, bank_bytes, has_lds, quad_phases)
+    bool refetch_split_sectors;
+    DRYWARP_FIELDS(line_bytes, sector_bytes, banks, bank_bytes, has_lds, quad_phases,
+                   refetch_split_sectors)
 };
 
+// The memory system, with all times in SM cycles. A shift is the base-2 logarithm of a figure.
 struct MemoryTiming {
-    u32 l1_bytes, pending_lines, pending_writes, pending_atomics, read_ahead;
+    u32 l1_bytes, l1_ways, pending_lines, pending_writes, pending_atomics, read_ahead;
     double wavefront_cycles, tag_cycles, write_tag_cycles;
     double link_request_cycles, link_read_cycles, link_write_cycles;  // the last two, a sector
-    u32 slices, partitions, l2_latency, far_latency, remote_latency;
+    u32 slices, partitions, slice_shift, partition_shift, l2_latency, far_latency, remote_latency;
     double latency_spread, atomic_sector_cycles, atomic_cycles, float_atomic_cycles;
-    u32 scattered_sectors;
-    double dram_latency, dram_queue_cycles, refresh_share, refresh_cycles, write_buffer_cycles,
-        turnaround;
+    u32 scattered_sectors, refresh_shift, lds_write_passes;
+    double dram_latency, dram_queue_cycles, max_queue_load, load_window, queue_spread;
+    double refresh_share, refresh_cycles, write_buffer_cycles, turnaround;
     // Over the whole GPU.
     double merged_share;
     double l2_request_cycles, l2_read_cycles, l2_write_request_cycles, l2_write_cycles;
     double dram_read_cycles, dram_write_cycles;
     double lds_cycles;  // a wavefront, or 0 if shared memory is in L1
     double write_latency;
-    bool private_l2;
+    bool private_l2, write_allocate, read_modify_write;
     double last_level_latency, last_level_cycles;  // the second for a sector, or 0 if there is none
-    DRYWARP_FIELDS(l1_bytes, pending_lines, pending_writes, pending_atomics, read_ahead,
+    DRYWARP_FIELDS(l1_bytes, l1_ways, pending_lines, pending_writes, pending_atomics, read_ahead,
                    wavefront_cycles, tag_cycles, write_tag_cycles, link_request_cycles,
-                   link_read_cycles, link_write_cycles, slices, partitions, l2_latency, far_latency,
-                   remote_latency, latency_spread, atomic_sector_cycles, atomic_cycles,
-                   float_atomic_cycles, scattered_sectors, dram_latency, dram_queue_cycles,
-                   refresh_share, refresh_cycles, write_buffer_cycles, turnaround, merged_share,
-                   l2_request_cycles, l2_read_cycles, l2_write_request_cycles, l2_write_cycles,
-                   dram_read_cycles, dram_write_cycles, lds_cycles, write_latency, private_l2,
+                   link_read_cycles, link_write_cycles, slices, partitions, slice_shift,
+                   partition_shift, l2_latency, far_latency, remote_latency, latency_spread,
+                   atomic_sector_cycles, atomic_cycles, float_atomic_cycles, scattered_sectors,
+                   refresh_shift, lds_write_passes, dram_latency, dram_queue_cycles, max_queue_load,
+                   load_window, queue_spread, refresh_share, refresh_cycles, write_buffer_cycles,
+                   turnaround, merged_share, l2_request_cycles, l2_read_cycles,
+                   l2_write_request_cycles, l2_write_cycles, dram_read_cycles, dram_write_cycles,
+                   lds_cycles, write_latency, private_l2, write_allocate, read_modify_write,
                    last_level_latency, last_level_cycles)
 };
 
@@ -97,27 +102,29 @@ DRYWARP_ENUM(Pairing, u32, kSingle, kAdjacent, kTwoWarps)
 
 struct Machine {
     Reasons reasons;
-    u32 schedulers, rotation, read_window, transfer_cycles;
+    u32 schedulers, rotation;
     Policy policy;
     Pairing pairing;
     bool late_ports;  // a port is found busy only once a warp has been selected
     u32 dispatch_buffer;
-    u32 branch_resolve, branch_fetch, divergence, reconvergence, barrier_latency, barrier_takeover;
     std::vector<Unit> units;
     std::vector<Queue> queues;
     std::vector<TimingClass> classes;
+    // The rest is optional in Python. Its defaults serve one block that makes no memory access.
+    u32 read_window, transfer_cycles, prefetch_lead;
+    u32 branch_resolve, branch_fetch, divergence, reconvergence, barrier_latency, barrier_takeover;
     std::vector<FrontCacheShape> instruction_caches, constant_caches;
-    MemoryShape shape;
-    double block_interval;
+    double block_interval, warp_interval;
     u32 block_turnover, sm_block_interval;
-    double warp_interval;
-    // The default serves code that makes no memory access.
-    MemoryTiming memory = {.read_ahead = 1, .slices = 1, .partitions = 1};
-    DRYWARP_FIELDS(reasons, schedulers, rotation, read_window, transfer_cycles, policy, pairing,
-                   late_ports, dispatch_buffer, branch_resolve, branch_fetch, divergence,
-                   reconvergence, barrier_latency, barrier_takeover, units, queues, classes,
-                   instruction_caches, constant_caches, shape, block_interval, block_turnover,
-                   sm_block_interval, warp_interval, memory)
+    bool rotate_warps;
+    MemoryShape shape = {.line_bytes = 128, .sector_bytes = 32, .banks = 32, .bank_bytes = 4};
+    MemoryTiming memory = {
+        .l1_ways = 1, .read_ahead = 1, .slices = 1, .partitions = 1, .load_window = 1};
+    DRYWARP_FIELDS(reasons, schedulers, rotation, policy, pairing, late_ports, dispatch_buffer,
+                   units, queues, classes, read_window, transfer_cycles, prefetch_lead,
+                   branch_resolve, branch_fetch, divergence, reconvergence, barrier_latency,
+                   barrier_takeover, instruction_caches, constant_caches, block_interval,
+                   warp_interval, block_turnover, sm_block_interval, rotate_warps, shape, memory)
 };
 
 }  // namespace drywarp

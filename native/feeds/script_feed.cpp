@@ -154,7 +154,6 @@ u64 ScriptFeed::release(BlockSlot& block_slot) {
 }
 
 u32 ScriptFeed::draw_misses(BlockSlot& block_slot, u32 warp, u32 pc, u32 sectors) {
-    constexpr double kOften = 0.2;  // loads that miss this often do so on different trips
     const InstructionProfile& profile = script_.profiles[pc];
     const u32 access = access_numbers_[pc], own = access * script_.warps;
     if (profile.early > 0)
@@ -169,7 +168,8 @@ u32 ScriptFeed::draw_misses(BlockSlot& block_slot, u32 warp, u32 pc, u32 sectors
     if (!profile.bunched)
         return draw(credits_[access].misses, profile.misses, 0, leads ? sectors : 0);
     const double share = profile.misses * profile.sharers / profile.sectors;
-    const double phase = (visit + (share > kOften) * access) * share + uniform(block_slot.block, 5);
+    const double phase =
+        (visit + profile.staggered * access) * share + uniform(block_slot.block, 5);
     return leads && phase - std::floor(phase) < share ? sectors : 0;
 }
 

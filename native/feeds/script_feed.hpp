@@ -16,12 +16,13 @@ struct InstructionProfile {
 
     double requests, lines, sectors, misses, wavefronts, passes, changes, repeats, early, divergent,
         pause, stretch;
-    u32 kind, bulk, partial, scattered, bunched, constants;
+    u32 kind, bulk, partial, scattered, bunched, staggered, constants;
     u32 leader, sharers, targets;
     u32 sync, barrier, barrier_warps;
     DRYWARP_ARRAY_FIELDS(requests, lines, sectors, misses, wavefronts, passes, changes, repeats,
                          early, divergent, pause, stretch, kind, bulk, partial, scattered, bunched,
-                         constants, leader, sharers, targets, sync, barrier, barrier_warps)
+                         staggered, constants, leader, sharers, targets, sync, barrier,
+                         barrier_warps)
 };
 
 // An awaiting warp goes on after this many transfers have landed, or else this many awaits of

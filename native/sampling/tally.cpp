@@ -39,6 +39,7 @@ Tally::Tally(const Execution& execution, std::vector<Cost> costs, const Machine&
       coalescer_(machine.shape, costs_.size()),
       survey_(survey),
       cluster_size_(execution.geometry.cluster_size()),
+      memory_(machine.memory),
       lower_half_((1u << machine.shape.line_bytes / machine.shape.sector_bytes / 2) - 1),
       seen_(survey.wave ? SectorCache::kSampleLines / 8 : SectorCache::kSampleLines, 4),
       visits_(costs_.size()),
@@ -116,7 +117,7 @@ void Tally::follow_caches(const Footprint& footprint, u32 pc, u32 sm) {
     Counters& counters = counters_[pc];
     const u32 own = meter_ ? sm % cluster_size_ : sm;
     const Cycle now = meter_ ? meter_->now() : round_;
-    while (l1s_.size() <= own) l1s_.emplace_back(survey_.l1_lines, SectorCache::kL1Ways);
+    while (l1s_.size() <= own) l1s_.emplace_back(survey_.l1_lines, memory_.l1_ways);
     if (footprint.scattered && !survey_.skipped_lines)
         for (u32 i = 0; i < footprint.line_count; ++i)
             survey_.l2->prefetch(footprint.lines[i].number, sm);
@@ -128,7 +129,7 @@ void Tally::follow_caches(const Footprint& footprint, u32 pc, u32 sm) {
         }
         u32 sectors = footprint.lines[i].sectors;
         if (footprint.kind == AccessKind::kStore) {
-            l1s_[own].visit(number).valid |= sectors;
+            if (memory_.write_allocate) l1s_[own].visit(number).valid |= sectors;
         } else {
             SectorCache::Line bypass{};
             SectorCache::Line& line = footprint.coherent ? bypass : l1s_[own].visit(number);

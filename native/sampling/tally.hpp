@@ -92,6 +92,7 @@ class Tally {
     Coalescer coalescer_;
     CacheTracking survey_;
     u32 cluster_size_;
+    MemoryTiming memory_;
     std::optional<DemandMeter> meter_;
     u32 lower_half_;    // of a line's sectors
     SectorCache seen_;  // by the SMs on which visits are counted, or with a meter by this block

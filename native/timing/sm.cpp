@@ -47,8 +47,8 @@ Sm::Sm(Timing& timing, Feed& feed, L2Dram& levels, u32 index)
 // Successive blocks put their first warps on different schedulers, whatever their size.
 inline Sm::TimedWarp& Sm::warp_at(u32 block_slot, u32 warp) {
     const u32 warps = timing_.warps_per_block;
-    const u32 turn =
-        warps % machine_.schedulers ? 0 : block_slots[block_slot].age % machine_.schedulers;
+    const bool rotates = machine_.rotate_warps && warps % machine_.schedulers == 0;
+    const u32 turn = rotates ? block_slots[block_slot].age % machine_.schedulers : 0;
     return warps_[block_slot * warps + (warp + turn) % warps];
 }
 
@@ -502,7 +502,8 @@ void Sm::await_operands(TimedWarp& warp, bool jumped) {
         const Cycle there = instruction_caches_.fetch(cost.offset, warp.scheduler, asked, !jumped);
         hold(warp, there, machine_.reasons.fetch, pc, pc);
         warp.fetched_line = line;
-        warp.fetch_asked = std::max(there, std::max(warp.cursor, kPrefetchLead) - kPrefetchLead);
+        warp.fetch_asked =
+            std::max(there, warp.cursor - std::min<Cycle>(warp.cursor, machine_.prefetch_lead));
     }
     await_scoreboards(warp);
     if (cost.constant != kNone && cost.write_scoreboard == kNone &&

@@ -145,7 +145,6 @@ class Sm {
     };
 
     static constexpr u32 kVisits = 127;
-    static constexpr Cycle kPrefetchLead = 150;
 
     Visit& visit(const TimedWarp& warp, bool is_bulk);
     void withdraw(TimedWarp& warp, Cycle now);

@@ -108,7 +108,7 @@ def test_overrides_may_be_numpy_numbers():
 @pytest.mark.parametrize("absurd", [-1, 10**30, math.nan, math.inf, True, None, "fast", [1]])
 def test_no_number_can_be_absurd(absurd):
     for path, figure in find_machine("b200").figures.items():
-        if isinstance(figure.value, int | float):
+        if type(figure.value) in (int, float):
             with pytest.raises(Error, match=re.escape(f"{path} must be")):
                 find_machine("b200", {path: absurd})
 
@@ -123,6 +123,8 @@ def test_no_number_can_be_absurd(absurd):
         ("l2.bytes", "50 MB", "50 MiB"),
         ("l2.latency", 10, "at least classes.global.latency"),
         ("l1.banks", 24, "power of two"),
+        ("l2.slice_lines", 3, "power of two"),
+        ("l1.write_allocate", "perhaps", "true or false"),
         ("l1.bytes", "128K", "exceed limits.shared_bytes"),
         ("l1.sector_bytes", 256, "1 to 8 sectors"),
         ("arch", "sm_61", "one of sm_70"),

@@ -21,7 +21,7 @@ _LOOP_REASONS = {
 }
 _FRONT_END = (
     *("transfer_cycles", "branch_resolve", "branch_fetch", "divergence", "reconvergence"),
-    *("barrier_latency", "barrier_takeover"),
+    *("barrier_latency", "barrier_takeover", "prefetch_lead"),
 )
 
 
@@ -43,6 +43,7 @@ def memory_shape(machine: Machine) -> native.MemoryShape:
         bank_bytes=l1.bank_bytes,
         has_lds=machine.lds is not None,
         quad_phases=sum(phase << 4 * quad for quad, phase in enumerate(phases)),
+        refetch_split_sectors=l1.refetch_split_sectors,
     )
 
 
@@ -85,23 +86,6 @@ def issue_tables(machine: Multiprocessor, every_port: bool = False) -> native.Ma
             native.Queue(depth=q.depth, stall=reason[q.stall]) for q in machine.queues.values()
         ],
         classes=[_timing_class(machine, it, reason, ports) for it in machine.classes.values()],
-        instruction_caches=[],
-        constant_caches=[],
-        shape=native.MemoryShape(
-            line_bytes=128, sector_bytes=32, banks=32, bank_bytes=4, has_lds=False, quad_phases=0
-        ),
-        block_interval=0.0,
-        block_turnover=0,
-        sm_block_interval=0,
-        warp_interval=0.0,
-        read_window=0,
-        transfer_cycles=0,
-        branch_resolve=0,
-        branch_fetch=0,
-        divergence=0,
-        reconvergence=0,
-        barrier_latency=0,
-        barrier_takeover=0,
     )
 
 
@@ -119,6 +103,7 @@ def machine_tables(
         block_turnover=machine.dispatch.block_turnover,
         sm_block_interval=machine.dispatch.sm_block_interval,
         warp_interval=float(machine.dispatch.warp_interval),
+        rotate_warps=machine.dispatch.rotate_warps,
     )
 
 
@@ -192,11 +177,14 @@ def _memory(machine: Machine, clock_mhz: float, carveout: int) -> native.MemoryT
     l1, l2, dram = machine.l1, machine.l2, machine.dram
     dram_cycles = dram_sector_cycles(machine, clock_mhz)
     cache_bytes = l1_cache_bytes(machine, carveout)
+    pending_lines = int(cache_bytes * l1.pending_share) // l1.line_bytes
     ratio = machine.l2_clock_ratio(clock_mhz)
     ns, pooled = clock_mhz / 1000, l2.slices * ratio
     return native.MemoryTiming(
         l1_bytes=cache_bytes,
-        pending_lines=int(cache_bytes * l1.pending_share) // l1.line_bytes,
+        l1_ways=l1.ways,
+        write_allocate=l1.write_allocate,
+        pending_lines=max(pending_lines, l1.min_pending_lines),
         pending_writes=l1.pending_writes,
         pending_atomics=l1.pending_atomics,
         read_ahead=l1.read_ahead,
@@ -208,6 +196,8 @@ def _memory(machine: Machine, clock_mhz: float, carveout: int) -> native.MemoryT
         link_write_cycles=l1.sector_bytes / l1.l2_write_bytes_per_cycle,
         slices=l2.slices,
         partitions=l2.partitions,
+        slice_shift=l2.slice_lines.bit_length() - 1,
+        partition_shift=l2.partition_lines.bit_length() - 1,
         l2_latency=round(machine.l2_latency(clock_mhz)),
         far_latency=round(l2.far_latency / ratio),
         remote_latency=l1.remote_latency,
@@ -216,8 +206,13 @@ def _memory(machine: Machine, clock_mhz: float, carveout: int) -> native.MemoryT
         atomic_cycles=l2.atomic_cycles / ratio,
         float_atomic_cycles=l2.float_atomic_cycles / ratio,
         scattered_sectors=dram.scattered_bytes // l1.sector_bytes,
+        read_modify_write=dram.read_modify_write,
         dram_latency=float(round(dram.latency_ns * ns)),
         dram_queue_cycles=dram.queue_ns * ns,
+        max_queue_load=dram.max_queue_load,
+        load_window=dram.load_window,
+        queue_spread=dram.queue_spread,
+        refresh_shift=dram.refresh_window.bit_length() - 1,
         refresh_share=float(dram.refresh_share),
         refresh_cycles=dram.refresh_ns * ns,
         write_buffer_cycles=dram.write_buffer_ns * ns,
@@ -230,6 +225,7 @@ def _memory(machine: Machine, clock_mhz: float, carveout: int) -> native.MemoryT
         dram_read_cycles=dram_cycles / dram.read_efficiency,
         dram_write_cycles=dram_cycles / dram.write_efficiency,
         lds_cycles=l1.banks * l1.bank_bytes / machine.lds.bytes_per_cycle if machine.lds else 0.0,
+        lds_write_passes=machine.lds.write_passes if machine.lds else 0,
         write_latency=l2.write_latency / ratio,
         private_l2=l2.private,
         last_level_latency=float(machine.last_level.latency if machine.last_level else 0),

@@ -143,7 +143,7 @@ class HostCall:
     def peek(self, arg0: int, arg1: int, arg2: int, /) -> bytes: ...
 INSTRUCTION_PROFILE: np.dtype[np.void]
 class L2Cache:
-    def __init__(self, lines: int, ways: int, partitions: int, fetch_sectors: int, is_private: bool, last_level_lines: int) -> None: ...
+    def __init__(self, lines: int, ways: int, partitions: int, partition_shift: int, fetch_sectors: int, is_private: bool, last_level_lines: int) -> None: ...
     def copy(self) -> L2Cache: ...
     def settle(self) -> None: ...
 L2_RATES: np.dtype[np.void]
@@ -154,32 +154,34 @@ class LiveFeed(Feed):
     logs_shared: bool
     def shared_requests(self) -> NDArray[Any]: ...
 class Machine:
-    def __init__(self, reasons: Reasons, schedulers: int, rotation: int, read_window: int, transfer_cycles: int, policy: Policy, pairing: Pairing, late_ports: bool, dispatch_buffer: int, branch_resolve: int, branch_fetch: int, divergence: int, reconvergence: int, barrier_latency: int, barrier_takeover: int, units: Sequence[Unit], queues: Sequence[Queue], classes: Sequence[TimingClass], instruction_caches: Sequence[FrontCacheShape], constant_caches: Sequence[FrontCacheShape], shape: MemoryShape, block_interval: float, block_turnover: int, sm_block_interval: int, warp_interval: float, memory: MemoryTiming = ...) -> None: ...
+    def __init__(self, reasons: Reasons, schedulers: int, rotation: int, policy: Policy, pairing: Pairing, late_ports: bool, dispatch_buffer: int, units: Sequence[Unit], queues: Sequence[Queue], classes: Sequence[TimingClass], read_window: int = ..., transfer_cycles: int = ..., prefetch_lead: int = ..., branch_resolve: int = ..., branch_fetch: int = ..., divergence: int = ..., reconvergence: int = ..., barrier_latency: int = ..., barrier_takeover: int = ..., instruction_caches: Sequence[FrontCacheShape] = ..., constant_caches: Sequence[FrontCacheShape] = ..., block_interval: float = ..., warp_interval: float = ..., block_turnover: int = ..., sm_block_interval: int = ..., rotate_warps: bool = ..., shape: MemoryShape = ..., memory: MemoryTiming = ...) -> None: ...
     reasons: Reasons
     schedulers: int
     rotation: int
-    read_window: int
-    transfer_cycles: int
     policy: Policy
     pairing: Pairing
     late_ports: bool
     dispatch_buffer: int
+    units: list[Unit]
+    queues: list[Queue]
+    classes: list[TimingClass]
+    read_window: int
+    transfer_cycles: int
+    prefetch_lead: int
     branch_resolve: int
     branch_fetch: int
     divergence: int
     reconvergence: int
     barrier_latency: int
     barrier_takeover: int
-    units: list[Unit]
-    queues: list[Queue]
-    classes: list[TimingClass]
     instruction_caches: list[FrontCacheShape]
     constant_caches: list[FrontCacheShape]
-    shape: MemoryShape
     block_interval: float
+    warp_interval: float
     block_turnover: int
     sm_block_interval: int
-    warp_interval: float
+    rotate_warps: bool
+    shape: MemoryShape
     memory: MemoryTiming
     def replace(self, **changes: Any) -> Self: ...
 class Memory:
@@ -193,17 +195,19 @@ class Memory:
     def use_of(self, arg: int, /) -> BufferUse: ...
     def has_private_writes(self, arg: int, /) -> bool: ...
 class MemoryShape:
-    def __init__(self, line_bytes: int, sector_bytes: int, banks: int, bank_bytes: int, has_lds: bool, quad_phases: int) -> None: ...
+    def __init__(self, line_bytes: int, sector_bytes: int, banks: int, bank_bytes: int, has_lds: bool, quad_phases: int, refetch_split_sectors: bool) -> None: ...
     line_bytes: int
     sector_bytes: int
     banks: int
     bank_bytes: int
     has_lds: bool
     quad_phases: int
+    refetch_split_sectors: bool
     def replace(self, **changes: Any) -> Self: ...
 class MemoryTiming:
-    def __init__(self, l1_bytes: int, pending_lines: int, pending_writes: int, pending_atomics: int, read_ahead: int, wavefront_cycles: float, tag_cycles: float, write_tag_cycles: float, link_request_cycles: float, link_read_cycles: float, link_write_cycles: float, slices: int, partitions: int, l2_latency: int, far_latency: int, remote_latency: int, latency_spread: float, atomic_sector_cycles: float, atomic_cycles: float, float_atomic_cycles: float, scattered_sectors: int, dram_latency: float, dram_queue_cycles: float, refresh_share: float, refresh_cycles: float, write_buffer_cycles: float, turnaround: float, merged_share: float, l2_request_cycles: float, l2_read_cycles: float, l2_write_request_cycles: float, l2_write_cycles: float, dram_read_cycles: float, dram_write_cycles: float, lds_cycles: float, write_latency: float, private_l2: bool, last_level_latency: float, last_level_cycles: float) -> None: ...
+    def __init__(self, l1_bytes: int, l1_ways: int, pending_lines: int, pending_writes: int, pending_atomics: int, read_ahead: int, wavefront_cycles: float, tag_cycles: float, write_tag_cycles: float, link_request_cycles: float, link_read_cycles: float, link_write_cycles: float, slices: int, partitions: int, slice_shift: int, partition_shift: int, l2_latency: int, far_latency: int, remote_latency: int, latency_spread: float, atomic_sector_cycles: float, atomic_cycles: float, float_atomic_cycles: float, scattered_sectors: int, refresh_shift: int, lds_write_passes: int, dram_latency: float, dram_queue_cycles: float, max_queue_load: float, load_window: float, queue_spread: float, refresh_share: float, refresh_cycles: float, write_buffer_cycles: float, turnaround: float, merged_share: float, l2_request_cycles: float, l2_read_cycles: float, l2_write_request_cycles: float, l2_write_cycles: float, dram_read_cycles: float, dram_write_cycles: float, lds_cycles: float, write_latency: float, private_l2: bool, write_allocate: bool, read_modify_write: bool, last_level_latency: float, last_level_cycles: float) -> None: ...
     l1_bytes: int
+    l1_ways: int
     pending_lines: int
     pending_writes: int
     pending_atomics: int
@@ -216,6 +220,8 @@ class MemoryTiming:
     link_write_cycles: float
     slices: int
     partitions: int
+    slice_shift: int
+    partition_shift: int
     l2_latency: int
     far_latency: int
     remote_latency: int
@@ -224,8 +230,13 @@ class MemoryTiming:
     atomic_cycles: float
     float_atomic_cycles: float
     scattered_sectors: int
+    refresh_shift: int
+    lds_write_passes: int
     dram_latency: float
     dram_queue_cycles: float
+    max_queue_load: float
+    load_window: float
+    queue_spread: float
     refresh_share: float
     refresh_cycles: float
     write_buffer_cycles: float
@@ -240,6 +251,8 @@ class MemoryTiming:
     lds_cycles: float
     write_latency: float
     private_l2: bool
+    write_allocate: bool
+    read_modify_write: bool
     last_level_latency: float
     last_level_cycles: float
     def replace(self, **changes: Any) -> Self: ...

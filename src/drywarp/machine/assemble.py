@@ -103,7 +103,7 @@ def assemble_multiprocessor(name: str, title: str, figures: dict[str, Figure]) -
 def assemble(name: str, title: str, figures: dict[str, Figure]) -> Machine:
     tree = tree_of(figures, "units", "queues", "classes", *CACHE_TABLES)
     isa = vendor_of(str(tree.get("arch"))).isa
-    absent = tuple(f"{table}." for table in ("lds", "last_level") if table not in tree)
+    absent = tuple(f"{table}." for table in ("lds", "last_level", "replay") if table not in tree)
     fields = [key for key in FIELDS if not key.startswith(absent)]
     if isa != "sass":
         fields = [key for key in fields if key not in SASS_FIELDS]

@@ -20,9 +20,11 @@ from drywarp.machine.schema import Figure, Machine, Multiprocessor
 from drywarp.machine.sheet import Sheet, Statement, read_sheet, statements_of
 from drywarp.machine.system import System, assemble_system
 from drywarp.machine.system_fields import SYSTEM_FIELDS
+from drywarp.vendors import vendor_of
 
 OVERRIDDEN = "Overridden by the user"  # the source of such a figure
 DATA = Path(__file__).with_name("data")
+DEFAULTS = DATA / "defaults.toml"
 MAX_USER_FILES = 16  # in one chain of inheritance
 # What `nvidia-smi` and data sheets call the GPUs whose own name is shorter.
 ALIASES = {
@@ -114,7 +116,8 @@ def find_model(
 
 def overridden(machine: Machine, overrides: Mapping[str, object]) -> Machine:
     """For one that comes from no file."""
-    figures = machine.figures | _figures([], _overriding(overrides))
+    changes = _checked(_overriding(overrides), FIELDS)
+    figures = machine.figures | {path: it.figure for path, it in changes.items()}
     try:
         return structs.replace(assemble(machine.name, machine.title, figures), figures=figures)
     except Error as error:
@@ -178,11 +181,21 @@ def _figures(chain: list[tuple[Path, Sheet]], overrides: dict[str, Statement]) -
         except Error as error:
             raise Error(f"{file}: {error}") from None
     statements |= _checked(overrides, fields)
+    arch = str(statements["arch"].figure.value) if "arch" in statements else ""
+    if fields is FIELDS and arch not in SM_ONLY_ARCHITECTURES:
+        statements = _defaults(arch, any(it.startswith("lds.") for it in statements)) | statements
     # Evidence holds for the nearest shipped product and its architecture, not for their ancestors.
     products = DATA / "gpus", DATA / "systems"
     subjects = [file.stem for file, _ in chain if file.parent in products][:1]
-    subjects += [str(statements["arch"].figure.value)] if "arch" in statements else []
-    return {key: _graded(statement, subjects) for key, statement in statements.items()}
+    return {key: _graded(statement, [*subjects, arch]) for key, statement in statements.items()}
+
+
+def _defaults(arch: str, has_lds: bool) -> dict[str, Statement]:
+    """The statements of `defaults.toml`, without the tables that this GPU has no use for."""
+    applies = {"lds": has_lds, "replay": vendor_of(arch).isa == "sass"}
+    note_inputs(DEFAULTS)
+    stated = _checked(_shipped_sheet(DEFAULTS).statements, FIELDS)
+    return {path: it for path, it in stated.items() if applies.get(path.split(".")[0], True)}
 
 
 def _is_core(chain: list[tuple[Path, Sheet]]) -> bool:

@@ -67,6 +67,10 @@ def _interval(label: str, low: float = 0.001) -> Field:
     return Field(label, float, low, 1000, "cycles")
 
 
+def _odds(label: str) -> Field:
+    return Field(f"miss odds: {label}", float, 1e-6, 1)
+
+
 def _front_cache(name: str) -> dict[str, Field]:
     return {
         f"{name}.*.bytes": _size("size", 16, 16 * MIB),
@@ -96,6 +100,7 @@ FIELDS: dict[str, Field] = {
     "dispatch.sm_block_interval": _cycles("between block starts on an SM"),
     "dispatch.warp_interval": _interval("between warp starts", low=0),
     "dispatch.block_turnover": _cycles("from a block to its successor"),
+    "dispatch.rotate_warps": Field("warp 0 changes scheduler", bool),
     "limits.warps": _count("resident warps", 256),
     "limits.blocks": _count("resident blocks", 256),
     "limits.threads_per_block": _count("threads a block", 2048),
@@ -131,6 +136,7 @@ FIELDS: dict[str, Field] = {
     "issue.register_read_window": _cycles("register read window", 1, 16),
     "issue.transfer_cycles": _cycles("a register travels to or from L1 in", high=100),
     "issue.bank_cycles": _interval("a loaded register takes the banks", low=0),
+    "issue.prefetch_lead": _cycles("code is prefetched ahead by"),
     "issue.branch_resolve": _cycles("a taken branch resolves in"),
     "issue.branch_fetch": _cycles("its target is fetched in"),
     "issue.divergence": _cycles("a split warp adds"),
@@ -159,6 +165,9 @@ FIELDS: dict[str, Field] = {
     "l1.bytes": _size("size, with shared memory", KIB, 16 * MIB),
     "l1.line_bytes": _size("line", 32, 256, power_of_two=True),
     "l1.sector_bytes": _size("sector", 16, 256, power_of_two=True),
+    "l1.ways": _count("ways", 64),
+    "l1.write_allocate": Field("stores allocate", bool),
+    "l1.refetch_split_sectors": Field("padded cp.async reads twice", bool),
     "l1.bytes_per_cycle": Field("bandwidth", int, 4, 4096, "B/cycle", power_of_two=True),
     "l1.tags_per_cycle": Field("lines looked up", float, 0.01, 64, "a cycle"),
     "l1.write_tags_per_cycle": Field("lines written", float, 0.01, 64, "a cycle"),
@@ -166,6 +175,7 @@ FIELDS: dict[str, Field] = {
     "l1.bank_bytes": _size("bank width", 4, 16, power_of_two=True),
     "l1.read_ahead": _count("instructions read ahead", 256),
     "l1.pending_share": Field("held by misses in flight", float, 0, 1, "share"),
+    "l1.min_pending_lines": _count("but at least, in lines", 65_536),
     "l1.remote_latency": _cycles("latency of another SM's shared memory"),
     "l1.pending_writes": _count("written sectors in flight", 65_536, low=16),
     "l1.pending_atomics": _count("atomic sectors in flight", 65_536, low=16),
@@ -173,6 +183,7 @@ FIELDS: dict[str, Field] = {
     "l1.l2_bytes_per_cycle": Field("reads from L2", int, 1, 4096, "B/cycle"),
     "l1.l2_write_bytes_per_cycle": Field("writes to L2", int, 1, 4096, "B/cycle"),
     "lds.bytes_per_cycle": Field("bandwidth", int, 4, 4096, "B/cycle", power_of_two=True),
+    "lds.write_passes": _count("passes for a written word", 64, low=0),
     "lds.quad_phases": Field("phases of a 16-byte read", tuple[int, ...], 0, 3),
     "l2.bytes": _size("size", 4 * KIB, 2 * GIB),
     "l2.latency": _cycles("hit latency", low=1),
@@ -180,11 +191,13 @@ FIELDS: dict[str, Field] = {
     "l2.clock_mhz": Field("highest clock", float, 10, 20_000, "MHz"),
     "l2.latency_spread": Field("either side, by distance", float, 0, 0.5, "share"),
     "l2.partitions": _count("partitions", 8),
+    "l2.partition_lines": _count("consecutive lines in one", 1 << 20, power_of_two=True),
     "l2.private": Field("each for one die", bool),
     "l2.far_latency": _cycles("another partition adds"),
     "l2.clock_ratio": Field("clock, to the core's", float, 0.01, 100, "share"),
     "l2.ways": _count("ways", 64),
     "l2.slices": _count("slices", 1024),
+    "l2.slice_lines": _count("consecutive lines in one", 1 << 20, power_of_two=True),
     "l2.read_request_cycles": _interval("a slice takes a read in", low=0),
     "l2.read_sector_cycles": _interval("or, for each sector"),
     "l2.merged_share": Field("bulk reads that join another SM's", float, 0, 0.9, "share"),
@@ -201,15 +214,29 @@ FIELDS: dict[str, Field] = {
     "dram.bytes": _size("size", MIB, 16_384 * GIB),
     "dram.latency_ns": Field("latency beyond L2", float, 0, 10_000, "ns"),
     "dram.queue_ns": Field("added at half load", float, 0, 10_000, "ns"),
+    "dram.max_queue_load": Field("which grows up to a load of", float, 0, 0.99, "share"),
+    "dram.load_window": _cycles("load is averaged over", 1, 1_000_000),
+    "dram.queue_spread": Field("spread of the channels' queues", float, 0, 1, "share"),
     "dram.refresh_share": Field("accesses that meet a refresh", float, 1e-6, 1, "share"),
     "dram.refresh_ns": Field("longest wait for it", float, 0, 10_000, "ns"),
+    "dram.refresh_window": Field("a channel's wait holds for", int, 1, 1 << 20, "cycles", True),
     "dram.write_buffer_ns": Field("write-back may lag by", float, 0, 100_000, "ns"),
     "dram.turnaround": Field("added by mixing the two", float, 0, 10, "share"),
     "dram.fetch_bytes": _size("a miss fetches", 16, 256, power_of_two=True),
     "dram.scattered_bytes": _size("a scattered access costs", 0, 4 * KIB),
+    "dram.read_modify_write": Field("twice that for a partial store", bool),
     "dram.bytes_per_second": Field("peak bandwidth", float, 1e8, 1e16, "B/s"),
     "dram.read_efficiency": Field("reached by reads", float, 0.01, 1, "share"),
     "dram.write_efficiency": Field("reached by writes", float, 0.01, 1, "share"),
+    "replay.neighbour_odds": _odds("beside an earlier load"),
+    "replay.local_odds": _odds("in local memory"),
+    "replay.common_odds": _odds("same in all blocks"),
+    "replay.reread_l1_odds": _odds("second pass, in L1"),
+    "replay.reread_l2_odds": _odds("second pass, in L2"),
+    "replay.max_overfetch": Field("most DRAM sectors for one of L2", float, 1, 16),
+    "replay.stagger_share": Field("misses are staggered above", float, 0, 1, "share"),
+    "replay.gather_lines": Field("lines of a gather in an L1 pass", float, 1, 32),
+    "replay.constant_addresses": _count("addresses in an indexed constant", 32),
 }
 
 _NAMES = tuple[str, ...]

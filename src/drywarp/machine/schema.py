@@ -91,6 +91,7 @@ class Issue(Selection, frozen=True, kw_only=True):
     register_read_window: int = 1  # cycles within which an instruction's reads must fit
     transfer_cycles: int = 0  # for each register of a load or store, between a scheduler and L1
     bank_cycles: float = 0  # that such a register takes of every bank
+    prefetch_lead: int  # how far instruction prefetch may run ahead of a warp
     branch_resolve: int  # after a taken branch: `branch_resolving`
     branch_fetch: int  # and then `no_instruction`
     divergence: int = 0  # that a branch adds where it splits a warp
@@ -144,6 +145,9 @@ class L1(Record, frozen=True, kw_only=True):
     bytes: int  # with shared memory, unless the machine has `lds`
     line_bytes: int
     sector_bytes: int
+    ways: int
+    write_allocate: bool  # a store leaves its data in L1
+    refetch_split_sectors: bool  # `cp.async` reads a sector twice if its halves land apart
     bytes_per_cycle: int  # of the pipeline that both share
     tags_per_cycle: float  # lines of a global or local load looked up in a cycle
     write_tags_per_cycle: float
@@ -151,6 +155,7 @@ class L1(Record, frozen=True, kw_only=True):
     bank_bytes: int
     read_ahead: int  # instructions that wait for the pipeline with their registers already read
     pending_share: float  # of the cache's lines that misses in flight may hold
+    min_pending_lines: int  # the misses that may be in flight however small the cache is
     pending_writes: int  # sectors that L2 has yet to take
     pending_atomics: int
     l2_requests_per_cycle: float  # the SM's link to L2
@@ -163,6 +168,7 @@ class Lds(Record, frozen=True, kw_only=True):
     """Shared memory that is apart from L1. It has the banks that `l1` states."""
 
     bytes_per_cycle: int
+    write_passes: int  # wavefront times that each word of a write takes, and its address too
     quad_phases: tuple[int, ...]  # in which a 16-byte read serves each four of 32 lanes
 
 
@@ -185,9 +191,11 @@ class L2(Record, frozen=True, kw_only=True):
     slice_latency: int  # that adds to it
     latency_spread: float  # either side of their sum, from the nearest slice to the furthest
     partitions: int
+    partition_lines: int  # consecutive lines that have the same home partition
     private: bool = False  # each partition serves one die alone, and blocks go round the dies
     far_latency: int  # that another partition adds
     slices: int
+    slice_lines: int  # consecutive lines that share a slice and a DRAM channel
     read_request_cycles: float  # the least that a slice takes over a line
     read_sector_cycles: float
     merged_share: float = 0  # of bulk reads, which join those of other SMs on their way
@@ -205,11 +213,16 @@ class Dram(Record, frozen=True, kw_only=True):
     bytes_per_second: float  # peak
     latency_ns: float  # beyond an L2 hit, when it is idle and not refreshing
     queue_ns: float  # that it adds at half load; it grows as load / (1 - load)
+    max_queue_load: float  # the load at which that delay stops growing
+    load_window: int  # the cycles over which the load and the read/write mix are averaged
+    queue_spread: float  # of the channels' backlogs: 0 for equal, 1 for exponentially distributed
     refresh_share: float  # of accesses that meet a refresh
     refresh_ns: float  # the longest wait for one
+    refresh_window: int  # the cycles for which a channel's accesses meet the same refresh delay
     write_buffer_ns: float  # by which write-back may lag before it holds stores up
     fetch_bytes: int  # that a miss brings
     scattered_bytes: int  # a scattered access takes at least as long as this many
+    read_modify_write: bool  # a scattered store to part of a sector costs two accesses
     read_efficiency: float  # share of the peak that a stream of reads reaches
     write_efficiency: float
     turnaround: float  # the share of time that an even mix of the two adds
@@ -223,6 +236,24 @@ class Dispatch(Record, frozen=True, kw_only=True):
     driver_call_cycles: int = 0  # that `printf` and its kin hold a warp, in a replay
     sm_block_interval: int  # between block starts on one SM
     warp_interval: float  # and between warp starts
+    rotate_warps: bool  # successive blocks put warp 0 on different schedulers
+
+
+class Replay(Record, frozen=True, kw_only=True):
+    """What replay assumes about accesses, since a report has no addresses.
+
+    Odds weigh a load's share of the recorded misses, against 1 for a load with no reason to hit.
+    """
+
+    neighbour_odds: float  # in L1, for a load within the sectors that an earlier one fetches
+    local_odds: float  # in L1 and L2, for a load of local memory
+    common_odds: float  # in L1, for a load whose address is the same in every block
+    reread_l1_odds: float  # for a load of an array that an earlier loop has gone through
+    reread_l2_odds: float
+    max_overfetch: float  # the most DRAM sectors for each sector that L2 misses or writes
+    stagger_share: float  # loads that miss on more of a loop's trips do so on different ones
+    gather_lines: float  # the lines of a random gather that L1 serves in one pass
+    constant_addresses: int  # the distinct addresses in a constant load indexed by thread
 
 
 class Accuracy(Record, frozen=True, kw_only=True):
@@ -305,6 +336,7 @@ class Machine(Multiprocessor, frozen=True, kw_only=True):
     last_level: LastLevel | None = None
     dram: Dram
     dispatch: Dispatch
+    replay: Replay | None = None  # NVIDIA only
     accuracy: Accuracy | None = None  # of its architecture, unless a user changed its figures
 
     def cluster_places(self, size: int) -> int:

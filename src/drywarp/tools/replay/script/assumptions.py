@@ -9,7 +9,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from drywarp.loader.nsight import Recording
-from drywarp.tools.replay.script.instruction_profiles import DIVERGENT_CONSTANTS, SYNCS
+from drywarp.tools.replay.script.instruction_profiles import SYNCS
 from drywarp.tools.replay.script.traffic import Traffic
 
 
@@ -26,8 +26,8 @@ def assumptions(
         yield "Which loads miss is inferred from the code and the launch's totals."
     if profiles["changes"].any():
         yield "How widely atomics spread is inferred from their sectors and their L2 misses."
-    if (profiles["constants"] > 1).any():
-        yield f"A constant load indexed by thread is taken to read {DIVERGENT_CONSTANTS} addresses."
+    if (addresses := profiles["constants"].max()) > 1:
+        yield f"A constant load indexed by thread is taken to read {addresses} addresses."
     if (profiles["sync"] == SYNCS["await"]).any():
         yield "What each mbarrier wait is for is inferred from what the warps do."
     if spins:

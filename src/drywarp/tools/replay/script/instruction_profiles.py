@@ -4,6 +4,7 @@ requests    the share of its executions that access memory; the next five are fo
 lines, sectors, misses (of L1), wavefronts (of shared memory), passes (over L1's banks)
 partial, scattered      as in `native/caches/footprint.hpp`
 bunched     its requests miss whole, and on the same trips for all of a block
+staggered   those trips differ from the trips on which other loads miss
 early       or else the requests of a block that miss, which are its first
     leader, sharers         see `Misses`
 targets     an atomic's lines over the whole launch; a constant load's address
@@ -25,24 +26,26 @@ from drywarp.engine.counters import Table
 from drywarp.engine.native import INSTRUCTION_PROFILE, L2_RATES
 from drywarp.isa.encoding import constant_address
 from drywarp.isa.outline import Varies
+from drywarp.machine.schema import Replay
 from drywarp.tools.replay.script.misses import Misses
 from drywarp.tools.replay.script.traffic import LINE_SECTORS, SECTOR_BYTES, Traffic, per
 from drywarp.tools.replay.script.variation import Variation
 
 SYNCS = {"barrier": 1, "arrive": 2, "await": 3, "transfer": 4}
-DIVERGENT_CONSTANTS = 4  # addresses in a constant load whose index depends on the thread
 _KINDS = {"": 0, "load": 1, "store": 2, "atomic": 3, "reduction": 4}
 _NAMED_BY_REGISTER = 0xFFFF
 _LANES = 32
 _MOST_TARGETS = 1 << 30
 
 
-def instruction_profiles(traffic: Traffic, variation: Variation, misses: Misses) -> NDArray[Any]:
+def instruction_profiles(
+    traffic: Traffic, variation: Variation, misses: Misses, figures: Replay
+) -> NDArray[Any]:
     """One more than there are instructions."""
     profiles = np.zeros(len(traffic.instructions) + 1, INSTRUCTION_PROFILE)
     profiles["sharers"] = 1
     own, counters = profiles[:-1], traffic.counters
-    _add_requests(own, traffic, variation, misses)
+    _add_requests(own, traffic, variation, misses, figures)
     _add_atomics(own, traffic, variation)
     own["divergent"] = per(counters["divergent"], counters["executed"])
     for index, outline in traffic.outlines.items():
@@ -54,13 +57,13 @@ def instruction_profiles(traffic: Traffic, variation: Variation, misses: Misses)
         if outline.space == "constant" and constant:
             profile["requests"], profile["kind"] = 1, _KINDS["load"]
             is_divergent = variation.address[index] & Varies.THREAD_X
-            profile["constants"] = DIVERGENT_CONSTANTS if is_divergent else 1
+            profile["constants"] = figures.constant_addresses if is_divergent else 1
             profile["targets"] = constant_address(constant)
     return profiles
 
 
 def _add_requests(
-    own: NDArray[Any], traffic: Traffic, variation: Variation, misses: Misses
+    own: NDArray[Any], traffic: Traffic, variation: Variation, misses: Misses, figures: Replay
 ) -> None:
     counters, passed_on = traffic.counters, misses.counters
     cached = counters["global_requests"] + counters["local_requests"]
@@ -86,12 +89,13 @@ def _add_requests(
     slides = (excess > 1.02) & (excess < 1.9)
     in_loop = counters["executed"] > 1.5 * counters["executed"][0]
     own["bunched"] = in_loop & ~is_data & ~slides & (own["requests"] > 0.99)
+    own["staggered"] = per(own["misses"] * own["sharers"], sectors) > figures.stagger_share
     rereads = in_loop & _rereads(traffic, variation) & (own["misses"] < 0.9 * sectors)
     own["early"] = rereads * per(passed_on["l2_reads"], np.ceil(sectors))
 
     # Rows of a matrix mostly start in the same bank; data falls on the banks at random.
     rows = np.where(slides, np.floor(per(lines, excess) + 0.01), lines)
-    conflicts = np.where(is_sparse & is_data, lines / 3, rows)
+    conflicts = np.where(is_sparse & is_data, lines / figures.gather_lines, rows)
     own["passes"] = np.maximum(conflicts, traffic.widths / 4) * (cached > 0)
 
 

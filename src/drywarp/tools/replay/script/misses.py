@@ -14,14 +14,9 @@ from numpy.typing import NDArray
 from drywarp.counts import PerInstruction
 from drywarp.engine.counters import Table
 from drywarp.isa.outline import Varies
+from drywarp.machine.schema import Replay
 from drywarp.tools.replay.script.traffic import SECTOR_BYTES, Traffic, per
 from drywarp.tools.replay.script.variation import Variation
-
-# The odds that a load misses, against one that has no reason to hit.
-_NEIGHBOUR = _LOCAL = 0.02
-_SAME_FOR_ALL_BLOCKS = 0.25
-_AGAIN_IN_L1, _AGAIN_IN_L2 = 0.001, 0.1
-_MOST_MOVED = 1.4  # DRAM sectors for each of a whole line that L2 reads or writes
 
 
 @dataclass(frozen=True)
@@ -33,10 +28,12 @@ class Misses:
     awaited: tuple[PerInstruction, PerInstruction]
 
 
-def share_misses(traffic: Traffic, variation: Variation, resident_blocks: int) -> Misses:
+def share_misses(
+    traffic: Traffic, variation: Variation, resident_blocks: int, figures: Replay
+) -> Misses:
     totals = traffic.totals
     loads = traffic.sectors * (traffic.accesses == "load")
-    leaders, sharers, l1_odds, l2_odds = _reuse(traffic, variation, loads)
+    leaders, sharers, l1_odds, l2_odds = _reuse(traffic, variation, loads, figures)
     bypass = traffic.spaces == "bulk"
     bypass[[index for index, outline in traffic.outlines.items() if outline.skips_l1]] = True
     cached = loads * ~bypass
@@ -46,7 +43,9 @@ def share_misses(traffic: Traffic, variation: Variation, resident_blocks: int) -
     l2_reads = loads * bypass + _fill(missed, cached, l1_odds)
     sharers = np.clip(loads / np.maximum(l2_reads, 1e-9) + 1e-6, 1, sharers).astype(np.int64)
 
-    counters = {"l1_hits": loads - l2_reads} | _beyond_l1(traffic, l2_reads, l2_odds)
+    counters = {"l1_hits": loads - l2_reads} | _beyond_l1(
+        traffic, l2_reads, l2_odds, figures.max_overfetch
+    )
     fetched = per(counters["l2_misses"], l2_reads)
     # At first all blocks are in step. Later, a block keeps pace with its row or column of them.
     is_regular = ~variation.by_data()
@@ -57,7 +56,9 @@ def share_misses(traffic: Traffic, variation: Variation, resident_blocks: int) -
     return Misses(counters, leaders, sharers, (first, later))
 
 
-def _beyond_l1(traffic: Traffic, reads: PerInstruction, odds: PerInstruction) -> Table:
+def _beyond_l1(
+    traffic: Traffic, reads: PerInstruction, odds: PerInstruction, max_overfetch: float
+) -> Table:
     totals, even = traffic.totals, np.ones(len(reads))
     stores = traffic.sectors * (traffic.accesses == "store")
     changes = traffic.sectors * np.isin(traffic.accesses, ("atomic", "reduction"))
@@ -75,9 +76,9 @@ def _beyond_l1(traffic: Traffic, reads: PerInstruction, odds: PerInstruction) ->
 
     # DRAM moves more than is asked for: neighbouring sectors, check bits, and the rest of sectors
     # that were written in part. Beyond that, it is the traffic of others, such as a display.
-    dram_writes = _fill(totals.dram_writes or 0, _MOST_MOVED * writes, even)
+    dram_writes = _fill(totals.dram_writes or 0, max_overfetch * writes, even)
     sparse = misses * (traffic.sectors < 3 * traffic.lines)
-    room = _MOST_MOVED * (misses + sparse) - misses + dram_writes * traffic.partial
+    room = max_overfetch * (misses + sparse) - misses + dram_writes * traffic.partial
     return {
         "l2_reads": reads + changes,
         "l2_writes": writes,
@@ -91,17 +92,18 @@ def _beyond_l1(traffic: Traffic, reads: PerInstruction, odds: PerInstruction) ->
 
 
 def _reuse(
-    traffic: Traffic, variation: Variation, loads: PerInstruction
+    traffic: Traffic, variation: Variation, loads: PerInstruction, figures: Replay
 ) -> tuple[NDArray[np.int64], NDArray[np.int64], PerInstruction, PerInstruction]:
     """Each load's leader and sharers, and its odds of missing L1 and L2."""
     count, executed = len(loads), traffic.counters["executed"]
     leaders, sharers = np.arange(count), np.ones(count, np.int64)
     again = _read_again(traffic, variation)
-    l1_odds, l2_odds = np.where(again, _AGAIN_IN_L1, 1.0), np.where(again, _AGAIN_IN_L2, 1.0)
+    l1_odds = np.where(again, figures.reread_l1_odds, 1.0)
+    l2_odds = np.where(again, figures.reread_l2_odds, 1.0)
     earlier: dict[tuple[int, ...], list[int]] = {}  # the leaders, by their base address
     for index in np.flatnonzero(loads).tolist():
         if traffic.counters["local_sectors"][index]:
-            l1_odds[index] = l2_odds[index] = _LOCAL
+            l1_odds[index] = l2_odds[index] = figures.local_odds
             continue
         varies, base = variation.address[index], variation.base[index]
         if not varies & Varies.TRIP:  # only a loop's first trip can miss
@@ -110,14 +112,14 @@ def _reuse(
         l1_odds[index] /= sharers[index]
         l2_odds[index] /= variation.spread(Varies.BLOCK & ~varies)
         if not varies & Varies.BLOCK and variation.spread(Varies.BLOCK) > 1:
-            l1_odds[index] *= _SAME_FOR_ALL_BLOCKS
+            l1_odds[index] *= figures.common_odds
         candidates = earlier.setdefault(base, []) if base else []
         near = (other for other in candidates[-16:] if _is_near(traffic, index, other))
         leaders[index] = next(near, index)
         if leaders[index] == index:
             candidates.append(index)
         else:
-            l1_odds[index] *= _NEIGHBOUR
+            l1_odds[index] *= figures.neighbour_odds
     return leaders, sharers, l1_odds, l2_odds
 
 

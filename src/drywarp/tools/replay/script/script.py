@@ -57,8 +57,10 @@ def write_script(
     traffic = Traffic(recording, instructions, outlines)
     nodes = build_graph(instructions, outlines, traffic.counters)
     variation = trace_variation(program, outlines, nodes, launch)
-    misses = share_misses(traffic, variation, min(machine.sms * per_sm, launch.blocks))
-    profiles = instruction_profiles(traffic, variation, misses)
+    assert machine.replay, "only NVIDIA's GPUs are replayed"
+    resident_blocks = min(machine.sms * per_sm, launch.blocks)
+    misses = share_misses(traffic, variation, resident_blocks, machine.replay)
+    profiles = instruction_profiles(traffic, variation, misses, machine.replay)
 
     warps = -(-launch.threads_per_block // machine.issue.lanes)
     kernel = nest(nodes, min(launch.blocks * warps, nodes[0].count))

@@ -1,0 +1,51 @@
+// Each kernel depends on some figures of defaults.toml. `x` holds 4 Mi zeros.
+
+__device__ unsigned scrambled(unsigned i) { return (i * i * 2654435761u + i * 40503u) >> 10; }
+__device__ unsigned thread() { return blockIdx.x * blockDim.x + threadIdx.x; }
+
+extern "C" __global__ void stream(float* x) { x[thread()] += 1; }
+
+extern "C" __global__ void scatter(float* x) { x[scrambled(thread())] = 1; }
+
+extern "C" __global__ void gather(float* x) {
+    float sum = 0;
+    for (int i = 0; i < 8; ++i) sum += x[scrambled(thread() + 4096 * i) % 65536];
+    if (sum) *x = sum;
+}
+
+extern "C" __global__ void load_after_store(float* x) {
+    x[thread()] = 0;
+    __syncthreads();
+    if (x[thread() ^ 32]) *x = 1;
+}
+
+extern "C" __global__ void busy_first_warp(float* x) {
+    if (threadIdx.x >= 32) return;
+    float a = threadIdx.x, b = a + 1;
+#pragma unroll 1
+    for (int i = 0; i < 64; ++i) a = __sinf(a), b = __sinf(b);
+    if (a + b == 9) *x = a;
+}
+
+extern "C" __global__ void long_code(float* x) {
+    float a = x[thread()];
+#pragma unroll
+    for (int i = 0; i < 256; ++i) a = a * a + i;
+    if (a == 9) *x = a;
+}
+
+extern "C" __global__ void reverse(float* x) {
+    __shared__ float tile[128];
+    tile[threadIdx.x] = threadIdx.x;
+    __syncthreads();
+    x[thread()] = tile[127 - threadIdx.x];
+}
+
+#ifdef __CUDA_ARCH__
+extern "C" __global__ void padded_copy(float* x) {
+    __shared__ float4 tile[16][9];
+    unsigned to = __cvta_generic_to_shared(&tile[threadIdx.x / 8][threadIdx.x % 8]);
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(x + 4 * thread()));
+    asm volatile("cp.async.wait_all;");
+}
+#endif
