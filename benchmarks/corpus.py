@@ -58,8 +58,7 @@ class Case:
     def counts(self, values: Values) -> Counts:
         machine = self.changed(values)
         resident = residency(self.recording, machine)
-        blocks = launch_of(self.recording)[0].blocks
-        return ScriptWorkload(self.program, machine, self.scripted, blocks).counts(resident)
+        return ScriptWorkload(self.program, machine, self.scripted).counts(resident)
 
     def agreement(self, values: Values) -> Agreement:
         launch, options = launch_of(self.recording)
