@@ -1,4 +1,4 @@
-// Tag stores: which lines a cache holds, and from when.
+// Tag stores, which record the lines that a cache holds and when each arrives.
 #pragma once
 
 #include <algorithm>
@@ -11,7 +11,7 @@
 
 namespace drywarp {
 
-// Divides by a fixed number with a product, which takes a fraction of a division's time.
+// Divides by a fixed number by multiplying with its reciprocal, which is several times as fast.
 class Divisor {
   public:
     explicit Divisor(u64 value) : value(value), inverse_(~u64(0) / value) {}
@@ -28,16 +28,16 @@ class Divisor {
     u64 inverse_;
 };
 
-// Set-associative with a hashed index; the least recently used line of a set makes room.
+// A sectored, set-associative cache with a hashed index and LRU replacement.
 class SectorCache {
   public:
     struct Line {
         u32 tag;           // 0 for none
-        u16 valid, dirty;  // sectors
+        u16 valid, dirty;  // one bit for each sector
         Cycle ready;
     };
 
-    static constexpr u64 kSampleLines = 1 << 16;  // to remember what a few SMs have read
+    static constexpr u64 kSampleLines = 1 << 16;  // sizes the sampler's record of what SMs read
 
     SectorCache(u64 lines, u32 ways)
         : ways_(ways),
@@ -53,7 +53,7 @@ class SectorCache {
 
     u64 lines() const { return sets_.value * ways_; }
 
-    // The line, empty if it was not there.
+    // Makes a line the most recently used of its set and returns it. A new one has no valid sector.
     Line& visit(u64 number) {
         const auto [ways, tag] = locate(number);
         Line carried = ways[0];
@@ -65,7 +65,7 @@ class SectorCache {
     void prefetch(u64 number) const { __builtin_prefetch(locate(number).first); }
     void invalidate() { ++generation_; }
 
-    // Keeps the contents, but as clean data that has long been there.
+    // Marks all lines as clean and as having arrived, which is how the next launch finds them.
     void settle() {
         Line* lines = reinterpret_cast<Line*>(pages_->data());
         for (u64 i = 0; i < sets_.value * ways_; ++i)
@@ -73,7 +73,8 @@ class SectorCache {
     }
 
   private:
-    // A line's set and its tag. Neighbours go to neighbouring sets, so an array spreads evenly.
+    // Returns a line's set and tag. Consecutive lines get consecutive sets, so arrays spread
+    // evenly.
     std::pair<Line*, u32> locate(u64 number) const {
         const u64 hash = mix(sets_.quotient(number), generation_);
         const u64 set = sets_.remainder(number + (hash >> 40));
@@ -86,22 +87,23 @@ class SectorCache {
     std::unique_ptr<ZeroPages> pages_;
 };
 
-// Each line has its home in one partition. An SM asks its own partition, which keeps a copy of
-// what it gets from another. Or else each partition is private to a die, and holds what that asks
-// for.
+// The tags of L2. Each line has a home partition. An SM asks its own partition, which keeps a copy
+// of what it gets from another. If partitions are private, each caches only what its die asks for.
 class L2Cache {
   public:
     struct Found {
         SectorCache::Line &near, &home;
-        bool is_far;                 // the SM's partition lacked some of it
-        u32 misses, moved;           // sectors that came from DRAM: those asked for, and all
-        bool in_last_level = false;  // they came from there instead, and none are `moved`
+        bool is_far;                 // some of it had to come through another partition
+        u32 misses, moved;           // the requested sectors that missed, and all that DRAM read
+        bool in_last_level = false;  // the last-level cache had them, so `moved` is 0
     };
 
-    // DRAM gives `fetch_sectors` neighbours at once, which is a power of two.
+    // A miss fetches an aligned group of `fetch_sectors`, which is a power of two.
     L2Cache(u64 lines, u32 ways, u32 partitions, u32 partition_shift, u32 fetch_sectors,
             bool is_private, u64 last_level_lines)
-        : partition_shift_(partition_shift), fetch_(fetch_sectors), is_private_(is_private) {
+        : partition_shift_(partition_shift),
+          fetch_sectors_(fetch_sectors),
+          is_private_(is_private) {
         if (last_level_lines) last_level_.emplace(last_level_lines, ways);
         for (u32 p = 0; p < partitions; ++p) partitions_.emplace_back(lines / partitions, ways);
     }
@@ -115,10 +117,10 @@ class L2Cache {
         if (!is_private_) partitions_[home(number)].prefetch(number);
     }
 
-    // These sectors and those that DRAM would fetch with them.
+    // Returns these sectors and those that DRAM fetches with them.
     u32 with_neighbours(u32 sectors) const {
         u32 all = 0;
-        for (u32 piece = (1u << fetch_) - 1; piece <= 0xFFFF; piece <<= fetch_)
+        for (u32 piece = (1u << fetch_sectors_) - 1; piece <= 0xFFFF; piece <<= fetch_sectors_)
             if (piece & sectors) all |= piece;
         return all;
     }
@@ -144,7 +146,7 @@ class L2Cache {
                 missing && !moved};
     }
 
-    // Gives the sectors that were clean.
+    // Marks sectors dirty, and returns how many of them were clean.
     u32 write(u64 number, u32 sectors, u32 sm) {
         const u32 near = sm % count(), own = is_private_ ? near : home(number);
         if (own != near) partitions_[near].visit(number).valid |= sectors;
@@ -162,7 +164,7 @@ class L2Cache {
     u32 count() const { return u32(partitions_.size()); }
     u32 home(u64 line) const { return home(line, count(), partition_shift_); }
 
-    u32 partition_shift_, fetch_;
+    u32 partition_shift_, fetch_sectors_;
     bool is_private_;
     std::optional<SectorCache> last_level_;
     std::vector<SectorCache> partitions_;
@@ -180,15 +182,15 @@ class FrontCaches {
         }
     }
 
-    // Takes over the lines of the levels that it shares with the SM before it. `position` is this
-    // SM's on its die.
+    // Adopts the levels that this SM shares with the one before. `position` is its index on the
+    // die.
     void share_with(const FrontCaches& before, u32 position) {
         for (std::size_t depth = 0; depth < levels_.size(); ++depth)
             if (position % std::max(1u, levels_[depth].shape.shared_by))
                 levels_[depth].store = before.levels_[depth].store;
     }
 
-    // When the address is at hand. With `streaming`, a prefetcher has been asking for it.
+    // Returns when the address is available. With `streaming`, a miss costs what a prefetch does.
     Cycle fetch(u32 address, u32 scheduler, Cycle now, bool streaming, std::size_t depth = 0) {
         if (depth == levels_.size()) return now;
         Level& level = levels_[depth];
@@ -207,7 +209,7 @@ class FrontCaches {
         return std::max(now, line.ready);
     }
 
-    // A launch puts the start of its code, and of constant bank 0, into some levels.
+    // Fills the levels that a launch preloads with the start of its code or of constant bank 0.
     void preload() {
         for (Level& level : levels_)
             for (u32 copy = 0; copy < level.copies; ++copy)
@@ -228,7 +230,7 @@ class FrontCaches {
         int shift;
         std::shared_ptr<Line[]> store;
         u32 copies;
-        Cycle free[8] = {};  // to fetch another line, for each scheduler that has its own
+        Cycle free[8] = {};  // when each copy can start its next fetch
 
         // Constant banks are 64 KiB apart, and must not all start on one line.
         Line& line(u32 address, u32 scheduler) {

@@ -1,4 +1,4 @@
-// L2 with its tags, for a launch in which every SM is timed.
+// L2 modelled with real tags, for a launch in which every SM is timed.
 #pragma once
 
 #include "caches/l2_dram.hpp"
@@ -7,25 +7,25 @@ namespace drywarp {
 
 class ExactL2 final : public L2Dram {
   public:
-    ExactL2(const MemoryTiming& timing, u64 dirty_room, L2Cache& cache)
-        : L2Dram(timing, dirty_room), cache_(cache) {}
+    ExactL2(const MemoryTiming& timing, u64 dirty_capacity, L2Cache& cache)
+        : L2Dram(timing, dirty_capacity), cache_(cache) {}
 
     u32 dies() const override { return timing_.private_l2 ? timing_.partitions : 1; }
 
   private:
     double fetch(const Request& request, u64 number, u32 sectors, double served) override {
         const L2Cache::Found found = cache_.read(number, sectors, request.sm);
-        double ready = std::clamp<double>(found.near.ready, served, latest(served));
+        double ready = std::clamp<double>(found.near.ready, served, latest_arrival(served));
         if (found.misses) {
             const double passed =
-                std::max(served, load_last_level(request, 1, found.misses, found.in_last_level));
-            if (!found.in_last_level) load_dram(request, 1, found.misses, found.moved);
+                std::max(served, read_last_level(request, 1, found.misses, found.in_last_level));
+            if (!found.in_last_level) read_dram(request, 1, found.misses, found.moved);
             ready = found.in_last_level ? passed + timing_.last_level_latency
                                         : from_dram(request, number, passed);
             found.home.ready = Cycle(ready - (&found.home != &found.near) * timing_.far_latency);
         } else if (found.is_far) {
-            ready =
-                std::clamp<double>(found.home.ready, served, latest(served)) + timing_.far_latency;
+            ready = std::clamp<double>(found.home.ready, served, latest_arrival(served)) +
+                    timing_.far_latency;
         }
         if (found.misses || found.is_far) found.near.ready = Cycle(ready);
         return ready;

@@ -49,6 +49,7 @@ Footprint& Coalescer::measure(const Execution& execution) {
     return f;
 }
 
+// Adds an address's sector to the footprint, and returns its line.
 inline Footprint::Line& Coalescer::touch(u64 address) {
     Footprint& f = footprint_;
     const u64 number = address >> line_shift_;
@@ -91,7 +92,7 @@ void Coalescer::add_global(const Access& access) {
         });
     if (access.serialised) count_changes(access, line_of);
     if (f.line_count > 1 && !shape_.has_lds) f.passes = count_passes(access, line_of);
-    u32 uneven = 0;
+    u32 uneven = 0;  // the lines whose stride differs from the one before by more than two lines
     for (u32 i = 2; i < f.line_count; ++i)
         uneven += f.lines[i].number + f.lines[i - 2].number - 2 * f.lines[i - 1].number + 2 > 4;
     f.scattered = 2 * uneven > f.line_count;
@@ -104,17 +105,18 @@ void Coalescer::add_global(const Access& access) {
         std::min(f.global_sectors, (bytes + shape_.sector_bytes - 1) >> sector_shift_);
 }
 
-// A copy that goes past L1 lands sector by sector. One whose halves go to different sectors' worth
-// of shared memory is asked for twice.
+// A `cp.async` that bypasses L1 is written sector by sector. A sector whose parts land in different
+// aligned sectors of shared memory, as with padded rows, is requested twice.
 void Coalescer::repeat_split_sectors(const Access& access, const u8* line_of) {
     Footprint& f = footprint_;
-    u32 seen[kMaxLanes] = {}, split[kMaxLanes] = {}, places[kMaxLanes][32];
+    u32 seen[kMaxLanes] = {}, split[kMaxLanes] = {}, targets[kMaxLanes][32];
     for_each_lane(access.global & access.shared, [&](int lane) {
         const u32 sector = (access.addresses[lane] % shape_.line_bytes >> sector_shift_) % 32;
-        const u32 line = line_of[lane], place = access.offsets[lane] >> sector_shift_;
-        if (seen[line] >> sector & 1 && places[line][sector] != place) split[line] |= 1u << sector;
+        const u32 line = line_of[lane], target = access.offsets[lane] >> sector_shift_;
+        if (seen[line] >> sector & 1 && targets[line][sector] != target)
+            split[line] |= 1u << sector;
         seen[line] |= 1u << sector;
-        places[line][sector] = place;
+        targets[line][sector] = target;
     });
     for (u32 i = 0, lines = f.line_count; i < lines; ++i)
         if (split[i]) f.lines[f.line_count++] = {f.lines[i].number, split[i], 0, 0, 0};
@@ -145,17 +147,18 @@ void Coalescer::count_changes(const Access& access, const u8* line_of) {
 // Cached data lies in the same banks as shared memory, and conflicts in the same way.
 u32 Coalescer::count_passes(const Access& access, const u8* line_of) const {
     const u32 width = std::max(access.bytes, shape_.bank_bytes);
-    const u32 places = std::clamp<u32>(shape_.banks * shape_.bank_bytes / width, 1, kMaxLanes);
+    const u32 bank_groups = std::clamp<u32>(shape_.banks * shape_.bank_bytes / width, 1, kMaxLanes);
     const int width_shift = std::countr_zero(width);
     u32 passes = 0;
     for (Mask rest = access.global; rest;) {
-        const Mask phase = rest & ~Mask(0) >> (64 - places) << (std::countr_zero(rest) & -places);
+        const Mask phase = rest & ~Mask(0) >> (64 - bank_groups)
+                                                  << (std::countr_zero(rest) & -bank_groups);
         rest &= ~phase;
-        u64 lines[kMaxLanes];  // that each place has to serve
-        std::fill_n(lines, places, 0);
+        u64 lines[kMaxLanes];  // a mask of the lines that each group of banks has to serve
+        std::fill_n(lines, bank_groups, 0);
         int deepest = 0;
         for_each_lane(phase, [&](int lane) {
-            u64& own = lines[access.addresses[lane] >> width_shift & (places - 1)];
+            u64& own = lines[access.addresses[lane] >> width_shift & (bank_groups - 1)];
             deepest = std::max(deepest, std::popcount(own |= u64(1) << line_of[lane]));
         });
         passes += deepest;
@@ -163,7 +166,7 @@ u32 Coalescer::count_passes(const Access& access, const u8* line_of) const {
     return std::max(passes, footprint_.passes);
 }
 
-// The rows of a box ascend, so only neighbours can share a line.
+// Adds the rows of a bulk copy. Their addresses ascend, so only neighbours can share a line.
 void Coalescer::add_rows(const Access& access) {
     Footprint& f = footprint_;
     for (const auto& [address, bytes] : access.rows) {
@@ -230,12 +233,13 @@ void Coalescer::add_shared(const Execution& execution) {
 // wavefronts as one bank has distinct words to serve.
 void Coalescer::count_wavefronts(const Access& access, int lanes, Pattern& pattern) const {
     const u32 width = std::max(std::bit_ceil(access.bytes), shape_.bank_bytes);
-    const u32 places = std::clamp<u32>(shape_.banks * shape_.bank_bytes / width, 1, kMaxLanes);
+    const u32 bank_groups = std::clamp<u32>(shape_.banks * shape_.bank_bytes / width, 1, kMaxLanes);
     const bool is_load = access.kind == AccessKind::kLoad;
-    const bool by_quads = shape_.quad_phases && is_load && places == 8;
-    const bool halves = !shape_.has_lds && !access.whole_rows && is_load &&
-                        width > shape_.bank_bytes && (paired(access, 1) || paired(access, 2));
-    const int phase_lanes = std::min<int>(lanes, halves ? 2 * places : places);
+    const bool by_quads = shape_.quad_phases && is_load && bank_groups == 8;
+    const bool lanes_pair_up = !shape_.has_lds && !access.whole_rows && is_load &&
+                               width > shape_.bank_bytes &&
+                               (paired(access, 1) || paired(access, 2));
+    const int phase_lanes = std::min<int>(lanes, lanes_pair_up ? 2 * bank_groups : bank_groups);
     const int width_shift = std::countr_zero(width);
     pattern.lanes = access.shared;
     pattern.wavefronts = pattern.ideal = 0;
@@ -250,11 +254,11 @@ void Coalescer::count_wavefronts(const Access& access, int lanes, Pattern& patte
         u8 depth[kMaxLanes] = {};
         u8 deepest = 0;
         for_each_lane(phase, [&](int lane) {
-            const u32 item = access.offsets[lane] >> width_shift, place = item & (places - 1);
-            u32* end = items[place] + depth[place];
-            if (!access.serialised && std::find(items[place], end, item) != end) return;
+            const u32 item = access.offsets[lane] >> width_shift, group = item & (bank_groups - 1);
+            u32* end = items[group] + depth[group];
+            if (!access.serialised && std::find(items[group], end, item) != end) return;
             *end = item;
-            deepest = std::max(deepest, ++depth[place]);
+            deepest = std::max(deepest, ++depth[group]);
         });
         pattern.wavefronts += deepest;
         pattern.ideal += 1;

@@ -1,4 +1,4 @@
-// What a warp's access asks of the memory system: lines and sectors, or passes over the banks.
+// Coalescing: the lines, sectors and bank wavefronts that one warp's access needs.
 #pragma once
 
 #include "core/machine.hpp"
@@ -11,18 +11,18 @@ struct Footprint {
     struct Line {
         u64 number;
         u32 sectors;  // one bit each
-        u32 present;  // the sectors that L1 does not pass on, if that is `given`
+        u32 present;  // in a `given` footprint, the sectors that stay in L1
         u16 repeats;  // the most lanes of an atomic on one address
-        u16 changes;  // and the sectors that it takes, since such lanes go one at a time
+        u16 changes;  // its sector updates in L2, where lanes on one address go one at a time
     };
 
     AccessKind kind;
-    bool coherent;
-    bool given = false;
-    bool bulk = false;  // a copy engine makes it, past L1's tags
-    bool partial;       // it covers only a part of its sectors
-    bool scattered;     // its lines follow no pattern
-    u32 bytes, passes;  // of global and local lanes together, and their passes over the banks
+    bool coherent;       // it bypasses L1
+    bool given = false;  // its lines are made up, by a replay or a what-if, and `present` applies
+    bool bulk = false;   // it is a bulk copy (TMA), which bypasses L1's tags
+    bool partial;        // it covers only a part of its sectors
+    bool scattered;      // its lines follow no pattern
+    u32 bytes, passes;   // of global and local lanes; a pass is a wavefront over L1's banks
     u32 global_sectors, local_sectors, ideal_sectors, global_lines;
     u32 wavefronts, ideal_wavefronts;          // of shared lanes
     u32 constant_count, constants[kMaxLanes];  // distinct addresses
@@ -31,7 +31,7 @@ struct Footprint {
     bool remote = false;   // it reaches the shared memory of another SM
     std::vector<Line> lines = std::vector<Line>(kMaxLines);
 
-    // What it costs to simulate, in the lines of a load. The queues of atomics take longer.
+    // Returns its cost to simulate, in units of one loaded line. This only tunes budgets.
     u32 effort() const { return kind < AccessKind::kAtomic ? line_count : 3 * line_count; }
 };
 
@@ -40,7 +40,7 @@ class Coalescer {
     Coalescer(const MemoryShape& shape, std::size_t instructions);
     Coalescer(const Coalescer&) = delete;
 
-    // Of the last step, which must have made an access.
+    // Returns the footprint of the last instruction executed, which must have made an access.
     Footprint& measure(const Execution& execution);
 
     u32 wavefronts(const Access& access, int lanes) const {
@@ -50,7 +50,7 @@ class Coalescer {
     }
 
   private:
-    // An instruction's shared addresses mostly repeat, but for a common shift.
+    // Caches an instruction's bank conflicts, since its addresses mostly repeat with a shift.
     struct Pattern {
         Mask lanes = 0;
         u32 offsets[kMaxLanes];

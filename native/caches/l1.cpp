@@ -5,22 +5,22 @@
 namespace drywarp {
 namespace {
 
-Cycle whole(double time) { return Cycle(std::ceil(time)); }
+Cycle round_up(double time) { return Cycle(std::ceil(time)); }
 
 }  // namespace
 
-L1::L1(const MemoryTiming& timing, const MemoryShape& shape, L2Dram& levels)
+L1::L1(const MemoryTiming& timing, const MemoryShape& shape, L2Dram& l2_dram)
     : timing_(timing),
       sector_bytes_(shape.sector_bytes),
       wavefront_sectors_(shape.banks * shape.bank_bytes / sector_bytes_),
-      levels_(levels),
+      l2_dram_(l2_dram),
       cache_(timing.l1_bytes / shape.line_bytes, timing.l1_ways),
       read_ahead_{std::vector<Resource>(timing.read_ahead)},
       misses_{timing.pending_lines},
       writes_{timing.pending_writes},
       atomics_{timing.pending_atomics} {}
 
-double L1::Window::make_room(double time, u32 size) {
+double L1::InFlight::make_room(double time, u32 size) {
     while (!entries.empty() && (entries.front().first <= time || used + size > capacity)) {
         time = std::max(time, entries.front().first);
         used -= entries.front().second;
@@ -30,7 +30,7 @@ double L1::Window::make_room(double time, u32 size) {
     return time;
 }
 
-// Requests enter in order, so one that finds no room holds up all behind it. Results return in any.
+// Requests enter in order, so one that finds no room blocks the rest. Results may overtake.
 L1::Times L1::access(const Request& request, Cycle start, u32 latency) {
     const Footprint& footprint = request.footprint;
     if (footprint.bulk) return copy(request, start, latency);
@@ -44,7 +44,7 @@ L1::Times L1::access(const Request& request, Cycle start, u32 latency) {
 
     double time = entered, done = 0;
     if (footprint.line_count) {
-        levels_.begin(request);
+        l2_dram_.begin(request);
         for (u32 i = 0; i < footprint.line_count; ++i) {
             const Footprint::Line& line = footprint.lines[i];
             done = std::max(done, is_load ? load(request, line, time) : send(request, line, time));
@@ -52,23 +52,23 @@ L1::Times L1::access(const Request& request, Cycle start, u32 latency) {
         }
         pipeline_.free = std::max(pipeline_.free, time - 1e-6);
     }
-    note_holder(request.pc, pipeline_.free - entered);
+    sample_blame(request.pc, pipeline_.free - entered);
     if (footprint.kind == AccessKind::kStore || footprint.kind == AccessKind::kReduction) {
-        writes_done = std::max(writes_done, whole(done));
+        writes_done = std::max(writes_done, round_up(done));
         if (request.cost.write_scoreboard == kNone) done = 0;
     }
     const double last = pipeline_.free - timing_.wavefront_cycles;
     const Cycle read = read_ahead_.room.free;
-    read_ahead_.enter(whole(last), request.pc);
+    read_ahead_.enter(round_up(last), request.pc);
     if (footprint.remote)
         done = std::max(done, outbound_.serve(last, wavefronts * wavefront_sectors_ *
                                                         timing_.link_write_cycles) +
                                   timing_.remote_latency);
-    return {read, whole(footprint.line_count ? last : entered),
-            whole(std::max(done, last + latency))};
+    return {read, round_up(footprint.line_count ? last : entered),
+            round_up(std::max(done, last + latency))};
 }
 
-// A write's address and data come over the same bus, a word of half a wave at a time.
+// A write's address and data share one bus, which sets a floor on its time.
 L1::Times L1::access_lds(const Request& request, Cycle start, u32 latency) {
     const Footprint& footprint = request.footprint;
     const u32 words =
@@ -76,11 +76,11 @@ L1::Times L1::access_lds(const Request& request, Cycle start, u32 latency) {
     const double cycles =
         std::max(footprint.wavefronts, timing_.lds_write_passes * words) * timing_.lds_cycles;
     const double end = lds_.serve(start, cycles);
-    note_holder(request.pc, cycles);
-    return {start, whole(end - cycles), whole(end + latency)};
+    sample_blame(request.pc, cycles);
+    return {start, round_up(end - cycles), round_up(end + latency)};
 }
 
-// A miss holds a line of the cache until its data is there.
+// Returns when a line's sectors are in L1. If the miss must wait for room, `time` advances.
 double L1::load(const Request& request, const Footprint::Line& wanted, double& time) {
     const Footprint& footprint = request.footprint;
     SectorCache::Line bypass{};
@@ -95,33 +95,33 @@ double L1::load(const Request& request, const Footprint::Line& wanted, double& t
     const double link_cycles = count * timing_.link_read_cycles;
     const double sent =
         inbound_.serve(asked - timing_.link_request_cycles, link_cycles) - link_cycles;
-    const double arrived = levels_.read(request, wanted.number, missing, sent);
+    const double arrived = l2_dram_.read(request, wanted.number, missing, sent);
     misses_.entries.emplace_back(arrived, 1);
     line.valid |= missing;
-    line.ready = std::max(line.ready, whole(arrived));
+    line.ready = std::max(line.ready, round_up(arrived));
     return line.ready;
 }
 
-// Writes go through to L2. A plain store also leaves its data here.
+// Writes a store's or atomic's line through to L2, and returns when L2 has answered.
 double L1::send(const Request& request, const Footprint::Line& line, double& time) {
     const Footprint& footprint = request.footprint;
     const bool is_store = footprint.kind == AccessKind::kStore;
     const u32 count = is_store ? std::popcount(line.sectors & ~line.present) : line.changes;
-    Window& window = is_store ? writes_ : atomics_;
-    time = window.make_room(time, count);
+    InFlight& in_flight = is_store ? writes_ : atomics_;
+    time = in_flight.make_room(time, count);
     const double sent = outbound_.serve(
         time, count * timing_.link_write_cycles +
                   (count && footprint.partial && is_store) * timing_.link_request_cycles);
     if (is_store && timing_.write_allocate) cache_.visit(line.number).valid |= line.sectors;
-    const L2Dram::Change change = levels_.write(request, line, sent);
-    window.entries.emplace_back(change.taken, count);
-    return change.answered;
+    const L2Dram::WriteTimes times = l2_dram_.write(request, line, sent);
+    in_flight.entries.emplace_back(times.accepted, count);
+    return times.answered;
 }
 
-// A copy engine moves whole lines between L2 and shared memory.
+// Times a bulk copy (TMA), which moves lines between L2 and shared memory past L1's tags.
 L1::Times L1::copy(const Request& request, Cycle start, u32 latency) {
     const Footprint& footprint = request.footprint;
-    levels_.begin(request);
+    l2_dram_.begin(request);
     double sent = start, done = start;
     if (footprint.remote) {  // its bytes count once as read and once as written
         const double sectors = footprint.copied_bytes / 2.0 / sector_bytes_;
@@ -132,13 +132,13 @@ L1::Times L1::copy(const Request& request, Cycle start, u32 latency) {
         const u32 count = std::popcount(line.sectors);
         if (footprint.kind == AccessKind::kLoad) {
             sent = inbound_.serve(start, count * timing_.link_read_cycles);
-            done = std::max(done, levels_.read(request, line.number, line.sectors, sent));
+            done = std::max(done, l2_dram_.read(request, line.number, line.sectors, sent));
         } else {
             sent = outbound_.serve(start, count * timing_.link_write_cycles);
-            done = std::max(done, levels_.write(request, line, sent).taken);
+            done = std::max(done, l2_dram_.write(request, line, sent).accepted);
         }
     }
-    return {start, whole(sent), whole(done + latency)};
+    return {start, round_up(sent), round_up(done + latency)};
 }
 
 }  // namespace drywarp

@@ -1,5 +1,5 @@
-// An SM's L1: one pipeline for global and local accesses, and the ports to L2. Shared memory is in
-// the same pipeline, or on AMD in its own.
+// An SM's L1: one pipeline for global and local accesses, and the links to L2. Shared memory uses
+// the same pipeline on NVIDIA, and one of its own on AMD.
 #pragma once
 
 #include <deque>
@@ -11,7 +11,7 @@ namespace drywarp {
 
 class L1 {
   public:
-    L1(const MemoryTiming& timing, const MemoryShape& shape, L2Dram& levels);
+    L1(const MemoryTiming& timing, const MemoryShape& shape, L2Dram& l2_dram);
 
     struct Times {
         Cycle read;    // its registers have been read
@@ -26,23 +26,23 @@ class L1 {
     double lds_busy() const { return lds_.busy; }
     Cycle writes_done = 0;
 
-    u32 holder = 0;  // a recent instruction, drawn by the time for which each held the pipeline
+    u32 blamed_pc = 0;  // a recent instruction, sampled by its time in the pipeline
 
   private:
-    void note_holder(u32 pc, double cycles) {
-        constexpr double kBetweenDraws = 13.7;
-        if ((since_draw_ += cycles) < kBetweenDraws) return;
-        since_draw_ -= kBetweenDraws * i64(since_draw_ / kBetweenDraws);
-        holder = pc;
+    void sample_blame(u32 pc, double cycles) {
+        constexpr double kSampleCycles = 13.7;  // fractional, so as not to lock step with a loop
+        if ((since_sample_ += cycles) < kSampleCycles) return;
+        since_sample_ -= kSampleCycles * i64(since_sample_ / kSampleCycles);
+        blamed_pc = pc;
     }
-    double since_draw_ = 1e6;
+    double since_sample_ = 1e6;
 
-    // What is in flight, of which there can be only so much.
-    struct Window {
+    // A limit on outstanding requests. They retire in order.
+    struct InFlight {
         u32 capacity, used = 0;
         std::deque<std::pair<double, u32>> entries = {};  // when each ends, and its size
 
-        double make_room(double time, u32 size);
+        double make_room(double time, u32 size);  // returns when the new entry fits
     };
 
     double load(const Request& request, const Footprint::Line& line, double& time);
@@ -52,11 +52,11 @@ class L1 {
 
     const MemoryTiming timing_;
     const double sector_bytes_, wavefront_sectors_;
-    L2Dram& levels_;
+    L2Dram& l2_dram_;
     SectorCache cache_;
     Server pipeline_, lds_, inbound_, outbound_;
     QueueState read_ahead_;
-    Window misses_, writes_, atomics_;  // in lines, and the others in sectors
+    InFlight misses_, writes_, atomics_;  // misses count lines, and the others sectors
 };
 
 }  // namespace drywarp

@@ -1,6 +1,6 @@
-// When data arrives from the L2 and DRAM that all SMs share.
+// The timing of L2 and DRAM, which all SMs share.
 //
-// Each stage serves in order, so a request's whole journey is known when it issues.
+// Each stage serves in order, so all of a request's times can be computed when it issues.
 #pragma once
 
 #include "caches/caches.hpp"
@@ -8,41 +8,43 @@
 
 namespace drywarp {
 
-// A stage that does one thing at a time.
+// A single-server queue. `busy` sums the cycles for which it has worked.
 struct Server {
     double free = 0, busy = 0;
 
-    // Gives the time at which the work is done.
+    // Returns the time at which the work is done.
     double serve(double arrival, double cycles) {
         busy += cycles;
         return free = std::max(free, arrival) + cycles;
     }
 };
 
-// Where a launch has clusters, this is a whole cluster.
+// A block that is timed, and that may stand for others. With clusters, it is a whole cluster.
 struct TimedBlock {
     u64 index;
-    double weight;     // the blocks that it stands for at one time, in what all SMs share
+    double weight;     // the concurrent blocks that it stands for in the load on L2 and DRAM
     double share;      // the blocks that it stands for in the whole launch
-    double rivals;     // those whose atomics queue with its own, or 0 to go by `L2Rates::contended`
-    u64 rates_table;   // which table of `L2Rates` its instructions go by
-    u64 instructions;  // in all, or 0 if that is not known
+    double rivals;     // the blocks whose atomics queue with its own, or 0 to use `L2Rates`
+    u64 rates_table;   // the table of `L2Rates` that its instructions use
+    u64 instructions;  // its total, or 0 if that is not known
     double start, end;
-    double backlog;  // at its end: the cycles until all writes so far are done
-    u64 block_slot;  // over all SMs
+    double backlog;  // the cycles from its end until the memory system has drained
+    u64 block_slot;  // numbered over all SMs
     DRYWARP_ARRAY_FIELDS(index, weight, share, rivals, rates_table, instructions, start, end,
                          backlog, block_slot)
 };
 
-// A block's warps mostly miss together or not at all, and a barrier makes all wait for one.
+// One execution of a load by all warps of a block. They share one outcome in L2, since they mostly
+// miss together, and a barrier makes all wait for any that does. See `Counters`.
 struct Visit {
     enum Outcome : u8 { kOpen, kHits, kLate, kMisses };
-    u64 number = 0;  // the block's wave, and below it the block's visits so far
+    u64 number = 0;  // the block's wave in the high word, and its visits so far in the low
     u32 requests = 0;
     Outcome outcome = kOpen;
     bool fresh = false;
 };
 
+// One warp's access, with where it comes from.
 struct Request {
     u32 pc, sm, block_slot;
     const Cost& cost;
@@ -52,8 +54,8 @@ struct Request {
     Visit& visit;
 };
 
-// Where a line's atomics queue, and for how long. A slice changes one sector at a time, and an
-// address takes longer still to come round again. The queues of addresses are hashed.
+// The time that a line's atomics take in one queue. They pass two: a slice's, which changes one
+// sector at a time, and their address's, which is slower. Addresses are hashed into a fixed table.
 struct AtomicTurn {
     static constexpr u32 kAddressQueues = 1 << 14;
     static u32 queues(const MemoryTiming& timing) { return kAddressQueues + timing.slices; }
@@ -71,40 +73,40 @@ struct AtomicTurn {
     double cycles;
 };
 
-// The sectors that DRAM could move in the time that it takes to move these. It opens a row for each
-// scattered access, and has to read a sector that is written only in part.
+// Returns the cost of moving sectors through DRAM, in sectors of a stream. A scattered access costs
+// more since it opens a row, and a partial store may have to read its sector first.
 inline double dram_sectors(const MemoryTiming& timing, const Footprint& footprint, double moved) {
     const bool is_partial_store = footprint.kind == AccessKind::kStore && footprint.partial;
     const u32 accesses = is_partial_store && timing.read_modify_write ? 2 : 1;
     return std::max<double>(moved, footprint.scattered * accesses * timing.scattered_sectors);
 }
 
-// The queues and latencies. A subclass says what L2 holds.
+// The queues and latencies of L2 and DRAM. A subclass decides what hits.
 class L2Dram {
   public:
-    // Write-back starts after `dirty_room` sectors.
-    L2Dram(const MemoryTiming& timing, u64 dirty_room);
+    // Write-back starts after `dirty_capacity` sectors.
+    L2Dram(const MemoryTiming& timing, u64 dirty_capacity);
     virtual ~L2Dram() = default;
 
     // SMs take turns to run a few cycles each. All their requests queue from the turn's start.
-    void begin_turn(double now, bool in_step);
+    void begin_turn(double now, bool first_wave);
     virtual void begin(const Request&) {}
 
-    // When the SM has its answer, for a request that leaves at `sent`.
+    // Returns when the SM has the data of a read that leaves it at `sent`.
     double read(const Request& request, u64 line, u32 sectors, double sent);
 
-    struct Change {
-        double taken, answered;
+    struct WriteTimes {
+        double accepted, answered;  // when L2 has applied it, and when the SM knows that
     };
-    Change write(const Request& request, const Footprint::Line& line, double sent);
+    WriteTimes write(const Request& request, const Footprint::Line& line, double sent);
 
-    // When the last write has been answered, and DRAM has served the last read.
+    // Returns when the last write has been answered, and DRAM has served the last read.
     double drained() const { return std::max(drained_, reads_end_); }
 
-    // The cycles for which atomics held the slice or the address that they held longest.
+    // Returns the busy cycles of the slice or address that atomics used most.
     double atomics_busy() const;
 
-    // The dies that blocks are dealt out to in turn.
+    // Returns the number of dies that blocks are dispatched to in turn.
     virtual u32 dies() const { return 1; }
 
     Server l2, last_level, dram;
@@ -112,24 +114,24 @@ class L2Dram {
 
   protected:
     struct Dirtied {
-        u32 sectors;   // that were clean
-        double moved;  // by DRAM, once they are written back
+        u32 sectors;   // the sectors that a write found clean
+        double moved;  // the sectors that DRAM moves to write them back
     };
 
-    // When the sectors are in the SM's partition of L2, for a request that it has `served`.
+    // Returns when the sectors are in the SM's partition, for a request looked up at `served`.
     virtual double fetch(const Request& request, u64 line, u32 sectors, double served) = 0;
     virtual Dirtied dirty(const Request& request, const Footprint::Line& line) = 0;
 
-    // How many atomics queue at the line for each one that is timed.
+    // Returns how many atomics queue at the line for each one that is timed.
     virtual double rivals(const Request&) { return 1; }
 
     bool is_far(const Request& request, u64 line) const {
         const u32 partitions = timing_.partitions;
         return L2Cache::home(line, partitions, timing_.partition_shift) != request.sm % partitions;
     }
-    double latest(double served) const;
-    void load_dram(const Request& request, double odds, u32 misses, double moved);
-    double load_last_level(const Request& request, double odds, u32 sectors, double hits);
+    double latest_arrival(double served) const;
+    void read_dram(const Request& request, double chance, u32 misses, double moved);
+    double read_last_level(const Request& request, double chance, u32 sectors, double hits);
     double from_dram(const Request& request, u64 line, double served) const;
     double dram_latency(const Request& request, u64 line) const;
 
@@ -141,12 +143,12 @@ class L2Dram {
     double serve(Server& server, const Request& request, double cycles);
     double serve_dram(const Request& request, double cycles, bool writes);
     double write_back(const Request& request, const Footprint::Line& line);
-    double change(const Request& request, const Footprint::Line& line, double taken);
+    double apply_atomics(const Request& request, const Footprint::Line& line, double accepted);
 
-    const u64 dirty_room_;
+    const u64 dirty_capacity_;
     std::vector<Server> atomic_queues_;
     double drained_ = 0;
-    bool in_step_ = true;         // no block has ended yet
+    bool first_wave_ = true;      // no block has ended yet, so all SMs are in step
     double recent_dram_[2] = {};  // cycles of reads and of writes
     double reads_end_ = 0, dram_load_ = 0, dram_busy_before_ = 0;
     u64 draws_ = 0;

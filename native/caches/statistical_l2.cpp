@@ -24,12 +24,12 @@ Visit::Outcome StatisticalL2::draw_outcome(const Request& request, bool fresh) {
     if (visit.outcome != Visit::kOpen && !(visit.outcome == Visit::kHits && fresh && !visit.fresh))
         return visit.outcome;
     const L2Rates& rates = rates_[entry(request)];
-    double& dice = credits_[entry(request)].dice[visit.fresh = fresh];
-    dice = std::fmod(dice + kGolden, 1);
+    double& draw = credits_[entry(request)].sequences[visit.fresh = fresh];
+    draw = std::fmod(draw + kGolden, 1);
     const double missing = fresh ? rates.fresh_missing : rates.known_missing;
     const double late = visit.number >> 32 == 1 ? rates.first_late : rates.fresh_late;
-    return visit.outcome = dice < missing                   ? Visit::kMisses
-                           : fresh && dice < missing + late ? Visit::kLate
+    return visit.outcome = draw < missing                   ? Visit::kMisses
+                           : fresh && draw < missing + late ? Visit::kLate
                                                             : Visit::kHits;
 }
 
@@ -38,35 +38,35 @@ double StatisticalL2::fetch(const Request& request, u64 number, u32 sectors, dou
     SectorCache::Line& line = seen_.visit(number);
     const u32 absent = sectors & ~line.valid;
     line.valid |= sectors;
-    // The SMs that this one stands for miss at other times, so DRAM gets the average. L1 may pass
-    // on fewer reads here than when the rates were taken, and DRAM's traffic must not fall for
-    // that.
+    // The SMs that this one stands for miss at other times, so DRAM gets the average traffic. That
+    // is scaled up if L1 passes on fewer reads here than in the run that gave the rates.
     const u32 count = std::popcount(sectors);
     misses_by_reads_ += rates.read_misses * rates.moved * count;
     double passed = served;
     if (rates.read_misses > 0) {
-        const double odds = rates.read_misses * std::max(1.0, misses_due_ / misses_by_reads_);
-        passed = std::max(served, load_last_level(request, odds, count, rates.last_level));
-        load_dram(request, odds * (1 - rates.last_level), count, count * rates.moved);
+        const double chance = rates.read_misses * std::max(1.0, misses_due_ / misses_by_reads_);
+        passed = std::max(served, read_last_level(request, chance, count, rates.last_level));
+        read_dram(request, chance * (1 - rates.last_level), count, count * rates.moved);
     }
     const Visit::Outcome outcome = draw_outcome(request, absent);
     if (outcome == Visit::kMisses) {
-        const bool is_near = uniform(request.visit.number, request.pc) < rates.last_level;
-        return line.ready = Cycle(is_near ? passed + timing_.last_level_latency
-                                          : from_dram(request, number, passed));
+        const bool in_last_level = uniform(request.visit.number, request.pc) < rates.last_level;
+        return line.ready = Cycle(in_last_level ? passed + timing_.last_level_latency
+                                                : from_dram(request, number, passed));
     }
     if (absent && outcome == Visit::kLate)
         line.ready = Cycle(follow_leader(request, number, served));
     // A line is far from one half of the SMs. A recording's lines are made up, and have no home.
-    const double luck = uniform(number >> timing_.partition_shift, 1);
+    const double draw = uniform(number >> timing_.partition_shift, 1);
     const bool is_remote = is_far(request, number);
-    const bool far = request.footprint.given ? luck < rates.far : luck < 2 * rates.far - !is_remote;
-    return std::clamp<double>(line.ready, served + far * timing_.far_latency, latest(served));
+    const bool far = request.footprint.given ? draw < rates.far : draw < 2 * rates.far - !is_remote;
+    return std::clamp<double>(line.ready, served + far * timing_.far_latency,
+                              latest_arrival(served));
 }
 
-// Blocks that read the same data wait for the one that is furthest on to fetch it, timed or not.
-// Those that have fallen behind find it there. Blocks that are neighbours in the grid, and so
-// likeliest to share data, have the same seat in different SMs.
+// Returns when shared data arrives. The block that is furthest ahead fetches it, timed or not, and
+// blocks that have fallen behind find it in L2. Neighbours in the grid are the likeliest to share
+// data, and they have the same block slot on different SMs.
 double StatisticalL2::follow_leader(const Request& request, u64 line, double served) {
     Leader& leader = leaders_[u64(request.pc) << 32 | request.block_slot];
     if (request.visit.number < leader.visit) return served;

@@ -1,5 +1,5 @@
-// L2 as rates of hits and misses, for a sample. A few SMs alone would miss on all that the others
-// fetch, so the rates come from an untimed run of many blocks.
+// L2 modelled by hit rates, for a sample of a launch. With real tags, a few SMs would miss on all
+// that the other SMs fetch, so the rates come from an untimed run of many blocks.
 #pragma once
 
 #include <unordered_map>
@@ -10,13 +10,13 @@ namespace drywarp {
 
 // What an instruction finds in L2.
 struct L2Rates {
-    double misses;                                    // for each sector that it asks L1 for
-    double read_misses;                               // for each that L1 passes on
+    double misses;                                    // per sector that it asks L1 for
+    double read_misses;                               // per sector that L1 asks L2 for
     double known_missing, fresh_missing, fresh_late;  // shares of its visits; see `Counters`
     double first_late;                                // the same as `fresh_late`, in the first wave
     double far;                                       // the share of hits in the other partition
-    double dirtied;                                   // for each sector
-    double moved;       // DRAM sectors for each that it misses, or that is written back
+    double dirtied;                                   // clean sectors made dirty, per sector
+    double moved;       // DRAM sectors per sector that misses or is written back
     double contended;   // the share of atomics on lines that other SMs change too
     double last_level;  // the share of its misses that the last-level cache holds
     double lone;        // the share of its requests that are visits of their own
@@ -27,9 +27,9 @@ struct L2Rates {
 class StatisticalL2 final : public L2Dram {
   public:
     // `rates` holds one or more tables, each with an entry for each of the `instructions`.
-    StatisticalL2(const MemoryTiming& timing, u64 dirty_room, std::vector<L2Rates> rates,
+    StatisticalL2(const MemoryTiming& timing, u64 dirty_capacity, std::vector<L2Rates> rates,
                   std::size_t instructions)
-        : L2Dram(timing, dirty_room),
+        : L2Dram(timing, dirty_capacity),
           instructions_(instructions),
           rates_(std::move(rates)),
           credits_(rates_.size()) {}
@@ -37,12 +37,13 @@ class StatisticalL2 final : public L2Dram {
     void begin(const Request& request) override;
 
   private:
-    // Spreads a rate evenly over whole events.
+    // Accumulates fractional rates, and pays them out as whole events.
     struct Credit {
-        double dirtied = 0.5, contended = 0.5, dice[2] = {};
+        double dirtied = 0.5, contended = 0.5, sequences[2] = {};  // for known and fresh visits
         static u32 draw(double& credit, u32 most);
     };
 
+    // The latest visit that any block has made to a load, and when its data arrives.
     struct Leader {
         u64 visit = 0;
         double ready = 0;
@@ -61,9 +62,9 @@ class StatisticalL2 final : public L2Dram {
     const std::size_t instructions_;
     std::vector<L2Rates> rates_;
     std::vector<Credit> credits_;
-    std::unordered_map<u64, Leader> leaders_;  // by instruction and seat
+    std::unordered_map<u64, Leader> leaders_;  // by instruction and block slot
     double misses_due_ = 1, misses_by_reads_ = 1;
-    SectorCache seen_{SectorCache::kSampleLines, 4};  // by the timed SMs
+    SectorCache seen_{SectorCache::kSampleLines, 4};  // what the timed SMs have read
 };
 
 }  // namespace drywarp

@@ -1,4 +1,4 @@
-// What is counted for each instruction.
+// The event counters that are kept for each instruction. `counts.py` explains those in reports.
 #pragma once
 
 #include <utility>
@@ -7,10 +7,10 @@
 
 namespace drywarp {
 
-// A visit is one pass of a block's warps over a load, where any of them misses L1. Visits are
-// counted on a few SMs, and are fresh if none of those has had the data before. A late one misses
-// nothing in L2, but finds data that is still on its way. Where no barrier keeps warps
-// together, each request is a visit of its own, and lone.
+// A visit is one execution of a load by all warps of a block, in which any of them misses L1.
+// Visits are counted on a few SMs. One is fresh if none of those SMs has read the data before, and
+// otherwise known. It is missing if it misses L2, and late if it hits on data still in flight.
+// Where no barrier keeps the warps together, each request is a visit of its own, and is lone.
 // clang-format off
 #define DRYWARP_COUNTERS(X)                                                                  \
     X(executed) X(threads) X(threads_true) X(divergent)                                      \
@@ -26,7 +26,7 @@ namespace drywarp {
     X(lone_requests)
 // clang-format on
 
-// A number from 0 to 1 that looks random.
+// Hashes two numbers to a pseudo-random one in [0, 1).
 inline double uniform(u64 a, u64 b) { return double(mix(a + 1, b) >> 40) / (1 << 24); }
 
 struct Counters {

@@ -1,4 +1,5 @@
-// The figures of a machine, with names turned into numbers. `machine/schema.py` explains them.
+// A machine's figures as the engine takes them. `machine/schema.py` explains the figures, and
+// `engine/machine_tables.py` turns their names into indices and their rates into cycles.
 #pragma once
 
 #include <vector>
@@ -10,7 +11,7 @@ namespace drywarp {
 using Cycle = u64;
 constexpr Cycle kNever = ~Cycle(0);
 
-// Stall reasons are numbers that the caller picks. These are the ones that the loop itself gives.
+// The numbers of the stall reasons that the issue loop charges itself. Python assigns them.
 struct Reasons {
     u32 count;
     u32 selected, not_selected, wait, branch, fetch, barrier, fence, sleep, drain, constant,
@@ -30,7 +31,7 @@ struct Queue {
     DRYWARP_FIELDS(depth, stall)
 };
 
-// Either of two units, which may be the same one, for some cycles from `delay` after dispatch.
+// A use of either of two units (or of one, named twice), starting `delay` cycles after dispatch.
 struct UnitUse {
     u32 first, second, cycles, delay;
     DRYWARP_FIELDS(first, second, cycles, delay)
@@ -38,11 +39,11 @@ struct UnitUse {
 
 struct TimingClass {
     std::vector<UnitUse> at_issue, after_queue;
-    u32 port, port_cycles;  // the first may be kNone
+    u32 port, port_cycles;  // `port` may be kNone
     u32 queue;              // or kNone
     u32 latency, read_latency;
-    u32 stall, stall_rank;  // of a wait for its result; the lowest rank is charged first
-    bool stretches_all;
+    u32 stall, stall_rank;  // the reason for awaiting its result; low ranks are charged first
+    bool stretches_all;     // `Cost::work` lengthens all its uses of units, not only the first
     DRYWARP_FIELDS(at_issue, after_queue, port, port_cycles, queue, latency, read_latency, stall,
                    stall_rank, stretches_all)
 };
@@ -56,11 +57,11 @@ struct FrontCacheShape {
                    preload_cycles, shared_by)
 };
 
-// Sizes are powers of two.
+// What decides how an access splits into sectors and wavefronts. Sizes are powers of two.
 struct MemoryShape {
     u32 line_bytes, sector_bytes, banks, bank_bytes;
-    bool has_lds;     // the banks are apart from the cache
-    u32 quad_phases;  // of a 16-byte read: four bits for each four of 32 lanes, or 0 if in order
+    bool has_lds;     // shared memory is AMD's LDS, which is separate from L1
+    u32 quad_phases;  // `lds.quad_phases` at four bits each, or 0 if lanes go in order
     bool refetch_split_sectors;
     DRYWARP_FIELDS(line_bytes, sector_bytes, banks, bank_bytes, has_lds, quad_phases,
                    refetch_split_sectors)
@@ -70,20 +71,20 @@ struct MemoryShape {
 struct MemoryTiming {
     u32 l1_bytes, l1_ways, pending_lines, pending_writes, pending_atomics, read_ahead;
     double wavefront_cycles, tag_cycles, write_tag_cycles;
-    double link_request_cycles, link_read_cycles, link_write_cycles;  // the last two, a sector
+    double link_request_cycles, link_read_cycles, link_write_cycles;  // the last two per sector
     u32 slices, partitions, slice_shift, partition_shift, l2_latency, far_latency, remote_latency;
     double latency_spread, atomic_sector_cycles, atomic_cycles, float_atomic_cycles;
     u32 scattered_sectors, refresh_shift, lds_write_passes;
     double dram_latency, dram_queue_cycles, max_queue_load, load_window, queue_spread;
     double refresh_share, refresh_cycles, write_buffer_cycles, turnaround;
-    // Over the whole GPU.
+    // The times of L2 and DRAM are per request or sector, with all slices or channels pooled.
     double merged_share;
     double l2_request_cycles, l2_read_cycles, l2_write_request_cycles, l2_write_cycles;
     double dram_read_cycles, dram_write_cycles;
-    double lds_cycles;  // a wavefront, or 0 if shared memory is in L1
+    double lds_cycles;  // per wavefront, or 0 if shared memory is in L1
     double write_latency;
     bool private_l2, write_allocate, read_modify_write;
-    double last_level_latency, last_level_cycles;  // the second for a sector, or 0 if there is none
+    double last_level_latency, last_level_cycles;  // cycles per sector; 0 without such a cache
     DRYWARP_FIELDS(l1_bytes, l1_ways, pending_lines, pending_writes, pending_atomics, read_ahead,
                    wavefront_cycles, tag_cycles, write_tag_cycles, link_request_cycles,
                    link_read_cycles, link_write_cycles, slices, partitions, slice_shift,

@@ -41,7 +41,7 @@ Issued LiveFeed::issue(u32 block_slot, u32 warp, Cycle now, Counters& counters) 
 }
 
 [[gnu::noinline]] Issued LiveFeed::execute(Block& block, Warp& w, Cycle now, Counters& counters) {
-    constexpr u64 kPollsATimeOut = 1 << 14;
+    constexpr u64 kPollsPerTimeOut = 1 << 14;  // only tunes the simulator
     Execution& e = execution_;
     e.clock = now;
     e.sleep_cycles = 0;
@@ -52,14 +52,14 @@ Issued LiveFeed::issue(u32 block_slot, u32 warp, Cycle now, Counters& counters) 
     const bool diverged = e.diverged;
     counters.add_step(e);
     if (w.state != WarpState::kRunning || w.polling) {
-        // A warp that sleeps may be what the others wait for, once its time limit has passed.
+        // The others may be waiting for a suspended warp, so its wait has to time out.
         Cluster& cluster = *block.cluster;
         const bool runs = w.state == WarpState::kRunning;
         if (cluster.suspended &&
-            (runs ? ++polls_ % kPollsATimeOut == 0 : !cluster.has_running_warp()))
+            (runs ? ++polls_ % kPollsPerTimeOut == 0 : !cluster.has_running_warp()))
             cluster.time_out();
     }
-    if (is_clustered_) tell_peers(block, now);
+    if (is_clustered_) queue_peer_releases(block, now);
     Issued issued{{w.pc, w.state, w.not_before ? *w.not_before : 0},
                   nullptr,
                   e.sleep_cycles,
@@ -70,31 +70,31 @@ Issued LiveFeed::issue(u32 block_slot, u32 warp, Cycle now, Counters& counters) 
         counters.add_access(*issued.footprint);
         lines += issued.footprint->effort();
         if (logs_shared && e.access.shared && !e.access.remote) log.note(e.pc, e.access);
-        if (others_) help_if_waiting();
+        if (others_) run_others_if_polling();
     }
     return issued;
 }
 
-void LiveFeed::tell_peers(const Block& block, Cycle now) {
+void LiveFeed::queue_peer_releases(const Block& block, Cycle now) {
     for (const auto& peer : block.cluster->blocks)
         if (peer->released && peer.get() != &block)
-            wakenings.push_back({block_slot_of_[peer->ordinal], std::exchange(peer->released, 0),
-                                 now, execution_.pc});
+            peer_releases.push_back({block_slot_of_[peer->ordinal],
+                                     std::exchange(peer->released, 0), now, execution_.pc});
 }
 
-u64 LiveFeed::transferred(u32, u32, Cycle landed) {
+u64 LiveFeed::copy_landed(u32, u32, Cycle landed) {
     for (u64* time : execution_.landings) *time = std::max<u64>(*time, landed);
     return 0;
 }
 
-void LiveFeed::help_if_waiting() {
-    if (execution_.global_polls == polls_at_last_help_) return;
+void LiveFeed::run_others_if_polling() {
+    if (execution_.global_polls == polls_at_last_run_) return;
     others_->help();
-    polls_at_last_help_ = execution_.global_polls;
+    polls_at_last_run_ = execution_.global_polls;
 }
 
 u64 LiveFeed::skip(u32 block_slot, std::vector<u64> instructions) {
-    constexpr u64 kTurn = 4096;
+    constexpr u64 kTurn = 4096;  // instructions of one warp at a time; only tunes the simulator
     Cluster& cluster = *block_slots_[block_slot]->cluster;
     u64 total = 0;
     Tally::Traffic traffic;
@@ -107,7 +107,7 @@ u64 LiveFeed::skip(u32 block_slot, std::vector<u64> instructions) {
                 run_turn(execution_, warp, std::min(left, kTurn), nullptr, traffic);
                 left -= std::min(left, warp.executed - start);
                 total += warp.executed - start;
-                if (warp.polling) left = 0;  // how long it waits is for the timing to say
+                if (warp.polling) left = 0;  // only timing can tell how long it spins
             }
     }
     if (!cluster.has_running_warp()) cluster.time_out();
@@ -117,7 +117,7 @@ u64 LiveFeed::skip(u32 block_slot, std::vector<u64> instructions) {
     return total;
 }
 
-void LiveFeed::give_up() {
+void LiveFeed::report_deadlock() {
     Stop stop{"stuck"};
     for (const Block* block : block_slots_)
         if (block) add_blocked_lanes(*block, stop.waiters);

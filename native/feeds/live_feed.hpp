@@ -17,25 +17,25 @@ class LiveFeed final : public Feed {
 
     std::size_t instructions() const override { return execution_.program.instructions.size(); }
     u32 cluster_size() const override { return execution_.geometry.cluster_size(); }
-    bool blocks_may_talk() const override {
+    bool blocks_may_communicate() const override {
         return execution_.program.polls_global_memory || cluster_size() > 1;
     }
     void start_block(u32 block_slot, u64 index, u32 rank, u32 sm) override;
     void end_block(u32 block_slot) override;
     WarpPosition position(u32 block_slot, u32 warp) const override;
     Issued issue(u32 block_slot, u32 warp, Cycle now, Counters& counters) override;
-    u64 transferred(u32 block_slot, u32 pc, Cycle landed) override;
+    u64 copy_landed(u32 block_slot, u32 pc, Cycle landed) override;
     u64 skip(u32 block_slot, std::vector<u64> instructions) override;
-    [[noreturn]] void give_up() override;
+    [[noreturn]] void report_deadlock() override;
 
     bool logs_shared = false;
     SharedLog log;
-    u64 steps = 0, lines = 0;  // as in `Runner`
+    u64 steps = 0, lines = 0;  // the work of simulating, counted as in `Runner`
 
   private:
     Issued execute(Block& block, Warp& warp, Cycle now, Counters& counters);
-    void help_if_waiting();
-    void tell_peers(const Block& block, Cycle now);
+    void run_others_if_polling();
+    void queue_peer_releases(const Block& block, Cycle now);
 
     Execution& execution_;
     Coalescer coalescer_;
@@ -44,7 +44,7 @@ class LiveFeed final : public Feed {
     std::vector<u32> block_slot_of_;  // by a block's ordinal
     const bool is_clustered_ = cluster_size() > 1;
     Cluster* starting_ = nullptr;
-    u64 polls_ = 0, polls_at_last_help_ = 0;
+    u64 polls_ = 0, polls_at_last_run_ = 0;
 };
 
 }  // namespace drywarp

@@ -7,8 +7,9 @@
 namespace drywarp {
 namespace {
 
-constexpr u32 kSectors = 4;  // of a line
+constexpr u32 kSectors = 4;  // per line, on every GPU that is replayed
 
+// Adds `due` to `credit`, and takes out its whole part within the bounds.
 u32 draw(double& credit, double due, u32 least, u32 most) {
     credit += due;
     const u32 drawn = u32(std::clamp<double>(credit, least, most));
@@ -37,42 +38,42 @@ void ScriptFeed::start_block(u32 number, u64 index, u32, u32) {
     block_slot.live = ~u64(0) >> (64 - warps);
     block_slot.held = block_slot.awaiting = 0;
     block_slot.last_issue = kNever;
-    block_slot.actors.resize(warps);
+    block_slot.warps.resize(warps);
     block_slot.visits.assign(credits_.size() * warps, 0);
-    block_slot.led = block_slot.visits;
+    block_slot.fetched = block_slot.visits;
     block_slot.requests.assign(credits_.size(), 0);
     block_slot.landings.clear();
     block_slot.awaits.clear();
     block_slot.barriers = {};
     for (u32 w = 0; w < warps; ++w) {
         const u64 at = index * warps + w;
-        block_slot.actors[w] = {0, 1, script_.warp_steps[at], script_.warp_needs[at]};
+        block_slot.warps[w] = {0, 1, script_.warp_steps[at], script_.warp_needs[at]};
         advance(block_slot, w);
     }
 }
 
 WarpPosition ScriptFeed::position(u32 block_slot, u32 warp) const {
-    const Actor& actor = block_slots_[block_slot].actors[warp];
-    return {actor.pc, actor.state, actor.not_before};
+    const ScriptedWarp& scripted = block_slots_[block_slot].warps[warp];
+    return {scripted.pc, scripted.state, scripted.not_before};
 }
 
 inline void ScriptFeed::advance(BlockSlot& block_slot, u32 warp) {
-    Actor& actor = block_slot.actors[warp];
-    if (++actor.pc < actor.end) return;
-    if (actor.steps.first == actor.steps.end) {
-        actor.state = WarpState::kDone;
+    ScriptedWarp& scripted = block_slot.warps[warp];
+    if (++scripted.pc < scripted.end) return;
+    if (scripted.steps.first == scripted.steps.end) {
+        scripted.state = WarpState::kDone;
         block_slot.live &= ~bit(warp);
         return;
     }
-    const Span step = script_.steps[actor.steps.first++];
-    actor.pc = step.first;
-    actor.end = step.end;
+    const Span step = script_.steps[scripted.steps.first++];
+    scripted.pc = step.first;
+    scripted.end = step.end;
 }
 
 Issued ScriptFeed::issue(u32 number, u32 warp, Cycle now, Counters& counters) {
     BlockSlot& block_slot = block_slots_[number];
-    Actor& actor = block_slot.actors[warp];
-    const u32 pc = actor.pc;
+    ScriptedWarp& scripted = block_slot.warps[warp];
+    const u32 pc = scripted.pc;
     const InstructionProfile& profile = script_.profiles[pc];
     ++counters.executed;
     if (now > block_slot.last_issue) {
@@ -85,8 +86,8 @@ Issued ScriptFeed::issue(u32 number, u32 warp, Cycle now, Counters& counters) {
     if (footprint) counters.add_access(*footprint);
     advance(block_slot, warp);
     u64 released = 0;
-    if (actor.state == WarpState::kDone || profile.sync) {
-        if (actor.state != WarpState::kDone) synchronise(block_slot, warp, profile, now);
+    if (scripted.state == WarpState::kDone || profile.sync) {
+        if (scripted.state != WarpState::kDone) synchronise(block_slot, warp, profile, now);
         if (profile.sync != InstructionProfile::kTransfer) released = release(block_slot);
     }
     return {position(number, warp), footprint, u64(profile.pause), released,
@@ -95,7 +96,7 @@ Issued ScriptFeed::issue(u32 number, u32 warp, Cycle now, Counters& counters) {
 
 void ScriptFeed::synchronise(BlockSlot& block_slot, u32 warp, const InstructionProfile& profile,
                              Cycle now) {
-    Actor& actor = block_slot.actors[warp];
+    ScriptedWarp& scripted = block_slot.warps[warp];
     if (profile.sync == InstructionProfile::kBarrier ||
         profile.sync == InstructionProfile::kArrive) {
         // A barrier whose number is in a register is taken to join neighbouring warps.
@@ -105,18 +106,19 @@ void ScriptFeed::synchronise(BlockSlot& block_slot, u32 warp, const InstructionP
         barrier.expected = profile.barrier_warps;
         if (profile.sync == InstructionProfile::kArrive) return;
         barrier.waiting |= bit(warp);
-    } else if (profile.sync == InstructionProfile::kAwait && actor.needs.first < actor.needs.end) {
-        actor.awaited = script_.needs[actor.needs.first++];
-        if (actor.awaited.signals) block_slot.awaits.push_back(now);
+    } else if (profile.sync == InstructionProfile::kAwait &&
+               scripted.needs.first < scripted.needs.end) {
+        scripted.awaited = script_.needs[scripted.needs.first++];
+        if (scripted.awaited.signals) block_slot.awaits.push_back(now);
         block_slot.awaiting |= bit(warp);
     } else {
         return;
     }
     block_slot.held |= bit(warp);
-    actor.state = WarpState::kAtBarrier;
+    scripted.state = WarpState::kAtBarrier;
 }
 
-u64 ScriptFeed::transferred(u32 number, u32 pc, Cycle landed) {
+u64 ScriptFeed::copy_landed(u32 number, u32 pc, Cycle landed) {
     if (script_.profiles[pc].sync != InstructionProfile::kTransfer) return 0;
     std::vector<Cycle>& landings = block_slots_[number].landings;
     landings.push_back(std::max(landed, landings.empty() ? 0 : landings.back()));
@@ -134,12 +136,12 @@ u64 ScriptFeed::release(BlockSlot& block_slot) {
         released |= std::exchange(barrier.waiting, 0);
     }
     for_each_lane(block_slot.awaiting, [&](u32 warp) {
-        Actor& actor = block_slot.actors[warp];
-        const Need& need = actor.awaited;
+        ScriptedWarp& scripted = block_slot.warps[warp];
+        const Need& need = scripted.awaited;
         if (need.transfers > block_slot.landings.size() || need.awaits > block_slot.awaits.size())
             return;
-        actor.not_before = std::max(need.transfers ? block_slot.landings[need.transfers - 1] : 0,
-                                    need.awaits ? block_slot.awaits[need.awaits - 1] : 0);
+        scripted.not_before = std::max(need.transfers ? block_slot.landings[need.transfers - 1] : 0,
+                                       need.awaits ? block_slot.awaits[need.awaits - 1] : 0);
         released |= bit(warp);
     });
     // The paths are a guess and the real launch did end, so a block that is stuck goes on.
@@ -149,7 +151,7 @@ u64 ScriptFeed::release(BlockSlot& block_slot) {
     }
     block_slot.held &= ~released;
     block_slot.awaiting &= ~released;
-    for_each_lane(released, [&](u32 warp) { block_slot.actors[warp].state = WarpState::kRunning; });
+    for_each_lane(released, [&](u32 warp) { block_slot.warps[warp].state = WarpState::kRunning; });
     return released;
 }
 
@@ -162,15 +164,15 @@ u32 ScriptFeed::draw_misses(BlockSlot& block_slot, u32 warp, u32 pc, u32 sectors
                    : 0;
     // Of the warps that share the data, the first to ask for it takes the miss.
     const u32 visit = block_slot.visits[own + warp];
-    u32& led = block_slot.led[own + warp / profile.sharers];
-    const bool leads = AccessKind(profile.kind) != AccessKind::kLoad || visit > led;
-    led = std::max(led, visit);
+    u32& fetched = block_slot.fetched[own + warp / profile.sharers];
+    const bool is_first = AccessKind(profile.kind) != AccessKind::kLoad || visit > fetched;
+    fetched = std::max(fetched, visit);
     if (!profile.bunched)
-        return draw(credits_[access].misses, profile.misses, 0, leads ? sectors : 0);
+        return draw(credits_[access].misses, profile.misses, 0, is_first ? sectors : 0);
     const double share = profile.misses * profile.sharers / profile.sectors;
     const double phase =
         (visit + profile.staggered * access) * share + uniform(block_slot.block, 5);
-    return leads && phase - std::floor(phase) < share ? sectors : 0;
+    return is_first && phase - std::floor(phase) < share ? sectors : 0;
 }
 
 // Line numbers are made up. Requests get the same ones where they are taken to share data, so
@@ -187,14 +189,13 @@ Footprint* ScriptFeed::access(BlockSlot& block_slot, u32 warp, u32 pc) {
     f.given = true;
     f.bulk = profile.bulk;
     f.scattered = profile.scattered;
+    f.partial = profile.partial;
     f.passes = draw(credit.passes, profile.passes, 0, 1024);
     f.wavefronts = draw(credit.wavefronts, profile.wavefronts, 0, 1024);
     f.constant_count = profile.constants;
     for (u32 i = 0; i < profile.constants; ++i) f.constants[i] = profile.targets;
     f.line_count = f.global_lines = draw(credit.lines, profile.lines, 0, Footprint::kMaxLines);
     f.global_sectors = draw(credit.sectors, profile.sectors, f.line_count, kSectors * f.line_count);
-
-    f.partial = profile.partial;
 
     const u32 group = warp / profile.sharers;
     u32 misses = draw_misses(block_slot, warp, pc, f.global_sectors);
@@ -216,6 +217,6 @@ Footprint* ScriptFeed::access(BlockSlot& block_slot, u32 warp, u32 pc) {
     return &f;
 }
 
-void ScriptFeed::give_up() { throw std::logic_error("a script cannot be stuck"); }
+void ScriptFeed::report_deadlock() { throw std::logic_error("a script cannot be stuck"); }
 
 }  // namespace drywarp

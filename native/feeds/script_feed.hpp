@@ -1,4 +1,4 @@
-// Feeds the issue loop with paths that were worked out beforehand. Nothing is computed.
+// The feed that plays a script of precomputed paths and average accesses. It executes nothing.
 #pragma once
 
 #include "feeds/feed.hpp"
@@ -10,7 +10,7 @@ struct Span {
     DRYWARP_ARRAY_FIELDS(first, end)
 };
 
-// What an instruction does on average. `simulate/replay/habits.py` explains the fields.
+// What an instruction does on average. `instruction_profiles.py`, in replay, explains the fields.
 struct InstructionProfile {
     enum Sync : u32 { kNothing, kBarrier, kArrive, kAwait, kTransfer };
 
@@ -25,19 +25,19 @@ struct InstructionProfile {
                          barrier_warps)
 };
 
-// An awaiting warp goes on after this many transfers have landed, or else this many awaits of
-// the kind that `signals` have begun.
+// What one mbarrier wait needs before its warp goes on: that this many of the block's transfers
+// have landed, and that this many waits with `signals` set have begun.
 struct Need {
     u32 transfers, awaits, signals;
     DRYWARP_ARRAY_FIELDS(transfers, awaits, signals)
 };
 
 struct Script {
-    u32 warps;  // a block
+    u32 warps;  // per block
     std::vector<InstructionProfile> profiles;
-    std::vector<Span> steps;  // of instructions
+    std::vector<Span> steps;  // runs of consecutive instructions
     std::vector<Need> needs;
-    std::vector<Span> warp_steps, warp_needs;  // by block, and then by warp
+    std::vector<Span> warp_steps, warp_needs;  // each warp's ranges of the two, by block and warp
     DRYWARP_FIELDS(warps, profiles, steps, needs, warp_steps, warp_needs)
 };
 
@@ -46,22 +46,23 @@ class ScriptFeed : public Feed {
     explicit ScriptFeed(Script script);
 
     std::size_t instructions() const override { return script_.profiles.size(); }
-    bool blocks_may_talk() const override { return false; }
+    bool blocks_may_communicate() const override { return false; }
     void start_block(u32 block_slot, u64 index, u32 rank, u32 sm) override;
     void end_block(u32) override {}
     WarpPosition position(u32 block_slot, u32 warp) const override;
     Issued issue(u32 block_slot, u32 warp, Cycle now, Counters& counters) override;
-    u64 transferred(u32 block_slot, u32 pc, Cycle landed) override;
+    u64 copy_landed(u32 block_slot, u32 pc, Cycle landed) override;
     u64 skip(u32, std::vector<u64>) override { return 0; }
-    [[noreturn]] void give_up() override;
+    [[noreturn]] void report_deadlock() override;
 
-    // The cycles from each issue to the next of its block: as they were, and times `stretch`.
+    // The sum of the cycles between a block's issues: as simulated, and scaled by each `stretch`.
     double lived = 0, stretched = 0;
 
   private:
-    static constexpr u32 kBarriers = 16 + 64;  // those with a number, and one for each group
+    static constexpr u32 kBarriers =
+        16 + 64;  // the named barriers, and one for each group of warps
 
-    struct Actor {
+    struct ScriptedWarp {
         u32 pc, end;
         Span steps, needs;
         WarpState state;
@@ -76,16 +77,16 @@ class ScriptFeed : public Feed {
 
     struct BlockSlot {
         u64 block;
-        u64 live, held, awaiting;  // warps
+        u64 live, held, awaiting;  // masks of warps
         Cycle last_issue;
-        std::vector<Actor> actors;
-        std::vector<u32> requests;     // by access
-        std::vector<u32> visits, led;  // by access and then by warp, or by group of warps
+        std::vector<ScriptedWarp> warps;
+        std::vector<u32> requests;         // by access
+        std::vector<u32> visits, fetched;  // by access, and then by warp or by group of sharers
         std::vector<Cycle> landings, awaits;
         std::array<Barrier, kBarriers> barriers;
     };
 
-    // Spreads an average evenly over whole numbers.
+    // Accumulates fractional averages, and pays them out as whole numbers.
     struct Credit {
         double requests = 0.5, lines = 0.5, sectors = 0.5, misses = 0.5, wavefronts = 0.5,
                passes = 0.5, changes = 0.5;

@@ -3,8 +3,9 @@
 namespace drywarp {
 namespace {
 
-constexpr Cycle kShortestTurn = 48, kLongestTurn = 2048;
-constexpr std::size_t kCachedSms = 16;  // whose state fits in the host's nearer caches
+// These only tune the simulator. A turn is how long one SM runs before the next, in cycles.
+constexpr Cycle kShortestTurn = 48, kLongestTurn = 2048, kTurnsPerBlock = 200;
+constexpr std::size_t kCachedSms = 16;  // the SMs whose state fits in the host's caches
 
 }  // namespace
 
@@ -16,8 +17,8 @@ Gpu::Gpu(Timing setup, Feed& feed, std::unique_ptr<L2Dram> shared, u32 sms,
       feed_(feed),
       occupants_(sms * timing.blocks_per_sm),
       running_(occupants_.size()),
-      open_(sms) {
-    for (u32 die = 0; die < std::min(levels->dies(), sms); ++die) next_.push_back(die);
+      ready_slots_(sms) {
+    for (u32 die = 0; die < std::min(levels->dies(), sms); ++die) next_block_.push_back(die);
     timing.counters.resize(timing.costs.size());
     timing.stalls.resize(timing.costs.size() * timing.machine.reasons.count);
     timing.causes.resize(timing.stalls.size());
@@ -29,62 +30,65 @@ Gpu::Gpu(Timing setup, Feed& feed, std::unique_ptr<L2Dram> shared, u32 sms,
         sms_[sm]->share_caches_with(*sms_[sm - dies], sm / dies);
     for (u32 sm = 0; sm < sms; ++sm)
         for (u32 block_slot = 0; block_slot < timing.blocks_per_sm; ++block_slot)
-            vacancies_.push({0, block_slot, sm});
+            free_slots_.push({0, block_slot, sm});
 }
 
-// Of its die's SMs that have room, a block goes to the one with the most.
+// Starts blocks in the slots that come free before `horizon`, each on its die's emptiest SM.
 void Gpu::dispatch(Cycle horizon) {
-    for (; !vacancies_.empty() && vacancies_.top().from < horizon; vacancies_.pop())
-        open_[vacancies_.top().sm].push_back(vacancies_.top());
-    for (std::size_t die = 0, dies = next_.size(); die < dies; ++die)
-        for (std::size_t& next = next_[die]; next < blocks.size(); next += dies) {
-            std::deque<Vacancy>* roomiest = &open_[die];
-            for (std::size_t sm = die; sm < open_.size(); sm += dies)
-                if (open_[sm].size() > roomiest->size()) roomiest = &open_[sm];
-            if (roomiest->empty()) break;
-            start(next, roomiest->front());
-            roomiest->pop_front();
+    for (; !free_slots_.empty() && free_slots_.top().from < horizon; free_slots_.pop())
+        ready_slots_[free_slots_.top().sm].push_back(free_slots_.top());
+    for (std::size_t die = 0, dies = next_block_.size(); die < dies; ++die)
+        for (std::size_t& next = next_block_[die]; next < blocks.size(); next += dies) {
+            std::deque<FreeSlot>* emptiest = &ready_slots_[die];
+            for (std::size_t sm = die; sm < ready_slots_.size(); sm += dies)
+                if (ready_slots_[sm].size() > emptiest->size()) emptiest = &ready_slots_[sm];
+            if (emptiest->empty()) break;
+            start(next, emptiest->front());
+            emptiest->pop_front();
         }
 }
 
-void Gpu::start(std::size_t number, const Vacancy& vacancy) {
+void Gpu::start(std::size_t number, const FreeSlot& slot) {
     TimedBlock& block = blocks[number];
-    block.block_slot = vacancy.sm * timing.blocks_per_sm + vacancy.block_slot;
-    occupant(vacancy.sm, vacancy.block_slot) = number;
+    block.block_slot = slot.sm * timing.blocks_per_sm + slot.block_slot;
+    occupant(slot.sm, slot.block_slot) = number;
     ++started_;
     const u64 wave = 1 + number / occupants_.size();
     running_[block.block_slot] = timing.cluster_size;
-    const Cycle offered = std::max(vacancy.from, now_);
+    const Cycle offered = std::max(slot.from, now_);
     for (u32 rank = 0; rank < timing.cluster_size; ++rank)
-        block.start =
-            skipped_cycles +
-            member(vacancy.sm, rank).start_block(vacancy.block_slot, block, wave, offered);
+        block.start = skipped_cycles +
+                      member(slot.sm, rank).start_block(slot.block_slot, block, wave, offered);
 }
 
 Cycle Gpu::next_dispatch() const {
-    return started_ == blocks.size() || vacancies_.empty() ? kNever : vacancies_.top().from;
+    return started_ == blocks.size() || free_slots_.empty() ? kNever : free_slots_.top().from;
 }
 
-// SMs run in turns, since one that keeps the host's caches to itself runs several times as fast.
-// They affect one another only through L2, DRAM and the dispatcher. So a turn can be long while
-// those are idle, and as long as it is a sliver of a block's life.
+// Chooses the length of the next turn. SMs run in turns, since one that has the host's caches to
+// itself runs several times as fast. They interact only through L2, DRAM and the dispatcher, so a
+// turn can be long while those are idle, provided that it stays a small part of a block's life.
 Cycle Gpu::next_turn() {
-    const double served = std::max(levels->l2.busy - l2_before_, levels->dram.busy - dram_before_);
+    const double served =
+        std::max(levels->l2.busy - l2_busy_before_, levels->dram.busy - dram_busy_before_);
     const double use = served / turn_;
-    l2_before_ = levels->l2.busy;
-    dram_before_ = levels->dram.busy;
-    if (feed_.blocks_may_talk()) return kShortestTurn;
-    const double life = started_ == blocks.size() ? kNever : finished ? lives_ / finished : now_;
-    const double longest = std::min({2.0 * turn_, life / 200, kShortestTurn / (use * use + 1e-9)});
+    l2_busy_before_ = levels->l2.busy;
+    dram_busy_before_ = levels->dram.busy;
+    if (feed_.blocks_may_communicate()) return kShortestTurn;
+    const double life = started_ == blocks.size() ? kNever
+                        : finished                ? block_cycles_ / finished
+                                                  : now_;
+    const double longest =
+        std::min({2.0 * turn_, life / kTurnsPerBlock, kShortestTurn / (use * use + 1e-9)});
     return Cycle(std::clamp<double>(longest, kShortestTurn, kLongestTurn));
 }
 
-void Gpu::wake_peers() {
-    for (const Wakening& it : feed_.wakenings)
+void Gpu::release_peers() {
+    for (const PeerRelease& it : feed_.peer_releases)
         sms_[it.block_slot / timing.blocks_per_sm]->release(
             it.block_slot % timing.blocks_per_sm, it.warps,
             it.time + timing.machine.barrier_latency, it.cause);
-    feed_.wakenings.clear();
+    feed_.peer_releases.clear();
 }
 
 void Gpu::collect_ended(u32 sm) {
@@ -98,14 +102,14 @@ void Gpu::collect_ended(u32 sm) {
         TimedBlock& block = blocks[occupant(group, block_slot)];
         block.end = end + skipped_cycles;
         block.backlog = std::max(0.0, levels->drained() - end);
-        // The dispatcher learns of one end at a time, and the launch lasts until the last.
+        // The dispatcher retires one block at a time, and the launch ends with the last.
         const double cycles = timing.machine.block_interval * block.weight * timing.cluster_size;
-        const double noticed =
+        const double retired =
             std::max(end, dispatcher_.serve(now_ - cycles / 2, cycles) - cycles / 2);
-        last_end_ = std::max(last_end_, noticed + skipped_cycles);
-        lives_ += block.end - block.start;
+        last_end_ = std::max(last_end_, retired + skipped_cycles);
+        block_cycles_ += block.end - block.start;
         ++finished;
-        vacancies_.push({Cycle(noticed) + timing.machine.block_turnover, block_slot, group});
+        free_slots_.push({Cycle(retired) + timing.machine.block_turnover, block_slot, group});
     }
     sms_[sm]->vacated.clear();
 }
@@ -119,12 +123,12 @@ bool Gpu::advance(u64 instructions) {
         for (u32 sm = 0; sm < sms_.size(); ++sm) {
             if (sms_.size() > kCachedSms) sms_[(sm + 1) % sms_.size()]->prefetch();
             sms_[sm]->run(horizon);
-            wake_peers();
+            release_peers();
             if (!sms_[sm]->vacated.empty()) collect_ended(sm);
         }
         Cycle wake = next_dispatch();
         for (const auto& sm : sms_) wake = std::min(wake, sm->wake());
-        if (wake == kNever && finished < blocks.size()) feed_.give_up();
+        if (wake == kNever && finished < blocks.size()) feed_.report_deadlock();
         now_ = wake == kNever ? horizon : std::max(horizon, wake);
     }
     return finished == blocks.size();
@@ -132,8 +136,8 @@ bool Gpu::advance(u64 instructions) {
 
 void Gpu::skip(double ratio) {
     const auto for_each_resident = [&](auto f) {
-        for (u32 place = 0; place < running_.size(); ++place)
-            if (running_[place]) f(place / timing.blocks_per_sm, place % timing.blocks_per_sm);
+        for (u32 slot = 0; slot < running_.size(); ++slot)
+            if (running_[slot]) f(slot / timing.blocks_per_sm, slot % timing.blocks_per_sm);
     };
     u64 resident_issued = 0, skipped = 0;
     for_each_resident([&](u32 sm, u32 block_slot) {

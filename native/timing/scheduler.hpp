@@ -10,13 +10,13 @@
 
 namespace drywarp {
 
-// Something that one instruction at a time can use.
+// A unit, port or queue entry, which one instruction at a time can use.
 struct Resource {
     Cycle free = 0;
     u32 cause = 0;  // the instruction that took it last
 };
 
-// A queue is full until its oldest entry leaves.
+// A first-in, first-out queue, as a ring of departure times. It is full until its oldest leaves.
 struct QueueState {
     std::vector<Resource> ring;
     u32 oldest = 0;
@@ -30,12 +30,12 @@ struct QueueState {
     }
 };
 
-// Warps are known by their place, of which there are up to 64. A warp is handed over once its
-// instruction and operands are there. It then contends with others of its timing class, which
-// are all held up alike, so that the time spent on a cycle does not grow with the warps.
+// A warp is handed to its scheduler with the cycle at which its instruction and operands are ready.
+// All warps of one timing class meet the same hazards, so hazards are checked and counted once for
+// each class. That keeps the cost of simulating a cycle independent of the number of warps.
 class Scheduler {
   public:
-    static constexpr u32 kPlaces = 64, kClasses = 64;
+    static constexpr u32 kPlaces = 64, kClasses = 64;  // the most warps and timing classes
 
     // A class's hazards are numbered: its queue, each unit it needs at issue, its dispatch port,
     // the register ports.
@@ -58,19 +58,19 @@ class Scheduler {
             queues.push_back({std::vector<Resource>(queue.depth)});
         for (std::size_t number = 0; number < classes_.size(); ++number) {
             const TimingClass& timing_class = machine.classes[number];
-            Contenders& c = classes_[number];
+            ClassState& c = classes_[number];
             if (timing_class.queue != kNone) {
                 c.queue = &queues[timing_class.queue].room;
                 c.reasons[0] = machine.queues[timing_class.queue].stall;
             }
-            const auto needs = [&](Either either, u32 unit) {
-                c.units[c.unit_count] = either;
+            const auto needs = [&](UnitChoice choice, u32 unit) {
+                c.units[c.unit_count] = choice;
                 c.reasons[++c.unit_count] = machine.units[unit].stall;
             };
             if (timing_class.port != kNone) c.port = units[timing_class.port];
-            const Either port{c.port, buffer_room_.get(), 0};
+            const UnitChoice port{c.port, buffer_room_.get(), 0};
             const bool has_port = c.port && !machine.late_ports;
-            // In a rotation a warp must win its category before it can find a unit busy.
+            // On AMD, a wave must win its category's port before it can find a unit busy.
             if (has_port && turn_mask_) needs(port, timing_class.port);
             for (const UnitUse& use : timing_class.at_issue)
                 needs({units[use.first], units[use.second], use.delay}, use.first);
@@ -79,32 +79,32 @@ class Scheduler {
         }
     }
 
-    // Of the eligible warps, the one with the lowest `rank` follows the one that issued last.
-    void expect(u32 place, u32 timing_class, Cycle ready, u64 rank) {
-        Place& p = places_[place];
-        p.ready = ready = turn(std::max(ready, unseen_));
+    // Adds a warp. If the warp that issued last cannot go on, the lowest eligible `rank` is picked.
+    void expect(u32 slot, u32 timing_class, Cycle ready, u64 rank) {
+        WarpSlot& p = slots_[slot];
+        p.ready = ready = turn(std::max(ready, next_unvisited_));
         p.timing_class = timing_class;
         p.rank = rank;
-        if (ready == unseen_) {
-            contend(place, ready);
-        } else if (ready - unseen_ < kWheel) {
-            wheel_[ready % kWheel] |= bit(place);
+        if (ready == next_unvisited_) {
+            contend(slot, ready);
+        } else if (ready - next_unvisited_ < kWheel) {
+            wheel_[ready % kWheel] |= bit(slot);
             wheel_slots_ |= bit(ready % kWheel);
         } else {
-            distant_ |= bit(place);
+            distant_ |= bit(slot);
             nearest_distant_ = std::min(nearest_distant_, ready);
         }
         wake = std::min(wake, ready);
     }
 
-    // Picks the warp that issues in the cycle `wake`, or else moves that on.
+    // Picks the warp that issues in the cycle `wake`. If none is eligible, advances `wake`.
     void select() {
         const Cycle now = wake;
-        if (now >= unseen_) admit(now);
+        if (now >= next_unvisited_) admit(now);
         u64 eligible = 0;
         Cycle freed = kNever;
         for_each_lane(contended_classes_, [&](u32 number) {
-            Contenders& c = classes_[number];
+            ClassState& c = classes_[number];
             if (c.held_until <= now) look_for_hazard(c, now);
             if (c.held_until <= now)
                 eligible |= c.warps;
@@ -119,9 +119,9 @@ class Scheduler {
         selected = last_;
     }
 
-    void prefetch() const {
+    void prefetch() const {  // into the host's caches
         for (const char* at = reinterpret_cast<const char*>(this);
-             at < reinterpret_cast<const char*>(&places_[kUsualPlaces]); at += 64)
+             at < reinterpret_cast<const char*>(&slots_[kUsualSlots]); at += 64)
             __builtin_prefetch(at);
         __builtin_prefetch(units.data());
         __builtin_prefetch(queues.data());
@@ -131,20 +131,19 @@ class Scheduler {
         });
     }
 
-    // In a rotation, other warps may issue in the same turn.
+    // Notes that the selected warp issues. With a rotation, others may issue in the same turn.
     void issuing(Cycle now) {
         selected = kNone;
         wake = now + !turn_mask_;
     }
 
-    // Another warp that can issue in this cycle beside the one that just has, or kNone.
+    // Returns a warp that can dual-issue with the one that has just issued, or kNone.
     u32 select_second(Cycle now) const {
         u64 eligible = 0;
         for_each_lane(contended_classes_, [&](u32 number) {
             if (!accepts(number, now)) return;
-            for_each_lane(classes_[number].warps, [&](u32 place) {
-                eligible |= u64(places_[place].ready <= now) << place;
-            });
+            for_each_lane(classes_[number].warps,
+                          [&](u32 slot) { eligible |= u64(slots_[slot].ready <= now) << slot; });
         });
         return eligible ? lowest_rank(eligible) : kNone;
     }
@@ -168,54 +167,55 @@ class Scheduler {
 
     // Takes a warp back, calling `charge(cycles, reason, cause)` for each hazard that held it.
     template <class F>
-    void withdraw(u32 place, Cycle now, F charge) {
-        Place& p = places_[place];
-        Contenders& c = classes_[p.timing_class];
-        if (!(c.warps & bit(place))) {
-            wheel_[p.ready % kWheel] &= ~bit(place);
-            distant_ &= ~bit(place);
+    void withdraw(u32 slot, Cycle now, F charge) {
+        WarpSlot& p = slots_[slot];
+        ClassState& c = classes_[p.timing_class];
+        if (!(c.warps & bit(slot))) {
+            wheel_[p.ready % kWheel] &= ~bit(slot);
+            distant_ &= ~bit(slot);
             return;
         }
-        if (!(c.warps &= ~bit(place))) contended_classes_ &= ~bit(p.timing_class);
+        if (!(c.warps &= ~bit(slot))) contended_classes_ &= ~bit(p.timing_class);
         if (c.total == p.total_before) return;
-        const Tally held = c.held_by(now);
+        const HazardCycles held = c.held_by(now);
         for (u32 hazard = 0; hazard < kHazards; ++hazard)
             if (const u32 cycles = held[hazard] - p.held_before[hazard])
                 charge(cycles, c.reasons[hazard], c.causes[hazard]);
     }
 
   private:
-    static constexpr Cycle kWheel = 64, kUsualPlaces = 16;
-    using Tally = std::array<u32, kHazards>;
+    static constexpr Cycle kWheel = 64, kUsualSlots = 16;
+    using HazardCycles = std::array<u32, kHazards>;
 
-    struct Either {
+    struct UnitChoice {
         const Resource *first, *second;
         u32 delay;
     };
 
-    struct alignas(64) Contenders {
+    struct alignas(64) ClassState {
         u64 warps = 0;
         Cycle held_until = 0, total = 0;
         u32 hazard = 0, unit_count = 0;
         const Resource* queue = nullptr;
-        std::array<Either, kHazards - 2> units;
+        std::array<UnitChoice, kHazards - 2> units;
         const Resource* port = nullptr;
-        Tally held = {}, reasons = {}, causes = {};  // `held` and `total` run up to `held_until`
+        HazardCycles held = {}, reasons = {},
+                     causes = {};  // `held` and `total` run up to `held_until`
 
-        Cycle still_to_come(Cycle now) const { return std::max(held_until, now) - now; }
-        Tally held_by(Cycle now) const {
-            const u32 rest = u32(still_to_come(now));
-            Tally so_far;
+        Cycle remaining(Cycle now) const { return std::max(held_until, now) - now; }
+        HazardCycles held_by(Cycle now) const {
+            const u32 rest = u32(remaining(now));
+            HazardCycles so_far;
             for (u32 h = 0; h < kHazards; ++h) so_far[h] = held[h] - (h == hazard ? rest : 0);
             return so_far;
         }
     };
 
-    struct alignas(64) Place {
+    struct alignas(64) WarpSlot {
         Cycle ready = 0, total_before = 0;
         u64 rank = 0;
         u32 timing_class = 0;
-        Tally held_before = {};
+        HazardCycles held_before = {};
     };
 
     Cycle turn(Cycle from) const { return from + ((phase_ - from) & turn_mask_); }
@@ -223,16 +223,16 @@ class Scheduler {
 
     u32 lowest_rank(u64 warps) const {
         u32 best = std::countr_zero(warps);
-        for_each_lane(warps & (warps - 1), [&](u32 place) {
-            best = places_[place].rank < places_[best].rank ? place : best;
+        for_each_lane(warps & (warps - 1), [&](u32 slot) {
+            best = slots_[slot].rank < slots_[best].rank ? slot : best;
         });
         return best;
     }
 
-    // The one place that decides whether a warp with its operands ready is eligible. It asks
-    // `holds(hazard, free, cause)` of each in turn.
+    // Decides whether a warp with ready operands is eligible, which nothing else does. It calls
+    // `holds(hazard, free, cause)` for each hazard in order, and stops at the first that holds.
     template <class F>
-    bool find_hazard(const Contenders& c, F holds) const {
+    bool find_hazard(const ClassState& c, F holds) const {
         const auto ask = [&](u32 hazard, const Resource& resource, Cycle delay = 0) {
             return holds(hazard, std::max(resource.free, delay) - delay, resource.cause);
         };
@@ -244,7 +244,7 @@ class Scheduler {
         return ask(kHazards - 1, register_ports);
     }
 
-    void look_for_hazard(Contenders& c, Cycle now) {
+    void look_for_hazard(ClassState& c, Cycle now) {
         find_hazard(c, [&](u32 hazard, Cycle free, u32 cause) {
             if (free <= now) return false;
             c.held_until = free;
@@ -258,50 +258,51 @@ class Scheduler {
     void admit(Cycle now) {
         u64 due = std::exchange(wheel_[now % kWheel], 0);
         wheel_slots_ &= ~bit(now % kWheel);
-        unseen_ = now + 1;
+        next_unvisited_ = now + 1;
         if (nearest_distant_ <= now) {
             nearest_distant_ = kNever;
-            for_each_lane(distant_, [&](u32 place) {
-                if (places_[place].ready <= now)
-                    due |= bit(place);
+            for_each_lane(distant_, [&](u32 slot) {
+                if (slots_[slot].ready <= now)
+                    due |= bit(slot);
                 else
-                    nearest_distant_ = std::min(nearest_distant_, places_[place].ready);
+                    nearest_distant_ = std::min(nearest_distant_, slots_[slot].ready);
             });
             distant_ &= ~due;
         }
-        for_each_lane(due, [&](u32 place) { contend(place, now); });
+        for_each_lane(due, [&](u32 slot) { contend(slot, now); });
     }
 
-    void contend(u32 place, Cycle from) {
-        Place& p = places_[place];
-        Contenders& c = classes_[p.timing_class];
-        c.warps |= bit(place);
+    void contend(u32 slot, Cycle from) {
+        WarpSlot& p = slots_[slot];
+        ClassState& c = classes_[p.timing_class];
+        c.warps |= bit(slot);
         contended_classes_ |= bit(p.timing_class);
         used_classes_ |= bit(p.timing_class);
-        p.total_before = c.total - c.still_to_come(from);
+        p.total_before = c.total - c.remaining(from);
         p.held_before = c.held;
         if (c.held_until > from) p.held_before = c.held_by(from);
     }
 
     Cycle next_ready() const {
         if (!wheel_slots_) return nearest_distant_;
-        const Cycle ahead = std::countr_zero(std::rotr(wheel_slots_, int(unseen_ % kWheel)));
-        return std::min(nearest_distant_, unseen_ + ahead);
+        const Cycle ahead =
+            std::countr_zero(std::rotr(wheel_slots_, int(next_unvisited_ % kWheel)));
+        return std::min(nearest_distant_, next_unvisited_ + ahead);
     }
 
     const Cycle phase_, turn_mask_;
-    std::vector<Contenders> classes_;
+    std::vector<ClassState> classes_;
     QueueState buffer_;                      // between selection and the ports
-    std::unique_ptr<Resource> buffer_room_;  // it stays in place when the scheduler is moved
+    std::unique_ptr<Resource> buffer_room_;  // on the heap, so that pointers survive a move
     u64 contended_classes_ = 0, used_classes_ = 0;
     u32 last_ = 0;
-    Cycle unseen_ = 0;  // the first cycle that has not been looked at
+    Cycle next_unvisited_ = 0;  // the first cycle whose ready warps are not yet admitted
 
-    // Warps that are not ready yet: those due soon by their cycle, and the others.
+    // Warps that are not ready yet: a timing wheel for those due soon, and a mask of the others.
     u64 wheel_slots_ = 0, distant_ = 0;
     Cycle nearest_distant_ = kNever;
     std::array<u64, kWheel> wheel_ = {};
-    std::array<Place, kPlaces> places_;
+    std::array<WarpSlot, kPlaces> slots_;
 };
 
 }  // namespace drywarp

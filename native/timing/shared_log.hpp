@@ -1,4 +1,4 @@
-// A sample of each instruction's requests to shared memory, on which other layouts can be tried.
+// A sample of each instruction's shared-memory requests, for trying other layouts of the data.
 #pragma once
 
 #include <map>
@@ -9,7 +9,7 @@ namespace drywarp {
 
 struct SharedRequest {
     u32 pc, bytes, is_load, whole_rows;
-    u32 low, high;  // the bytes that all requests of the instruction lie in
+    u32 low, high;  // the range of offsets that all of the instruction's requests cover
     Mask lanes;
     std::array<u32, kMaxLanes> offsets;
     DRYWARP_ARRAY_FIELDS(pc, bytes, is_load, whole_rows, low, high, lanes, offsets)
@@ -17,25 +17,21 @@ struct SharedRequest {
 
 class SharedLog {
   public:
+    // Keeps a uniform sample of each instruction's requests, by reservoir sampling.
     void note(u32 pc, const Access& access) {
-        constexpr u64 kKept = 6;
+        constexpr u64 kKept = 6;  // the sample's size, which only tunes the simulator
         Seen& seen = seen_[pc];
         for_each_lane(access.shared, [&](int lane) {
             seen.low = std::min(seen.low, access.offsets[lane]);
             seen.high = std::max(seen.high, access.offsets[lane] + access.bytes);
         });
         if (seen.count++ < kKept) seen.kept.emplace_back();
-        const u64 place =
+        const u64 index =
             seen.count <= kKept ? seen.count - 1 : uniform(seen.count, pc) * seen.count;
-        if (place >= kKept) return;
-        SharedRequest& request = seen.kept[place] = {pc,
-                                                     access.bytes,
-                                                     access.kind == AccessKind::kLoad,
-                                                     access.whole_rows,
-                                                     0,
-                                                     0,
-                                                     access.shared,
-                                                     {}};
+        if (index >= kKept) return;
+        SharedRequest& request = seen.kept[index];
+        const bool is_load = access.kind == AccessKind::kLoad;
+        request = {pc, access.bytes, is_load, access.whole_rows, 0, 0, access.shared, {}};
         for_each_lane(access.shared,
                       [&](int lane) { request.offsets[lane] = access.offsets[lane]; });
     }

@@ -2,9 +2,9 @@
 
 namespace drywarp {
 
-Sm::Sm(Timing& timing, Feed& feed, L2Dram& levels, u32 index)
+Sm::Sm(Timing& timing, Feed& feed, L2Dram& l2_dram, u32 index)
     : block_slots(timing.blocks_per_sm),
-      l1(timing.machine.memory, timing.machine.shape, levels),
+      l1(timing.machine.memory, timing.machine.shape, l2_dram),
       timing_(timing),
       machine_(timing.machine),
       feed_(feed),
@@ -25,11 +25,14 @@ Sm::Sm(Timing& timing, Feed& feed, L2Dram& levels, u32 index)
         schedulers_.emplace_back(machine_, s, std::move(units));
     }
     for (const TimingClass& timing_class : machine_.classes) {
-        if (timing_class.port != kNone && machine_.units[timing_class.port].per_sm) lead_ = 0;
+        if (timing_class.port != kNone && machine_.units[timing_class.port].per_sm)
+            max_run_ahead_ = 0;
         for (const UnitUse& use : timing_class.at_issue)
-            if (machine_.units[use.first].per_sm || machine_.units[use.second].per_sm) lead_ = 0;
+            if (machine_.units[use.first].per_sm || machine_.units[use.second].per_sm)
+                max_run_ahead_ = 0;
     }
-    if (machine_.pairing != Pairing::kSingle) lead_ = 0;  // a second instruction may be any kind
+    if (machine_.pairing != Pairing::kSingle)
+        max_run_ahead_ = 0;  // a second instruction may be any kind
     u32 histories = 0;
     for (const Cost& cost : timing.costs)
         histories = std::max({histories, cost.counted_scoreboard + 1,
@@ -37,14 +40,14 @@ Sm::Sm(Timing& timing, Feed& feed, L2Dram& levels, u32 index)
     for (u32 w = 0; w < warps_.size(); ++w) {
         TimedWarp& warp = warps_[w];
         warp.scheduler = w % machine_.schedulers;
-        warp.place = w / machine_.schedulers;
+        warp.warp_slot = w / machine_.schedulers;
         warp.block_slot = w / timing.warps_per_block;
-        warp.gone = true;
+        warp.exited = true;
         warp.histories.resize(histories);
     }
 }
 
-// Successive blocks put their first warps on different schedulers, whatever their size.
+// With `rotate_warps`, successive blocks put warp 0 on different schedulers, whatever their size.
 inline Sm::TimedWarp& Sm::warp_at(u32 block_slot, u32 warp) {
     const u32 warps = timing_.warps_per_block;
     const bool rotates = machine_.rotate_warps && warps % machine_.schedulers == 0;
@@ -56,21 +59,21 @@ Cycle Sm::start_block(u32 block_slot, const TimedBlock& block, u64 wave, Cycle o
     const Cycle start = std::max(offered, next_start_);
     const auto after = [&](u32 warps) { return start + Cycle(warps * machine_.warp_interval); };
     next_start_ = std::max(start + machine_.sm_block_interval, after(timing_.warps_per_block));
-    block_slots[block_slot] = {true, &block, timing_.warps_per_block, start, 0, started_++};
+    block_slots[block_slot] = {&block, timing_.warps_per_block, start, 0, started_++};
     std::fill_n(&visits_[block_slot * kVisits], kVisits, Visit{wave << 32});
     feed_.start_block(feed_block_slot(block_slot), block.index, index_ % timing_.cluster_size,
                       index_);
     for (u32 w = 0; w < timing_.warps_per_block; ++w) {
         TimedWarp& warp = warp_at(block_slot, w);
         warp.index = w;
-        warp.cursor = warp.last_issue = after(w);
+        warp.charged_to = warp.last_issue = after(w);
         warp.stores_sent = warp.copies_landed = warp.window_instructions = 0;
-        warp.held = warp.gone = false;
+        warp.blocked = warp.exited = false;
         warp.share = block.share;
-        warp.fetched_line = warp.delayer = kNone;
+        warp.fetched_line = warp.blamed_pc = kNone;
         warp.next_blame_sample = kNever;
         warp.longest.cycles = 0;
-        warp.dice.state = u32(mix(block.index, w));
+        warp.skip_draws.state = u32(mix(block.index, w));
         warp.pc = warp.previous = feed_.position(feed_block_slot(block_slot), w).pc;
         await_operands(warp, true);
     }
@@ -88,8 +91,8 @@ Cycle Sm::wake() const {
     return earliest;
 }
 
-// Schedulers meet only at queued units and at barriers. So the one that is furthest behind may
-// run ahead of the others on arithmetic, by less than it takes a barrier to open.
+// Schedulers interact only at queued units and at barriers. So on arithmetic the one that is
+// furthest behind may run ahead of the others, by less than it takes a barrier to open.
 [[gnu::flatten]] void Sm::run(Cycle horizon) {
     const u32 count = machine_.schedulers;
     const bool is_plain = machine_.pairing == Pairing::kSingle && !machine_.late_ports;
@@ -115,73 +118,77 @@ Cycle Sm::wake() const {
                 break;
             scheduler.issuing(now);
             if (!is_plain) {
-                issue_under_hypotheses(scheduler, warp, now);
+                issue_dual_or_late(scheduler, warp, now);
                 break;
             }
             if (issue(scheduler, warp, now) || cost.flow != Flow::kNext) break;
         } while (scheduler.wake < horizon &&
-                 (scheduler.wake <= others || scheduler.wake - others < lead_));
+                 (scheduler.wake <= others || scheduler.wake - others < max_run_ahead_));
     }
 }
 
-// The cycle of a selected warp, where that may be lost at its port or shared with a second issue.
-[[gnu::noinline]] void Sm::issue_under_hypotheses(Scheduler& scheduler, TimedWarp& warp,
-                                                  Cycle now) {
+// Issues on a machine that has dual issue, or that loses the cycle if the warp's port is busy.
+[[gnu::noinline]] void Sm::issue_dual_or_late(Scheduler& scheduler, TimedWarp& warp, Cycle now) {
     const Cost& cost = timing_.costs[warp.pc];
     if (!scheduler.can_dispatch(cost.timing_class, now)) {
         const u32 port = machine_.classes[cost.timing_class].port;
         withdraw(warp, now);
-        hold(warp, now + 1, machine_.units[port].stall, warp.pc, scheduler.units[port]->cause);
-        return contend(warp);
+        stall_until(warp, now + 1, machine_.units[port].stall, warp.pc,
+                    scheduler.units[port]->cause);
+        return make_schedulable(warp);
     }
     issue(scheduler, warp, now);
     TimedWarp* second = nullptr;
     if (machine_.pairing == Pairing::kAdjacent) {
         // The compiler marks the first of a pair with a stall count of 0.
-        if (cost.stall == 0 && cost.flow == Flow::kNext && can_follow(warp, now)) second = &warp;
+        if (cost.stall == 0 && cost.flow == Flow::kNext && can_dual_issue(warp, now))
+            second = &warp;
     } else if (machine_.pairing == Pairing::kTwoWarps) {
-        if (const u32 place = scheduler.select_second(now); place != kNone)
-            second = &warps_[place * machine_.schedulers + warp.scheduler];
+        if (const u32 warp_slot = scheduler.select_second(now); warp_slot != kNone)
+            second = &warps_[warp_slot * machine_.schedulers + warp.scheduler];
     }
     if (second && scheduler.can_dispatch(timing_.costs[second->pc].timing_class, now))
         issue(scheduler, *second, now);
 }
 
 // Whether a warp that has just issued could have issued its next instruction as well.
-bool Sm::can_follow(const TimedWarp& warp, Cycle now) const {
-    if (warp.gone || warp.held || warp.cursor != now + 1) return false;
+bool Sm::can_dual_issue(const TimedWarp& warp, Cycle now) const {
+    if (warp.exited || warp.blocked || warp.charged_to != now + 1) return false;
     const Cost& cost = timing_.costs[warp.pc];
     bool ready = schedulers_[warp.scheduler].accepts(cost.timing_class, now);
     for_each_lane(cost.wait_mask, [&](int n) { ready &= warp.scoreboards[n].clear <= now; });
     return ready;
 }
 
-inline void Sm::hold(TimedWarp& warp, Cycle until, u32 reason, u32 waiting, u32 cause) {
-    if (until <= warp.cursor) return;
-    timing_.charge(waiting, cause, reason, i64(until - warp.cursor) * warp.share);
-    if (until - warp.cursor > warp.longest.cycles)
-        warp.longest = {until - warp.cursor, reason, cause};
-    warp.cursor = until;
+// Charges a warp's cycles up to `until` to the instruction `waiting`, as caused by `cause`.
+inline void Sm::stall_until(TimedWarp& warp, Cycle until, u32 reason, u32 waiting, u32 cause) {
+    if (until <= warp.charged_to) return;
+    timing_.charge(waiting, cause, reason, i64(until - warp.charged_to) * warp.share);
+    if (until - warp.charged_to > warp.longest.cycles)
+        warp.longest = {until - warp.charged_to, reason, cause};
+    warp.charged_to = until;
 }
 
-// For cycles that no other instruction causes.
-inline void Sm::hold_own(TimedWarp& warp, Cycle until, u32 reason) {
-    if (until <= warp.cursor) return;
+// Charges cycles that no other instruction causes.
+inline void Sm::charge_own(TimedWarp& warp, Cycle until, u32 reason) {
+    if (until <= warp.charged_to) return;
     timing_.stalls[warp.pc * machine_.reasons.count + reason] +=
-        i64(until - warp.cursor) * warp.share;
-    warp.cursor = until;
+        i64(until - warp.charged_to) * warp.share;
+    warp.charged_to = until;
 }
 
-// Charges the cycles that a warp spent with its scheduler. If no hazard held it, it was eligible.
+// Takes a warp back from its scheduler, and charges its cycles there to hazards or `not_selected`.
 inline void Sm::withdraw(TimedWarp& warp, Cycle now) {
-    schedulers_[warp.scheduler].withdraw(warp.place, now, [&](u32 cycles, u32 reason, u32 cause) {
-        hold(warp, warp.cursor + cycles, reason, warp.pc, cause);
-    });
-    hold_own(warp, now, machine_.reasons.not_selected);
+    schedulers_[warp.scheduler].withdraw(
+        warp.warp_slot, now, [&](u32 cycles, u32 reason, u32 cause) {
+            stall_until(warp, warp.charged_to + cycles, reason, warp.pc, cause);
+        });
+    charge_own(warp, now, machine_.reasons.not_selected);
 }
 
-inline Cycle Sm::take(Scheduler& scheduler, const UnitUse& use, Cycle from, u32 pc, u32 cycles) {
-    // The later of two free units is tried first, which leaves the earlier to what needs it.
+// Occupies a unit for `cycles` once it is free, and returns the first of those cycles.
+inline Cycle Sm::occupy(Scheduler& scheduler, const UnitUse& use, Cycle from, u32 pc, u32 cycles) {
+    // The second unit is preferred, which leaves the first to classes that can use no other.
     const Cycle second_free = scheduler.units[use.second]->free;
     const u32 number =
         second_free <= std::max(from, scheduler.units[use.first]->free) ? use.second : use.first;
@@ -192,18 +199,18 @@ inline Cycle Sm::take(Scheduler& scheduler, const UnitUse& use, Cycle from, u32 
     return start;
 }
 
-// Gives the cycle in which the instruction is dispatched.
+// Sends the instruction through its dispatch port, and returns the cycle of its dispatch.
 inline Cycle Sm::cross_port(Scheduler& scheduler, const TimedWarp& warp, Cycle now) {
     const TimingClass& timing_class = machine_.classes[timing_.costs[warp.pc].timing_class];
     const u32 port = timing_class.port;
     if (port == kNone) return now;
     // Another scheduler may have taken a shared port since this warp was selected.
-    const Cycle sent = take(scheduler, {port, port}, now, warp.pc, timing_class.port_cycles);
+    const Cycle sent = occupy(scheduler, {port, port}, now, warp.pc, timing_class.port_cycles);
     if (sent > now && machine_.dispatch_buffer) scheduler.wait_in_buffer(sent, warp.pc);
     return sent;
 }
 
-// A bank gives one register a cycle. Dispatch stops while the reads run too far behind.
+// A bank delivers one register a cycle. Dispatch stalls while the reads lag too far behind.
 inline void Sm::read_registers(Scheduler& scheduler, const TimedWarp& warp, const Cost& cost,
                                Cycle now) {
     RegisterFile& file = register_files_[warp.scheduler];
@@ -213,7 +220,7 @@ inline void Sm::read_registers(Scheduler& scheduler, const TimedWarp& warp, cons
             last = std::max(last, free = std::max(free, now) + cost.bank_cycles);
     for (u32 r = 0; r < cost.read_count; ++r) {
         const BankRead& read = cost.reads[r];
-        const u32 tag = (warp.place + 1) << 16 | read.reg;
+        const u32 tag = (warp.warp_slot + 1) << 16 | read.reg;
         u32& kept = file.reusable[read.bank][read.slot];
         Cycle& free = file.bank_free[read.bank];
         free = std::max(free, now) + (kept != tag);
@@ -224,7 +231,7 @@ inline void Sm::read_registers(Scheduler& scheduler, const TimedWarp& warp, cons
         scheduler.register_ports = {last - machine_.read_window + 1, warp.pc};
 }
 
-// A bulk copy is the whole block's.
+// Returns the visit that a warp's access belongs to. A bulk copy is a whole visit by itself.
 inline Visit& Sm::visit(const TimedWarp& warp, bool is_bulk) {
     Visit& visit = visits_[warp.block_slot * kVisits + warp.pc % kVisits];
     if (is_bulk || visit.requests >= block_slots[warp.block_slot].live_warps)
@@ -233,22 +240,19 @@ inline Visit& Sm::visit(const TimedWarp& warp, bool is_bulk) {
     return visit;
 }
 
-// Through L1, and over the scheduler's bus to or from it. The latency allows for one register.
+// Times an access in L1 and on the scheduler's register bus. Its latency includes one register.
 inline L1::Times Sm::access(TimedWarp& warp, const Footprint& footprint, Cycle now, Cycle start) {
     const Cost& cost = timing_.costs[warp.pc];
     const u32 latency = machine_.classes[cost.timing_class].latency;
-    const Request request{warp.pc,
-                          index_,
-                          warp.block_slot,
-                          cost,
-                          footprint,
-                          timing_.counters[warp.pc],
-                          *block_slots[warp.block_slot].block,
-                          visit(warp, footprint.bulk && !footprint.given)};
+    Visit& own_visit = visit(warp, footprint.bulk && !footprint.given);
+    const TimedBlock& block = *block_slots[warp.block_slot].block;
+    Counters& counters = timing_.counters[warp.pc];
+    const Request request{warp.pc,   index_,   warp.block_slot, cost,
+                          footprint, counters, block,           own_visit};
     L1::Times times = l1.access(request, start, latency);
     times.read = std::max(times.read, now);
-    const bool is_load = footprint.kind == AccessKind::kLoad,
-               returns = cost.write_scoreboard != kNone;
+    const bool is_load = footprint.kind == AccessKind::kLoad;
+    const bool returns = cost.write_scoreboard != kNone;
     if (returns || !is_load) {
         Cycle& bus = register_files_[warp.scheduler].bus_free[returns];
         const Cycle first = std::max(bus, returns ? times.passed : now);
@@ -278,7 +282,7 @@ inline void Sm::set_scoreboard(TimedWarp& warp, u32 number, Cycle clear) {
                                                                  scoreboard.cause};
 }
 
-// Sends the instruction to its units and sets its scoreboards. Gives its start and its result.
+// Sends the instruction to its units and sets its scoreboards. Returns when it starts and ends.
 inline std::pair<Cycle, Cycle> Sm::dispatch(Scheduler& scheduler, TimedWarp& warp,
                                             const Footprint* footprint, Cycle now) {
     const Cost& cost = timing_.costs[warp.pc];
@@ -292,8 +296,8 @@ inline std::pair<Cycle, Cycle> Sm::dispatch(Scheduler& scheduler, TimedWarp& war
         return cycles;
     };
     for (const UnitUse& use : timing_class.at_issue)
-        take(scheduler, use, now + use.delay, warp.pc,
-             length(use, &use == timing_class.at_issue.data()));
+        occupy(scheduler, use, now + use.delay, warp.pc,
+               length(use, &use == timing_class.at_issue.data()));
     read_registers(scheduler, warp, cost, now);
 
     QueueState* queue =
@@ -304,10 +308,10 @@ inline std::pair<Cycle, Cycle> Sm::dispatch(Scheduler& scheduler, TimedWarp& war
         const u32 passes = footprint ? std::max(1u, footprint->constant_count) : 1;
         for (u32 pass = 0; pass < passes; ++pass)
             for (const UnitUse& use : timing_class.after_queue)
-                start = take(scheduler, use, start, warp.pc,
-                             length(use, &use == timing_class.after_queue.data()));
+                start = occupy(scheduler, use, start, warp.pc,
+                               length(use, &use == timing_class.after_queue.data()));
     }
-    u32 filler = warp.pc;  // of the queue, until this instruction leaves it
+    u32 queue_cause = warp.pc;  // blamed by warps that find the queue full of this entry
     Cycle read = start, done = start + std::max<i64>(0, timing_class.latency + longer);
     const auto read_constant = [&](u32 address) {
         done = std::max(done, constant_caches_.fetch(address, warp.scheduler, start, false) +
@@ -317,14 +321,14 @@ inline std::pair<Cycle, Cycle> Sm::dispatch(Scheduler& scheduler, TimedWarp& war
         std::for_each_n(footprint->constants, footprint->constant_count, read_constant);
     } else if (footprint) {
         const L1::Times times = access(warp, *footprint, now, start);
-        if (times.passed > start + 1) filler = l1.holder;
+        if (times.passed > start + 1) queue_cause = l1.blamed_pc;
         std::tie(read, start, done) = std::tie(times.read, times.passed, times.done);
     } else if (cost.flow == Flow::kCommit) {
         done = std::max(done, warp.copies_landed);
     } else if (cost.constant != kNone && cost.write_scoreboard != kNone) {
         read_constant(cost.constant);
     }
-    if (queue) queue->enter(start, filler);
+    if (queue) queue->enter(start, queue_cause);
     if (is_what_if_ && timing_.what_ifs[warp.pc].halve_latency)
         done -= (std::max(done, now) - now) / 2;
     set_scoreboard(warp, cost.read_scoreboard, read + timing_class.read_latency);
@@ -332,34 +336,39 @@ inline std::pair<Cycle, Cycle> Sm::dispatch(Scheduler& scheduler, TimedWarp& war
     return {start, done};
 }
 
+// Charges the wait that follows a branch, barrier, fence, sleep or mbarrier wait.
 inline void Sm::finish_flow(TimedWarp& warp, const Issued& issued, Cycle stalled, Cycle done) {
     const Reasons& reasons = machine_.reasons;
     const u32 pc = warp.pc;
     const Cost& cost = timing_.costs[pc];
     switch (cost.flow) {
         case Flow::kBranch:
-            hold(warp, warp.last_issue + issued.sleep_cycles, reasons.fence, pc + 1, pc);
+            stall_until(warp, warp.last_issue + issued.sleep_cycles, reasons.fence, pc + 1, pc);
             if (!issued.diverged || issued.next.state == WarpState::kDone) return;
-            return hold(warp, stalled + machine_.divergence, reasons.branch, issued.next.pc, pc);
+            return stall_until(warp, stalled + machine_.divergence, reasons.branch, issued.next.pc,
+                               pc);
         case Flow::kReconverge:
-            return hold(warp, stalled + machine_.reconvergence, reasons.branch, pc + 1, pc);
+            return stall_until(warp, stalled + machine_.reconvergence, reasons.branch, pc + 1, pc);
         case Flow::kBarrier:
             block_slots[warp.block_slot].barrier_opens =
                 std::max(block_slots[warp.block_slot].barrier_opens, done);
-            return hold(warp, std::max(stalled, issued.next.not_before), reasons.barrier,
-                        timing_.costs[pc + 1].barrier_charge, pc);
+            return stall_until(warp, std::max(stalled, issued.next.not_before), reasons.barrier,
+                               timing_.costs[pc + 1].barrier_charge, pc);
         case Flow::kIndirect:
-            return hold(warp, done, machine_.classes[cost.timing_class].stall, issued.next.pc, pc);
+            return stall_until(warp, done, machine_.classes[cost.timing_class].stall,
+                               issued.next.pc, pc);
         case Flow::kFence:
-            // One that stays inside the SM takes no queue, and waits for no write to reach L2.
+            // A fence of block scope has no queue, and does not wait for writes to reach L2.
             if (machine_.classes[cost.timing_class].queue != kNone)
                 done = std::max(done, l1.writes_done);
-            return hold(warp, done, reasons.fence, pc + 1, pc);
+            return stall_until(warp, done, reasons.fence, pc + 1, pc);
         case Flow::kSleep:
-            return hold(warp, warp.last_issue + issued.sleep_cycles, reasons.sleep, pc + 1, pc);
+            return stall_until(warp, warp.last_issue + issued.sleep_cycles, reasons.sleep, pc + 1,
+                               pc);
         case Flow::kAwait:
-            return hold(warp, issued.next.not_before, machine_.classes[cost.timing_class].stall,
-                        timing_.costs[pc + 1].barrier_charge, pc);
+            return stall_until(warp, issued.next.not_before,
+                               machine_.classes[cost.timing_class].stall,
+                               timing_.costs[pc + 1].barrier_charge, pc);
         case Flow::kInvalidate:
             return l1.invalidate();
         default:
@@ -367,7 +376,7 @@ inline void Sm::finish_flow(TimedWarp& warp, const Issued& issued, Cycle stalled
     }
 }
 
-// True if it woke other warps.
+// Issues the warp's next instruction. Returns true if that released warps from a barrier.
 inline bool Sm::issue(Scheduler& scheduler, TimedWarp& warp, Cycle now) {
     const Reasons& reasons = machine_.reasons;
     const u32 pc = warp.pc;
@@ -375,68 +384,70 @@ inline bool Sm::issue(Scheduler& scheduler, TimedWarp& warp, Cycle now) {
     withdraw(warp, now);
     Issued issued =
         feed_.issue(feed_block_slot(warp.block_slot), warp.index, now, timing_.counters[pc]);
-    if (is_what_if_) relieve(pc, issued);
+    if (is_what_if_) apply_what_if(pc, issued);
     const Cycle sent = cross_port(scheduler, warp, now);
     const auto [started, done] = dispatch(scheduler, warp, issued.footprint, sent);
-    if (events_left_) record(warp, now, sent, started, done);
+    if (events_left_) record_event(warp, now, sent, started, done);
     if (now >= warp.next_blame_sample) sample_barrier_blame(warp, now);
     warp.longest.cycles = 0;
     ++timing_.issued;
     ++warp.window_instructions;
     warp.last_issue = now;
     warp.previous = pc;
-    hold_own(warp, now + machine_.rotation, reasons.selected);
-    if (sent > now) hold(warp, sent + 1, reasons.dispatch, pc + 1, pc);
+    charge_own(warp, now + machine_.rotation, reasons.selected);
+    if (sent > now) stall_until(warp, sent + 1, reasons.dispatch, pc + 1, pc);
 
     // The stall count comes first, and falls on the next address even if the warp jumps.
     const Cycle stalled = sent + std::max(cost.stall, cost.yields ? 2u : 1u);
-    const bool meets = cost.flow == Flow::kBarrier || cost.flow == Flow::kReconverge;
+    const bool synchronises = cost.flow == Flow::kBarrier || cost.flow == Flow::kReconverge;
     if (issued.next.state != WarpState::kDone)
-        hold(warp, meets ? std::min(stalled, now + machine_.barrier_takeover) : stalled,
-             reasons.wait, pc + 1, pc);
+        stall_until(warp,
+                    synchronises ? std::min(stalled, now + machine_.barrier_takeover) : stalled,
+                    reasons.wait, pc + 1, pc);
     if (cost.flow != Flow::kNext)
         finish_flow(warp, issued, stalled, done);
-    else if (issued.next.not_before > stalled)  // it has read a barrier that copies arrive at
-        hold(warp, issued.next.not_before, machine_.classes[cost.timing_class].stall, pc + 1, pc);
+    else if (issued.next.not_before > stalled)  // it has read an mbarrier that copies signal
+        stall_until(warp, issued.next.not_before, machine_.classes[cost.timing_class].stall, pc + 1,
+                    pc);
     if (cost.counted_scoreboard != kNone)
         await_count(warp, cost.counted_scoreboard, cost.counted_limit, pc + 1);
     // The last warp to arrive waits for the barrier to open like the others.
     const bool opened_own = issued.released >> warp.index & 1;
     u64 released = issued.released;
     if (cost.flow == Flow::kCommit || (issued.footprint && issued.footprint->bulk))
-        released |= feed_.transferred(feed_block_slot(warp.block_slot), pc, done);
+        released |= feed_.copy_landed(feed_block_slot(warp.block_slot), pc, done);
     move_on(warp, issued.next.pc, opened_own ? WarpState::kAtBarrier : issued.next.state);
     if (released)
-        release(warp.block_slot, released, now + machine_.barrier_latency, pc, warp.delayer);
-    else if (cost.flow == Flow::kBarrier && warp.held &&
-             block_slots[warp.block_slot].gathering == kNever)
-        begin_gathering(warp.block_slot, now);
+        release(warp.block_slot, released, now + machine_.barrier_latency, pc, warp.blamed_pc);
+    else if (cost.flow == Flow::kBarrier && warp.blocked &&
+             block_slots[warp.block_slot].first_arrival == kNever)
+        note_first_arrival(warp.block_slot, now);
     return released;
 }
 
 inline void Sm::move_on(TimedWarp& warp, u32 pc, WarpState state) {
     if (state == WarpState::kDone) return retire(warp);
-    warp.held = state != WarpState::kRunning;
-    if (warp.held) return;
+    warp.blocked = state != WarpState::kRunning;
+    if (warp.blocked) return;
     warp.pc = pc;
     const bool jumped = pc != warp.previous + 1;
     if (jumped) {
-        hold(warp, warp.cursor + machine_.branch_resolve, machine_.reasons.branch, warp.pc,
-             warp.previous);
-        hold(warp, warp.cursor + machine_.branch_fetch, machine_.reasons.fetch, warp.pc,
-             warp.previous);
+        stall_until(warp, warp.charged_to + machine_.branch_resolve, machine_.reasons.branch,
+                    warp.pc, warp.previous);
+        stall_until(warp, warp.charged_to + machine_.branch_fetch, machine_.reasons.fetch, warp.pc,
+                    warp.previous);
     }
     await_operands(warp, jumped);
 }
 
-// Until no more than `limit` of a scoreboard's instructions are outstanding. They end in order.
+// Stalls until at most `limit` of a scoreboard's instructions are outstanding. They end in order.
 void Sm::await_count(TimedWarp& warp, u32 number, u32 limit, u32 waiting) {
     const u32 count = warp.scoreboards[number].count;
     if (limit >= std::min(count, kHistory)) return;
     const Resource& last = warp.histories[number][(count - 1 - limit) % kHistory];
     const u32 reason = machine_.classes[timing_.costs[last.cause].timing_class].stall;
-    hold(warp, last.free, reason, reason == machine_.reasons.barrier ? warp.pc : waiting,
-         last.cause);
+    stall_until(warp, last.free, reason, reason == machine_.reasons.barrier ? warp.pc : waiting,
+                last.cause);
 }
 
 inline void Sm::await_scoreboards(TimedWarp& warp) {
@@ -448,28 +459,28 @@ inline void Sm::await_scoreboards(TimedWarp& warp) {
         const Scoreboard* first = nullptr;
         for_each_lane(mask, [&](int number) {
             const Scoreboard& s = warp.scoreboards[number];
-            if (s.clear <= warp.cursor)
+            if (s.clear <= warp.charged_to)
                 mask &= ~(1u << number);
             else if (!first || s.source->stall_rank < first->source->stall_rank ||
                      (s.source->stall_rank == first->source->stall_rank && s.clear > first->clear))
                 first = &s;
         });
-        if (first) hold(warp, first->clear, first->source->stall, pc, first->cause);
+        if (first) stall_until(warp, first->clear, first->source->stall, pc, first->cause);
     }
 }
 
-[[gnu::noinline]] void Sm::relieve(u32 pc, Issued& issued) {
+[[gnu::noinline]] void Sm::apply_what_if(u32 pc, Issued& issued) {
     const WhatIfOverride& what_if = timing_.what_ifs[pc];
     issued.diverged &= !what_if.converged;
     if (issued.footprint) timing_.what_if_applier.apply(what_if, machine_.shape, *issued.footprint);
 }
 
-// Executes what a what-if takes away. It still waits for its operands, which later instructions
-// rely on. False if the warp has stopped.
-[[gnu::noinline]] bool Sm::pass_over(TimedWarp& warp) {
+// Executes the instructions that a what-if makes free. They still wait for their operands, since
+// later instructions rely on those waits. Returns false if the warp has blocked or exited.
+[[gnu::noinline]] bool Sm::skip_free_instructions(TimedWarp& warp) {
     for (;;) {
         const WhatIfOverride& what_if = timing_.what_ifs[warp.pc];
-        if (!what_if.passed || warp.dice.roll() >= what_if.passed) return true;
+        if (!what_if.passed || warp.skip_draws.next() >= what_if.passed) return true;
         const Cost& cost = timing_.costs[warp.pc];
         await_scoreboards(warp);
         const Cycle now = warp.last_issue;
@@ -481,7 +492,7 @@ inline void Sm::await_scoreboards(TimedWarp& warp) {
         ++timing_.issued;
         ++warp.window_instructions;
         warp.previous = warp.pc;
-        if (issued.released) release(warp.block_slot, issued.released, warp.cursor, warp.pc);
+        if (issued.released) release(warp.block_slot, issued.released, warp.charged_to, warp.pc);
         if (issued.next.state != WarpState::kRunning) {
             move_on(warp, issued.next.pc, issued.next.state);
             return false;
@@ -490,61 +501,64 @@ inline void Sm::await_scoreboards(TimedWarp& warp) {
     }
 }
 
-// Charges what the next instruction waits for, in the order in which a profiler names it: the
-// instruction itself, scoreboards, a constant.
+// Charges what the next instruction waits for, in Nsight Compute's order: its fetch,
+// its scoreboards, and a constant operand.
 void Sm::await_operands(TimedWarp& warp, bool jumped) {
-    if (is_what_if_ && !pass_over(warp)) return;
+    if (is_what_if_ && !skip_free_instructions(warp)) return;
     const u32 pc = warp.pc;
     const Cost& cost = timing_.costs[pc];
     if (const u32 line = instruction_caches_.line_of(cost.offset); line != warp.fetched_line) {
-        // The fetch of a following line starts when the one before is there, up to a lead.
-        const Cycle asked = jumped ? warp.cursor : warp.fetch_asked;
+        // A line is prefetched once the one before it has arrived, at most `prefetch_lead` early.
+        const Cycle asked = jumped ? warp.charged_to : warp.fetch_asked;
         const Cycle there = instruction_caches_.fetch(cost.offset, warp.scheduler, asked, !jumped);
-        hold(warp, there, machine_.reasons.fetch, pc, pc);
+        stall_until(warp, there, machine_.reasons.fetch, pc, pc);
         warp.fetched_line = line;
-        warp.fetch_asked =
-            std::max(there, warp.cursor - std::min<Cycle>(warp.cursor, machine_.prefetch_lead));
+        warp.fetch_asked = std::max(
+            there, warp.charged_to - std::min<Cycle>(warp.charged_to, machine_.prefetch_lead));
     }
     await_scoreboards(warp);
     if (cost.constant != kNone && cost.write_scoreboard == kNone &&
         machine_.classes[cost.timing_class].queue == kNone)
-        hold(warp, constant_caches_.fetch(cost.constant, warp.scheduler, warp.cursor, false),
-             machine_.reasons.constant, pc, pc);
-    contend(warp);
+        stall_until(warp,
+                    constant_caches_.fetch(cost.constant, warp.scheduler, warp.charged_to, false),
+                    machine_.reasons.constant, pc, pc);
+    make_schedulable(warp);
 }
 
-// The warps of one block take turns.
-inline void Sm::contend(const TimedWarp& warp) {
+// Hands a warp to its scheduler, ranked by its block's age and then by its own last issue.
+inline void Sm::make_schedulable(const TimedWarp& warp) {
     const u64 age = block_slots[warp.block_slot].age;
     const u64 block_rank = machine_.policy == Policy::kLeastRecent ? 0
                            : machine_.policy == Policy::kOldest    ? age
                                                                    : ~age;
     const u64 rank = block_rank << 38 | warp.last_issue % (u64(1) << 38);
-    schedulers_[warp.scheduler].expect(warp.place, timing_.costs[warp.pc].timing_class, warp.cursor,
-                                       rank);
+    schedulers_[warp.scheduler].expect(warp.warp_slot, timing_.costs[warp.pc].timing_class,
+                                       warp.charged_to, rank);
 }
 
-[[gnu::noinline]] void Sm::release(u32 block_slot, u64 warps, Cycle when, u32 cause, u32 delayer) {
-    if (std::exchange(block_slots[block_slot].gathering, kNever) != kNever)
+[[gnu::noinline]] void Sm::release(u32 block_slot, u64 warps, Cycle when, u32 cause,
+                                   u32 blamed_pc) {
+    if (std::exchange(block_slots[block_slot].first_arrival, kNever) != kNever)
         for (u32 w = 0; w < timing_.warps_per_block; ++w) {
             TimedWarp& warp = warps_[block_slot * timing_.warps_per_block + w];
-            warp.delayer = kNone;
+            warp.blamed_pc = kNone;
             warp.next_blame_sample = kNever;
         }
     for_each_lane(warps, [&](int w) {
         TimedWarp& warp = warp_at(block_slot, w);
         const WarpPosition next = feed_.position(feed_block_slot(block_slot), w);
         if (const Cost& held_at = timing_.costs[warp.previous]; held_at.flow == Flow::kAwait) {
-            hold(warp, std::max(when, next.not_before),
-                 machine_.classes[held_at.timing_class].stall,
-                 timing_.costs[next.pc].barrier_charge, warp.previous);
+            stall_until(warp, std::max(when, next.not_before),
+                        machine_.classes[held_at.timing_class].stall,
+                        timing_.costs[next.pc].barrier_charge, warp.previous);
         } else {
             const u32 barrier = timing_.costs[cause].flow == Flow::kBarrier ? cause : warp.previous;
-            if (delayer != kNone)
-                hold(warp, when - machine_.barrier_latency, machine_.reasons.barrier,
-                     timing_.costs[next.pc].barrier_charge, delayer);
-            hold(warp, std::max({when, next.not_before, block_slots[block_slot].barrier_opens}),
-                 machine_.reasons.barrier, timing_.costs[next.pc].barrier_charge, barrier);
+            if (blamed_pc != kNone)
+                stall_until(warp, when - machine_.barrier_latency, machine_.reasons.barrier,
+                            timing_.costs[next.pc].barrier_charge, blamed_pc);
+            stall_until(warp,
+                        std::max({when, next.not_before, block_slots[block_slot].barrier_opens}),
+                        machine_.reasons.barrier, timing_.costs[next.pc].barrier_charge, barrier);
         }
         move_on(warp, next.pc, next.state);
     });
@@ -556,12 +570,11 @@ inline void Sm::contend(const TimedWarp& warp) {
         outstanding = std::max(outstanding, scoreboard.clear);
         scoreboard.clear = scoreboard.count = 0;
     }
-    hold(warp, outstanding, machine_.reasons.drain, warp.previous + 1, warp.previous);
-    warp.gone = true;
+    stall_until(warp, outstanding, machine_.reasons.drain, warp.previous + 1, warp.previous);
+    warp.exited = true;
     BlockSlot& block_slot = block_slots[warp.block_slot];
-    block_slot.end = std::max(block_slot.end, warp.cursor);
+    block_slot.end = std::max(block_slot.end, warp.charged_to);
     if (--block_slot.live_warps) return;
-    block_slot.taken = false;
     vacated.push_back(warp.block_slot);
 }
 
@@ -581,14 +594,14 @@ void Sm::end_window(u32 block_slot, double ratio, std::vector<u64>& skips) {
 void Sm::resume(u32 block_slot, Cycle now) {
     for (u32 w = 0; w < timing_.warps_per_block; ++w) {
         TimedWarp& warp = warp_at(block_slot, w);
-        if (warp.gone) continue;
+        if (warp.exited) continue;
         const WarpPosition next = feed_.position(feed_block_slot(block_slot), w);
-        if (!warp.held) withdraw(warp, now);
+        if (!warp.blocked) withdraw(warp, now);
         const Cost& last = timing_.costs[warp.previous];
-        hold(warp, now,
-             last.flow == Flow::kAwait ? machine_.classes[last.timing_class].stall
-                                       : machine_.reasons.barrier,
-             warp.pc, warp.previous);
+        stall_until(warp, now,
+                    last.flow == Flow::kAwait ? machine_.classes[last.timing_class].stall
+                                              : machine_.reasons.barrier,
+                    warp.pc, warp.previous);
         warp.previous = std::max(next.pc, 1u) - 1;
         move_on(warp, next.pc, next.state);
     }

@@ -8,15 +8,16 @@
 
 namespace drywarp {
 
-// One instruction's way through the SM, for a timeline.
+// One instruction's passage through the SM, for the timeline.
 struct Event {
     u64 block, warp, scheduler, pc;
-    u64 reason, cause;                                 // of the longest part of its wait
+    u64 reason, cause;                                 // of its longest stall
     Cycle waiting, issued, dispatched, started, done;  // started: on its units
     DRYWARP_ARRAY_FIELDS(block, warp, scheduler, pc, reason, cause, waiting, issued, dispatched,
                          started, done)
 };
 
+// Warp cycles for which the instruction `waiting` stalled because of the instruction `cause`.
 struct Charge {
     u32 waiting, cause;
     u64 reason;
@@ -24,18 +25,18 @@ struct Charge {
     DRYWARP_ARRAY_FIELDS(waiting, cause, reason, cycles)
 };
 
-// What the SMs of a timed launch have in common, and where they write their findings.
+// The inputs that the SMs of a timed launch share, and the results that they add to.
 struct Timing {
     Machine machine;
     std::vector<Cost> costs;
     u32 warps_per_block, blocks_per_sm, cluster_size;
-    std::size_t most_events;  // of the first SM
+    std::size_t most_events;  // the timeline's length; only the first SM is recorded
 
     std::vector<WhatIfOverride> what_ifs = {};  // by instruction, in a what-if
     WhatIfApplier what_if_applier = {};
     std::vector<Counters> counters = {};
     std::vector<double> stalls = {}, causes = {};  // warp cycles, by instruction and then by reason
-    // The same by both: for each instruction, the few that it waited for.
+    // For each waiting instruction, its stalls by cause. `stalls` and `causes` leave these out.
     std::vector<std::vector<Charge>> charges = {};
     std::vector<u64> unit_busy = {};
     std::vector<Event> events = {};
@@ -48,7 +49,7 @@ struct Timing {
         add_charge(own, {waiting, cause, reason, cycles});
     }
 
-    // Of a waiting instruction's many causes, only the first few are told apart.
+    // Only an instruction's first few causes get a `Charge`. The rest go to `stalls` and `causes`.
     [[gnu::noinline]] void add_charge(std::vector<Charge>& own, const Charge& charge) {
         constexpr std::size_t kMostCauses = 12;
         if (own.size() < kMostCauses) return own.push_back(charge);
@@ -56,7 +57,7 @@ struct Timing {
         causes[charge.cause * machine.reasons.count + charge.reason] += charge.cycles;
     }
 
-    // `stalls` or `causes`, with the charges that were told apart.
+    // Returns `stalls` or `causes` with `charges` added, each at its `instruction`.
     std::vector<double> with_charges(std::vector<double> all, u32 Charge::* instruction) const {
         for (const auto& own : charges)
             for (const Charge& it : own)
@@ -68,36 +69,35 @@ struct Timing {
 class Sm {
   public:
     struct BlockSlot {
-        bool taken = false;
         const TimedBlock* block = nullptr;
         u32 live_warps = 0;
         Cycle end = 0, barrier_opens = 0;
-        u64 age = 0;               // the blocks that the SM started before
-        u64 instructions = 0;      // before the current window
-        Cycle gathering = kNever;  // since when warps wait at a barrier
+        u64 age = 0;                   // the blocks that the SM started before
+        u64 instructions = 0;          // executed before the current window
+        Cycle first_arrival = kNever;  // at the barrier that its warps are waiting at
     };
 
-    Sm(Timing& timing, Feed& feed, L2Dram& levels, u32 index);
+    Sm(Timing& timing, Feed& feed, L2Dram& l2_dram, u32 index);
 
     void share_caches_with(const Sm& before, u32 position) {
         instruction_caches_.share_with(before.instruction_caches_, position);
         constant_caches_.share_with(before.constant_caches_, position);
     }
 
-    // Gives the time at which it starts, which is no earlier than `offered`.
+    // Returns the cycle in which the block starts, which is no earlier than `offered`.
     Cycle start_block(u32 block_slot, const TimedBlock& block, u64 wave, Cycle offered);
 
-    // Issues until `horizon`. Seats whose blocks end are added to `vacated`.
+    // Issues until `horizon`. The slots of blocks that end are added to `vacated`.
     void run(Cycle horizon);
 
     // Ends a window of timing, and adds `ratio` times what each warp issued in it to `skips`.
     void end_window(u32 block_slot, double ratio, std::vector<u64>& skips);
 
-    // Goes on from where the feed has taken the warps meanwhile.
+    // Resumes timing at the instructions to which the feed has skipped the block's warps.
     void resume(u32 block_slot, Cycle now);
 
-    // `delayer` is what the last warp to arrive was busy with, if that is known.
-    void release(u32 block_slot, u64 warps, Cycle when, u32 cause, u32 delayer = kNone);
+    // Releases `warps` from a barrier. `blamed_pc` is what delayed the last to arrive, if known.
+    void release(u32 block_slot, u64 warps, Cycle when, u32 cause, u32 blamed_pc = kNone);
 
     u64 window_instructions(u32 block_slot) const;
     Cycle wake() const;
@@ -114,63 +114,63 @@ class Sm {
         u32 cause = 0, count = 0;
     };
     static constexpr u32 kHistory = 64;
-    using History = std::array<Resource, kHistory>;  // when the latest instructions release one
+    using History = std::array<Resource, kHistory>;  // when a scoreboard's last users release it
 
     struct TimedWarp {
-        u32 pc, previous;
-        double share;
-        Cycle cursor;  // its cycles before this one are charged
+        u32 pc, previous;  // its next instruction and its last
+        double share;      // see `TimedBlock`
+        Cycle charged_to;  // all its earlier cycles have been charged to a stall reason
         Cycle last_issue, stores_sent, copies_landed;
-        u32 block_slot, index, scheduler, place;
+        u32 block_slot, index, scheduler, warp_slot;
         u32 fetched_line;
-        Cycle fetch_asked;  // for the line after that
-        bool held, gone;    // by a barrier; from the SM
+        Cycle fetch_asked;     // when the prefetch of the next line of code starts
+        bool blocked, exited;  // it is blocked while it waits at a barrier
         u64 window_instructions;
         struct {
             Cycle cycles;
             u32 reason, cause;
-        } longest;  // wait since its last issue
-        // What it was doing in a random one of the cycles in which others waited for it.
-        u32 delayer;
+        } longest;  // its longest stall since its last issue
+        // The instruction that delayed it in a random cycle while others waited at a barrier.
+        u32 blamed_pc;
         Cycle next_blame_sample;
-        Dice dice;
+        WeylSequence skip_draws;
         Scoreboard scoreboards[kMaxScoreboards];
         std::vector<History> histories;  // only if the program waits for counts
     };
 
     struct RegisterFile {
         Cycle bank_free[kMaxBanks] = {};
-        Cycle bus_free[2] = {};  // to L1, and from it
-        u32 reusable[kMaxBanks][kOperandSlots] = {};
+        Cycle bus_free[2] = {};                       // to L1, and from it
+        u32 reusable[kMaxBanks][kOperandSlots] = {};  // the operand reuse cache
     };
 
-    static constexpr u32 kVisits = 127;
+    static constexpr u32 kVisits = 127;  // a hash table's size, which only tunes the simulator
 
     Visit& visit(const TimedWarp& warp, bool is_bulk);
     void withdraw(TimedWarp& warp, Cycle now);
     bool issue(Scheduler& scheduler, TimedWarp& warp, Cycle now);
-    void issue_under_hypotheses(Scheduler& scheduler, TimedWarp& warp, Cycle now);
-    bool can_follow(const TimedWarp& warp, Cycle now) const;
+    void issue_dual_or_late(Scheduler& scheduler, TimedWarp& warp, Cycle now);
+    bool can_dual_issue(const TimedWarp& warp, Cycle now) const;
     Cycle cross_port(Scheduler& scheduler, const TimedWarp& warp, Cycle now);
-    Cycle take(Scheduler& scheduler, const UnitUse& use, Cycle from, u32 pc, u32 cycles);
+    Cycle occupy(Scheduler& scheduler, const UnitUse& use, Cycle from, u32 pc, u32 cycles);
     void read_registers(Scheduler& scheduler, const TimedWarp& warp, const Cost& cost, Cycle now);
     L1::Times access(TimedWarp& warp, const Footprint& footprint, Cycle now, Cycle start);
     std::pair<Cycle, Cycle> dispatch(Scheduler& scheduler, TimedWarp& warp,
                                      const Footprint* footprint, Cycle now);
     void finish_flow(TimedWarp& warp, const Issued& issued, Cycle stalled, Cycle done);
-    void hold(TimedWarp& warp, Cycle until, u32 reason, u32 waiting, u32 cause);
+    void stall_until(TimedWarp& warp, Cycle until, u32 reason, u32 waiting, u32 cause);
     void move_on(TimedWarp& warp, u32 pc, WarpState state);
-    void hold_own(TimedWarp& warp, Cycle until, u32 reason);
+    void charge_own(TimedWarp& warp, Cycle until, u32 reason);
     void await_count(TimedWarp& warp, u32 number, u32 limit, u32 waiting);
     void await_scoreboards(TimedWarp& warp);
     void await_operands(TimedWarp& warp, bool jumped);
     void set_scoreboard(TimedWarp& warp, u32 number, Cycle clear);
-    bool pass_over(TimedWarp& warp);
-    void relieve(u32 pc, Issued& issued);
-    void record(const TimedWarp& warp, Cycle now, Cycle sent, Cycle started, Cycle done);
-    void begin_gathering(u32 block_slot, Cycle now);
+    bool skip_free_instructions(TimedWarp& warp);
+    void apply_what_if(u32 pc, Issued& issued);
+    void record_event(const TimedWarp& warp, Cycle now, Cycle sent, Cycle started, Cycle done);
+    void note_first_arrival(u32 block_slot, Cycle now);
     void sample_barrier_blame(TimedWarp& warp, Cycle now);
-    void contend(const TimedWarp& warp);
+    void make_schedulable(const TimedWarp& warp);
     void retire(TimedWarp& warp);
     u32 feed_block_slot(u32 block_slot) const {
         return index_ * timing_.blocks_per_sm + block_slot;
@@ -185,12 +185,12 @@ class Sm {
     u64 events_left_ = index_ ? 0 : timing_.most_events;
     u64 started_ = 0;
     Cycle next_start_ = 0;
-    Cycle lead_ = machine_.barrier_latency;
+    Cycle max_run_ahead_ = machine_.barrier_latency;
     std::vector<TimedWarp> warps_;
     std::vector<Resource> units_;
     std::vector<Scheduler> schedulers_;
     std::vector<RegisterFile> register_files_;
-    std::vector<Visit> visits_;  // by seat and instruction, hashed
+    std::vector<Visit> visits_;  // by block slot, and then hashed by instruction
     FrontCaches instruction_caches_, constant_caches_;
 };
 

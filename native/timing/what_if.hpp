@@ -1,4 +1,4 @@
-// A what-if: how an instruction is spared some of its cost. What it computes stays the same.
+// What-if overrides, which remove part of an instruction's cost without changing its results.
 #pragma once
 
 #include "caches/footprint.hpp"
@@ -7,23 +7,24 @@ namespace drywarp {
 
 struct WhatIfOverride {
     double passed;      // the share of its executions that take no time
-    double wavefronts;  // the share of them that it keeps
-    double sectors;     // likewise; below 1, they become neighbours
-    double misses;      // of L1, by those neighbours
-    u32 keeps_traffic;  // even where it takes no time
+    double wavefronts;  // the share of its shared-memory wavefronts that remain
+    double sectors;     // the share of its sectors that remain; below 1, they become contiguous
+    double misses;      // the share of those contiguous requests that miss L1
+    u32 keeps_traffic;  // the executions that take no time still access memory
     u32 halve_latency;  // its result comes in half the time
     u32 unqueued;       // its atomics wait for no others
-    u32 converged;      // its warp pays nothing for a split
+    u32 converged;      // its warp pays nothing for divergence
     DRYWARP_ARRAY_FIELDS(passed, wavefronts, sectors, misses, keeps_traffic, halve_latency,
                          unqueued, converged)
 };
 
-// Its throws spread evenly, with no period.
-struct Dice {
+// A Weyl sequence: numbers in [0, 1) that spread more evenly than random ones.
+struct WeylSequence {
     u32 state = 0;
-    double roll() { return (state += 0x9E3779B9) / 4294967296.0; }
+    double next() { return (state += 0x9E3779B9) / 4294967296.0; }
 };
 
+// Rewrites the footprint of an access as its override asks.
 class WhatIfApplier {
   public:
     void apply(const WhatIfOverride& what_if, const MemoryShape& shape, Footprint& f) {
@@ -35,12 +36,12 @@ class WhatIfApplier {
 
   private:
     u32 scaled(u32 count, double share) {
-        return std::clamp(u32(count * share + rounding_.roll()), 1u, count);
+        return std::clamp(u32(count * share + rounding_.next()), 1u, count);
     }
 
     void coalesce(const WhatIfOverride& what_if, const MemoryShape& shape, Footprint& f) {
         const u32 per_line = shape.line_bytes / shape.sector_bytes;
-        const bool hits = f.kind == AccessKind::kLoad && missing_.roll() >= what_if.misses;
+        const bool hits = f.kind == AccessKind::kLoad && missing_.next() >= what_if.misses;
         u32 left = f.global_sectors = scaled(f.global_sectors, what_if.sectors);
         f.passes = std::min(f.passes,
                             (left * shape.sector_bytes - 1) / (shape.banks * shape.bank_bytes) + 1);
@@ -53,8 +54,8 @@ class WhatIfApplier {
         f.scattered = f.partial = false;
     }
 
-    Dice rounding_, missing_;
-    u64 next_line_ = u64(1) << 50;  // beyond all memory
+    WeylSequence rounding_, missing_;
+    u64 next_line_ = u64(1) << 50;  // made-up lines lie beyond all real memory
 };
 
 }  // namespace drywarp
