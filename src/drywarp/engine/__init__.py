@@ -1,1 +1,1 @@
-"""The typed wrapper of `native/`: its stubs, and the tables that go in and come out."""
+"""The Python side of the C++ engine: its type stubs, and its input and output tables."""

@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 
 from drywarp.engine import native
 
-Table = dict[str, NDArray[np.float64]]  # a name to one number for each instruction
+Table = dict[str, NDArray[np.float64]]  # by counter or stall reason, and then by instruction
 
 
 def read_table(data: bytes, names: Sequence[str], dtype: str = "f8") -> Table:
+    """Splits the engine's rows into named columns, and drops the row that ends every program."""
     rows = np.frombuffer(data, dtype).reshape(-1, len(names)).astype(np.float64)
-    # What a warp waits after the very last instruction stays with that one.
-    rows[-2] += rows[-1]
+    rows[-2] += rows[-1]  # a stall after the last instruction is charged to that instruction
     return {name: rows[:-1, column].copy() for column, name in enumerate(names)}
 
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from msgspec import structs
+
 from drywarp.engine import native
 from drywarp.machine.schema import FrontCache, Machine, Multiprocessor, TimingClass
 
-# The reasons that the issue loop gives by itself. Units, queues and classes name the others.
+# The stall reasons that the issue loop charges itself. Units, queues and classes name the others.
 _LOOP_REASONS = {
     "selected": "selected",
     "not_selected": "not_selected",
@@ -19,13 +21,14 @@ _LOOP_REASONS = {
     "constant": "imc_miss",
     "dispatch": "dispatch_stall",
 }
-_FRONT_END = (
+_ISSUE_FIGURES = (
     *("transfer_cycles", "branch_resolve", "branch_fetch", "divergence", "reconvergence"),
     *("barrier_latency", "barrier_takeover", "prefetch_lead"),
 )
 
 
 def stall_reasons(machine: Multiprocessor) -> list[str]:
+    """All of the machine's stall reasons, in the order in which the engine numbers them."""
     named = [
         *(entry.stall for entry in machine.classes.values()),
         *(entry.stall for entry in machine.units.values()),
@@ -48,12 +51,12 @@ def memory_shape(machine: Machine) -> native.MemoryShape:
 
 
 def l1_cache_bytes(machine: Machine, carveout: int) -> int:
-    """What shared memory leaves of L1."""
+    """The part of L1 that caches data, once shared memory has taken its carve-out."""
     return machine.l1.bytes if machine.lds else max(0, machine.l1.bytes - carveout)
 
 
 def dram_sector_cycles(machine: Machine, clock_mhz: float) -> float:
-    """How long DRAM takes over a sector at its peak rate."""
+    """The cycles that DRAM takes to move one sector at its peak rate."""
     return machine.l1.sector_bytes * clock_mhz * 1e6 / machine.dram.bytes_per_second
 
 
@@ -63,28 +66,22 @@ def last_level_sector_cycles(machine: Machine, clock_mhz: float) -> float:
 
 
 def issue_tables(machine: Multiprocessor, every_port: bool = False) -> native.Machine:
-    """The tables for straight code that is always at hand, and that reaches no memory."""
+    """The tables for code that never misses in a cache and makes no memory access."""
     issue = machine.issue
     reason = {name: number for number, name in enumerate(stall_reasons(machine))}
     loop_reasons = {role: reason[name] for role, name in _LOOP_REASONS.items()}
+    pairing = issue.pairing if issue.dispatch_units > 1 else "single"
     ports = set(machine.units) if every_port else _contended_ports(machine)
     return native.Machine(
         reasons=native.Reasons(count=len(reason), **loop_reasons),
         schedulers=issue.schedulers,
         rotation=issue.rotation,
         policy=native.Policy[_enumerator(issue.policy)],
-        pairing=native.Pairing[
-            _enumerator(issue.pairing if issue.dispatch_units > 1 else "single")
-        ],
+        pairing=native.Pairing[_enumerator(pairing)],
         late_ports=issue.port_conflict == "lose-cycle",
         dispatch_buffer=issue.dispatch_buffer,
-        units=[
-            native.Unit(per_sm=u.scope == "sm", stall=reason[u.stall])
-            for u in machine.units.values()
-        ],
-        queues=[
-            native.Queue(depth=q.depth, stall=reason[q.stall]) for q in machine.queues.values()
-        ],
+        units=[native.Unit(it.scope == "sm", reason[it.stall]) for it in machine.units.values()],
+        queues=[native.Queue(it.depth, reason[it.stall]) for it in machine.queues.values()],
         classes=[_timing_class(machine, it, reason, ports) for it in machine.classes.values()],
     )
 
@@ -92,8 +89,9 @@ def issue_tables(machine: Multiprocessor, every_port: bool = False) -> native.Ma
 def machine_tables(
     machine: Machine, clock_mhz: float, carveout: int, every_port: bool = False
 ) -> native.Machine:
+    """The tables for a launch. Without `every_port`, ports that cannot stall are left out."""
     return issue_tables(machine, every_port).replace(
-        **{name: getattr(machine.issue, name) for name in _FRONT_END},
+        **{name: getattr(machine.issue, name) for name in _ISSUE_FIGURES},
         read_window=machine.issue.register_read_window,
         instruction_caches=[_front_cache(level) for level in machine.instruction_caches],
         constant_caches=[_front_cache(level) for level in machine.constant_caches],
@@ -112,7 +110,7 @@ def _enumerator(value: str) -> str:
 
 
 def _contended_ports(machine: Multiprocessor) -> set[str]:
-    """A port of its own that a scheduler holds for just its one issue a cycle never stops it."""
+    """The ports that can stall a warp. A private one that is held for a single cycle cannot."""
     return {
         entry.port
         for entry in machine.classes.values()
@@ -127,7 +125,7 @@ def _contended_ports(machine: Multiprocessor) -> set[str]:
 
 
 def timed_units(machine: Machine) -> list[str]:
-    """The units whose use the engine follows."""
+    """The units whose busy cycles the engine counts."""
     idle = {entry.port for entry in machine.classes.values()} - _contended_ports(machine)
     return [name for name in machine.units if name not in idle]
 
@@ -155,22 +153,15 @@ def _timing_class(
         read_latency=entry.read_latency,
         stall=reason[entry.stall],
         stretches_all=entry.stretch == "all",
-        # A warp that waits for several results is said to wait for the one from device memory.
+        # A warp that waits for several results is charged first for the one from global memory.
         stall_rank=int(entry.stall != machine.classes.get("global", entry).stall),
     )
 
 
 def _front_cache(level: FrontCache) -> native.FrontCacheShape:
-    return native.FrontCacheShape(
-        bytes=level.bytes,
-        line_bytes=level.line_bytes,
-        per_sm=level.scope == "sm",
-        miss_cycles=level.miss_cycles,
-        stream_cycles=level.stream_cycles,
-        preloaded_bytes=level.preloaded_bytes,
-        preload_cycles=level.preload_cycles,
-        shared_by=level.shared_by,
-    )
+    figures = structs.asdict(level)
+    scope = figures.pop("scope")
+    return native.FrontCacheShape(per_sm=scope == "sm", **figures)
 
 
 def _memory(machine: Machine, clock_mhz: float, carveout: int) -> native.MemoryTiming:
@@ -179,7 +170,8 @@ def _memory(machine: Machine, clock_mhz: float, carveout: int) -> native.MemoryT
     cache_bytes = l1_cache_bytes(machine, carveout)
     pending_lines = int(cache_bytes * l1.pending_share) // l1.line_bytes
     ratio = machine.l2_clock_ratio(clock_mhz)
-    ns, pooled = clock_mhz / 1000, l2.slices * ratio
+    cycles_per_ns = clock_mhz / 1000
+    slice_cycles = l2.slices * ratio  # of all slices together, in one SM cycle
     return native.MemoryTiming(
         l1_bytes=cache_bytes,
         l1_ways=l1.ways,
@@ -207,21 +199,21 @@ def _memory(machine: Machine, clock_mhz: float, carveout: int) -> native.MemoryT
         float_atomic_cycles=l2.float_atomic_cycles / ratio,
         scattered_sectors=dram.scattered_bytes // l1.sector_bytes,
         read_modify_write=dram.read_modify_write,
-        dram_latency=float(round(dram.latency_ns * ns)),
-        dram_queue_cycles=dram.queue_ns * ns,
+        dram_latency=float(round(dram.latency_ns * cycles_per_ns)),
+        dram_queue_cycles=dram.queue_ns * cycles_per_ns,
         max_queue_load=dram.max_queue_load,
         load_window=dram.load_window,
         queue_spread=dram.queue_spread,
         refresh_shift=dram.refresh_window.bit_length() - 1,
         refresh_share=float(dram.refresh_share),
-        refresh_cycles=dram.refresh_ns * ns,
-        write_buffer_cycles=dram.write_buffer_ns * ns,
+        refresh_cycles=dram.refresh_ns * cycles_per_ns,
+        write_buffer_cycles=dram.write_buffer_ns * cycles_per_ns,
         turnaround=float(dram.turnaround),
         merged_share=float(l2.merged_share),
-        l2_request_cycles=l2.read_request_cycles / pooled,
-        l2_read_cycles=l2.read_sector_cycles / pooled,
-        l2_write_request_cycles=l2.write_request_cycles / pooled,
-        l2_write_cycles=l2.write_sector_cycles / pooled,
+        l2_request_cycles=l2.read_request_cycles / slice_cycles,
+        l2_read_cycles=l2.read_sector_cycles / slice_cycles,
+        l2_write_request_cycles=l2.write_request_cycles / slice_cycles,
+        l2_write_cycles=l2.write_sector_cycles / slice_cycles,
         dram_read_cycles=dram_cycles / dram.read_efficiency,
         dram_write_cycles=dram_cycles / dram.write_efficiency,
         lds_cycles=l1.banks * l1.bank_bytes / machine.lds.bytes_per_cycle if machine.lds else 0.0,

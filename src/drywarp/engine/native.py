@@ -1,7 +1,4 @@
-"""Stands for the build of the extension module that suits this processor.
-
-`native.pyi` has its types.
-"""
+"""Replaces itself with the engine's build for this processor. `native.pyi` has the types."""
 
 import importlib
 import os

@@ -1,4 +1,4 @@
-"""How far predictions were from hardware, as `benchmarks/accuracy.py` found it."""
+"""How far predictions were from hardware, as measured by `benchmarks/accuracy.py`."""
 
 from __future__ import annotations
 
@@ -22,15 +22,19 @@ _COMPARED_WITHOUT_RANGE = {
 
 
 @cache
+def _by_arch() -> dict[str, Accuracy]:
+    return msgspec.json.decode(FILE.read_bytes(), type=dict[str, Accuracy])
+
+
 def accuracy_of(arch: str) -> Accuracy | None:
-    """None where too few launches of the architecture have been compared to give a range."""
-    return msgspec.json.decode(FILE.read_bytes(), type=dict[str, Accuracy]).get(arch)
+    """The architecture's error range, or None if too few of its launches have been compared."""
+    return _by_arch().get(arch)
 
 
 def widest_range() -> tuple[float, float]:
-    """The least and most factors of the architecture whose predictions are least sure."""
-    known = msgspec.json.decode(FILE.read_bytes(), type=dict[str, Accuracy]).values()
-    return max(((it.least, it.most) for it in known), key=lambda pair: pair[1] / pair[0])
+    """The lowest and highest factor of the architecture with the widest error range."""
+    widest = max(_by_arch().values(), key=lambda it: it.most / it.least)
+    return widest.least, widest.most
 
 
 def evidence_for(machine: Machine) -> str:

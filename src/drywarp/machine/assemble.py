@@ -1,4 +1,4 @@
-"""Building a machine from its figures, and checking that they agree with one another."""
+"""Builds a machine from its figures, and checks that they agree with one another."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from drywarp.machine.fields import CACHE_TABLES, FIELDS, pattern_of
 from drywarp.machine.schema import Figure, Machine, Multiprocessor, Selection
 from drywarp.vendors import VENDORS, vendor_of
 
-SM_ONLY_ARCHITECTURES = ("sm_53", "sm_60")  # whose code is not read
+SM_ONLY_ARCHITECTURES = ("sm_53", "sm_60")  # only their SM is modelled; their code is not decoded
 SASS_REGISTERS = 255
 SASS_SCOREBOARDS = 6
 SASS_CLASSES = (
@@ -24,19 +24,11 @@ SASS_CLASSES = (
 )
 AMDGPU_CLASSES = (
     *("valu", "multiply", "transcendental", "fp64", "fp64_transcendental", "salu", "branch"),
-    *(
-        "scalar_memory",
-        "shared",
-        "global",
-        "tensor",
-        "tensor_fp32",
-        "tensor_fp64",
-        "barrier",
-        "none",
-    ),
+    *("scalar_memory", "shared", "global", "tensor", "tensor_fp32", "tensor_fp64"),
+    *("barrier", "none"),
 )
 TIMING_CLASSES = {"sass": SASS_CLASSES, "amdgpu": AMDGPU_CLASSES}
-SASS_FIELDS = {
+SASS_FIELDS = {  # required of NVIDIA's GPUs only
     *("tpcs", "dispatch.driver_call_cycles", "issue.scoreboards", "issue.register_banks"),
     *("issue.register_read_window", "issue.transfer_cycles", "issue.bank_cycles"),
     *("issue.divergence", "issue.reconvergence", "issue.barrier_takeover"),
@@ -49,23 +41,13 @@ MAX_UNITS_OF_CLASS = 4
 MAX_ALTERNATIVES = 2  # in an entry "a|b"
 # Figures that have a default in the schema.
 OPTIONAL = {
-    "tensor_memory_bytes",
-    "tensor_clock_mhz",
-    "loaded_clock_mhz",
-    "limits.barriers",
-    *(
-        f"limits.{key}"
-        for key in ("register_scope", "agprs", "sgprs", "sgprs_per_warp", "sgpr_granule")
-    ),
-    "limits.cluster_blocks",
-    "l1.remote_latency",
-    "limits.registers_per_block",
-    *(f"issue.{key}" for key in ("dispatch_units", "pairing", "port_conflict", "dispatch_buffer")),
-    "issue.rotation",
-    "l2.clock_mhz",
-    "l2.private",
-    "l2.write_latency",
-    "l2.merged_share",
+    *("tensor_memory_bytes", "tensor_clock_mhz", "loaded_clock_mhz"),
+    *("limits.barriers", "limits.cluster_blocks", "limits.registers_per_block"),
+    *("limits.register_scope", "limits.agprs"),
+    *("limits.sgprs", "limits.sgprs_per_warp", "limits.sgpr_granule"),
+    *("issue.dispatch_units", "issue.pairing", "issue.port_conflict", "issue.dispatch_buffer"),
+    *("issue.rotation", "l1.remote_latency"),
+    *("l2.clock_mhz", "l2.private", "l2.write_latency", "l2.merged_share"),
     *(key for key in FIELDS if ".preload" in key or key.endswith(".shared_by")),
     *(key for key in FIELDS if key.startswith("units.")),
     *(key for key in FIELDS if key.startswith("classes.") and key != "classes.*.latency"),
@@ -78,7 +60,7 @@ _SM_FIELDS = [
 
 
 def tree_of(figures: dict[str, Figure], *tables: str) -> dict[str, Any]:
-    """The values in nested tables. Those named are there even if they are empty."""
+    """Nests the figures' values by their dotted paths. The `tables` exist even if empty."""
     tree: dict[str, Any] = {table: {} for table in tables}
     for path, figure in figures.items():
         *parents, key = path.split(".")
@@ -95,12 +77,13 @@ def assemble_multiprocessor(name: str, title: str, figures: dict[str, Figure]) -
     tree = tree_of(figures, "units", "queues", "classes")
     _check_complete(tree, figures, _SM_FIELDS, tree["classes"])
     machine = msgspec.convert({**tree, "name": name, "title": title}, Multiprocessor)
-    for problem in (*_pipelines(machine), *_limits(machine)):
+    for problem in (*_pipeline_problems(machine), *_limit_problems(machine)):
         raise Error(problem)
     return machine
 
 
 def assemble(name: str, title: str, figures: dict[str, Figure]) -> Machine:
+    """Builds a whole GPU. Raises `Error` if a figure is missing or contradicts another."""
     tree = tree_of(figures, "units", "queues", "classes", *CACHE_TABLES)
     isa = vendor_of(str(tree.get("arch"))).isa
     absent = tuple(f"{table}." for table in ("lds", "last_level", "replay") if table not in tree)
@@ -114,7 +97,7 @@ def assemble(name: str, title: str, figures: dict[str, Figure]) -> Machine:
             raise Error(f"{table} has 1 to {MAX_CACHE_LEVELS} levels, numbered from 0.")
         tree[table] = [tree[table][level] for level in levels]
     machine = msgspec.convert({**tree, "name": name, "title": title}, Machine)
-    for problems in (_instruction_set, _pipelines, _limits, _caches):
+    for problems in (_isa_problems, _pipeline_problems, _limit_problems, _cache_problems):
         for problem in problems(machine):
             raise Error(problem)
     return machine
@@ -126,26 +109,23 @@ def _check_complete(
     for name in tree["classes"]:
         if name not in classes:
             raise Error(f"There is no timing class {name!r}. {suggest(name, classes)}")
-    missing = []
+    required = []
     for pattern in fields:
         table = pattern.partition(".")[0]
         names = classes if table == "classes" else tree[table] if "*" in pattern else [""]
         if pattern not in OPTIONAL:
-            missing += [
-                path for name in names if (path := pattern.replace("*", name)) not in figures
-            ]
-    if missing:
+            required += [pattern.replace("*", name) for name in names]
+    if missing := [path for path in required if path not in figures]:
+        shown = ", ".join(missing[:12])
         more = f" and {len(missing) - 12} more" if len(missing) > 12 else ""
-        raise Error(
-            f"It lacks {', '.join(missing[:12])}{more}. State these, or inherit from a GPU."
-        )
+        raise Error(f"It lacks {shown}{more}. State these, or inherit from a GPU.")
 
 
-def _instruction_set(machine: Machine) -> Iterator[str]:
+def _isa_problems(machine: Machine) -> Iterator[str]:
     known = [arch for vendor in VENDORS for arch in vendor.architectures]
     lanes = machine.vendor.warp_size
     if machine.arch not in known:
-        remark = " RDNA is not modelled." * machine.arch.startswith("gfx1")
+        remark = " RDNA is not modelled." if machine.arch.startswith("gfx1") else ""
         yield f"arch must be one of {', '.join(known)}, not {machine.arch!r:.40}.{remark}"
     if machine.issue.lanes != lanes:
         yield f"issue.lanes must be {lanes}: {machine.arch} code is compiled for that."
@@ -157,7 +137,7 @@ def _instruction_set(machine: Machine) -> Iterator[str]:
         yield f"issue.scoreboards must be at least the {SASS_SCOREBOARDS} that the code names."
 
 
-def _pipelines(machine: Multiprocessor) -> Iterator[str]:
+def _pipeline_problems(machine: Multiprocessor) -> Iterator[str]:
     if len(machine.units) > MAX_UNITS or len(machine.queues) > MAX_QUEUES:
         yield f"A machine has at most {MAX_UNITS} units and {MAX_QUEUES} queues."
     used: dict[str, set[str]] = {"unit": set(), "queue": set()}
@@ -189,7 +169,7 @@ def _pipelines(machine: Multiprocessor) -> Iterator[str]:
             yield f"No class uses {kind}s.{name}. Use it or drop it. {suggest(name, used[kind])}"
 
 
-def _limits(machine: Multiprocessor) -> Iterator[str]:
+def _limit_problems(machine: Multiprocessor) -> Iterator[str]:
     limits, issue = machine.limits, machine.issue
     for name, total in (("warps", limits.warps), ("registers", limits.registers)):
         if total % issue.schedulers:
@@ -208,7 +188,7 @@ def _limits(machine: Multiprocessor) -> Iterator[str]:
         )
 
 
-def _caches(machine: Machine) -> Iterator[str]:
+def _cache_problems(machine: Machine) -> Iterator[str]:
     l1, l2 = machine.l1, machine.l2
     if machine.lds and sorted(machine.lds.quad_phases) != [0, 0, 1, 1, 2, 2, 3, 3]:
         yield "lds.quad_phases must name each phase from 0 to 3 twice."

@@ -1,4 +1,4 @@
-"""Finding a machine by name or path, and following what it inherits."""
+"""Finds a machine by name or path, and resolves its inheritance, overrides and defaults."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from drywarp.machine.system import System, assemble_system
 from drywarp.machine.system_fields import SYSTEM_FIELDS
 from drywarp.vendors import vendor_of
 
-OVERRIDDEN = "Overridden by the user"  # the source of such a figure
+OVERRIDDEN = "Overridden by the user"  # the source that an overridden figure gets
 DATA = Path(__file__).with_name("data")
 DEFAULTS = DATA / "defaults.toml"
 MAX_USER_FILES = 16  # in one chain of inheritance
@@ -45,7 +45,7 @@ ALIASES = {
 
 
 def machine_names() -> list[str]:
-    """The names of the shipped GPUs that are modelled whole."""
+    """The names of the shipped GPUs, without those of which only the SM is modelled."""
     return [path.stem for path in _shipped("gpus").values()]
 
 
@@ -90,7 +90,7 @@ def find_multiprocessor(
 def find_model(
     name: str | Path, overrides: Mapping[str, object] | None = None, noun: str = "machine"
 ) -> Multiprocessor | Core:
-    """A GPU or a core. Which it is follows from its figures."""
+    """A GPU or a CPU core, depending on its figures. `noun` names it in error messages."""
     if not isinstance(name, str | os.PathLike):
         raise Error(
             f"A {noun} is named by text, such as 'h100', or by a path, not by {name!r:.80}."
@@ -99,7 +99,7 @@ def find_model(
     chain = _chain(path)
     if _is_system(chain):
         raise Error(f"{name} is a system, for `drywarp collective`. Name a GPU or a core.")
-    figures = _figures(chain, _overriding(overrides))
+    figures = _figures(chain, _override_statements(overrides))
     build: Callable[[str, str, dict[str, Figure]], Multiprocessor | Core] = assemble
     if _is_core(chain):
         build = assemble_core
@@ -115,8 +115,8 @@ def find_model(
 
 
 def overridden(machine: Machine, overrides: Mapping[str, object]) -> Machine:
-    """For one that comes from no file."""
-    changes = _checked(_overriding(overrides), FIELDS)
+    """Applies overrides to a machine that is already built, such as one from a report."""
+    changes = _checked(_override_statements(overrides), FIELDS)
     figures = machine.figures | {path: it.figure for path, it in changes.items()}
     try:
         return structs.replace(assemble(machine.name, machine.title, figures), figures=figures)
@@ -124,7 +124,7 @@ def overridden(machine: Machine, overrides: Mapping[str, object]) -> Machine:
         raise Error(f"The {machine.title} with its overrides: {error}") from None
 
 
-def _overriding(overrides: Mapping[str, object] | None) -> dict[str, Statement]:
+def _override_statements(overrides: Mapping[str, object] | None) -> dict[str, Statement]:
     if not isinstance(overrides, Mapping | None):
         raise Error("Overrides map dotted paths to values, such as {'l2.latency': 200}.")
     return statements_of(overrides or {}, "assumed", OVERRIDDEN)
@@ -140,7 +140,7 @@ def find_system(name: object, overrides: Mapping[str, object] | None = None) -> 
     chain = _chain(path)
     if not _is_system(chain):
         raise Error(f"{name} describes no system: it has no `gpu`, `gpus` or `links`.")
-    figures = _figures(chain, _overriding(overrides))
+    figures = _figures(chain, _override_statements(overrides))
     try:
         folder = next((file.parent for file, sheet in chain if "gpu" in sheet.statements), None)
         if folder is None or "gpu" not in figures:
@@ -159,7 +159,7 @@ def find_any(name: str) -> Multiprocessor | Core | System:
 
 
 def shipped_figures(name: str) -> dict[str, Figure]:
-    """All that a shipped GPU or architecture states or inherits."""
+    """The figures of a shipped GPU or architecture, which need not make a whole machine."""
     return _figures(_chain((_shipped("gpus") | _shipped("architectures"))[_key(name)]), {})
 
 
@@ -172,6 +172,7 @@ def shipped_name(title: str) -> str | None:
 
 
 def _figures(chain: list[tuple[Path, Sheet]], overrides: dict[str, Statement]) -> dict[str, Figure]:
+    """Merges a chain's statements, oldest ancestor first, and grades them for its product."""
     statements: dict[str, Statement] = {}
     fields = SYSTEM_FIELDS if _is_system(chain) else CORE_FIELDS if _is_core(chain) else FIELDS
     for file, sheet in reversed(chain):
@@ -231,9 +232,8 @@ _shipped_sheet = cache(read_sheet)
 
 
 def _key(name: str) -> str:
-    key = re.sub(
-        r"^(nvidia|amd)?(geforce|tesla|instinct)?", "", re.sub(r"[\s_-]", "", name.lower())
-    )
+    compact = re.sub(r"[\s_-]", "", name.lower())
+    key = re.sub(r"^(nvidia|amd)?(geforce|tesla|instinct)?", "", compact)
     return ALIASES.get(key, key).replace("-", "")
 
 

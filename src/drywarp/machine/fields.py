@@ -13,15 +13,7 @@ from typing import Any, Literal, NamedTuple, get_args
 import msgspec
 
 from drywarp.errors import Error, suggest
-from drywarp.machine.schema import (
-    Accumulators,
-    Delivery,
-    Pairing,
-    Policy,
-    PortConflict,
-    Scope,
-    Stretch,
-)
+from drywarp.machine import schema
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 Stall = Literal[
@@ -43,6 +35,8 @@ Triple = tuple[int, int, int]
 
 
 class Field(NamedTuple):
+    """A figure's label, type and bounds. Without a `high`, it is not a number."""
+
     label: str
     kind: Any
     low: float = 0
@@ -75,7 +69,7 @@ def _front_cache(name: str) -> dict[str, Field]:
     return {
         f"{name}.*.bytes": _size("size", 16, 16 * MIB),
         f"{name}.*.line_bytes": _size("line", 16, 4 * KIB, power_of_two=True),
-        f"{name}.*.scope": Field("serves a whole", Scope),
+        f"{name}.*.scope": Field("serves a whole", schema.Scope),
         f"{name}.*.shared_by": _count("SMs that share one", 64),
         f"{name}.*.miss_cycles": _cycles("a miss adds"),
         f"{name}.*.stream_cycles": _cycles("a prefetched miss adds"),
@@ -110,8 +104,8 @@ FIELDS: dict[str, Field] = {
     "limits.registers_per_thread": _count("registers a thread", 256),
     "limits.register_granule": _count("register granule of a warp", 4096, power_of_two=True),
     "limits.registers_per_block": _count("registers a block", 1 << 22, low=256),
-    "limits.register_scope": Field("a register file for each", Scope),
-    "limits.agprs": Field("accumulator registers", Accumulators),
+    "limits.register_scope": Field("a register file for each", schema.Scope),
+    "limits.agprs": Field("accumulator registers", schema.Accumulators),
     "limits.sgprs": _count("scalar registers", 1 << 16),
     "limits.sgprs_per_warp": _count("scalar registers a warp", 256),
     "limits.sgpr_granule": _count("their granule", 64, power_of_two=True),
@@ -125,11 +119,11 @@ FIELDS: dict[str, Field] = {
     "tensor_memory_bytes": _size("tensor memory", 0, 16 * MIB),
     "issue.lanes": _count("threads a warp", 64, power_of_two=True),
     "issue.schedulers": _count("schedulers", 8),
-    "issue.policy": Field("next warp", Policy),
+    "issue.policy": Field("next warp", schema.Policy),
     "issue.rotation": _count("cycles between a scheduler's turns", 8, power_of_two=True),
     "issue.dispatch_units": _count("dispatch units a scheduler", 2),
-    "issue.pairing": Field("a pair of instructions is", Pairing),
-    "issue.port_conflict": Field("at a busy port", PortConflict),
+    "issue.pairing": Field("a pair of instructions is", schema.Pairing),
+    "issue.port_conflict": Field("at a busy port", schema.PortConflict),
     "issue.dispatch_buffer": _count("buffer before the ports", 64, low=0),
     "issue.scoreboards": _count("scoreboards a warp", 8),
     "issue.register_banks": _count("register banks", 4, power_of_two=True),
@@ -145,7 +139,7 @@ FIELDS: dict[str, Field] = {
     "issue.barrier_takeover": _cycles("barrier stall charged as wait"),
     "units.*.lanes": _count("lanes", 64),
     "units.*.accepts": _count("transactions a cycle", 64),
-    "units.*.scope": Field("one for each", Scope),
+    "units.*.scope": Field("one for each", schema.Scope),
     "units.*.stall": Field("stall when busy", Stall),
     "queues.*.depth": _count("depth", 256),
     "queues.*.stall": Field("stall when full", Stall),
@@ -155,8 +149,8 @@ FIELDS: dict[str, Field] = {
     "classes.*.peak_interval": _cycles("interval at the published peak", 1, 1000),
     "classes.*.port": Field("port", str),
     "classes.*.transactions": _count("port transactions", 250),
-    "classes.*.delivery": Field("to its units", Delivery),
-    "classes.*.stretch": Field("units that passes hold", Stretch),
+    "classes.*.delivery": Field("to its units", schema.Delivery),
+    "classes.*.stretch": Field("units that passes hold", schema.Stretch),
     "classes.*.queue": Field("queue", str),
     "classes.*.read_latency": _cycles("sources read after"),
     "classes.*.stall": Field("stall of a consumer", Stall),
@@ -266,13 +260,13 @@ def pattern_of(path: str) -> str:
 
 
 def checked(path: str, value: object, fields: Mapping[str, Field] = FIELDS) -> object:
-    """A value in the type of the figure at `path`, if it is one that the figure may take."""
+    """Converts a value to the type of the figure at `path`. Raises `Error` if it is not valid."""
     field = fields.get(pattern_of(path))
     if field is None:
         table, _, rest = path.partition(".")
         if table in _TABLES and "." in rest and not _NAMED.match(path):
             raise Error(f"The name in {path!r:.80} may have only letters, digits and underscores.")
-        member = (path.split(".") * 2)[1] if "*" in pattern_of(path) else "*"
+        member = rest.partition(".")[0] if "*" in pattern_of(path) else "*"
         known = [*(pattern.replace("*", member) for pattern in fields), "inherit", "title", "drop"]
         raise Error(f"There is no figure {path!r:.80}. {suggest(path, known)}")
     if hasattr(value, "tolist"):  # a NumPy number or array
@@ -283,12 +277,12 @@ def checked(path: str, value: object, fields: Mapping[str, Field] = FIELDS) -> o
         plain = _in_bytes(value) if field.unit == "B" else value
         result = msgspec.convert(plain, field.kind, strict=False)
     except (msgspec.ValidationError, OverflowError):
-        raise _refusal(path, value, field) from None
+        raise _invalid_value(path, value, field) from None
     if field.high:
         for number in result if isinstance(result, tuple) else (result,):
             outside = not field.low <= number <= field.high
             if outside or (field.power_of_two and number & (number - 1)):
-                raise _refusal(path, value, field)
+                raise _invalid_value(path, value, field)
     return result
 
 
@@ -300,7 +294,7 @@ def _in_bytes(value: object) -> object:
     return value
 
 
-def _refusal(path: str, value: object, field: Field) -> Error:
+def _invalid_value(path: str, value: object, field: Field) -> Error:
     choices = get_args(field.kind)
     if field.high:
         nouns = {int: "a whole number", float: "a number", Triple: "three whole numbers"}

@@ -19,7 +19,7 @@ from drywarp.vendors import NVIDIA
 Attributes = Mapping[str, int | float | str]
 
 SOURCE = "The Nsight Compute report"
-_STATED = {
+_STATED = {  # the device attribute that gives each figure
     "sms": "multiprocessor_count",
     "tpcs": "limits_num_tpcs",
     "l2.bytes": "l2_cache_size",
@@ -35,13 +35,15 @@ _STATED = {
 }
 _SMS_OF_TPC = 2
 _TPCS_OF_GPC = 6
-_LARGE_SLICE_BYTES = 2048 * KIB  # from Ada on, the count of slices is not that of the units
+_LARGE_SLICE_BYTES = 2048 * KIB  # from Ada on, `l2s_count` does not give the slices
 _LEAST_L1_CACHE = 28 * KIB  # beside the largest carve-out
 
 
 class RecordedGpu(NamedTuple):
+    """A report's GPU, and notes on what had to be assumed about it."""
+
     machine: Machine
-    notes: tuple[str, ...]  # what was assumed
+    notes: tuple[str, ...]
 
 
 def machine_of(
@@ -52,9 +54,10 @@ def machine_of(
     dram_mhz: float | None = None,
     dram_bytes_per_cycle: float | None = None,
 ) -> RecordedGpu:
-    """`device` has Nsight's `device__attribute_*` without the prefix. Clocks are those recorded."""
+    """Builds a GPU from Nsight's `device__attribute_*` (without the prefix) and recorded clocks."""
     title = str(device.get("display_name") or "Unnamed GPU")
-    sm, arch = _architecture(device, title)
+    major, minor = compute_capability(device)
+    sm, arch = 10 * major + minor, _architecture(major, minor, title)
     notes = [] if arch == f"sm_{sm}" else [f"sm_{sm} is modelled as {arch}, its nearest kin."]
     name = shipped_name(title)
     if name and shipped_figures(name)["arch"].value != arch:
@@ -80,8 +83,8 @@ def machine_of(
         stated["classes.tensor_fp32.interval"] = 2 * known["classes.tensor.interval"]
     if bandwidth := _dram_bytes_per_second(device, dram_mhz, dram_bytes_per_cycle):
         stated["dram.bytes_per_second"] = bandwidth
-    if (late := _clock_shortfall(device, sm_mhz, dram_mhz)) > 1:
-        stated |= {path: value * late for path, value in known.items() if path.endswith("_ns")}
+    if (shortfall := _clock_shortfall(device, sm_mhz, dram_mhz)) > 1:
+        stated |= {path: value * shortfall for path, value in known.items() if path.endswith("_ns")}
     if dram_mhz is None:
         notes.append("The report has no DRAM clock, so the nominal one is assumed.")
     try:
@@ -104,27 +107,26 @@ def _number(device: Attributes, key: str) -> float:
     return 0 if isinstance(value, str) else value
 
 
-def _architecture(device: Attributes, title: str) -> tuple[int, str]:
-    """The GPU's own number, and the newest architecture of its generation that is not newer."""
-    major, minor = compute_capability(device)
+def _architecture(major: int, minor: int, title: str) -> str:
+    """The newest modelled architecture of the GPU's generation that is not newer than the GPU."""
     if not major:
         raise Error("The report lacks the GPU's attributes. Record it with `ncu --set full`.")
     sm = 10 * major + minor
     generation = 10 if major == 11 else major  # 11.0 is the later number of 10.1
     known = sorted(int(arch.removeprefix("sm_")) for arch in NVIDIA.architectures)
-    if not (kin := [it for it in known if it // 10 == generation and it <= sm]):
+    if not (older := [it for it in known if it // 10 == generation and it <= sm]):
         raise Unsupported(
             f"The {title:.80} has compute capability {major}.{minor}. "
             f"Replay models GPUs from sm_{known[0]} to sm_{known[-1]}."
         )
-    return sm, f"sm_{kin[-1]}"
+    return f"sm_{older[-1]}"
 
 
 def _clock_shortfall(device: Attributes, sm_mhz: float, dram_mhz: float | None) -> float:
-    """By how much the true clocks exceed those recorded.
+    """The factor by which the true clocks exceed those recorded.
 
     Nsight divides cycles by a duration that can start before they are counted, so all clocks of a
-    short launch read low by one factor. DRAM's shows it, since that is not varied.
+    short launch read low by one factor. DRAM's clock reveals it, since that one is fixed.
     """
     factor = _number(device, "memory_clock_rate") / 1e3 / (dram_mhz or math.inf)
     return factor if factor > 1.05 and sm_mhz * factor <= _number(device, "clock_rate") / 1e3 else 1
@@ -140,7 +142,7 @@ def _dram_bytes_per_second(device: Attributes, mhz: float | None, per_cycle: flo
 def _implied(
     figures: Mapping[str, Figure], stated: Mapping[str, object]
 ) -> Iterator[tuple[str, object]]:
-    """What a report does not state, but must agree with what it does."""
+    """The figures that a report lacks, but that must agree with those that it has."""
     known: dict[str, Any] = {path: figure.value for path, figure in figures.items()}
     if "sms" in stated and "tpcs" not in stated:
         tpcs = -(-known["sms"] // _SMS_OF_TPC)

@@ -1,4 +1,4 @@
-"""What a machine is. Times are in core cycles unless a name says otherwise."""
+"""The tables of a machine file. Times are in SM cycles unless a name says otherwise."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ Scope = Literal["scheduler", "sm"]
 Policy = Literal["least-recent", "oldest", "youngest"]
 Pairing = Literal["adjacent", "two-warps"]
 PortConflict = Literal["pick-another", "lose-cycle"]
-Accumulators = Literal["none", "separate", "unified"]  # a second file as large, or the same one
+Accumulators = Literal["none", "separate", "unified"]  # AGPRs: a file of their own, or the VGPRs'
 Stretch = Literal["first", "all"]
 Delivery = Literal["fan-out", "in-turn"]
 
@@ -38,7 +38,7 @@ class Unit(Record, frozen=True, kw_only=True):
     """A pipeline, which a warp takes for ceil(warp lanes / `lanes`) cycles, or a dispatch port."""
 
     lanes: int = 32
-    accepts: int = 1  # transactions a cycle, as a port
+    accepts: int = 1  # the transactions that a port takes in a cycle
     scope: Scope = "scheduler"
     stall: str = "math_pipe_throttle"  # the reason of a warp that finds it busy
 
@@ -75,9 +75,9 @@ class Selection(Record, frozen=True, kw_only=True):
 
     lanes: int
     schedulers: int
-    policy: Policy  # once the last warp is not eligible
+    policy: Policy  # which warp follows once the last to issue is no longer eligible
     rotation: int = 1  # cycles from a scheduler's turn to its next; each port takes one warp a turn
-    dispatch_units: int = 1  # a scheduler
+    dispatch_units: int = 1  # per scheduler
     pairing: Pairing = "adjacent"  # where the second instruction of a cycle comes from
     port_conflict: PortConflict = "pick-another"
     dispatch_buffer: int = 0  # selected instructions that can wait for their ports
@@ -90,12 +90,12 @@ class Issue(Selection, frozen=True, kw_only=True):
     register_banks: int = 1
     register_read_window: int = 1  # cycles within which an instruction's reads must fit
     transfer_cycles: int = 0  # for each register of a load or store, between a scheduler and L1
-    bank_cycles: float = 0  # that such a register takes of every bank
+    bank_cycles: float = 0  # for which such a register occupies every bank
     prefetch_lead: int  # how far instruction prefetch may run ahead of a warp
-    branch_resolve: int  # after a taken branch: `branch_resolving`
-    branch_fetch: int  # and then `no_instruction`
-    divergence: int = 0  # that a branch adds where it splits a warp
-    reconvergence: int = 0  # that a point of reconvergence adds to its stall count
+    branch_resolve: int  # the `branch_resolving` stall after a taken branch
+    branch_fetch: int  # the `no_instruction` stall that follows it
+    divergence: int = 0  # added by a branch that splits a warp
+    reconvergence: int = 0  # added to the stall count of a reconvergence point
     barrier_latency: int  # from the last arrival to the release
     barrier_takeover: int = 0  # stall cycles of a barrier or reconvergence that count as `wait`
 
@@ -108,9 +108,9 @@ class FrontCache(Record, frozen=True, kw_only=True):
     scope: Scope
     shared_by: int = 1  # neighbouring SMs that use the same one
     miss_cycles: int
-    stream_cycles: int  # the cost instead, where prefetch covers a miss on the following line
-    preloaded_bytes: int = 0  # of the code or the parameters, that a launch puts here
-    preload_cycles: int = 0  # after the first block starts
+    stream_cycles: int  # the cost of a miss on the next line, which prefetch partly hides
+    preloaded_bytes: int = 0  # the start of the code or parameters, which a launch loads here
+    preload_cycles: int = 0  # from the first block's start until those bytes are there
 
 
 class Limits(Record, frozen=True, kw_only=True):
@@ -123,9 +123,9 @@ class Limits(Record, frozen=True, kw_only=True):
     grid_dims: tuple[int, int, int]
     registers: int
     registers_per_thread: int
-    register_granule: int  # registers a warp
+    register_granule: int  # a warp's registers are rounded up to a multiple of this
     registers_per_block: int | None = None  # with its warps rounded up to a multiple of four
-    register_scope: Scope = "scheduler"  # that has a file of its own, whose remainder is lost
+    register_scope: Scope = "scheduler"  # the owner of a register file; no warp spans two
     agprs: Accumulators = "none"
     sgprs: int = 0
     sgprs_per_warp: int = 0
@@ -148,13 +148,13 @@ class L1(Record, frozen=True, kw_only=True):
     ways: int
     write_allocate: bool  # a store leaves its data in L1
     refetch_split_sectors: bool  # `cp.async` reads a sector twice if its halves land apart
-    bytes_per_cycle: int  # of the pipeline that both share
+    bytes_per_cycle: int  # of the pipeline that cached data and shared memory both use
     tags_per_cycle: float  # lines of a global or local load looked up in a cycle
     write_tags_per_cycle: float
     banks: int
     bank_bytes: int
     read_ahead: int  # instructions that wait for the pipeline with their registers already read
-    pending_share: float  # of the cache's lines that misses in flight may hold
+    pending_share: float  # the share of the cache's lines that misses in flight may hold
     min_pending_lines: int  # the misses that may be in flight however small the cache is
     pending_writes: int  # sectors that L2 has yet to take
     pending_atomics: int
@@ -165,11 +165,11 @@ class L1(Record, frozen=True, kw_only=True):
 
 
 class Lds(Record, frozen=True, kw_only=True):
-    """Shared memory that is apart from L1. It has the banks that `l1` states."""
+    """AMD's shared memory, which is separate from L1. It has the banks that `l1` states."""
 
     bytes_per_cycle: int
     write_passes: int  # wavefront times that each word of a write takes, and its address too
-    quad_phases: tuple[int, ...]  # in which a 16-byte read serves each four of 32 lanes
+    quad_phases: tuple[int, ...]  # for each four of 32 lanes, their phase in a 16-byte read
 
 
 class LastLevel(Record, frozen=True, kw_only=True):
@@ -181,46 +181,48 @@ class LastLevel(Record, frozen=True, kw_only=True):
 
 
 class L2(Record, frozen=True, kw_only=True):
-    """Times are in L2's own cycles, but for `latency`."""
+    """The L2 cache. Times are in L2's own cycles, except for `latency`."""
 
     bytes: int
     ways: int
-    clock_ratio: float  # to the core's
-    clock_mhz: float | None = None  # beyond which it does not follow the core's
+    clock_ratio: float  # L2's clock over the SM's
+    clock_mhz: float | None = None  # the highest that L2's clock goes
     latency: int  # of a load that misses L1 and hits in the SM's own partition, from issue
-    slice_latency: int  # that adds to it
+    slice_latency: int  # added to `latency`, for the part that runs at L2's clock
     latency_spread: float  # either side of their sum, from the nearest slice to the furthest
     partitions: int
     partition_lines: int  # consecutive lines that have the same home partition
     private: bool = False  # each partition serves one die alone, and blocks go round the dies
-    far_latency: int  # that another partition adds
+    far_latency: int  # added if the line's home is another partition
     slices: int
     slice_lines: int  # consecutive lines that share a slice and a DRAM channel
-    read_request_cycles: float  # the least that a slice takes over a line
+    read_request_cycles: float  # the least time that a slice spends on a line
     read_sector_cycles: float
-    merged_share: float = 0  # of bulk reads, which join those of other SMs on their way
-    write_latency: int = 0  # that the answer to a write takes beyond a hit
+    merged_share: float = 0  # the share of bulk reads that merge with other SMs' on the way
+    write_latency: int = 0  # how much longer the answer to a write takes than a hit
     write_request_cycles: float  # for each line written
     write_sector_cycles: float
     atomic_sector_cycles: float
     atomic_cycles: float  # between integer atomics on one address
     float_atomic_cycles: float
-    dirty_share: float  # of the capacity that written data may fill before write-back starts
+    dirty_share: float  # the share of L2 that written data may fill before write-back starts
 
 
 class Dram(Record, frozen=True, kw_only=True):
+    """Device memory, modelled as one queue for all channels."""
+
     bytes: int
     bytes_per_second: float  # peak
     latency_ns: float  # beyond an L2 hit, when it is idle and not refreshing
-    queue_ns: float  # that it adds at half load; it grows as load / (1 - load)
+    queue_ns: float  # the queueing delay at half load; it grows as load / (1 - load)
     max_queue_load: float  # the load at which that delay stops growing
     load_window: int  # the cycles over which the load and the read/write mix are averaged
     queue_spread: float  # of the channels' backlogs: 0 for equal, 1 for exponentially distributed
-    refresh_share: float  # of accesses that meet a refresh
+    refresh_share: float  # the share of accesses that meet a refresh
     refresh_ns: float  # the longest wait for one
     refresh_window: int  # the cycles for which a channel's accesses meet the same refresh delay
-    write_buffer_ns: float  # by which write-back may lag before it holds stores up
-    fetch_bytes: int  # that a miss brings
+    write_buffer_ns: float  # how far write-back may lag before it stalls stores
+    fetch_bytes: int  # the aligned amount that a miss reads
     scattered_bytes: int  # a scattered access takes at least as long as this many
     read_modify_write: bool  # a scattered store to part of a sector costs two accesses
     read_efficiency: float  # share of the peak that a stream of reads reaches
@@ -229,13 +231,15 @@ class Dram(Record, frozen=True, kw_only=True):
 
 
 class Dispatch(Record, frozen=True, kw_only=True):
-    launch_cycles: int  # with the next, the part of a launch's length that no block accounts for
+    """The cost of a launch, and the pace at which blocks start and retire."""
+
+    launch_cycles: int  # plus `launch_ns`, the part of a launch in which no block runs
     launch_ns: float
-    block_interval: float  # between block ends that the dispatcher takes in, over the whole GPU
+    block_interval: float  # between two blocks that retire, over the whole GPU
     block_turnover: int  # from a block's end to its successor's start
-    driver_call_cycles: int = 0  # that `printf` and its kin hold a warp, in a replay
+    driver_call_cycles: int = 0  # how long a call such as `printf` stalls a warp, in a replay
     sm_block_interval: int  # between block starts on one SM
-    warp_interval: float  # and between warp starts
+    warp_interval: float  # between warp starts on one SM
     rotate_warps: bool  # successive blocks put warp 0 on different schedulers
 
 
@@ -263,7 +267,7 @@ class Accuracy(Record, frozen=True, kw_only=True):
     most: float
     held: int
     launches: int
-    gpus: tuple[str, ...]  # that they ran on, by name if they are shipped
+    gpus: tuple[str, ...]  # the GPUs that they ran on, by name if they are shipped
 
     def around(self, seconds: float) -> tuple[float, float]:
         return self.least * seconds, self.most * seconds
@@ -275,7 +279,7 @@ class Model(Record, frozen=True, kw_only=True):
     name: str  # "h100"
     title: str  # "NVIDIA H100 SXM5"
     figures: dict[str, Figure] = {}  # by dotted path: "l2.bytes"
-    files: tuple[str, ...] = ()  # that it was read from, its own first
+    files: tuple[str, ...] = ()  # the files that it was read from, its own first
 
 
 class Multiprocessor(Model, frozen=True, kw_only=True):
@@ -295,7 +299,7 @@ class Multiprocessor(Model, frozen=True, kw_only=True):
         return vendor_of(self.arch)
 
     def unit_cycles(self, timing: TimingClass, choice: str) -> int:
-        """For which a class takes an entry of its `units`."""
+        """The cycles for which a class occupies one entry of its `units`."""
         lanes = self.units[choice.split("|")[0]].lanes
         return timing.interval or math.ceil(self.issue.lanes / lanes)
 
@@ -325,8 +329,8 @@ class Machine(Multiprocessor, frozen=True, kw_only=True):
     tpcs: int = 0
     base_clock_mhz: float
     tensor_clock_mhz: float | None = None  # where MMA below FP64 has a lower boost
-    loaded_clock_mhz: float | None = None  # that the power limit allows while they are all busy
-    tensor_memory_bytes: int = 0  # an SM
+    loaded_clock_mhz: float | None = None  # what the power limit allows with tensor cores at peak
+    tensor_memory_bytes: int = 0  # per SM
     issue: Issue
     instruction_caches: tuple[FrontCache, ...]
     constant_caches: tuple[FrontCache, ...]
@@ -340,13 +344,13 @@ class Machine(Multiprocessor, frozen=True, kw_only=True):
     accuracy: Accuracy | None = None  # of its architecture, unless a user changed its figures
 
     def cluster_places(self, size: int) -> int:
-        """The groups of so many SMs in its GPCs, which are taken to be as equal as can be."""
+        """How many groups of `size` SMs fit in the GPCs, which are assumed to be near equal."""
         if size == 1:
             return self.sms
-        pair, (each, more) = max(1, self.sms // self.tpcs), divmod(self.tpcs, self.gpcs)
-        return min(
-            self.sms // size, sum((each + (gpc < more)) * pair // size for gpc in range(self.gpcs))
-        )
+        sms_per_tpc = max(1, self.sms // self.tpcs)
+        tpcs, larger_gpcs = divmod(self.tpcs, self.gpcs)
+        gpc_sms = ((tpcs + (gpc < larger_gpcs)) * sms_per_tpc for gpc in range(self.gpcs))
+        return min(self.sms // size, sum(sms // size for sms in gpc_sms))
 
     def boost_mhz(self, timing_classes: Iterable[str]) -> float:
         """The clock of a kernel whose instructions have these classes. FP64 MMA keeps the boost."""
@@ -355,6 +359,7 @@ class Machine(Multiprocessor, frozen=True, kw_only=True):
         return self.clock_mhz
 
     def sustained_mhz(self, tensor_use: float) -> float:
+        """The clock that the power limit allows while tensor cores are busy for this share."""
         lowest = min(self.loaded_clock_mhz or math.inf, self.clock_mhz)
         return self.clock_mhz - (self.clock_mhz - lowest) * min(tensor_use, 1)
 
@@ -362,11 +367,11 @@ class Machine(Multiprocessor, frozen=True, kw_only=True):
         return min(self.l2.clock_ratio, (self.l2.clock_mhz or math.inf) / clock_mhz)
 
     def l2_latency(self, clock_mhz: float) -> float:
-        """Of a hit in the SM's own partition."""
+        """The SM cycles of an L2 hit in the SM's own partition."""
         return self.l2.latency + self.l2.slice_latency / self.l2_clock_ratio(clock_mhz)
 
     def dram_latency(self, clock_mhz: float) -> float:
-        """The mean for one sector, on an idle GPU."""
+        """The mean SM cycles of a load of one sector from DRAM, on an idle GPU."""
         l2, dram = self.l2, self.dram
         far = l2.far_latency * (1 - 1 / l2.partitions) / self.l2_clock_ratio(clock_mhz)
         nanoseconds = dram.latency_ns + dram.refresh_share * dram.refresh_ns / 2

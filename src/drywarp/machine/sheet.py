@@ -1,12 +1,11 @@
-"""Reading one machine file into the figures that it states."""
+"""Reads one machine file into the figures that it states."""
 
 from __future__ import annotations
 
 import tomllib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 from drywarp.errors import Error
 from drywarp.machine.schema import Figure, Grade
@@ -17,16 +16,14 @@ MAX_DOTS = 200  # tomllib takes quadratic time and memory over the parts of a ke
 MAX_KEY_DEPTH = 3  # "classes.alu.latency"
 
 
-@dataclass(frozen=True)
-class Statement:
-    """A figure, and the GPUs or architectures that its evidence is about (none: any heir)."""
+class Statement(NamedTuple):
+    """A figure, and the GPUs or architectures that its evidence is about. Empty means all."""
 
     figure: Figure
     known_for: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class Sheet:
+class Sheet(NamedTuple):
     """One machine file, before inheritance and before its values are checked."""
 
     title: str | None
