@@ -33,6 +33,8 @@ fits: dict[str, dict[str, float]] = {}
 
 
 class Scored(NamedTuple):
+    """A launch's scores with the shipped figures, and with its source left out of the fit."""
+
     case: Case
     shipped: Agreement
     left_out: Agreement
@@ -51,7 +53,7 @@ def _score(number: int) -> tuple[Agreement, Agreement]:
 
 
 def kind(case: Case) -> str:
-    """The first that applies, by what the hardware measured."""
+    """The launch's row in the table by kind, judged from what the hardware measured."""
     executed, metrics = case.recording.counts["executed"], case.measurement.metrics
     ran = (it for it, count in zip(case.program.instructions, executed, strict=True) if count)
     if any(instruction.timing_class.startswith("tensor") for instruction in ran):
@@ -90,7 +92,7 @@ def _ratios(group: list[Scored]) -> list[float]:
 
 
 def _range(group: list[Scored], everything: list[Scored]) -> Accuracy:
-    """It is no narrower than that of all launches, since one architecture's are few and alike."""
+    """A group's error range, widened to that of all launches since its own are few and alike."""
     samples = _ratios(group), _ratios(everything)
     least = min(np.percentile(ratios, 10, method="lower") for ratios in samples)
     most = max(np.percentile(ratios, 90, method="higher") for ratios in samples)

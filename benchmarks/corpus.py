@@ -6,28 +6,26 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from msgspec import structs
-
 from drywarp import Error
 from drywarp.counts import Counts
 from drywarp.isa.instruction import Program
 from drywarp.isa.sass import decode_program
 from drywarp.loader.nsight import Measurement, NsightFile, Recording
-from drywarp.machine.assemble import assemble
-from drywarp.machine.fields import checked
-from drywarp.machine.schema import Figure, Machine
+from drywarp.machine.catalog import overridden
+from drywarp.machine.schema import Machine
 from drywarp.report.build import build_report
 from drywarp.tools.replay.agreement import score
 from drywarp.tools.replay.predict import recorded_machine
 from drywarp.tools.replay.result import Agreement
-from drywarp.tools.replay.script.script import Scripted, write_script
-from drywarp.tools.replay.timing import ScriptWorkload, launch_of, residency
+from drywarp.tools.replay.timing import ScriptWorkload, launch_of, options_of
 
 Values = dict[str, float]  # machine figures, by path
 
 
 @dataclass
 class Case:
+    """One recorded launch. Its `source` is the repository that published the report."""
+
     source: str
     name: str
     recording: Recording
@@ -41,29 +39,15 @@ class Case:
     def program(self) -> Program:
         return decode_program(self.recording.code)
 
-    @cached_property
-    def scripted(self) -> Scripted:
-        per_sm = residency(self.recording, self.machine).blocks
-        launch, _ = launch_of(self.recording)
-        return write_script(self.program, self.recording, launch, self.machine, per_sm)
-
-    def changed(self, values: Values) -> Machine:
-        machine = self.machine
-        figures = machine.figures | {
-            path: Figure(value=checked(path, value), grade="fitted", source="A trial")
-            for path, value in values.items()
-        }
-        return structs.replace(assemble(machine.name, machine.title, figures), figures=figures)
-
     def counts(self, values: Values) -> Counts:
-        machine = self.changed(values)
-        resident = residency(self.recording, machine)
-        return ScriptWorkload(self.program, machine, self.scripted).counts(resident)
+        """Replays the launch with these figures changed."""
+        machine = overridden(self.machine, values)
+        return ScriptWorkload(self.program, machine, self.recording).counts()
 
     def agreement(self, values: Values) -> Agreement:
-        launch, options = launch_of(self.recording)
-        counts = self.counts(values)
-        report = build_report(self.program, self.changed(values), launch, options, counts, "none")
+        launch, options = launch_of(self.recording), options_of(self.recording)
+        machine = overridden(self.machine, values)
+        report = build_report(self.program, machine, launch, options, self.counts(values), "none")
         return score(report, self.measurement)
 
 
@@ -80,5 +64,5 @@ def read_cases(folder: Path) -> list[Case]:
                     recorded = file.recording(index), file.measurement(index)
                     cases[key] = Case(source, heading.name, *recorded)
             except Error:
-                continue  # it lacks the sections
+                continue  # the report lacks a section that replay needs
     return list(cases.values())

@@ -21,9 +21,11 @@ from corpus import Case, Values, read_cases
 
 
 class Free(NamedTuple):
+    """A figure that the fit may change."""
+
     path: str
-    archs: str  # that share its value; each set spans three sources or more
-    step: float  # a factor
+    archs: str  # the architectures that share its value; they span three sources or more
+    step: float  # the factor by which one step changes it
 
 
 _ALL, _GRAPHICS, _HBM = "70 75 80 86 89 90 120", "75 86 89 120", "70 80 90"
@@ -42,13 +44,14 @@ FREE = [
     Free("classes.fp64.interval", _GRAPHICS, 1.06),
 ]
 _REACH = np.linspace(-1.5, 1.5, 13)  # in steps
-_OVERLAP_WEIGHT, _PULL = 0.3, 0.0002  # against the error in cycles; toward the present values
+_OVERLAP_WEIGHT = 0.3  # of the stall overlap in the loss, against the error in cycles
+_PULL = 0.0002  # of the penalty for moving away from the present values
 
 cases: list[Case] = []  # global, so that forked workers have it
 
 
 def present(case: Case, free: Free) -> float | None:
-    """None where the figure is not free for this GPU, since it was measured."""
+    """The figure's value on the case's GPU, or None if it is not fitted there."""
     figure = case.machine.figures.get(free.path)
     applies = case.machine.arch.removeprefix("sm_") in free.archs.split()
     return figure.value if applies and figure and figure.grade == "fitted" else None
@@ -63,16 +66,17 @@ def values_at(case: Case, steps: list[float]) -> Values:
     return values
 
 
-def _outcome(case: Case, values: Values) -> tuple[float, float]:
+def _outcome(case: Case, values: Values) -> np.ndarray:
+    """The logarithm of predicted over measured cycles, and the stall overlap."""
     counts, measured = case.counts(values), case.measurement
     stalls = {reason: cycles.sum() for reason, cycles in counts.stalls.items()}
     total = sum(stalls.values())
     overlap = sum(min(share, stalls.get(it, 0) / total) for it, share in measured.stalls.items())
-    return np.log(counts.cycles / measured.cycles), overlap
+    return np.array([np.log(counts.cycles / measured.cycles), overlap])
 
 
 def _responses(number: int) -> np.ndarray:
-    """By figure, by step (-1, 0, 1), and then log error and overlap."""
+    """A case's `_outcome` for each free figure at each of the steps -1, 0 and 1."""
     case = cases[number]
     found = np.tile(_outcome(case, {}), (len(FREE), 3, 1))
     for index, unit in enumerate(np.eye(len(FREE))):
@@ -90,9 +94,8 @@ def _fit(responses: np.ndarray, weights: np.ndarray) -> list[float]:
         change = np.maximum(steps, 0)[:, None] * up - np.minimum(steps, 0)[:, None] * down
         error, overlap = (base + change.sum(axis=1)).T
         misfit = 0.1 * np.log1p(np.hypot(error, 0.01) / 0.1)  # gross errors count for less
-        return (
-            np.average(misfit - _OVERLAP_WEIGHT * overlap, weights=weights) + _PULL * steps @ steps
-        )
+        penalty = _PULL * steps @ steps
+        return np.average(misfit - _OVERLAP_WEIGHT * overlap, weights=weights) + penalty
 
     steps = np.zeros(len(FREE))
     for _ in range(5):
@@ -112,7 +115,7 @@ def main(folder: str, output: str) -> None:
     fits = {"all": _fit(responses, weights)}
     for source in sizes:
         fits[source] = _fit(responses, weights * [case.source != source for case in cases])
-    # As values, so that they still hold once the machine files have changed.
+    # The fits are saved as values and not steps, so that they outlast changes to machine files.
     figures = {
         name: {
             f"{free.path} {case.machine.arch}": values.get(free.path, present(case, free))

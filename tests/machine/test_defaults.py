@@ -14,7 +14,7 @@ from drywarp.isa.sass import decode_program
 from drywarp.machine import find_machine, find_multiprocessor
 from drywarp.machine.catalog import DEFAULTS
 from drywarp.machine.sheet import read_sheet
-from drywarp.tools.replay.timing import replay
+from drywarp.tools.replay.timing import ScriptWorkload
 
 PATHS = read_sheet(DEFAULTS).statements.keys()
 SMALL_L1 = {"l1.bytes": "165 KiB", "limits.carveouts": ["164 KiB"]}
@@ -96,7 +96,7 @@ def test_a_figure_changes_a_replay(path):
     def replayed(overrides):
         machine = find_machine("h100", overrides)
         recording = mixed_loads(machine)
-        counts = replay(decode_program(recording.code), machine, recording)[0]
+        counts = ScriptWorkload(decode_program(recording.code), machine, recording).counts()
         return counts.cycles, counts.busy["l1"], counts.counters["dram_reads"].sum()
 
     assert replayed({}) != replayed({path: REPLAYED[path]})

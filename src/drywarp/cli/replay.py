@@ -1,4 +1,4 @@
-"""`drywarp replay`"""
+"""The `drywarp replay` command: one launch beside its measurement, or a table of errors."""
 
 from __future__ import annotations
 
@@ -68,7 +68,7 @@ def command(
     """
     from drywarp.machine import find_nvidia
 
-    files = _reports(paths)
+    files = _find_reports(paths)
     other = None if gpu is None else find_nvidia(gpu, "replay")
     views = Views(html, trace)
     views.check(show_source, json)
@@ -82,22 +82,15 @@ def command(
                     "--index, --source, --gpu, --set, --what-if, --html and --trace are for one "
                     "launch. Name a single report, without --table or --all."
                 )
-            _many(files, kernel, every, jobs, json)
+            _replay_table(files, kernel, every, jobs, json)
         else:
-            _one(
-                files[0],
-                index,
-                kernel,
-                other,
-                what_if,
-                options.parse_overrides(overrides),
-                show_source,
-                json,
-                views,
+            changes = options.parse_overrides(overrides)
+            _replay_launch(
+                files[0], index, kernel, other, what_if, changes, show_source, json, views
             )
 
 
-def _one(
+def _replay_launch(
     path: Path,
     index: int | None,
     kernel: str | None,
@@ -117,7 +110,7 @@ def _one(
 
     with progress_bar(f"Replaying {path.name}"):
         file = NsightFile(path)
-        chosen = _choose(file, index, kernel)
+        chosen = _choose_launch(file, index, kernel)
         try:
             report = predict(file.recording(chosen), other, what_if, overrides, views.timeline)
         except Error as error:
@@ -127,7 +120,7 @@ def _one(
             raise
         measurement = file.measurement(chosen)
     measured = measured_beside(report, measurement, file.heading(chosen).device)
-    # Another GPU's prediction is not right or wrong by this one's measurement.
+    # A prediction for a different machine cannot be scored against this measurement.
     agreement = None if other or overrides else score(report, measurement)
     if json is not None:
         added = {"index": chosen, "launches": len(file), "measured": measured}
@@ -142,7 +135,7 @@ def _one(
             print_launches(file.kernels(), chosen, console)
 
 
-def _many(
+def _replay_table(
     files: list[Path], kernel: str | None, every: bool, jobs: int | None, json: str | None
 ) -> None:
     from drywarp.tools.replay.batch import error_table
@@ -158,7 +151,7 @@ def _many(
         raise Error(f"No launch{f' of {kernel}' if kernel else ''} could be replayed.")
 
 
-def _choose(file: NsightFile, index: int | None, kernel: str | None) -> int:
+def _choose_launch(file: NsightFile, index: int | None, kernel: str | None) -> int:
     if kernel is None or not len(file):
         return index or 0
     if not (launches := file.launches_of(kernel)):
@@ -172,7 +165,7 @@ def _choose(file: NsightFile, index: int | None, kernel: str | None) -> int:
     return launches[0] if index is None else index
 
 
-def _reports(paths: list[Path]) -> list[Path]:
+def _find_reports(paths: list[Path]) -> list[Path]:
     files = []
     for path in paths:
         if not path.is_dir():
@@ -194,7 +187,7 @@ def _reports(paths: list[Path]) -> list[Path]:
 
 @contextmanager
 def _disassembler(path: Path | None) -> Iterator[None]:
-    """Names it in the environment, which worker processes inherit."""
+    """Selects Volta's nvdisasm through the environment, which worker processes inherit."""
     from drywarp.loader.nsight.listing import NVDISASM_VARIABLE, volta_disassembler
 
     before = os.environ.get(NVDISASM_VARIABLE)
@@ -205,7 +198,8 @@ def _disassembler(path: Path | None) -> Iterator[None]:
         yield
     finally:
         os.environ.pop(NVDISASM_VARIABLE, None)
-        os.environ.update({} if before is None else {NVDISASM_VARIABLE: before})
+        if before is not None:
+            os.environ[NVDISASM_VARIABLE] = before
 
 
 def _json(document: object) -> str:

@@ -10,7 +10,7 @@ from tools.replay.test_paths import BY_THREAD, H100, branch, replayed, times
 import drywarp
 from drywarp.isa.sass import decode_program
 from drywarp.machine import find_machine
-from drywarp.tools.replay.timing import replay
+from drywarp.tools.replay.timing import ScriptWorkload
 
 NAMES = ("saxpy", "sgemm_tiled", "sgemm_regtile", "reduce_sum", "jacobi")
 
@@ -21,7 +21,9 @@ def test_a_replay_comes_near_the_profile_that_its_counts_are_from(case):
     launch = {"grid": case.grid, "block": case.block, "shared": case.shared}
     args = case.make_args(np.random.default_rng(0))
     live = kernel.profile(*args, **launch, symbols=case.symbols, what_if="none")
-    counts = replay(decode_program(kernel.code), kernel.machine, of_profile(kernel, live))[0]
+    counts = ScriptWorkload(
+        decode_program(kernel.code), kernel.machine, of_profile(kernel, live)
+    ).counts()
     assert counts.cycles == pytest.approx(live.cycles, rel=0.12)
     total = sum(cycles.sum() for cycles in counts.stalls.values())
     overlap = sum(min(share, counts.stalls[it].sum() / total) for it, share in live.stalls.items())
@@ -54,7 +56,7 @@ def test_tensor_cores_reach_their_advertised_peak(gpu, text, products, teraflops
     rows = [".loop", *[(text, warps * count)] * 8]
     rows += [branch("@P0 BRA `(.loop)", warps * count, warps * (count - 1)), ("EXIT", warps)]
     recording = of_lines([("NOP", warps), *rows], machine, block=32 * warps)
-    cycles = replay(decode_program(recording.code), machine, recording)[0].cycles
+    cycles = ScriptWorkload(decode_program(recording.code), machine, recording).counts().cycles
     flops = 2 * products * 8 * warps * count / cycles * machine.sms * machine.clock_mhz / 1e6
     assert flops == pytest.approx(teraflops, rel=0.02)
 

@@ -10,7 +10,7 @@ from tools.replay.recordings import of_lines
 from drywarp.isa.sass import decode_program
 from drywarp.machine import find_machine
 from drywarp.tools.replay.script.script import write_script
-from drywarp.tools.replay.timing import launch_of, replay
+from drywarp.tools.replay.timing import ScriptWorkload, launch_of
 
 H100 = find_machine("h100")
 WORK = line("FADD R0, R0, R1", 4)
@@ -28,7 +28,7 @@ def branch(text, executed, taken, **more):
 def scripted(rows, budget=1e6, **launch):
     recording = of_lines(rows, H100, **launch)
     program = decode_program(recording.code)
-    return write_script(program, recording, launch_of(recording)[0], H100, 4, budget)
+    return write_script(program, recording, launch_of(recording), H100, 4, budget)
 
 
 def paths(rows, **launch):
@@ -40,7 +40,7 @@ def paths(rows, **launch):
 
 def replayed(rows, **launch):
     recording = of_lines(rows, H100, **launch)
-    return replay(decode_program(recording.code), H100, recording)[0]
+    return ScriptWorkload(decode_program(recording.code), H100, recording).counts()
 
 
 def random_program(rng, count, depth, labels):

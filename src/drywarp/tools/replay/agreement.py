@@ -11,7 +11,7 @@ from drywarp.loader.nsight import Measurement
 from drywarp.report.schema import LaunchReport
 from drywarp.tools.replay.result import LEAST_SAMPLES, Agreement, Measured, Rate, Totals
 
-_HOTTEST = 3
+_HOTTEST = 3  # the most sampled instruction counts as found among this many predicted ones
 
 
 def score(report: LaunchReport, measurement: Measurement) -> Agreement:
@@ -42,6 +42,7 @@ def total(agreements: Sequence[Agreement]) -> Totals:
 
 
 def measured_beside(report: LaunchReport, measurement: Measurement, gpu: str) -> Measured:
+    """The measurement, with its metrics and samples lined up with the report's."""
     samples: list[dict[str, int]] = [{} for _ in report.instructions]
     for reason, values in measurement.samples.items():
         for index in np.flatnonzero(values).tolist():

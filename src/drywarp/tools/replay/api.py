@@ -1,4 +1,4 @@
-"""`drywarp.replay`"""
+"""The public function `drywarp.replay`."""
 
 from __future__ import annotations
 
@@ -25,7 +25,6 @@ def replay(
 
     `gpu` names another model of the same architecture.
     """
-
     check_extras(what_if, timeline)
     other = None if gpu is None else find_nvidia(gpu_name(gpu), "replay")
     recording = NsightFile(path).recording(index)

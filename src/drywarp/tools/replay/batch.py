@@ -1,4 +1,4 @@
-"""Replaying many reports, on several processes."""
+"""Replays many reports on several processes, for the table of errors."""
 
 from __future__ import annotations
 
@@ -21,16 +21,20 @@ from drywarp.tools.replay.agreement import score, total
 from drywarp.tools.replay.predict import predict
 from drywarp.tools.replay.result import ErrorTable, Row, Skipped
 
-_FEW_FILES = 3  # for which starting processes costs more than it saves
+_FEW_FILES = 3  # up to this many, starting processes costs more than it saves
 
 
 class _Launch(NamedTuple):
+    """A launch to replay. Those of one `identity` count as repeats."""
+
     path: Path
     number: int
     identity: tuple[str, str]  # the GPU, and a digest of the kernel's code
 
 
 class _Failure(NamedTuple):
+    """A launch that cannot be replayed, or a whole file if `number` is None."""
+
     path: Path
     number: int | None
     reason: str
@@ -39,13 +43,17 @@ class _Failure(NamedTuple):
 def error_table(
     files: list[Path], kernel: str | None, every: bool, jobs: int | None, progress: Progress | None
 ) -> ErrorTable:
+    """Scores the first launch of each kernel on each GPU, or `every` launch."""
+    cores = 1 if len(files) <= _FEW_FILES else len(os.sched_getaffinity(0))
     failures: list[_Failure] = []
     chosen: dict[object, _Launch] = {}
     rows: list[Row] = []
     repeats = 0
     try:
-        with _mapper(jobs or (1 if len(files) <= _FEW_FILES else _cores())) as spread:
-            for done, found in enumerate(spread(functools.partial(_survey, kernel), files), 1):
+        with _parallel_map(jobs or cores) as run_all:
+            for done, found in enumerate(
+                run_all(functools.partial(_list_launches, kernel), files), 1
+            ):
                 for launch in found:
                     if isinstance(launch, _Failure):
                         failures.append(launch)
@@ -53,7 +61,7 @@ def error_table(
                         repeats += 1
                 if progress:
                     progress("Reading reports", done / len(files))
-            for done, row in enumerate(spread(_replay, chosen.values()), 1):
+            for done, row in enumerate(run_all(_replay, chosen.values()), 1):
                 if isinstance(row, _Failure):
                     failures.append(row)
                 else:
@@ -78,11 +86,11 @@ def error_table(
 _opened = functools.lru_cache(maxsize=1)(NsightFile)
 
 
-def _survey(kernel: str | None, path: Path) -> list[_Launch | _Failure]:
+def _list_launches(kernel: str | None, path: Path) -> list[_Launch | _Failure]:
     try:
         file = _opened(path)
         if not len(file):
-            file.heading(0)  # which raises, with advice
+            file.heading(0)  # raises the error that explains an empty report
         numbers = range(len(file)) if kernel is None else file.launches_of(kernel)
     except Error as error:
         return [_Failure(path, None, str(error))]
@@ -118,9 +126,9 @@ def _replay(launch: _Launch) -> Row | _Failure:
 def _grouped(failures: list[_Failure]) -> list[Skipped]:
     groups: dict[tuple[str, str], list[int]] = {}
     for path, number, reason in failures:
-        groups.setdefault((_text(path), _text(reason)), []).extend(
-            [] if number is None else [number]
-        )
+        indices = groups.setdefault((_text(path), _text(reason)), [])
+        if number is not None:
+            indices.append(number)
     return [
         Skipped(file=file, indices=sorted(indices), reason=reason)
         for (file, reason), indices in sorted(groups.items())
@@ -128,20 +136,16 @@ def _grouped(failures: list[_Failure]) -> list[Skipped]:
 
 
 def _text(name: str | Path) -> str:
-    """A file's name need not be UTF-8, and JSON must."""
+    """Makes a file's name valid UTF-8, as JSON requires."""
     return os.fsencode(name).decode(errors="replace")
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0))
-
-
 @contextmanager
-def _mapper(processes: int) -> Iterator[Callable[..., Iterator[Any]]]:
+def _parallel_map(processes: int) -> Iterator[Callable[..., Iterator[Any]]]:
     if processes == 1:
         yield map
         return
-    # Not forked, since the progress bar has a thread. Ctrl-C is this process's to take.
+    # Workers are spawned, since the progress bar has a thread. Only this process handles Ctrl-C.
     context = multiprocessing.get_context("spawn")
     pool = ProcessPoolExecutor(processes, context, signal.signal, (signal.SIGINT, signal.SIG_IGN))
     try:

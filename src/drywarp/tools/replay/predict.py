@@ -1,4 +1,4 @@
-"""From a recorded launch to its predicted report. Nothing that was measured comes in here."""
+"""Predicts the report of a recorded launch. No measured time or stall reaches this module."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from drywarp.machine.from_device import RecordedGpu, machine_of
 from drywarp.report.build import build_report
 from drywarp.report.schema import LaunchReport, WhatIf
 from drywarp.timing.whatif.trials import Trials
-from drywarp.tools.replay.timing import launch_of, replay
+from drywarp.tools.replay.timing import ScriptWorkload, launch_of, options_of
 
 
 def recorded_machine(recording: Recording) -> RecordedGpu:
@@ -34,7 +34,7 @@ def predict(
     overrides: Mapping[str, object] | None = None,
     timeline: int = 0,
 ) -> LaunchReport:
-    """On the GPU that it was recorded on, or on an `other` of that architecture."""
+    """Predicts on the GPU that made the recording, or on an `other` of the same architecture."""
     machine, notes = recorded_machine(recording)
     taken = "Instruction counts, memory traffic and hit rates"
     if other is None:
@@ -54,20 +54,21 @@ def predict(
         machine = overridden(machine, overrides)
     program = decode_program(recording.code)
     try:
-        counts, workload = replay(program, machine, recording, timeline)
+        workload = ScriptWorkload(program, machine, recording)
+        counts = workload.counts(timeline)
     except ValueError as error:  # the engine checks all that it is given
         raise Error(
             f"The report's counts do not fit its launch ({error}). Record it again."
         ) from error
     assumptions = (*_gaps(recording), *recording.notes, *counts.assumptions)
     counts = dataclasses.replace(counts, assumptions=assumptions)
-    launch, options = launch_of(recording)
+    launch, options = launch_of(recording), options_of(recording)
     trials = Trials(workload, counts, is_short=what_if == "top")
     return build_report(program, machine, launch, options, counts, what_if, trials, recorded)
 
 
 def _gaps(recording: Recording) -> Iterator[str]:
-    """What stands in for the sections that a report can do without."""
+    """Says what is assumed in place of each optional section that the report lacks."""
     if not recording.counts.keys() >= {"global_sectors", "shared_wavefronts"}:
         yield "The report lacks sectors or wavefronts by instruction, so those are taken as ideal."
     advice = "`ncu --set full` records the memory tables."

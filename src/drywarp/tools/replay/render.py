@@ -1,4 +1,4 @@
-"""A replayed launch: predicted beside measured."""
+"""Prints a replayed launch, with the prediction beside the measurement."""
 
 from __future__ import annotations
 
@@ -16,9 +16,9 @@ from drywarp.text import amount, duration, percent, plural, printable, source_lo
 from drywarp.tools.replay.result import LEAST_SAMPLES, Agreement, Measured
 
 _STALLS = 7
-_HOTTEST = 4  # of each side
+_HOTTEST = 4  # instructions shown for the prediction, and as many for the measurement
 _KERNELS = 20
-_TWO_COLUMNS = 96
+_TWO_COLUMNS = 96  # the terminal width from which tables stand side by side
 _FIGURES: tuple[tuple[str, str, Callable[[float], str]], ...] = (
     ("achieved occupancy", "sm__warps_active.avg.pct_of_peak_sustained_active", "{:.0f}%".format),
     ("eligible warps", "smsp__warps_eligible.avg.per_cycle_active", "{:.2f}".format),
@@ -31,7 +31,7 @@ _FIGURES: tuple[tuple[str, str, Callable[[float], str]], ...] = (
 def print_replay(
     report: LaunchReport, measured: Measured, agreement: Agreement | None, console: Console
 ) -> None:
-    """Without an `agreement`, the prediction is for another GPU than the measured one."""
+    """Prints the summary. `agreement` is None if the prediction is for a different machine."""
     width = min(console.width, MAX_WIDTH)
     tables = [_launch_table(report, measured), _stall_table(report, measured)]
     if width >= _TWO_COLUMNS:
@@ -68,7 +68,7 @@ def _verdict(measured: Measured, agreement: Agreement | None) -> Iterator[Text]:
 
 
 def _table(title: str, rows: Sequence[tuple[str, str, str]]) -> Table:
-    """The measured column is left out if it is empty."""
+    """A table of predicted and measured values, without the measured column if that is empty."""
     columns = 3 if any(row[2] for row in rows) else 2
     table = Table.grid(padding=(0, 2))
     table.add_column()
@@ -158,7 +158,7 @@ def _hottest(report: LaunchReport, measured: Measured, width: int) -> Iterator[T
 
 
 def print_replayed_source(report: LaunchReport, measured: Measured, console: Console) -> None:
-    """Every source line and instruction. Rows are never wrapped, so a pager can scroll sideways."""
+    """Prints every source line and instruction, unwrapped so that a pager can scroll sideways."""
     rows = _Rows(report, measured)
     files: dict[str, dict[int, list[int]]] = {}
     for index, instruction in enumerate(report.instructions):
@@ -181,11 +181,11 @@ def print_replayed_source(report: LaunchReport, measured: Measured, console: Con
 
 
 def print_launches(kernels: Mapping[str, list[int]], shown: int, console: Console) -> None:
-    """`kernels` has each name's launches."""
+    """Lists a report's kernels. `kernels` maps each name to the numbers of its launches."""
     launches = sum(map(len, kernels.values()))
     advice = f"  (this is {shown} of 0 to {launches - 1:,}; choose with --index or --kernel)"
     parts = [Text(), Text.assemble(("Launches", "bold"), advice)]
-    labels = [numbers(indices) for indices in kernels.values()][:_KERNELS]
+    labels = [launch_numbers(indices) for indices in kernels.values()][:_KERNELS]
     for label, name in zip(labels, kernels, strict=False):
         parts.append(one_line(f"  {label:<{max(map(len, labels))}}  {name}"))
     if len(kernels) > _KERNELS:
@@ -193,8 +193,8 @@ def print_launches(kernels: Mapping[str, list[int]], shown: int, console: Consol
     terminal.print_parts(parts, console, min(console.width, MAX_WIDTH))
 
 
-def numbers(indices: Sequence[int]) -> str:
-    """Rising launch numbers, in a few characters."""
+def launch_numbers(indices: Sequence[int]) -> str:
+    """Abbreviates a list of ascending launch numbers."""
     if len(indices) > 2 and indices[-1] - indices[0] == len(indices) - 1:
         return f"{indices[0]}-{indices[-1]}"
     more = f" and {len(indices) - 3:,} more" if len(indices) > 4 else ""

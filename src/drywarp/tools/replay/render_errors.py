@@ -1,15 +1,16 @@
-"""The errors of many replayed launches."""
+"""Prints the table of errors of many replayed launches."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from rich.console import Console
 from rich.text import Text
 
+from drywarp.render.columns import columns
 from drywarp.text import amount, printable
-from drywarp.tools.replay.render import numbers
+from drywarp.tools.replay.render import launch_numbers
 from drywarp.tools.replay.result import ErrorTable, Rate, Row, Totals
 
 _NAME = 36  # characters of a kernel's name
@@ -22,25 +23,11 @@ def print_error_table(table: ErrorTable, console: Console) -> None:
     console.print(Text("\n").join(lines[1:]), soft_wrap=True)
 
 
-def _aligned(rows: Sequence[Sequence[str]], sides: str) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map("{:{}{}}".format, row, sides, widths)).rstrip() for row in rows]
-
-
 def _launches(rows: list[Row]) -> Iterator[Text]:
     if not rows:
         return
-    titles = (
-        "index",
-        "kernel",
-        "predicted",
-        "measured",
-        "error",
-        "overlap",
-        "hottest",
-        "top stall",
-    )
-    heading, *lines = _aligned([titles, *map(_cells, rows)], "><>>>><<")
+    titles = "index", "kernel", "predicted", "measured", "error", "overlap", "hottest", "top stall"
+    heading, *lines = columns([titles, *map(_cells, rows)], "><>>>><<")
     yield from (Text(), Text(heading, "bold"))
     pairs = zip(rows, lines, strict=True)
     for (file, gpu), group in itertools.groupby(pairs, lambda pair: (pair[0].file, pair[0].gpu)):
@@ -71,7 +58,7 @@ def _skipped(table: ErrorTable) -> Iterator[Text]:
     for reason, group in itertools.groupby(ordered, lambda skipped: skipped.reason):
         yield Text(printable(" ".join(reason.split())))
         for skipped in group:
-            which = f": {numbers(skipped.indices)}" if skipped.indices else ""
+            which = f": {launch_numbers(skipped.indices)}" if skipped.indices else ""
             yield Text(printable(f"  {skipped.file}{which}"), "cyan")
 
 
@@ -81,7 +68,7 @@ def _totals(table: ErrorTable) -> Iterator[Text]:
     titles = ("", "launches", "median error", "mean error", "top stall", "overlap", "hottest")
     groups = table.by_arch | {"all": table.totals}
     rows = [(name, *_total_cells(totals)) for name, totals in groups.items()]
-    heading, *lines, overall = _aligned([titles, *rows], "<>>>>>>")
+    heading, *lines, overall = columns([titles, *rows], "<>>>>>>")
     yield from (Text(), Text(heading, "bold"), *map(Text, lines), Text(overall, "bold"))
     if table.repeats:
         yield Text(

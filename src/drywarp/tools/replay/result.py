@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from msgspec import Struct
 
-LEAST_SAMPLES = 1000  # from which a launch's hottest instruction is taken as known
+LEAST_SAMPLES = 1000  # with fewer PC samples, the hottest instruction counts as unknown
 
 
 class Measured(Struct, frozen=True, kw_only=True):
@@ -35,11 +35,15 @@ class Agreement(Struct, frozen=True, kw_only=True):
 
 
 class Rate(Struct, frozen=True):
+    """How many launches were predicted right, out of those that could be scored."""
+
     right: int
     of: int
 
 
 class Totals(Struct, frozen=True, kw_only=True):
+    """The scores of several launches together."""
+
     launches: int
     median_error: float | None  # of the absolute errors
     mean_error: float | None
@@ -49,6 +53,8 @@ class Totals(Struct, frozen=True, kw_only=True):
 
 
 class Row(Struct, frozen=True, kw_only=True):
+    """One launch in the error table."""
+
     file: str
     index: int
     kernel: str
@@ -58,12 +64,16 @@ class Row(Struct, frozen=True, kw_only=True):
 
 
 class Skipped(Struct, frozen=True, kw_only=True):
+    """The launches of one file that could not be replayed for one reason."""
+
     file: str
     indices: list[int]  # empty if the whole file cannot be read
     reason: str
 
 
 class ErrorTable(Struct, frozen=True, kw_only=True):
+    """The result of replaying many launches."""
+
     format: int = 1
     launches: list[Row]
     repeats: int  # launches left out because their kernel has a row already

@@ -1,17 +1,18 @@
-"""Times a script, and scales what it shows to the whole launch."""
+"""Times a recording's script, and scales the results to the whole launch."""
 
 from __future__ import annotations
 
 import math
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from drywarp.counts import Counts, Outcome
+from drywarp.counts import Counts, Outcome, PerInstruction
 from drywarp.device.launch import Launch, Options
 from drywarp.engine import native
+from drywarp.engine.counters import Table
 from drywarp.engine.machine_tables import machine_tables
-from drywarp.engine.native import SHARED_REQUEST
 from drywarp.errors import Error
 from drywarp.isa.encoding import encode_costs
 from drywarp.isa.instruction import Program
@@ -21,85 +22,87 @@ from drywarp.machine.schema import Machine
 from drywarp.text import amount, plural
 from drywarp.timing.estimate import Estimate, Occupation, occupation, scaled_counts
 from drywarp.timing.issue_loop import Setup, Timed, Totals
-from drywarp.timing.sampling.plan import SamplePlan, launch_times
-from drywarp.timing.whatif.trials import Inconclusive, Workload
-from drywarp.tools.replay.script.script import Scripted, write_script
-from drywarp.tools.replay.script.stretching import stretched
+from drywarp.timing.sampling.plan import LaunchTimes, SamplePlan, launch_times
+from drywarp.timing.whatif.trials import Inconclusive
+from drywarp.tools.replay.script.script import write_script
 
 
-def launch_of(recording: Recording) -> tuple[Launch, Options]:
-    launch = Launch(recording.grid, recording.block, recording.dynamic_shared)
+def launch_of(recording: Recording) -> Launch:
+    return Launch(recording.grid, recording.block, recording.dynamic_shared)
+
+
+def options_of(recording: Recording) -> Options:
     is_warm = recording.cache_flushed is False
-    return launch, Options(cache="warm" if is_warm else "cold", carveout=recording.carveout or None)
+    return Options(cache="warm" if is_warm else "cold", carveout=recording.carveout or None)
 
 
-def residency(recording: Recording, machine: Machine) -> Occupancy:
-    launch, options = launch_of(recording)
+def _occupancy(recording: Recording, machine: Machine) -> Occupancy:
     found = occupancy(
         machine,
-        threads=launch.threads_per_block,
+        threads=launch_of(recording).threads_per_block,
         registers=recording.registers,
         shared=recording.static_shared + recording.dynamic_shared,
         barriers=recording.code.barriers,
-        carveout=options.carveout,
+        carveout=options_of(recording).carveout,
     )
     if not found.blocks:
         raise Error(f"The launch does not fit on the {machine.title}: {found.reason}")
     return found
 
 
-def replay(
-    program: Program, machine: Machine, recording: Recording, timeline: int = 0
-) -> tuple[Counts, Workload]:
-    resident = residency(recording, machine)
-    launch, _ = launch_of(recording)
-    scripted = write_script(program, recording, launch, machine, resident.blocks)
-    workload = ScriptWorkload(program, machine, scripted)
-    return workload.counts(resident, timeline), workload
+class _Run(NamedTuple):
+    """One timing of the script."""
+
+    timed: Timed
+    times: LaunchTimes
+    stretch: float  # how many times as long the real paths take, since loops were cut short
 
 
 class ScriptWorkload:
-    def __init__(self, program: Program, machine: Machine, scripted: Scripted) -> None:
-        self.program, self.machine, self._scripted = program, machine, scripted
+    """A recorded launch as a `Workload`, which what-if trials can time again."""
+
+    def __init__(self, program: Program, machine: Machine, recording: Recording) -> None:
+        self.program, self.machine = program, machine
+        self._occupancy = _occupancy(recording, machine)
+        launch, per_sm = launch_of(recording), self._occupancy.blocks
+        self._scripted = scripted = write_script(program, recording, launch, machine, per_sm)
         self.size, self.rates, self.issued = scripted.size, scripted.rates[None], 0
         self.is_regular = True  # a recording has only the sums over its blocks
         self.costs = encode_costs(program.instructions, machine)
-        self.shared_requests = np.zeros(0, SHARED_REQUEST)  # a recording has no addresses
+        self.shared_requests = np.zeros(0, native.SHARED_REQUEST)  # a recording has no addresses
 
-    def counts(self, resident: Occupancy, timeline: int = 0) -> Counts:
-        program, machine, scripted = self.program, self.machine, self._scripted
+    def counts(self, timeline: int = 0) -> Counts:
+        """Times the launch as it was recorded."""
+        machine, scripted, resident = self.machine, self._scripted, self._occupancy
         tables = machine_tables(machine, machine.clock_mhz, resident.carveout)
         setup = Setup(tables, self.costs, resident.blocks, self.rates)
-        timed, ends, cycles, longer = self._time(scripted.plan, setup, timeline)
+        timed, (ends, cycles), stretch = self._time(scripted.plan, setup, timeline)
         self.issued = timed.issued
         sms = min(machine.sms, self.size.blocks)
         active, blocks = occupation(timed.blocks, ends, resident.blocks, sms)
         estimate = Estimate(
-            stretched(timed, scripted, program, machine),
+            self._stretched(timed),
             scripted.counters,
-            cycles=cycles * longer,
-            occupation=Occupation(active * longer, blocks),
+            cycles=cycles * stretch,
+            occupation=Occupation(active * stretch, blocks),
             all_counted=True,
             all_timed=False,
-            sampling=_description(scripted, timed, self.size.blocks),
+            sampling=self._description(timed),
             assumptions=scripted.assumptions,
         )
         outcome = Outcome("", (), round(scripted.counters["executed"].sum()))
-        return scaled_counts(program, machine, machine.clock_mhz, resident, estimate, outcome)
+        return scaled_counts(self.program, machine, machine.clock_mhz, resident, estimate, outcome)
 
     def cycles(self, sample: SamplePlan, setup: Setup, budget: float) -> float:
         paths = len(self._scripted.plan.blocks)
         sample.blocks["index"] = np.arange(len(sample.blocks)) % paths
-        _, _, cycles, longer = self._time(sample, setup)
-        return cycles * longer
+        _, (_, cycles), stretch = self._time(sample, setup)
+        return cycles * stretch
 
     def irregular_cycles(self, setup: Setup, budget: float, balanced: bool) -> float:
         raise Inconclusive
 
-    def _time(
-        self, sample: SamplePlan, setup: Setup, timeline: int = 0
-    ) -> tuple[Timed, NDArray[np.float64], float, float]:
-        """With `launch_times`, and how many times as long the real paths take."""
+    def _time(self, sample: SamplePlan, setup: Setup, timeline: int = 0) -> _Run:
         script = self._scripted.script
         feed, plan = native.ScriptFeed(script), setup.plan(sample, script.warps, 0, timeline)
         gpu = native.Gpu(feed, None, setup.tables, setup.costs, plan)
@@ -108,14 +111,45 @@ class ScriptWorkload:
             pass
         timed = totals.timed()
         times = launch_times(sample, timed.blocks, timed.cycles, setup.blocks_per_sm)
-        longer = (feed.stretched / feed.lived if feed.lived else 1) / self._scripted.covered
-        return timed, *times, longer
+        stretch = feed.stretched / feed.lived if feed.lived else 1
+        return _Run(timed, times, stretch / self._scripted.covered)
 
+    def _stretched(self, timed: Timed) -> Timed:
+        """Weighs each timed instruction by how many of the launch's executions it stands for."""
 
-def _description(scripted: Scripted, timed: Timed, blocks: int) -> str:
-    text = f"Timed {len(timed.blocks):,} of {plural(blocks, 'block')}"
-    text += f" on {plural(scripted.plan.sms, 'SM')} ({amount(timed.issued)} warp instructions)"
-    text += ", on paths made up to match the recorded counts"
-    if math.isfinite(scripted.most_trips):
-        text += f", with loops cut to {plural(int(scripted.most_trips), 'trip')}"
-    return f"{text}."
+        def weighed(table: Table) -> Table:
+            return {reason: cycles * self._scripted.stretch for reason, cycles in table.items()}
+
+        stalls, causes = weighed(timed.stalls), weighed(timed.causes)
+        # These fall on the address after their cause, which may be outside its loop or never run.
+        for reason in ("wait", "drain"):
+            stalls[reason] = np.concatenate([[0], causes[reason][:-1]])
+            stalls[reason][-1] += causes[reason][-1]
+
+        counters, busy = self._scripted.counters, {}
+        recorded, simulated = counters["executed"], timed.counters["executed"]
+        for name, cycles in timed.busy.items():
+            uses = self._uses(name, timed.counters)
+            busy[name] = cycles * float(recorded @ uses) / max(float(simulated @ uses), 1e-9)
+        return replace(timed, counters=counters, stalls=stalls, causes=causes, busy=busy)
+
+    def _uses(self, resource: str, counters: Table) -> PerInstruction:
+        """About how much of a unit, or of L1, one execution of each instruction takes."""
+        if resource == "l1":
+            work = np.maximum(counters["global_lines"], counters["shared_wavefronts"])
+            return work / np.maximum(counters["executed"], 1)
+        users = {
+            name
+            for name, timing in self.machine.classes.items()
+            if resource in (timing.port, *"|".join(timing.units).split("|"))
+        }
+        return np.array([it.work * (it.timing_class in users) for it in self.program.instructions])
+
+    def _description(self, timed: Timed) -> str:
+        sms, most_trips = self._scripted.plan.sms, self._scripted.most_trips
+        text = f"Timed {len(timed.blocks):,} of {plural(self.size.blocks, 'block')}"
+        text += f" on {plural(sms, 'SM')} ({amount(timed.issued)} warp instructions)"
+        text += ", on paths made up to match the recorded counts"
+        if math.isfinite(most_trips):
+            text += f", with loops cut to {plural(int(most_trips), 'trip')}"
+        return f"{text}."

@@ -16,10 +16,12 @@ _JUMPS = ("branch", "indirect", "exit")
 
 @dataclass(eq=False)
 class Node:
+    """A basic block that warps executed `count` times. Successors map to their edge counts."""
+
     first: int
     end: int
     count: float
-    lanes: float  # active, on average
+    lanes: float  # the mean number of active lanes
     successors: dict[Node, float] = field(default_factory=dict)
     predecessors: list[Node] = field(default_factory=list)
     callees: list[Node] = field(default_factory=list)
@@ -32,7 +34,7 @@ def build_graph(
     outlines: dict[int, Outline],
     counts: Mapping[str, PerInstruction],
 ) -> list[Node]:
-    """In address order. `outlines` has the instructions that were executed."""
+    """Returns the nodes in address order. `outlines` has the instructions that were executed."""
     executed = counts["executed"].tolist()
     index_of = {instruction.offset: index for index, instruction in enumerate(instructions)}
     targets = {
@@ -51,9 +53,8 @@ def build_graph(
             or instructions[index - 1].flow in _JUMPS
             or executed[index] != node.count
         ):
-            node = nodes[index] = Node(
-                index, index, executed[index], counts["threads"][index] / executed[index]
-            )
+            lanes = counts["threads"][index] / executed[index]
+            node = nodes[index] = Node(index, index, executed[index], lanes)
         node.end += 1
 
     for node in nodes.values():
@@ -61,7 +62,7 @@ def build_graph(
         instruction, outline = instructions[last], outlines[last]
         following = [nodes[index] for index in targets.get(last, ())]
         if outline.role == "call":
-            # One through a register later gets the code that nothing else reaches.
+            # An indirect call has no callees yet. `nest` gives it code that nothing else reaches.
             node.calls, node.callees, following = True, [] if outline.reads else following, []
         node.may_exit = instruction.flow == "exit" or outline.role == "return"
         returns = outline.role == "return" and not outline.guard
@@ -76,7 +77,7 @@ def build_graph(
 
 
 def _estimate_flows(node: Node, outline: Outline, counts: Mapping[str, PerInstruction]) -> None:
-    """Warp counts are not conserved: a warp that diverges takes both edges, and later merges."""
+    """Sets a node's edge counts. They can exceed its own, since a diverged warp takes both."""
     last = node.end - 1
     split = float(counts["divergent"][last]) if "divergent" in counts else 0.0
     successors = list(node.successors)

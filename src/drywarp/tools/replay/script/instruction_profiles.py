@@ -1,16 +1,17 @@
 """What each instruction does on average, as the engine's script feed takes it.
 
-requests    the share of its executions that access memory; the next five are for each
+requests    the share of its executions that access memory
 lines, sectors, misses (of L1), wavefronts (of shared memory), passes (over L1's banks)
+            the means over its requests
 partial, scattered      as in `native/caches/footprint.hpp`
-bunched     its requests miss whole, and on the same trips for all of a block
+bunched     a request misses in all of its sectors or none, on the same trips in a whole block
 staggered   those trips differ from the trips on which other loads miss
-early       or else the requests of a block that miss, which are its first
-    leader, sharers         see `Misses`
-targets     an atomic's lines over the whole launch; a constant load's address
-changes, repeats        an atomic's turns for each sector, and for each address
+early       if not 0, only this many of a block's first requests miss
+leader, sharers         see `Misses`
+targets     the lines that an atomic changes over the whole launch, or a constant load's address
+changes, repeats        an atomic's serial updates of each sector, and of each address
 divergent   the share of its executions that split the warp
-pause       cycles in code that left no counts
+pause       the cycles of a call into code that left no counts
 stretch     how many executions in the launch each simulated one stands for
 """
 
@@ -41,7 +42,7 @@ _MOST_TARGETS = 1 << 30
 def instruction_profiles(
     traffic: Traffic, variation: Variation, misses: Misses, figures: Replay
 ) -> NDArray[Any]:
-    """One more than there are instructions."""
+    """Returns a profile for each instruction, and one for the engine's end marker."""
     profiles = np.zeros(len(traffic.instructions) + 1, INSTRUCTION_PROFILE)
     profiles["sharers"] = 1
     own, counters = profiles[:-1], traffic.counters
@@ -78,6 +79,7 @@ def _add_requests(
     own["wavefronts"] = per(counters["shared_wavefronts"], requests)
     own["partial"] = traffic.partial
 
+    # The thresholds below classify access patterns from their counts. They describe no GPU.
     is_data = variation.by_data()
     is_sparse = (lines > 4) & (sectors < 2 * lines)
     # Where most written sectors reach DRAM, no neighbour has filled their lines.
@@ -100,7 +102,7 @@ def _add_requests(
 
 
 def _rereads(traffic: Traffic, variation: Variation) -> NDArray[np.bool_]:
-    """The loads of one place again and again, or of an array that the block works on in place."""
+    """Marks the loads of a loop-invariant address, or of an array that is updated in place."""
     stores = np.flatnonzero((traffic.accesses == "store") & (traffic.sectors > 0))
     has_barrier = any(outline.role == "barrier" for outline in traffic.outlines.values())
     in_place = {variation.arrays[index] for index in stores} - {0} if has_barrier else set()
@@ -132,7 +134,7 @@ def _add_atomics(own: NDArray[Any], traffic: Traffic, variation: Variation) -> N
 
 
 def _lines_drawn_from(distinct: float, lanes: float) -> float:
-    """The size of a table in which lanes that pick at random touch so many lines."""
+    """The lines of a table in which lanes that pick at random would touch `distinct` lines."""
     size = max(distinct, 1)
     while size < 1024 and size * (1 - (1 - 1 / size) ** lanes) < 0.98 * distinct:
         size = math.ceil(size * 1.1)
@@ -140,6 +142,7 @@ def _lines_drawn_from(distinct: float, lanes: float) -> float:
 
 
 def l2_rates(counters: Table, misses: Misses, variation: Variation) -> NDArray[Any]:
+    """Returns each instruction's L2_RATES, for the engine's statistical L2."""
     rates = np.zeros(len(counters["executed"]) + 1, L2_RATES)
     own, missed = rates[:-1], counters["l2_misses"]
     sectors = counters["global_sectors"] + counters["local_sectors"]
@@ -150,7 +153,7 @@ def l2_rates(counters: Table, misses: Misses, variation: Variation) -> NDArray[A
     lines = np.minimum(counters["global_lines"], counters["l2_reads"])
     chances = np.maximum(per(lines, counters["global_requests"]) * variation.by_data(), 1)
     own["known_missing"] = own["fresh_missing"] = 1 - (1 - own["read_misses"].clip(0, 1)) ** chances
-    own["first_late"], own["fresh_late"] = misses.awaited
+    own["first_late"], own["fresh_late"] = misses.first_wave_late, misses.late
     own["far"] = per(counters["l2_far_hits"], counters["l2_reads"] - missed)
     own["dirtied"] = per(dirtied, sectors)
     own["moved"] = per(counters["dram_reads"] + counters["dram_writes"], missed + dirtied)

@@ -6,7 +6,7 @@ Addresses are unknown, but the code shows which loads can find data that others 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,13 +19,23 @@ from drywarp.tools.replay.script.traffic import SECTOR_BYTES, Traffic, per
 from drywarp.tools.replay.script.variation import Variation
 
 
-@dataclass(frozen=True)
-class Misses:
+class Misses(NamedTuple):
+    """Where each instruction's accesses are taken to hit."""
+
     counters: Table  # CACHE_COUNTERS, and `l2_far_hits`
     leaders: NDArray[np.int64]  # the earlier load that fetches each one's data, or itself
-    sharers: NDArray[np.int64]  # warps of a block that read the same data
-    # The share of L2 reads that hit on data still on its way: in the first wave, and later.
-    awaited: tuple[PerInstruction, PerInstruction]
+    sharers: NDArray[np.int64]  # the warps of a block that read the same data
+    first_wave_late: PerInstruction  # the share of L2 reads that hit on data still in flight
+    late: PerInstruction  # the same share in later waves
+
+
+class _Reuse(NamedTuple):
+    """What the code shows of each load's reuse. The odds are those of missing; see `Replay`."""
+
+    leaders: NDArray[np.int64]
+    sharers: NDArray[np.int64]
+    l1_odds: PerInstruction
+    l2_odds: PerInstruction
 
 
 def share_misses(
@@ -40,7 +50,7 @@ def share_misses(
     missed = cached.sum() * (1 if totals.l1_miss_rate is None else totals.l1_miss_rate)
     if loads[bypass].any() and totals.l2_reads is not None:
         missed = max(0, totals.l2_reads - loads[bypass].sum())
-    l2_reads = loads * bypass + _fill(missed, cached, l1_odds)
+    l2_reads = loads * bypass + _distribute(missed, cached, l1_odds)
     sharers = np.clip(loads / np.maximum(l2_reads, 1e-9) + 1e-6, 1, sharers).astype(np.int64)
 
     counters = {"l1_hits": loads - l2_reads} | _beyond_l1(
@@ -53,7 +63,7 @@ def share_misses(
         is_regular * (np.minimum(fetched * in_step, 1) - fetched)
         for in_step in (resident_blocks, math.sqrt(resident_blocks))
     )
-    return Misses(counters, leaders, sharers, (first, later))
+    return Misses(counters, leaders, sharers, first, later)
 
 
 def _beyond_l1(
@@ -62,7 +72,7 @@ def _beyond_l1(
     totals, even = traffic.totals, np.ones(len(reads))
     stores = traffic.sectors * (traffic.accesses == "store")
     changes = traffic.sectors * np.isin(traffic.accesses, ("atomic", "reduction"))
-    if totals.l2_writes is not None and stores.any():  # L1 merges some
+    if totals.l2_writes is not None and stores.any():  # L1 merges some stores
         stores *= np.clip(totals.l2_writes / stores.sum(), 0.1, 1)
     writes = stores + changes
 
@@ -70,13 +80,13 @@ def _beyond_l1(
     targets = min(totals.atomic_targets or 0, changes.sum())
     fetched = near_misses + targets if totals.dram_reads is None else totals.dram_reads
     targets = min(targets, fetched)
-    misses = _fill(min(near_misses, fetched - targets), reads, odds)
-    far_hits = _fill(max(0, near_misses - misses.sum()), reads - misses, even)
-    misses += _fill(targets, changes, even)
+    misses = _distribute(min(near_misses, fetched - targets), reads, odds)
+    far_hits = _distribute(max(0, near_misses - misses.sum()), reads - misses, even)
+    misses += _distribute(targets, changes, even)
 
     # DRAM moves more than is asked for: neighbouring sectors, check bits, and the rest of sectors
     # that were written in part. Beyond that, it is the traffic of others, such as a display.
-    dram_writes = _fill(totals.dram_writes or 0, max_overfetch * writes, even)
+    dram_writes = _distribute(totals.dram_writes or 0, max_overfetch * writes, even)
     sparse = misses * (traffic.sectors < 3 * traffic.lines)
     room = max_overfetch * (misses + sparse) - misses + dram_writes * traffic.partial
     return {
@@ -86,15 +96,14 @@ def _beyond_l1(
         "l2_misses": misses,
         "l2_far_hits": far_hits,
         "last_level_hits": np.zeros_like(misses),
-        "dram_reads": misses + _fill(max(0, fetched - misses.sum()), room, even),
+        "dram_reads": misses + _distribute(max(0, fetched - misses.sum()), room, even),
         "dram_writes": dram_writes,
     }
 
 
 def _reuse(
     traffic: Traffic, variation: Variation, loads: PerInstruction, figures: Replay
-) -> tuple[NDArray[np.int64], NDArray[np.int64], PerInstruction, PerInstruction]:
-    """Each load's leader and sharers, and its odds of missing L1 and L2."""
+) -> _Reuse:
     count, executed = len(loads), traffic.counters["executed"]
     leaders, sharers = np.arange(count), np.ones(count, np.int64)
     again = _read_again(traffic, variation)
@@ -108,7 +117,7 @@ def _reuse(
         varies, base = variation.address[index], variation.base[index]
         if not varies & Varies.TRIP:  # only a loop's first trip can miss
             l1_odds[index] /= max(1, executed[index] / executed[0])
-        sharers[index] = _warps_alike(variation, varies)
+        sharers[index] = _sharing_warps(variation, varies)
         l1_odds[index] /= sharers[index]
         l2_odds[index] /= variation.spread(Varies.BLOCK & ~varies)
         if not varies & Varies.BLOCK and variation.spread(Varies.BLOCK) > 1:
@@ -120,7 +129,7 @@ def _reuse(
             candidates.append(index)
         else:
             l1_odds[index] *= figures.neighbour_odds
-    return leaders, sharers, l1_odds, l2_odds
+    return _Reuse(leaders, sharers, l1_odds, l2_odds)
 
 
 def _is_near(traffic: Traffic, index: int, other: int) -> bool:
@@ -132,7 +141,7 @@ def _is_near(traffic: Traffic, index: int, other: int) -> bool:
 
 
 def _read_again(traffic: Traffic, variation: Variation) -> NDArray[np.bool_]:
-    """The accesses to an array that an earlier loop or phase has gone through as widely."""
+    """Marks the accesses to an array that an earlier loop or phase has covered about as fully."""
     again = np.zeros(len(traffic.sectors), bool)
     earlier: dict[int, float] = {}
     current: dict[int, float] = {}
@@ -148,14 +157,14 @@ def _read_again(traffic: Traffic, variation: Variation) -> NDArray[np.bool_]:
     return again
 
 
-def _warps_alike(variation: Variation, varies: int) -> int:
+def _sharing_warps(variation: Variation, varies: int) -> int:
     if varies & Varies.DATA:
         return 1
     within_a_warp = min(32, variation.spread(Varies.THREAD_X & ~varies))
     return max(1, variation.spread(Varies.THREAD & ~varies) // within_a_warp)
 
 
-def _fill(total: float, room: PerInstruction, odds: PerInstruction) -> PerInstruction:
+def _distribute(total: float, room: PerInstruction, odds: PerInstruction) -> PerInstruction:
     """Shares `total` out in proportion to room times odds, giving none more than its room."""
     if total >= room.sum():
         return room.copy()

@@ -1,4 +1,4 @@
-"""A control-flow graph as nested loops, each a list of what one pass may run, in order."""
+"""Turns a control-flow graph into nested loops, each an ordered list of what a pass may run."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from drywarp.errors import Unsupported
 from drywarp.tools.replay.script.graph import Node
 
 MAX_DEPTH = 100  # of loops and calls
-_NOISE = 1.02  # counts come from several passes of the profiler
+_NOISE = 1.02  # counts may disagree by this factor, since the profiler runs a kernel repeatedly
 
 
 @dataclass(eq=False)
@@ -30,17 +30,19 @@ class Item:
     nodes: list[Node]
     body: Region | None = None
     trips: float = 1  # passes of the body for each entry
-    deciders: list[Node] = field(default_factory=list)  # whose jumps choose how many trips
+    deciders: list[Node] = field(default_factory=list)  # the nodes whose branches end the loop
     after: list[Item] = field(default_factory=list)  # the items of its region that lead to it
     is_call: bool = False
 
 
 def nest(nodes: list[Node], warps: float) -> Region:
-    """The region of the kernel, which `warps` warps start."""
+    """Returns the kernel's outermost region, which `warps` warps enter."""
     return _Nester(nodes).function(nodes[0], warps, 0)
 
 
 class _Nester:
+    """Builds the region of each function once, finding loops as strongly connected components."""
+
     def __init__(self, nodes: list[Node]) -> None:
         self._functions: dict[Node, Region | None] = {}
         self._claimed: set[Node] = set()
@@ -51,7 +53,7 @@ class _Nester:
                 self._calls[callee] = self._calls.get(callee, 0) + count
 
     def _adopt_orphans(self, nodes: list[Node]) -> None:
-        """Code that no known edge reaches is taken as called: from the calls with no target."""
+        """Makes code that no edge reaches a callee of the indirect call with the nearest count."""
         callers = [node for node in nodes if node.calls and not node.callees]
         callers = callers or [node for node in nodes if node.calls] or nodes[:1]
         reached: set[Node] = set()
@@ -83,7 +85,7 @@ class _Nester:
         }
         items: list[Item] = []
         leaving: dict[Node, Item] = {}
-        for component in _in_order(_components(edges), edges):
+        for component in _topological(_components(edges), edges):
             first = component[0]
             if len(component) > 1 or first in edges[first]:
                 item = self._loop(component, passes if head in component else 0, depth)
@@ -167,8 +169,10 @@ def _post_order(root: Node, edges: dict[Node, list[Node]], seen: set[Node]) -> l
     return order
 
 
-def _in_order(components: list[list[Node]], edges: dict[Node, list[Node]]) -> Iterator[list[Node]]:
-    """Each after all that lead to it, and otherwise by address."""
+def _topological(
+    components: list[list[Node]], edges: dict[Node, list[Node]]
+) -> Iterator[list[Node]]:
+    """Yields the components in topological order, with ties broken by address."""
     by_address = {component[0].first: component for component in components}
     address = {node: first for first, component in by_address.items() for node in component}
     following = {
@@ -190,7 +194,7 @@ def _in_order(components: list[list[Node]], edges: dict[Node, list[Node]]) -> It
 
 
 def _repeated(items: Iterable[Item], passes: float) -> Iterator[Item]:
-    """The parts of a diverged warp run the same code one after another, which makes a loop."""
+    """Wraps a loop round items that run more often than their region, as diverged warps do."""
     for is_repeated, group in groupby(items, key=lambda item: item.entries > _NOISE * passes):
         run = list(group)
         if is_repeated:

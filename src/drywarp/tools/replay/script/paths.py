@@ -19,15 +19,17 @@ from drywarp.tools.replay.script.variation import Variation
 Numbers = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 
-MOST_INSTRUCTIONS = 60_000_000  # on all paths, with every loop cut to one trip
-_FEWEST_TRIPS = 3  # to which a loop is cut, unless that is over the limit
+MOST_INSTRUCTIONS = 60_000_000  # the limit on all paths together, with loops cut to one trip
+_FEWEST_TRIPS = 3  # loops are cut no shorter, unless the paths are still far too long
 _GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples spread evenly, with no period
 
 
 class Paths(NamedTuple):
-    steps: NDArray[Any]  # SPAN of instructions
-    warps: Numbers  # that takes each step, ascending, counted over all blocks
-    most_trips: float  # to which loops were cut; infinite if none was
+    """The steps of all warps. A step is a run of consecutive instructions."""
+
+    steps: NDArray[Any]  # SPAN
+    warps: Numbers  # the warp that takes each step, ascending, numbered over all blocks
+    most_trips: float  # the trip count to which loops were cut; infinite if none was
 
 
 class _Passes(NamedTuple):
@@ -38,6 +40,13 @@ class _Passes(NamedTuple):
     trip: Numbers  # of the innermost loop
 
 
+class _Steps(NamedTuple):
+    """The steps of some passes, in order."""
+
+    owners: Numbers  # the pass that takes each step
+    firsts: Numbers  # each step's first instruction
+
+
 def make_paths(
     kernel: Region,
     outlines: dict[int, Outline],
@@ -46,7 +55,7 @@ def make_paths(
     warps: int,
     budget: float,
 ) -> Paths:
-    """Loops are cut short where the paths would otherwise hold over `budget` instructions."""
+    """Makes a path for each warp, with loops cut short to stay within `budget` instructions."""
     most_trips = _trips_within(kernel, budget / (blocks * warps), _FEWEST_TRIPS)
     if length(kernel, most_trips) * blocks * warps > MOST_INSTRUCTIONS / 10:
         most_trips = _trips_within(kernel, budget / (blocks * warps), 1)
@@ -61,22 +70,18 @@ def make_paths(
 
 
 def length(kernel: Region, most_trips: float = math.inf) -> float:
-    """The instructions of an average warp."""
+    """The instructions that an average warp executes, with loops cut to `most_trips`."""
+
+    def of_item(item: Item) -> float:
+        if item.body:
+            return min(item.trips, most_trips) * of(item.body)
+        return item.nodes[0].end - item.nodes[0].first
 
     @cache
     def of(region: Region) -> float:
-        return sum(
-            item.entries
-            / region.passes
-            * (min(item.trips, most_trips) * of(item.body) if item.body else _size(item.nodes[0]))
-            for item in region.items
-        )
+        return sum(item.entries / region.passes * of_item(item) for item in region.items)
 
     return of(kernel)
-
-
-def _size(node: Node) -> int:
-    return node.end - node.first
 
 
 def _trips_within(kernel: Region, instructions: float, fewest: int) -> float:
@@ -90,25 +95,26 @@ def _trips_within(kernel: Region, instructions: float, fewest: int) -> float:
 
 
 class _Walker:
+    """Walks all warps through the regions at once, and picks those that run each item."""
+
     def __init__(
         self, outlines: dict[int, Outline], variation: Variation, most_trips: float
     ) -> None:
         self._variation, self._most_trips = variation, most_trips
-        self.ends = np.zeros(len(variation.inputs), np.int64)  # of the step that starts there
+        self.ends = np.zeros(len(variation.inputs), np.int64)  # where the step at each index ends
         self._is_barrier = np.zeros(len(variation.inputs), bool)
         self._is_barrier[[i for i, each in outlines.items() if each.role == "barrier"]] = True
-        self._owed: dict[tuple[Item, bool], float] = {}
+        self._remainders: dict[tuple[Item, bool], float] = {}
         self._random = np.random.default_rng(0)
 
-    def walk(self, region: Region, passes: _Passes) -> tuple[Numbers, Numbers]:
-        """The steps of all passes, by pass: whose each is, and its first instruction."""
+    def walk(self, region: Region, passes: _Passes) -> _Steps:
         count = len(passes.warp)
         latest = np.full(count, -1)  # the item that each pass ran last
         numbers = {item: number for number, item in enumerate(region.items)}
         ran: dict[Item, Mask] = {}
         owners, firsts = [np.zeros(0, np.int64)], [np.zeros(0, np.int64)]
         for number, item in enumerate(region.items):
-            # Those come first that can go nowhere else, and last those that no edge brings here.
+            # Tier 0 can go nowhere else, 1 is at a branch to here, 2 was at one, and 3 is the rest.
             tiers = np.full(count, 3)
             for before in (each for each in item.after if each in ran):
                 has_choice = before.body or len(before.nodes[0].successors) > 1
@@ -132,20 +138,20 @@ class _Walker:
             owners.append(chosen)
             firsts.append(steps)
         order = np.argsort(np.concatenate(owners), kind="stable")
-        return np.concatenate(owners)[order], np.concatenate(firsts)[order]
+        return _Steps(np.concatenate(owners)[order], np.concatenate(firsts)[order])
 
-    def _repeat(self, item: Item, body: Region, entries: _Passes) -> tuple[Numbers, Numbers]:
+    def _repeat(self, item: Item, body: Region, entries: _Passes) -> _Steps:
         trips = self._trips(item, entries)
         entry = np.repeat(np.arange(len(trips)), trips)
         trip = np.arange(len(entry)) - np.repeat(np.cumsum(trips) - trips, trips)
         groups = np.unique(entries.group, return_inverse=True)[1]
         passes = _Passes(entries.warp[entry], groups[entry] * trips.max() + trip, trip)
         owners, steps = self.walk(body, passes)
-        return entry[owners], steps
+        return _Steps(entry[owners], steps)
 
     def _trips(self, item: Item, entries: _Passes) -> Numbers:
         mean, count = min(item.trips, self._most_trips), len(entries.warp)
-        if (spread := self._unevenness(item)) > 0.05 and count > 1:
+        if (spread := self._trip_spread(item)) > 0.05 and count > 1:
             beyond_first = self._random.gamma(spread**-2, size=count) + 1e-9
             ends = np.cumsum(1 + beyond_first * (mean - 1) / beyond_first.mean())
             return np.asarray(np.diff(ends.round(), prepend=0), np.int64)
@@ -153,7 +159,7 @@ class _Walker:
         tiers = np.zeros(count, np.int64)
         return int(whole) + self._choose(item, item.deciders, part, entries, tiers, is_trip=True)
 
-    def _unevenness(self, loop: Item) -> float:
+    def _trip_spread(self, loop: Item) -> float:
         """How much the trips vary from warp to warp, over their mean, where data decides them.
 
         A warp stays for its slowest lane. The fewer lanes are active, the longer the tail of their
@@ -185,7 +191,7 @@ class _Walker:
     ) -> Mask:
         """Picks that share of the passes, the lowest tiers first."""
         count = len(tiers)
-        due = share * count + self._owed.get((item, is_trip), 0)
+        due = share * count + self._remainders.get((item, is_trip), 0)
         if share > 1 - 1e-9 or due < 0.5:
             chosen = np.full(count, due >= 0.5 or share > 1 - 1e-9)
         elif abs((tiers <= 1).sum() - due) < 1:
@@ -196,23 +202,24 @@ class _Walker:
                 varies = 0
             chosen = self._lowest(due, varies if deciders else Varies.DATA, passes, tiers)
         if share <= 1 - 1e-9:
-            self._owed[item, is_trip] = due - chosen.sum()
+            self._remainders[item, is_trip] = due - chosen.sum()
         return chosen
 
     def _lowest(self, due: float, varies: int, passes: _Passes, tiers: Numbers) -> Mask:
-        lots = (passes.group + 1) * _GOLDEN % 1
+        """Picks about `due` passes, by tier and then by what the branch depends on."""
+        ranks = (passes.group + 1) * _GOLDEN % 1
         if varies & Varies.DATA:
-            lots = self._random.random(len(tiers))
+            ranks = self._random.random(len(tiers))
         elif varies & Varies.THREAD and not varies & Varies.BLOCK:
-            lots += passes.warp  # so each warp keeps its role
+            ranks += passes.warp  # so each warp keeps its role
             if varies & Varies.TRIP:  # or, as in a reduction, they halve on each trip, down to one
                 trip = np.minimum(passes.trip, 30) / np.where(passes.warp > 0, 1, 32)
-                lots = np.log2(passes.warp + 1) + trip + lots % 1 / 64
+                ranks = np.log2(passes.warp + 1) + trip + ranks % 1 / 64
         elif varies & Varies.THREAD:
-            lots += passes.warp * 1e-9
-        # The rarer way takes the lowest lots, as `if (threadIdx.x < n)` takes the first warps.
+            ranks += passes.warp * 1e-9
+        # The rarer way takes the lowest ranks, as `if (threadIdx.x < n)` takes the first warps.
         is_rare = 2 * (due - (tiers == 0).sum()) <= (tiers == 1).sum() + 1e-6
-        keys = tiers * 1000 + (lots if is_rare else -lots)
+        keys = tiers * 1000 + (ranks if is_rare else -ranks)
         wanted = min(round(due), len(keys) - 1)
         last = np.partition(keys, wanted)[wanted]
         below, through = keys < last, keys <= last

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,9 +18,8 @@ from drywarp.isa.sass.outline import outline
 from drywarp.loader.nsight import Recording
 from drywarp.machine.schema import Machine
 from drywarp.timing.sampling.plan import LaunchSize, SamplePlan, plan_sample
-from drywarp.tools.replay.script.assumptions import assumptions
 from drywarp.tools.replay.script.graph import build_graph
-from drywarp.tools.replay.script.instruction_profiles import instruction_profiles, l2_rates
+from drywarp.tools.replay.script.instruction_profiles import SYNCS, instruction_profiles, l2_rates
 from drywarp.tools.replay.script.misses import share_misses
 from drywarp.tools.replay.script.nest import nest
 from drywarp.tools.replay.script.paths import length, make_paths
@@ -31,14 +31,15 @@ from drywarp.tools.replay.script.variation import trace_variation
 BUDGET = 1_500_000  # warp instructions to time
 
 
-@dataclass(frozen=True)
-class Scripted:
+class Scripted(NamedTuple):
+    """A script, and what is needed to scale its timing to the whole launch."""
+
     script: Script
     size: LaunchSize
     plan: SamplePlan
     rates: NDArray[Any]  # L2_RATES
     counters: Table  # of the whole launch
-    stretch: PerInstruction  # see `habits`
+    stretch: PerInstruction  # how many executions in the launch each simulated one stands for
     covered: float  # the share of the launch's instructions that are on some path
     most_trips: float
     assumptions: tuple[str, ...]
@@ -52,6 +53,7 @@ def write_script(
     per_sm: int,
     budget: float = BUDGET,
 ) -> Scripted:
+    """Plans a sample of about `budget` warp instructions, with `per_sm` blocks resident."""
     instructions, executed = program.instructions, recording.counts["executed"]
     outlines = {i: outline(instructions[i].text) for i in np.flatnonzero(executed).tolist()}
     traffic = Traffic(recording, instructions, outlines)
@@ -81,14 +83,16 @@ def write_script(
     plan.blocks["index"] = np.arange(blocks)
     paths = make_paths(kernel, outlines, variation, blocks, warps, budget)
     shares = plan.blocks["share"][paths.warps // warps]
+    # A running sum of these gives the executions that the paths stand for, by instruction.
     edges = np.bincount(paths.steps["first"], shares, len(profiles))
     edges -= np.bincount(paths.steps["end"], shares, len(profiles))
     profiles["stretch"][:-1] = stretch = per(wanted, np.cumsum(edges, dtype=float)[:-1].round(3))
     profiles["early"][:-1] = per(profiles["early"][:-1], stretch * launch.blocks)
 
-    needs, need_counts = pipeline_needs(traffic, profiles, paths, blocks, warps)
+    needs = pipeline_needs(traffic, profiles, paths, blocks, warps)
     steps = np.bincount(paths.warps, minlength=blocks * warps)
-    arrays = (profiles, paths.steps, needs, _spans(steps), _spans(need_counts))
+    need_spans = _spans(np.array([len(it) for it in needs]))
+    arrays = (profiles, paths.steps, np.concatenate(needs), _spans(steps), need_spans)
     counters = traffic.counters | misses.counters
     return Scripted(
         Script(warps, *arrays),
@@ -99,7 +103,7 @@ def write_script(
         stretch,
         float(wanted[stretch > 0].sum() / wanted.sum()),
         paths.most_trips,
-        tuple(assumptions(recording, traffic, profiles, spins=bool((wanted < executed).any()))),
+        tuple(_assumptions(recording, traffic, profiles, spins=bool((wanted < executed).any()))),
     )
 
 
@@ -108,3 +112,31 @@ def _spans(lengths: NDArray[np.int64]) -> NDArray[Any]:
     spans["end"] = np.cumsum(lengths)
     spans["first"] = spans["end"] - lengths
     return spans
+
+
+def _assumptions(
+    recording: Recording, traffic: Traffic, profiles: NDArray[Any], spins: bool
+) -> Iterator[str]:
+    """Says what had to be guessed, for the report's method."""
+    totals = traffic.totals
+    if math.prod(recording.grid) > 1:
+        yield "Counts are sums, so all blocks are taken to have about the same work."
+    if traffic.sectors.any() and recording.traffic:
+        rates = {"L1": totals.l1_miss_rate, "L2": totals.l2_miss_rate}
+        for level in (level for level, rate in rates.items() if rate is None):
+            yield f"The report has no {level} hit rate, so every load is taken to miss {level}."
+        yield "Which loads miss is inferred from the code and the launch's totals."
+    if profiles["changes"].any():
+        yield "How widely atomics spread is inferred from their sectors and their L2 misses."
+    if (addresses := profiles["constants"].max()) > 1:
+        yield f"A constant load indexed by thread is taken to read {addresses} addresses."
+    if (profiles["sync"] == SYNCS["await"]).any():
+        yield "What each mbarrier wait is for is inferred from what the warps do."
+    if spins:
+        yield "Spin loops are cut to one trip, so waits for other blocks are left out."
+    if profiles["pause"].any():
+        yield "Calls into the driver (printf, malloc) leave no counts. Their cost is a rough guess."
+    if math.prod(recording.cluster) > 1:
+        yield "Blocks of a cluster are timed as if they did not wait for one another."
+    if (totals.host or 0) > 0.01 * traffic.sectors.sum() > 0:
+        yield "Some traffic went to the host or a peer. That link is not modelled, and is slower."

@@ -1,4 +1,4 @@
-"""Loops that only wait. Their counts tell how long the wait was, so replay runs them once."""
+"""Finds spin loops. Their counts would leak the measured wait, so replay runs them only once."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from drywarp.isa.outline import Outline, Varies
 from drywarp.tools.replay.script.nest import Item, Region
 from drywarp.tools.replay.script.variation import Variation
 
-_LONGEST = 64  # instructions in such a loop
-_FURTHEST = 8  # basic blocks from a failed try to the loop that retries
+_LONGEST = 64  # the most instructions in a spin loop
+_FURTHEST = 8  # the most basic blocks from a failed try to the loop that retries
 
 
 def find_spins(kernel: Region, outlines: dict[int, Outline], variation: Variation) -> list[Item]:

@@ -1,8 +1,9 @@
-"""What each instruction of a recording asked of memory."""
+"""A recording's memory traffic: what each instruction asked for, and the caches' totals."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,19 +12,69 @@ from drywarp.engine.counters import Table
 from drywarp.isa.instruction import Instruction
 from drywarp.isa.outline import Outline
 from drywarp.loader.nsight import Recording
-from drywarp.tools.replay.script.totals import SECTOR_BYTES, read_totals
 
-__all__ = ["LINE_SECTORS", "SECTOR_BYTES", "Traffic", "per"]
+SECTOR_BYTES, LINE_SECTORS = 32, 4  # as Nsight Compute counts them
+_L1_LOADS = ("pipe_lsu_mem_global_op_ld", "pipe_lsu_mem_local_op_ld", "pipe_tex_mem_texture")
 
-LINE_SECTORS = 4
+
+class CacheTotals(NamedTuple):
+    """The launch's traffic in sectors, and its miss rates. None where the report does not say."""
+
+    l1_miss_rate: float | None  # of loads
+    l2_reads: float | None
+    l2_writes: float | None
+    l2_miss_rate: float | None  # of reads, in the SM's own partition
+    dram_reads: float | None
+    dram_writes: float | None
+    atomics: float | None  # with lanes on one address counted apart
+    atomic_targets: float | None  # distinct sectors that atomics changed
+    texture: float | None
+    host: float | None  # sectors that L2 exchanged with the host or a peer
+
+
+def _read_totals(recording: Recording) -> CacheTotals:
+    traffic = recording.traffic
+
+    def total(*names: str, scale: float = 1) -> float | None:
+        found = [traffic[f"{name}.sum"] for name in names if f"{name}.sum" in traffic]
+        return sum(found) * scale if found else None
+
+    def miss_rate(*names: str) -> float | None:
+        rates = (traffic.get(f"{name}_hit_rate.pct") for name in names)
+        return next((max(0, 1 - rate / 100) for rate in rates if rate is not None), None)
+
+    asked = total(*(f"l1tex__t_sectors_{kind}" for kind in _L1_LOADS))
+    hits = total(*(f"l1tex__t_sectors_{kind}_lookup_hit" for kind in _L1_LOADS))
+    l1_miss_rate = miss_rate("l1tex__t_sector_pipe_lsu_mem_global_op_ld", "l1tex__t_sector")
+    from_l1 = "lts__t_sectors_srcunit_tex_op"
+    changes = (f"{from_l1}_{kind}_lookup_miss" for kind in ("red", "atom_dot_alu", "atom_dot_cas"))
+    l2_miss_rate = miss_rate("lts__t_sector_op_read", "lts__t_sector")
+    reads, missed = total(f"{from_l1}_read"), total(f"{from_l1}_read_lookup_miss")
+    if reads and missed is not None:
+        l2_miss_rate = min(1, missed / reads)
+    return CacheTotals(
+        l1_miss_rate=max(0, 1 - hits / asked) if asked and hits is not None else l1_miss_rate,
+        l2_reads=reads,
+        l2_writes=total(f"{from_l1}_write"),
+        l2_miss_rate=l2_miss_rate,
+        dram_reads=total("dram__bytes_read", "dram__bytes_op_read", scale=1 / SECTOR_BYTES),
+        dram_writes=total("dram__bytes_write", "dram__bytes_op_write", scale=1 / SECTOR_BYTES),
+        atomics=total(*(f"l1tex__t_sectors_pipe_lsu_mem_global_op_{op}" for op in ("red", "atom"))),
+        atomic_targets=total(*changes),
+        texture=total("l1tex__t_sectors_pipe_tex_mem_texture"),
+        host=total(
+            *(f"lts__t_sectors_srcunit_tex_aperture_{it}_lookup_miss" for it in ("sysmem", "peer"))
+        ),
+    )
 
 
 def per(part: PerInstruction, whole: PerInstruction) -> PerInstruction:
+    """Divides element by element, giving 0 where `whole` is 0."""
     return np.divide(part, whole, out=np.zeros(len(part)), where=whole > 0)
 
 
 class Traffic:
-    """`counters` has the recorded counts under our names. `outlines` has what was executed."""
+    """Each instruction's accesses. `outlines` covers the instructions that were executed."""
 
     def __init__(
         self,
@@ -32,7 +83,7 @@ class Traffic:
         outlines: dict[int, Outline],
     ) -> None:
         self.instructions, self.outlines = instructions, outlines
-        self.totals = read_totals(recording)
+        self.totals = _read_totals(recording)
         self.accesses = np.array([instruction.access or "" for instruction in instructions])
         self.widths = np.array([instruction.access_bytes for instruction in instructions], float)
         self.spaces = np.full(len(instructions), "", "U8")
@@ -40,9 +91,8 @@ class Traffic:
 
         self.counters = counters = self._counters(recording.counts)
         self.sectors = counters["global_sectors"] + counters["local_sectors"]
-        local_lines = np.maximum(
-            counters["local_sectors"] / LINE_SECTORS, counters["local_requests"]
-        )
+        fewest_local_lines = counters["local_sectors"] / LINE_SECTORS
+        local_lines = np.maximum(fewest_local_lines, counters["local_requests"])
         self.lines = counters["global_lines"] + local_lines
         moved = counters["threads_true"] * self.widths
         self.partial = (moved < 0.99 * SECTOR_BYTES * self.sectors) & (self.spaces != "bulk")
@@ -87,7 +137,7 @@ class Traffic:
     def _add_bulk_copies(
         self, sectors: PerInstruction, local: PerInstruction, requests: PerInstruction
     ) -> None:
-        """Their sizes are not recorded. They move what L2 served and L1 did not ask for."""
+        """Sizes the bulk copies, which a report does not: they move what L1 did not ask L2 for."""
         totals = self.totals
         for kinds, served, passed_on in (
             (("load",), totals.l2_reads or totals.dram_reads, totals.l1_miss_rate or 0),

@@ -1,6 +1,6 @@
 """What each branch and each address depends on: the thread, the block, data, time or the trip.
 
-Counts are sums over all warps. This tells how to share them out again.
+A report's counts are sums over all warps. These dependences tell how to divide them among warps.
 """
 
 from __future__ import annotations
@@ -27,16 +27,16 @@ Values = dict[Register, int]
 
 
 class Variation(NamedTuple):
-    """By instruction. The first two hold `Varies`."""
+    """What each instruction depends on. The lists have an entry for each instruction."""
 
-    inputs: list[int]
-    address: list[int]
+    inputs: list[int]  # the `Varies` of all that it reads
+    address: list[int]  # the `Varies` of its address
     base: list[tuple[int, ...]]  # the instructions that wrote the registers of its address
     arrays: list[int]  # a bit for each parameter that its address is made from
     sizes: tuple[int, ...]  # of the block and the grid, in the order of `Varies`
 
     def by_data(self) -> NDArray[np.bool_]:
-        """The instructions whose addresses come from data."""
+        """Marks the instructions whose addresses come from loaded data."""
         return np.array([bool(varies & _DATA) for varies in self.address], dtype=bool)
 
     def spread(self, axes: int) -> int:
@@ -47,7 +47,7 @@ class Variation(NamedTuple):
 def trace_variation(
     program: Program, outlines: dict[int, Outline], nodes: list[Node], launch: Launch
 ) -> Variation:
-    """A call is taken to leave its result depending on what its arguments did."""
+    """Runs a forward data-flow analysis. A call's result depends on what its arguments do."""
     count = len(program.instructions)
     sizes = (*launch.block, *launch.grid)
     found = Variation([0] * count, [0] * count, _bases(outlines, count), [0] * count, sizes)
@@ -77,7 +77,7 @@ def trace_variation(
 def _sources(
     program: Program, outlines: dict[int, Outline], sizes: tuple[int, ...]
 ) -> dict[int, int]:
-    """What each instruction reads besides registers."""
+    """The dependence bits of what each instruction reads besides registers."""
     fixed = sum(1 << bit for bit, size in enumerate(sizes) if size == 1)
     sources = {}
     for index, outline in outlines.items():
