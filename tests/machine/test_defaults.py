@@ -27,8 +27,8 @@ PROFILED = [
     ("l1.write_allocate", False, "load_after_store", 1, {}),
     ("l1.refetch_split_sectors", False, "padded_copy", 16, {"l1.l2_bytes_per_cycle": 1}),
     ("lds.write_passes", 16, "reverse", 1, {}),
-    ("l2.partition_lines", 1, "stream", 64, {}),
-    ("l2.slice_lines", 64, "stream", 64, {}),
+    ("l2.partition_interleave", 1, "stream", 64, {}),
+    ("l2.slice_interleave", 64, "stream", 64, {}),
     ("dram.load_window", 10, "stream", 256, {}),
     ("dram.max_queue_load", 0, "stream", 256, {}),
     ("dram.queue_spread", 0, "stream", 256, {}),
@@ -122,6 +122,11 @@ def test_they_survive_the_drop_of_their_table(tmp_path):
         f'format = 1\ninherit = "h100"\ndrop = ["dram"]\n{dram}'
     )
     assert find_machine(path).dram == find_machine("h100").dram
+
+
+def test_amds_gpus_refuse_the_replay_figures():
+    with pytest.raises(drywarp.Error, match="Only NVIDIA's GPUs"):
+        find_machine("mi210", {"replay.local_odds": 1})
 
 
 def test_their_evidence_stays_with_its_gpu():

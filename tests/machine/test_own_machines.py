@@ -123,7 +123,7 @@ def test_no_number_can_be_absurd(absurd):
         ("l2.bytes", "50 MB", "50 MiB"),
         ("l2.latency", 10, "at least classes.global.latency"),
         ("l1.banks", 24, "power of two"),
-        ("l2.slice_lines", 3, "power of two"),
+        ("l2.slice_interleave", 3, "power of two"),
         ("l1.write_allocate", "perhaps", "true or false"),
         ("l1.bytes", "128K", "exceed limits.shared_bytes"),
         ("l1.sector_bytes", 256, "1 to 8 sectors"),

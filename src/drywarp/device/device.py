@@ -47,7 +47,7 @@ class Device:
             lines=l2.bytes // bytes_per_line,
             ways=l2.ways,
             partitions=l2.partitions,
-            partition_shift=l2.partition_lines.bit_length() - 1,
+            partition_shift=l2.partition_interleave.bit_length() - 1,
             fetch_sectors=machine.dram.fetch_bytes // machine.l1.sector_bytes,
             is_private=l2.private,
             last_level_lines=machine.last_level.bytes // bytes_per_line

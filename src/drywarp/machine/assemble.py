@@ -86,6 +86,8 @@ def assemble(name: str, title: str, figures: dict[str, Figure]) -> Machine:
     """Builds a whole GPU. Raises `Error` if a figure is missing or contradicts another."""
     tree = tree_of(figures, "units", "queues", "classes", *CACHE_TABLES)
     isa = vendor_of(str(tree.get("arch"))).isa
+    if isa != "sass" and "replay" in tree:
+        raise Error("Only NVIDIA's GPUs can be replayed. Leave the replay figures out.")
     absent = tuple(f"{table}." for table in ("lds", "last_level", "replay") if table not in tree)
     fields = [key for key in FIELDS if not key.startswith(absent)]
     if isa != "sass":

@@ -191,11 +191,11 @@ class L2(Record, frozen=True, kw_only=True):
     slice_latency: int  # added to `latency`, for the part that runs at L2's clock
     latency_spread: float  # either side of their sum, from the nearest slice to the furthest
     partitions: int
-    partition_lines: int  # consecutive lines that have the same home partition
+    partition_interleave: int  # consecutive lines that have the same home partition
     private: bool = False  # each partition serves one die alone, and blocks go round the dies
     far_latency: int  # added if the line's home is another partition
     slices: int
-    slice_lines: int  # consecutive lines that share a slice and a DRAM channel
+    slice_interleave: int  # consecutive lines that share a slice and a DRAM channel
     read_request_cycles: float  # the least time that a slice spends on a line
     read_sector_cycles: float
     merged_share: float = 0  # the share of bulk reads that merge with other SMs' on the way
