@@ -93,6 +93,7 @@ class Tally {
     Coalescer coalescer_;
     CacheTracking tracking_;
     u32 cluster_size_;
+    MemoryTiming memory_;
     std::optional<DemandMeter> meter_;
     u32 lower_half_;    // the mask of the first half of a line's sectors
     SectorCache seen_;  // what the counted SMs have read, or with a meter, what this block has

@@ -24,7 +24,7 @@ _NCCL_RULES = (
 
 
 class Collective(Struct, frozen=True, kw_only=True):
-    """A predicted collective. Its attributes are the JSON keys listed in docs/systems.md."""
+    """A predicted collective. Its attributes are the JSON keys listed in docs/reference/json.md."""
 
     op: Op
     nbytes: int
