@@ -1,4 +1,4 @@
-"""Scores replay against Nsight Compute reports, and prints the tables of docs/accuracy.md.
+"""Scores replay on Nsight Compute reports, and prints the tables of docs/internals/accuracy.md.
 
     python benchmarks/accuracy.py REPORTS fits.json [--write]
 
@@ -25,7 +25,7 @@ from drywarp.machine.schema import Accuracy
 from drywarp.tools.replay.agreement import total
 from drywarp.tools.replay.result import Agreement, Rate
 
-PLOT = Path(__file__).parents[1] / "docs" / "accuracy.svg"
+PLOT = Path(__file__).parents[1] / "docs" / "internals" / "accuracy.svg"
 _SHORT_CYCLES, _WORST = 20_000, 12
 
 cases: list[Case] = []  # global, so that forked workers have them
@@ -33,6 +33,8 @@ fits: dict[str, dict[str, float]] = {}
 
 
 class Scored(NamedTuple):
+    """A launch's scores with the shipped figures, and with its source left out of the fit."""
+
     case: Case
     shipped: Agreement
     left_out: Agreement
@@ -51,7 +53,7 @@ def _score(number: int) -> tuple[Agreement, Agreement]:
 
 
 def kind(case: Case) -> str:
-    """The first that applies, by what the hardware measured."""
+    """The launch's row in the table by kind, judged from what the hardware measured."""
     executed, metrics = case.recording.counts["executed"], case.measurement.metrics
     ran = (it for it, count in zip(case.program.instructions, executed, strict=True) if count)
     if any(instruction.timing_class.startswith("tensor") for instruction in ran):
@@ -90,7 +92,7 @@ def _ratios(group: list[Scored]) -> list[float]:
 
 
 def _range(group: list[Scored], everything: list[Scored]) -> Accuracy:
-    """It is no narrower than that of all launches, since one architecture's are few and alike."""
+    """A group's error range, widened to that of all launches since its own are few and alike."""
     samples = _ratios(group), _ratios(everything)
     least = min(np.percentile(ratios, 10, method="lower") for ratios in samples)
     most = max(np.percentile(ratios, 90, method="higher") for ratios in samples)

@@ -69,15 +69,17 @@ void bind_memory(nb::module_& m) {
     nb::class_<L2Cache>(m, "L2Cache")
         .def(
             "__init__",
-            [](L2Cache* self, u64 lines, u32 ways, u32 partitions, u32 fetch_sectors,
-               bool is_private, u64 last_level_lines) {
-                require(ways && partitions && fetch_sectors - 1 < 16, "a cache is out of range");
-                new (self)
-                    L2Cache(lines, ways, partitions, fetch_sectors, is_private, last_level_lines);
+            [](L2Cache* self, u64 lines, u32 ways, u32 partitions, u32 partition_shift,
+               u32 fetch_sectors, bool is_private, u64 last_level_lines) {
+                require(ways && partitions && partition_shift < 64 && fetch_sectors - 1 < 16,
+                        "a cache is out of range");
+                new (self) L2Cache(lines, ways, partitions, partition_shift, fetch_sectors,
+                                   is_private, last_level_lines);
             },
-            "lines"_a, "ways"_a, "partitions"_a, "fetch_sectors"_a, "is_private"_a,
-            "last_level_lines"_a)
+            "lines"_a, "ways"_a, "partitions"_a, "partition_shift"_a, "fetch_sectors"_a,
+            "is_private"_a, "last_level_lines"_a)
         .def("copy", [](const L2Cache& self) { return self; })
+        .def("fill", &L2Cache::fill, "first_line"_a, "end_line"_a, "sectors"_a)
         .def("settle", &L2Cache::settle);
 }
 
@@ -167,7 +169,7 @@ void bind_untimed(nb::module_& m) {
             "execution"_a, "costs"_a, "machine"_a, "l2"_a.none(), "l1_lines"_a, "sm_stride"_a,
             "wave"_a, "is_consecutive"_a, "skipped_lines"_a, nb::keep_alive<1, 5>())
         .def("counters", [](const Tally& self) { return raw(self.counters()); })
-        .def_prop_ro("longest_queue", &Tally::longest_queue)
+        .def_prop_ro("atomics_busy", &Tally::atomics_busy)
         .def("groups", [](const Tally& self) {
             std::map<u32, nb::bytes> all;
             for (const auto& [group, counters] : self.groups) all[group] = raw(counters);

@@ -65,7 +65,7 @@ def test_a_random_gather():
     compare(kernel, zeros(n), zeros(2 << 20), index, grid=n // 256, block=256, tolerance=0.05)
 
 
-def test_loads_that_the_survey_of_l2_never_reaches_keep_their_reuse():
+def test_loads_that_the_l2_estimate_never_reaches_keep_their_reuse():
     source = """__global__ void blur(float* out, const float* in) {
         int at = blockIdx.y * 4160 + blockIdx.x * blockDim.x + threadIdx.x;
         float sum = 0;
@@ -154,7 +154,7 @@ def test_a_grid_barrier_does_not_hang():
     assert sampled.cycles == pytest.approx(exact.cycles, rel=0.25)
 
 
-def test_an_endless_block_that_the_sample_missed_is_found_by_an_exact_profile(brief_census):
+def test_an_endless_block_that_the_sample_missed_is_found_by_an_exact_profile(few_blocks_executed):
     source = """__global__ void k(volatile int* out) {
       for (int i = 0; i < 40; ++i) out[threadIdx.x] = i;
       while (blockIdx.x * blockIdx.x % 1000003 == 438921) out[0] = 1; }"""
@@ -208,3 +208,10 @@ def test_threads_whose_own_lines_overfill_l2():
     )
     assert sampled.method["timing"] == "extrapolated"
     assert sampled.cycles == pytest.approx(exact.cycles, rel=0.15)
+
+
+def test_progress_names_the_pass_that_follows_l2():
+    kernel, n, phases = drywarp.load(KERNELS / "saxpy.cu", GPU), 1 << 23, set()
+    args, launch = (n, 2.0, zeros(n), zeros(n)), {"grid": n // 256, "block": 256}
+    kernel.profile(*args, **launch, what_if="none", progress=lambda phase, _: phases.add(phase))
+    assert "Following L2" in phases

@@ -88,7 +88,7 @@ def _settings(context: typer.Context, profiles: bool) -> Settings:
         raise Error(f"For a program, --kernel takes a regular expression: {error}.") from None
     limit = given.get("max_instructions")
     options = Options(
-        max_instructions=limit and evaluate_count("--max-instructions", limit, {}),
+        max_instructions=limit and evaluate_count(limit),
         allow_overread=given.get("allow_overread", False),
         exact=given.get("exact", False),
         clock_mhz=clock_mhz(machine, parse_clock(given["clock"])) if "clock" in given else None,

@@ -1,4 +1,4 @@
-"""Finding a machine by name or path, and following what it inherits."""
+"""Finds a machine by name or path, and resolves its inheritance, overrides and defaults."""
 
 from __future__ import annotations
 
@@ -20,9 +20,11 @@ from drywarp.machine.schema import Figure, Machine, Multiprocessor
 from drywarp.machine.sheet import Sheet, Statement, read_sheet, statements_of
 from drywarp.machine.system import System, assemble_system
 from drywarp.machine.system_fields import SYSTEM_FIELDS
+from drywarp.vendors import vendor_of
 
-OVERRIDDEN = "Overridden by the user"  # the source of such a figure
+OVERRIDDEN = "Overridden by the user"  # the source that an overridden figure gets
 DATA = Path(__file__).with_name("data")
+DEFAULTS = DATA / "defaults.toml"
 MAX_USER_FILES = 16  # in one chain of inheritance
 # What `nvidia-smi` and data sheets call the GPUs whose own name is shorter.
 ALIASES = {
@@ -43,7 +45,7 @@ ALIASES = {
 
 
 def machine_names() -> list[str]:
-    """The names of the shipped GPUs that are modelled whole."""
+    """The names of the shipped GPUs, without those of which only the SM is modelled."""
     return [path.stem for path in _shipped("gpus").values()]
 
 
@@ -88,7 +90,7 @@ def find_multiprocessor(
 def find_model(
     name: str | Path, overrides: Mapping[str, object] | None = None, noun: str = "machine"
 ) -> Multiprocessor | Core:
-    """A GPU or a core. Which it is follows from its figures."""
+    """A GPU or a CPU core, depending on its figures. `noun` names it in error messages."""
     if not isinstance(name, str | os.PathLike):
         raise Error(
             f"A {noun} is named by text, such as 'h100', or by a path, not by {name!r:.80}."
@@ -97,7 +99,7 @@ def find_model(
     chain = _chain(path)
     if _is_system(chain):
         raise Error(f"{name} is a system, for `drywarp collective`. Name a GPU or a core.")
-    figures = _figures(chain, _overriding(overrides))
+    figures = _figures(chain, _override_statements(overrides))
     build: Callable[[str, str, dict[str, Figure]], Multiprocessor | Core] = assemble
     if _is_core(chain):
         build = assemble_core
@@ -113,15 +115,16 @@ def find_model(
 
 
 def overridden(machine: Machine, overrides: Mapping[str, object]) -> Machine:
-    """For one that comes from no file."""
-    figures = machine.figures | _figures([], _overriding(overrides))
+    """Applies overrides to a machine that is already built, such as one from a report."""
+    changes = _checked(_override_statements(overrides), FIELDS)
+    figures = machine.figures | {path: it.figure for path, it in changes.items()}
     try:
         return structs.replace(assemble(machine.name, machine.title, figures), figures=figures)
     except Error as error:
         raise Error(f"The {machine.title} with its overrides: {error}") from None
 
 
-def _overriding(overrides: Mapping[str, object] | None) -> dict[str, Statement]:
+def _override_statements(overrides: Mapping[str, object] | None) -> dict[str, Statement]:
     if not isinstance(overrides, Mapping | None):
         raise Error("Overrides map dotted paths to values, such as {'l2.latency': 200}.")
     return statements_of(overrides or {}, "assumed", OVERRIDDEN)
@@ -137,7 +140,7 @@ def find_system(name: object, overrides: Mapping[str, object] | None = None) -> 
     chain = _chain(path)
     if not _is_system(chain):
         raise Error(f"{name} describes no system: it has no `gpu`, `gpus` or `links`.")
-    figures = _figures(chain, _overriding(overrides))
+    figures = _figures(chain, _override_statements(overrides))
     try:
         folder = next((file.parent for file, sheet in chain if "gpu" in sheet.statements), None)
         if folder is None or "gpu" not in figures:
@@ -156,7 +159,7 @@ def find_any(name: str) -> Multiprocessor | Core | System:
 
 
 def shipped_figures(name: str) -> dict[str, Figure]:
-    """All that a shipped GPU or architecture states or inherits."""
+    """The figures of a shipped GPU or architecture, which need not make a whole machine."""
     return _figures(_chain((_shipped("gpus") | _shipped("architectures"))[_key(name)]), {})
 
 
@@ -169,6 +172,7 @@ def shipped_name(title: str) -> str | None:
 
 
 def _figures(chain: list[tuple[Path, Sheet]], overrides: dict[str, Statement]) -> dict[str, Figure]:
+    """Merges a chain's statements, oldest ancestor first, and grades them for its product."""
     statements: dict[str, Statement] = {}
     fields = SYSTEM_FIELDS if _is_system(chain) else CORE_FIELDS if _is_core(chain) else FIELDS
     for file, sheet in reversed(chain):
@@ -178,11 +182,21 @@ def _figures(chain: list[tuple[Path, Sheet]], overrides: dict[str, Statement]) -
         except Error as error:
             raise Error(f"{file}: {error}") from None
     statements |= _checked(overrides, fields)
+    arch = str(statements["arch"].figure.value) if "arch" in statements else ""
+    if fields is FIELDS and arch not in SM_ONLY_ARCHITECTURES:
+        statements = _defaults(arch, any(it.startswith("lds.") for it in statements)) | statements
     # Evidence holds for the nearest shipped product and its architecture, not for their ancestors.
     products = DATA / "gpus", DATA / "systems"
     subjects = [file.stem for file, _ in chain if file.parent in products][:1]
-    subjects += [str(statements["arch"].figure.value)] if "arch" in statements else []
-    return {key: _graded(statement, subjects) for key, statement in statements.items()}
+    return {key: _graded(statement, [*subjects, arch]) for key, statement in statements.items()}
+
+
+def _defaults(arch: str, has_lds: bool) -> dict[str, Statement]:
+    """The statements of `defaults.toml`, without the tables that this GPU has no use for."""
+    applies = {"lds": has_lds, "replay": vendor_of(arch).isa == "sass"}
+    note_inputs(DEFAULTS)
+    stated = _checked(_shipped_sheet(DEFAULTS).statements, FIELDS)
+    return {path: it for path, it in stated.items() if applies.get(path.split(".")[0], True)}
 
 
 def _is_core(chain: list[tuple[Path, Sheet]]) -> bool:
@@ -218,9 +232,8 @@ _shipped_sheet = cache(read_sheet)
 
 
 def _key(name: str) -> str:
-    key = re.sub(
-        r"^(nvidia|amd)?(geforce|tesla|instinct)?", "", re.sub(r"[\s_-]", "", name.lower())
-    )
+    compact = re.sub(r"[\s_-]", "", name.lower())
+    key = re.sub(r"^(nvidia|amd)?(geforce|tesla|instinct)?", "", compact)
     return ALIASES.get(key, key).replace("-", "")
 
 

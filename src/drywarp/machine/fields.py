@@ -13,15 +13,7 @@ from typing import Any, Literal, NamedTuple, get_args
 import msgspec
 
 from drywarp.errors import Error, suggest
-from drywarp.machine.schema import (
-    Accumulators,
-    Delivery,
-    Pairing,
-    Policy,
-    PortConflict,
-    Scope,
-    Stretch,
-)
+from drywarp.machine import schema
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 Stall = Literal[
@@ -43,6 +35,8 @@ Triple = tuple[int, int, int]
 
 
 class Field(NamedTuple):
+    """A figure's label, type and bounds. Without a `high`, it is not a number."""
+
     label: str
     kind: Any
     low: float = 0
@@ -67,11 +61,15 @@ def _interval(label: str, low: float = 0.001) -> Field:
     return Field(label, float, low, 1000, "cycles")
 
 
+def _odds(label: str) -> Field:
+    return Field(f"miss odds: {label}", float, 1e-6, 1)
+
+
 def _front_cache(name: str) -> dict[str, Field]:
     return {
         f"{name}.*.bytes": _size("size", 16, 16 * MIB),
         f"{name}.*.line_bytes": _size("line", 16, 4 * KIB, power_of_two=True),
-        f"{name}.*.scope": Field("serves a whole", Scope),
+        f"{name}.*.scope": Field("serves a whole", schema.Scope),
         f"{name}.*.shared_by": _count("SMs that share one", 64),
         f"{name}.*.miss_cycles": _cycles("a miss adds"),
         f"{name}.*.stream_cycles": _cycles("a prefetched miss adds"),
@@ -96,6 +94,7 @@ FIELDS: dict[str, Field] = {
     "dispatch.sm_block_interval": _cycles("between block starts on an SM"),
     "dispatch.warp_interval": _interval("between warp starts", low=0),
     "dispatch.block_turnover": _cycles("from a block to its successor"),
+    "dispatch.rotate_warps": Field("warp 0 changes scheduler", bool),
     "limits.warps": _count("resident warps", 256),
     "limits.blocks": _count("resident blocks", 256),
     "limits.threads_per_block": _count("threads a block", 2048),
@@ -105,8 +104,8 @@ FIELDS: dict[str, Field] = {
     "limits.registers_per_thread": _count("registers a thread", 256),
     "limits.register_granule": _count("register granule of a warp", 4096, power_of_two=True),
     "limits.registers_per_block": _count("registers a block", 1 << 22, low=256),
-    "limits.register_scope": Field("a register file for each", Scope),
-    "limits.agprs": Field("accumulator registers", Accumulators),
+    "limits.register_scope": Field("a register file for each", schema.Scope),
+    "limits.agprs": Field("accumulator registers", schema.Accumulators),
     "limits.sgprs": _count("scalar registers", 1 << 16),
     "limits.sgprs_per_warp": _count("scalar registers a warp", 256),
     "limits.sgpr_granule": _count("their granule", 64, power_of_two=True),
@@ -120,17 +119,18 @@ FIELDS: dict[str, Field] = {
     "tensor_memory_bytes": _size("tensor memory", 0, 16 * MIB),
     "issue.lanes": _count("threads a warp", 64, power_of_two=True),
     "issue.schedulers": _count("schedulers", 8),
-    "issue.policy": Field("next warp", Policy),
+    "issue.policy": Field("next warp", schema.Policy),
     "issue.rotation": _count("cycles between a scheduler's turns", 8, power_of_two=True),
     "issue.dispatch_units": _count("dispatch units a scheduler", 2),
-    "issue.pairing": Field("a pair of instructions is", Pairing),
-    "issue.port_conflict": Field("at a busy port", PortConflict),
+    "issue.pairing": Field("a pair of instructions is", schema.Pairing),
+    "issue.port_conflict": Field("at a busy port", schema.PortConflict),
     "issue.dispatch_buffer": _count("buffer before the ports", 64, low=0),
     "issue.scoreboards": _count("scoreboards a warp", 8),
     "issue.register_banks": _count("register banks", 4, power_of_two=True),
     "issue.register_read_window": _cycles("register read window", 1, 16),
     "issue.transfer_cycles": _cycles("a register travels to or from L1 in", high=100),
     "issue.bank_cycles": _interval("a loaded register takes the banks", low=0),
+    "issue.prefetch_lead": _cycles("code is prefetched ahead by"),
     "issue.branch_resolve": _cycles("a taken branch resolves in"),
     "issue.branch_fetch": _cycles("its target is fetched in"),
     "issue.divergence": _cycles("a split warp adds"),
@@ -139,7 +139,7 @@ FIELDS: dict[str, Field] = {
     "issue.barrier_takeover": _cycles("barrier stall charged as wait"),
     "units.*.lanes": _count("lanes", 64),
     "units.*.accepts": _count("transactions a cycle", 64),
-    "units.*.scope": Field("one for each", Scope),
+    "units.*.scope": Field("one for each", schema.Scope),
     "units.*.stall": Field("stall when busy", Stall),
     "queues.*.depth": _count("depth", 256),
     "queues.*.stall": Field("stall when full", Stall),
@@ -149,8 +149,8 @@ FIELDS: dict[str, Field] = {
     "classes.*.peak_interval": _cycles("interval at the published peak", 1, 1000),
     "classes.*.port": Field("port", str),
     "classes.*.transactions": _count("port transactions", 250),
-    "classes.*.delivery": Field("to its units", Delivery),
-    "classes.*.stretch": Field("units that passes hold", Stretch),
+    "classes.*.delivery": Field("to its units", schema.Delivery),
+    "classes.*.stretch": Field("units that passes hold", schema.Stretch),
     "classes.*.queue": Field("queue", str),
     "classes.*.read_latency": _cycles("sources read after"),
     "classes.*.stall": Field("stall of a consumer", Stall),
@@ -159,6 +159,9 @@ FIELDS: dict[str, Field] = {
     "l1.bytes": _size("size, with shared memory", KIB, 16 * MIB),
     "l1.line_bytes": _size("line", 32, 256, power_of_two=True),
     "l1.sector_bytes": _size("sector", 16, 256, power_of_two=True),
+    "l1.ways": _count("ways", 64),
+    "l1.write_allocate": Field("stores allocate", bool),
+    "l1.refetch_split_sectors": Field("padded cp.async reads twice", bool),
     "l1.bytes_per_cycle": Field("bandwidth", int, 4, 4096, "B/cycle", power_of_two=True),
     "l1.tags_per_cycle": Field("lines looked up", float, 0.01, 64, "a cycle"),
     "l1.write_tags_per_cycle": Field("lines written", float, 0.01, 64, "a cycle"),
@@ -166,6 +169,7 @@ FIELDS: dict[str, Field] = {
     "l1.bank_bytes": _size("bank width", 4, 16, power_of_two=True),
     "l1.read_ahead": _count("instructions read ahead", 256),
     "l1.pending_share": Field("held by misses in flight", float, 0, 1, "share"),
+    "l1.min_pending_lines": _count("but at least, in lines", 65_536),
     "l1.remote_latency": _cycles("latency of another SM's shared memory"),
     "l1.pending_writes": _count("written sectors in flight", 65_536, low=16),
     "l1.pending_atomics": _count("atomic sectors in flight", 65_536, low=16),
@@ -173,6 +177,7 @@ FIELDS: dict[str, Field] = {
     "l1.l2_bytes_per_cycle": Field("reads from L2", int, 1, 4096, "B/cycle"),
     "l1.l2_write_bytes_per_cycle": Field("writes to L2", int, 1, 4096, "B/cycle"),
     "lds.bytes_per_cycle": Field("bandwidth", int, 4, 4096, "B/cycle", power_of_two=True),
+    "lds.write_passes": _count("passes for a written word", 64, low=0),
     "lds.quad_phases": Field("phases of a 16-byte read", tuple[int, ...], 0, 3),
     "l2.bytes": _size("size", 4 * KIB, 2 * GIB),
     "l2.latency": _cycles("hit latency", low=1),
@@ -180,11 +185,13 @@ FIELDS: dict[str, Field] = {
     "l2.clock_mhz": Field("highest clock", float, 10, 20_000, "MHz"),
     "l2.latency_spread": Field("either side, by distance", float, 0, 0.5, "share"),
     "l2.partitions": _count("partitions", 8),
+    "l2.partition_interleave": _count("consecutive lines in one", 1 << 20, power_of_two=True),
     "l2.private": Field("each for one die", bool),
     "l2.far_latency": _cycles("another partition adds"),
     "l2.clock_ratio": Field("clock, to the core's", float, 0.01, 100, "share"),
     "l2.ways": _count("ways", 64),
     "l2.slices": _count("slices", 1024),
+    "l2.slice_interleave": _count("consecutive lines in one", 1 << 20, power_of_two=True),
     "l2.read_request_cycles": _interval("a slice takes a read in", low=0),
     "l2.read_sector_cycles": _interval("or, for each sector"),
     "l2.merged_share": Field("bulk reads that join another SM's", float, 0, 0.9, "share"),
@@ -201,15 +208,36 @@ FIELDS: dict[str, Field] = {
     "dram.bytes": _size("size", MIB, 16_384 * GIB),
     "dram.latency_ns": Field("latency beyond L2", float, 0, 10_000, "ns"),
     "dram.queue_ns": Field("added at half load", float, 0, 10_000, "ns"),
+    "dram.max_queue_load": Field("which grows up to a load of", float, 0, 0.99, "share"),
+    "dram.load_window": _cycles("load is averaged over", 1, 1_000_000),
+    "dram.queue_spread": Field("spread of the channels' queues", float, 0, 1, "share"),
     "dram.refresh_share": Field("accesses that meet a refresh", float, 1e-6, 1, "share"),
     "dram.refresh_ns": Field("longest wait for it", float, 0, 10_000, "ns"),
+    "dram.refresh_window": Field("a channel's wait holds for", int, 1, 1 << 20, "cycles", True),
     "dram.write_buffer_ns": Field("write-back may lag by", float, 0, 100_000, "ns"),
     "dram.turnaround": Field("added by mixing the two", float, 0, 10, "share"),
     "dram.fetch_bytes": _size("a miss fetches", 16, 256, power_of_two=True),
     "dram.scattered_bytes": _size("a scattered access costs", 0, 4 * KIB),
+    "dram.read_modify_write": Field("twice that for a partial store", bool),
     "dram.bytes_per_second": Field("peak bandwidth", float, 1e8, 1e16, "B/s"),
     "dram.read_efficiency": Field("reached by reads", float, 0.01, 1, "share"),
     "dram.write_efficiency": Field("reached by writes", float, 0.01, 1, "share"),
+    "host.link_bytes_per_second": Field("link, each way", float, 1e6, 1e14, "B/s"),
+    "host.copy_efficiency": Field("pinned copies reach", float, 0.01, 1, "share"),
+    "host.pageable_bytes_per_second": Field("pageable copies", float, 1e6, 1e14, "B/s"),
+    "host.copy_ns": Field("latency of a copy", float, 0, 1e7, "ns"),
+    "host.call_ns": Field("a call that queues work", float, 0, 1e7, "ns"),
+    "host.launch_gap_ns": Field("gap before a kernel", float, 0, 1e7, "ns"),
+    "host.wake_ns": Field("waking after a wait", float, 0, 1e7, "ns"),
+    "replay.neighbour_odds": _odds("beside an earlier load"),
+    "replay.local_odds": _odds("in local memory"),
+    "replay.common_odds": _odds("same in all blocks"),
+    "replay.reread_l1_odds": _odds("second pass, in L1"),
+    "replay.reread_l2_odds": _odds("second pass, in L2"),
+    "replay.max_overfetch": Field("most DRAM sectors for one of L2", float, 1, 16),
+    "replay.stagger_share": Field("misses are staggered above", float, 0, 1, "share"),
+    "replay.gather_lines": Field("lines of a gather in an L1 pass", float, 1, 32),
+    "replay.constant_addresses": _count("addresses in an indexed constant", 32),
 }
 
 _NAMES = tuple[str, ...]
@@ -239,13 +267,13 @@ def pattern_of(path: str) -> str:
 
 
 def checked(path: str, value: object, fields: Mapping[str, Field] = FIELDS) -> object:
-    """A value in the type of the figure at `path`, if it is one that the figure may take."""
+    """Converts a value to the type of the figure at `path`. Raises `Error` if it is not valid."""
     field = fields.get(pattern_of(path))
     if field is None:
         table, _, rest = path.partition(".")
         if table in _TABLES and "." in rest and not _NAMED.match(path):
             raise Error(f"The name in {path!r:.80} may have only letters, digits and underscores.")
-        member = (path.split(".") * 2)[1] if "*" in pattern_of(path) else "*"
+        member = rest.partition(".")[0] if "*" in pattern_of(path) else "*"
         known = [*(pattern.replace("*", member) for pattern in fields), "inherit", "title", "drop"]
         raise Error(f"There is no figure {path!r:.80}. {suggest(path, known)}")
     if hasattr(value, "tolist"):  # a NumPy number or array
@@ -256,12 +284,12 @@ def checked(path: str, value: object, fields: Mapping[str, Field] = FIELDS) -> o
         plain = _in_bytes(value) if field.unit == "B" else value
         result = msgspec.convert(plain, field.kind, strict=False)
     except (msgspec.ValidationError, OverflowError):
-        raise _refusal(path, value, field) from None
+        raise _invalid_value(path, value, field) from None
     if field.high:
         for number in result if isinstance(result, tuple) else (result,):
             outside = not field.low <= number <= field.high
             if outside or (field.power_of_two and number & (number - 1)):
-                raise _refusal(path, value, field)
+                raise _invalid_value(path, value, field)
     return result
 
 
@@ -273,7 +301,7 @@ def _in_bytes(value: object) -> object:
     return value
 
 
-def _refusal(path: str, value: object, field: Field) -> Error:
+def _invalid_value(path: str, value: object, field: Field) -> Error:
     choices = get_args(field.kind)
     if field.high:
         nouns = {int: "a whole number", float: "a number", Triple: "three whole numbers"}

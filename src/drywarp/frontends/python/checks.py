@@ -7,6 +7,8 @@ from numbers import Integral
 from os import PathLike
 from pathlib import Path
 
+from numbers import Real
+from drywarp.machine.schema import Machine
 from drywarp.errors import Error
 
 PathOrName = str | PathLike[str]
@@ -28,3 +30,15 @@ def gpu_name(gpu: object) -> str | Path:
     if not isinstance(gpu, str | PathLike):
         raise Error(f'The GPU must be a name such as "h100", or a path, not {gpu!r}.')
     return gpu if isinstance(gpu, str) else Path(gpu)
+
+
+def clock_mhz(machine: Machine, clock: object) -> float | None:
+    if clock is None or clock == "boost":
+        return None
+    if clock == "base":
+        return machine.base_clock_mhz
+    if not isinstance(clock, Real) or not 10 <= float(clock) <= 100_000:
+        raise Error(f'The clock is in MHz, from 10 to 100000, or "base" or "boost"; not {clock!r}.')
+    return float(clock)
+
+

@@ -1,4 +1,7 @@
-"""A compiled kernel, and its two ways to be launched."""
+"""`Kernel`: a compiled kernel that Python can run or profile.
+
+The simulator's modules are imported inside the methods, so that loading a kernel stays quick.
+"""
 
 from __future__ import annotations
 
@@ -11,6 +14,7 @@ from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Never
 
+from drywarp.frontends.python import checks
 from drywarp.errors import Error
 from drywarp.files import note_inputs
 from drywarp.frontends.python.checks import check_extras, one_of
@@ -79,7 +83,7 @@ class Kernel:
         function, launch = call.place(Device(self.machine), self._program)
         try:
             outcome = run(function, launch, options)
-        finally:  # after a fault they show how far the kernel came, as the other arrays do
+        finally:  # after a fault, symbols show how far the kernel came, as the other arrays do
             call.copy_symbols_back(function)
         sys.stdout.write(outcome.output)
         _warn(outcome)
@@ -129,18 +133,17 @@ class Kernel:
             symbols=symbols,
             writable=False,
         )
-        clock_mhz = _clock_mhz(machine, clock)
+        clock_mhz = checks.clock_mhz(machine, clock)
         limit = _limit(max_instructions)
         options = Options(
             limit, allow_overread, progress, exact, cache, clock_mhz, carveout, timeline
         )
         function, launch = call.place(Device(machine), self._program)
-        counts, workload = profile(function, launch, options)
+        counts, workload, _ = profile(function, launch, options)
         _warn(counts.outcome)
         trials = Trials(workload, counts, is_short=what_if == "top")
-        return Report.of(
-            build_report(self._program, machine, launch, options, counts, what_if, trials)
-        )
+        report = build_report(self._program, machine, launch, options, counts, what_if, trials)
+        return Report.of(report)
 
     def _refuse_keywords(self, method: str, unknown: Mapping[str, object]) -> None:
         from drywarp.frontends.python.datatypes import signature
@@ -158,16 +161,6 @@ def _limit(max_instructions: Any) -> int | None:
     if not isinstance(max_instructions, Real) or not 1 <= float(max_instructions) < math.inf:
         raise Error(f"max_instructions must be a number from 1 up, not {max_instructions!r}.")
     return int(float(max_instructions))
-
-
-def _clock_mhz(machine: Machine, clock: object) -> float | None:
-    if clock is None or clock == "boost":
-        return None
-    if clock == "base":
-        return machine.base_clock_mhz
-    if not isinstance(clock, Real) or not 10 <= float(clock) <= 100_000:
-        raise Error(f'The clock is in MHz, from 10 to 100000, or "base" or "boost"; not {clock!r}.')
-    return float(clock)
 
 
 def _warn(outcome: Outcome) -> None:

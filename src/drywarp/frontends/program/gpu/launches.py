@@ -123,7 +123,7 @@ def _checked_cluster(
 ) -> Dim3:
     machine = context.machine
     try:
-        return check_geometry(kernel.code, machine, grid, block, shared, cluster)[3]
+        return check_geometry(kernel.code, machine, grid, block, shared, cluster).cluster
     except Error as error:
         threads, limits = math.prod(block), machine.limits
         status = Status.INVALID_CONFIGURATION

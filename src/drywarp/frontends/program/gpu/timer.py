@@ -16,7 +16,7 @@ from drywarp.device.launch import Launch, Options
 from drywarp.device.memory import Allocation
 from drywarp.device.module import Function
 from drywarp.execute.run import run
-from drywarp.execute.simulation import on_a_slice
+from drywarp.execute.simulation import simulate_sliced
 from drywarp.frontends.program.gpu.clock import Stream
 from drywarp.frontends.program.gpu.copies import place_copy
 from drywarp.frontends.program.gpu.modules import Kernel
@@ -175,7 +175,7 @@ class Timer:
             return self._device.l2
         if key in self._caches:
             return self._caches[key].copy()
-        return on_a_slice(function, launch, options, l2_after)
+        return simulate_sliced(function, launch, options, l2_after)
 
     def _touched(self) -> list[Allocation]:
         memory = self._device.memory
