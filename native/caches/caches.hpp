@@ -159,7 +159,7 @@ class L2Cache {
     // Takes in the lines that a copy or a fill writes, as clean data.
     void fill(u64 first, u64 end, u32 sectors) {
         for (u64 number = first; number < end; ++number)
-            partitions_[home(number, count())].visit(number).valid |= sectors;
+            partitions_[home(number)].visit(number).valid |= sectors;
     }
 
     void settle() {

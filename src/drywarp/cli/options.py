@@ -21,7 +21,9 @@ Source = Annotated[
 SourceOrCommand = Annotated[
     Path | None,
     Argument(
-        metavar="FILE", readable=False, help="A .cu or .ptx file, cubin, fatbin, program or library. Or -- and a command to run."
+        metavar="FILE",
+        readable=False,
+        help="A .cu or .ptx file, cubin, fatbin, program or library. Or -- and a command to run.",
     ),
 ]
 Words = Annotated[

@@ -55,7 +55,8 @@ def command(
     A comment `// drywarp: ...` in the source can hold the same words.
     """
     if (command := program.command_of(context)) is not None:
-        return program.run_command(context, command, profiles=True)
+        program.run_command(context, command, profiles=True)
+        return
 
     from drywarp.cli.launching import prepare, showing_progress
 

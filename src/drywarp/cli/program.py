@@ -41,7 +41,9 @@ def command_of(context: typer.Context) -> list[str] | None:
         command = None  # the `--` only ends the options, after a kernel's file
     for parameter in context.command.params:
         if parameter.name in given.keys() & (_FOR_PROGRAMS if command is None else _FOR_KERNELS):
-            kind = "a program, which follows --" if command is None else "a kernel's file, without --"
+            kind = (
+                "a program, which follows --" if command is None else "a kernel's file, without --"
+            )
             raise Error(f"{parameter.opts[0]} is for {kind}.")
     if command is None and "source" not in given:
         raise Error(f"Name a kernel's file, or a program: drywarp {context.info_name} -- ./app")

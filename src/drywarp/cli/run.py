@@ -44,7 +44,8 @@ def command(
     Arguments are written as for `drywarp profile`.
     """
     if (command := program.command_of(context)) is not None:
-        return program.run_command(context, command, profiles=False)
+        program.run_command(context, command, profiles=False)
+        return
 
     import msgspec
 

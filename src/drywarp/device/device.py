@@ -33,7 +33,9 @@ class Device:
     @cached_property
     def heap(self) -> Heap:
         """What `malloc` in device code draws on."""
-        return Heap(self.memory.allocate("the device heap", self.heap_bytes).address, self.heap_bytes)
+        return Heap(
+            self.memory.allocate("the device heap", self.heap_bytes).address, self.heap_bytes
+        )
 
     def copy_of_l2(self, line_stride: int = 1) -> native.L2Cache:
         """L2 as the next launch will find it, for a pass over that launch to change.

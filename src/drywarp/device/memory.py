@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import mmap
+import zlib
 from bisect import bisect, insort
 from collections import defaultdict
-from operator import attrgetter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +24,9 @@ Bytes = NDArray[np.uint8]
 # none, and a freed address is not soon used again. Where they share a region, a gap lies between.
 _LEAD_BYTES = native.REGION_BYTES // 8  # left empty at each end of a region
 _GAP_BYTES = 4 << 20
-_LAST_REGION = 319  # Linux puts programs and their mappings higher, so the two never share an address
+_LAST_REGION = (
+    319  # Linux puts programs and their mappings higher, so the two never share an address
+)
 MAX_ALLOCATION_BYTES = native.REGION_BYTES - 2 * _LEAD_BYTES
 _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)  # Python names it from 3.13 on
 _address = attrgetter("address")
@@ -48,6 +51,9 @@ class Allocation:
     data: Bytes  # the host memory behind it
     labels: list[Label]
     is_placeholder: bool = False  # zeros, in place of an array that the user left out
+
+    def digest(self) -> int:
+        return zlib.crc32(self.data.data)
 
 
 class DeviceMemory:

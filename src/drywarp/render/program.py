@@ -11,4 +11,6 @@ from drywarp.text import duration, printable
 def print_program(report: ProgramReport, console: Console) -> None:
     console.print(f"{duration(report.seconds)} of GPU time on the {report.gpu}", markup=False)
     for it in report.kernels:
-        console.print(f"{duration(it.seconds):>10} {it.launches:>7} {printable(it.kernel)}", markup=False)
+        console.print(
+            f"{duration(it.seconds):>10} {it.launches:>7} {printable(it.kernel)}", markup=False
+        )

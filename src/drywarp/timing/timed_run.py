@@ -14,7 +14,12 @@ from drywarp.timing.profile import Profile, profile
 from drywarp.timing.sampling.l2_estimate import l2_after
 
 
-def timed_run(function: Function, launch: Launch, options: Options, study: Callable[[Profile], None] | None = None) -> Counts:
+def timed_run(
+    function: Function,
+    launch: Launch,
+    options: Options,
+    study: Callable[[Profile], None] | None = None,
+) -> Counts:
     """Profiles the launch, then runs it to commit its writes. The next launch finds L2 warm.
 
     `study` gets the profile while memory is still as the launch found it, as what-ifs need.

@@ -58,7 +58,15 @@ def _build(source: Path, machine: Machine, environment: dict[str, str], folder: 
     arch = machine.arch + "a" * (machine.arch in _WITH_OWN_FEATURES)
     target = f"-gencode=arch={arch.replace('sm', 'compute')},code={arch}"
     flags = [target, "-O2", "-lineinfo", "--extended-lambda", "--expt-relaxed-constexpr"]
-    command = [environment["CUDACXX"], *flags, "-x", "cu", source.absolute(), "-lcuda", "-o", program]
+    command = [
+        environment["CUDACXX"],
+        *flags,
+        "-x",
+        "cu",
+        f"{source.absolute()}",
+        "-lcuda",
+        f"-o={program}",
+    ]
     done = subprocess.run(command, env=environment, capture_output=True, stdin=subprocess.DEVNULL)
     if done.returncode:
         log = (done.stdout + done.stderr).decode(errors="replace").strip()

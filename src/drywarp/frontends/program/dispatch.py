@@ -35,8 +35,6 @@ class Dispatcher:
 
     def serve(self, thread: Thread, request: Request) -> None:
         context = thread.context
-        for registration in context.host.new_registrations(request):
-            context.registry.add(registration)
         call = self._calls.get((context.host.pid, request.name)) or self._find(context, request)
         outer = thread.call, thread.request, thread.has_own_default_stream  # of a host callback
         thread.call, thread.request = call.name, request
@@ -48,6 +46,8 @@ class Dispatcher:
     def _result(self, thread: Thread, call: _Call, request: Request) -> int:
         context = thread.context
         try:
+            for registration in context.host.new_registrations(request):
+                context.registry.add(registration)
             if not call.handler or not call.reader:
                 raise Error(f"The program calls {call.name}, which drywarp does not support.")
             if context.is_sticky and context.fault and not call.handler.survives_faults:
@@ -78,7 +78,7 @@ class Dispatcher:
         call = self._calls[context.host.pid, request.name] = _Call(
             name if is_current else f"an old version of {name}",
             load_handlers().get(name),
-            signature and ArgumentReader(self._declarations, signature),
+            ArgumentReader(self._declarations, signature) if signature else None,
             versioned != exported,
             "cuda" in name[:6],
         )

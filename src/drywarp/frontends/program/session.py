@@ -157,4 +157,4 @@ class _Server:
             context.host.close()
             if self._contexts.get(context.host.pid) is context:
                 del self._contexts[context.host.pid]
-            context.reset()  # its memory is freed now, and not when cycles are next collected
+            vars(context).clear()  # frees its memory now, though its objects refer to one another

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from numbers import Integral
+from numbers import Integral, Real
 from os import PathLike
 from pathlib import Path
 
-from numbers import Real
-from drywarp.machine.schema import Machine
 from drywarp.errors import Error
+from drywarp.machine.schema import Machine
 
 PathOrName = str | PathLike[str]
 MAX_TIMELINE = 1_000_000
@@ -40,5 +39,3 @@ def clock_mhz(machine: Machine, clock: object) -> float | None:
     if not isinstance(clock, Real) or not 10 <= float(clock) <= 100_000:
         raise Error(f'The clock is in MHz, from 10 to 100000, or "base" or "boost"; not {clock!r}.')
     return float(clock)
-
-

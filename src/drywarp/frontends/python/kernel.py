@@ -14,14 +14,13 @@ from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Never
 
-from drywarp.frontends.python import checks
 from drywarp.errors import Error
 from drywarp.files import note_inputs
+from drywarp.frontends.python import checks
 from drywarp.frontends.python.checks import check_extras, one_of
 from drywarp.isa import build_program
 from drywarp.loader import CodeObject
 from drywarp.machine import find_machine
-from drywarp.machine.schema import Machine
 
 if TYPE_CHECKING:
     from drywarp.counts import Outcome

@@ -151,7 +151,9 @@ def _fill(thread: Thread, to: Pitched, value: int, extent: Extent, stream: int |
     """The extent's width is in elements, whose size is in the call's name."""
     size = 4 if "D32" in thread.call else 2 if "D16" in thread.call else 1
     pattern = (value % (1 << 8 * size)).to_bytes(size, "little")
-    used = thread.enqueue(stream or 0, Fill(to, pattern, extent._replace(width=size * extent.width)))
+    used = thread.enqueue(
+        stream or 0, Fill(to, pattern, extent._replace(width=size * extent.width))
+    )
     if stream is None and thread.context.memory.kind_at(to.address) == "pinned":
         thread.wait(used.ready)
 
@@ -163,7 +165,13 @@ def fill(thread: Thread, to: int, value: int, count: int, stream: int | None = N
 
 @serves(*_and_async("cudaMemset2D", "cuMemsetD2D8", "cuMemsetD2D16", "cuMemsetD2D32"))
 def fill_2d(
-    thread: Thread, to: int, pitch: int, value: int, width: int, rows: int, stream: int | None = None
+    thread: Thread,
+    to: int,
+    pitch: int,
+    value: int,
+    width: int,
+    rows: int,
+    stream: int | None = None,
 ) -> None:
     _fill(thread, Pitched(to, pitch), value, Extent(width, rows), stream)
 

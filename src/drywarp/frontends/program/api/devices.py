@@ -131,6 +131,7 @@ def reset(thread: Thread, *_: int) -> None:
     for address, block in list(context.memory.blocks.items()):
         context.memory.free(thread, address, block.kind)
     context.reset()
+    context.registry.place_managed(thread)
 
 
 @serves("cudaDeviceSetLimit", "cuCtxSetLimit")

@@ -9,11 +9,11 @@ from typing import Any
 from drywarp.device.geometry import PORTABLE_CLUSTER
 from drywarp.device.launch import Dim3
 from drywarp.frontends.program.api.registry import dim3, ignored, serves
+from drywarp.frontends.program.gpu.clock import Event
 from drywarp.frontends.program.gpu.context import Thread
 from drywarp.frontends.program.gpu.launches import KernelLaunch, checked_launch, occupancy_of
 from drywarp.frontends.program.gpu.modules import Kernel
 from drywarp.frontends.program.gpu.operations import RecordEvent
-from drywarp.frontends.program.gpu.clock import Event
 from drywarp.frontends.program.link.channel import HostMemory, Ref
 from drywarp.frontends.program.status import require
 
@@ -200,7 +200,9 @@ def _resident_blocks(thread: Thread, kernel: Kernel, threads: int, shared: int) 
 @serves("cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags")
 @serves("cuOccupancyMaxActiveBlocksPerMultiprocessor")
 @serves("cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags")
-def active_blocks(thread: Thread, out: Ref, handle: int, threads: int, shared: int, *_: int) -> None:
+def active_blocks(
+    thread: Thread, out: Ref, handle: int, threads: int, shared: int, *_: int
+) -> None:
     out.set(_resident_blocks(thread, thread.context.kernel(handle), threads, shared))
 
 
@@ -225,7 +227,9 @@ def best_block(
 def available_shared(thread: Thread, out: Ref, handle: int, blocks: int, threads: int) -> None:
     kernel, granule = thread.context.kernel(handle), thread.context.machine.limits.shared_granule
     sizes = range(kernel.dynamic_shared_limit, 0, -granule)
-    out.set(next((it for it in sizes if _resident_blocks(thread, kernel, threads, it) >= blocks), 0))
+    out.set(
+        next((it for it in sizes if _resident_blocks(thread, kernel, threads, it) >= blocks), 0)
+    )
 
 
 @serves("cudaOccupancyMaxActiveClusters", "cuOccupancyMaxActiveClusters")

@@ -86,7 +86,9 @@ class Copy(Operation):
         data = context.memory.view(source.address, source.span(extent))
         is_dense = to.span(extent) == source.span(extent) == extent.bytes
         if data is None:
-            data = target if target is not None and is_dense else np.empty(source.span(extent), "u1")
+            data = (
+                target if target is not None and is_dense else np.empty(source.span(extent), "u1")
+            )
             host.read_into(data, source.address)
         if target is not None:
             if target is not data:

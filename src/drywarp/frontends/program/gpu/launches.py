@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from drywarp.device.geometry import PORTABLE_CLUSTER, check_geometry
@@ -139,5 +138,9 @@ def occupancy_of(machine: Machine, kernel: Kernel, threads: int, dynamic_shared:
     code = kernel.code
     shared = code.static_shared + dynamic_shared
     return occupancy(
-        machine, threads=threads, shared=shared, carveout=kernel.carveout, **code.occupancy_resources
+        machine,
+        threads=threads,
+        shared=shared,
+        carveout=kernel.carveout,
+        **code.occupancy_resources,
     )

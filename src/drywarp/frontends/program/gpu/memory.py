@@ -107,7 +107,11 @@ class ProcessMemory:
     def kind_at(self, address: int) -> Kind | None:
         """None for the program's ordinary, pageable memory."""
         if allocation := self._memory.at(address):
-            return self.blocks[allocation.address].kind if self.block_at(allocation.address) else "device"
+            return (
+                self.blocks[allocation.address].kind
+                if self.block_at(allocation.address)
+                else "device"
+            )
         return "pinned" if self.registered_at(address) else None
 
     def view(self, address: int, size: int) -> Bytes | None:

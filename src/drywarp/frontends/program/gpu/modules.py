@@ -69,7 +69,10 @@ class Binary:
     def _path(self) -> Path:
         source, name = self._source, "module"
         if isinstance(source, int):
-            name, source = self._context.host.file_at(source), Image.read(self._context.host, source)
+            name, source = (
+                self._context.host.file_at(source),
+                Image.read(self._context.host, source),
+            )
         path = self._context.new_folder() / f"{name}{source.suffix}"
         path.write_bytes(source.data)
         return path
@@ -80,7 +83,9 @@ class Binary:
         from drywarp.loader.cuda.from_binary import kernel_symbols
 
         options = parse_options(None, (), ())
-        return kernel_symbols(Request.checked(self._path, self._context.machine.arch, None, options))
+        return kernel_symbols(
+            Request.checked(self._path, self._context.machine.arch, None, options)
+        )
 
     def kernel(self, symbol: str) -> Kernel:
         if symbol not in self.kernels:

@@ -1,4 +1,4 @@
-"""What can be put on a stream or in a graph. `copies.py` and `launches.py` have the larger kinds."""
+"""What can be put on a stream or in a graph. `copies.py` and `launches.py` have more."""
 
 from __future__ import annotations
 

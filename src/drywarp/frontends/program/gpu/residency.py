@@ -1,4 +1,4 @@
-"""A summary of what L2 holds, by allocation, which tells when a launch finds it as it did before."""
+"""A summary of what L2 holds, by allocation, to tell when a launch finds it as before."""
 
 from __future__ import annotations
 

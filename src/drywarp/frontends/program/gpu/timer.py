@@ -33,7 +33,8 @@ if TYPE_CHECKING:
     from drywarp.engine.native import L2Cache
     from drywarp.frontends.program.gpu.context import Context
 
-K, V = TypeVar("K"), TypeVar("V")
+K = TypeVar("K")
+V = TypeVar("V")
 _MOST_REMEMBERED, _MOST_CACHES = 20_000, 16
 _REPORTS_WITH_WHAT_IFS = 4  # of one kernel; later ones have estimated gains
 _OVER_THE_LINK = (
@@ -106,13 +107,14 @@ class Timer:
 
     def _time(self, kernel: Kernel, launch: Launch, options: Options) -> Timed:
         function, memory = kernel.function, self._device.memory
-        timing, digests, traffic = Timing(0.0, 1.0, None), {}, 0
+        timing, traffic = Timing(0.0, 1.0, None), 0
+        digests: dict[int, int] = {}
 
         def study(found: Profile) -> None:
             nonlocal timing, traffic
             if found.needs_all_values or memory.use_of(function.parameters).read:
                 self._words[function] = None
-            digests.update((it.address, zlib.crc32(it.data)) for it in self._steering(function))
+            digests.update((it.address, it.digest()) for it in self._steering(function))
             counts = self._with_host_link(found.counts)
             sectors = counts.counters["l2_reads"].sum() + counts.counters["l2_writes"].sum()
             traffic = round(sectors) * self._device.machine.l1.sector_bytes
@@ -159,17 +161,22 @@ class Timer:
         words, parameters = self._words[function], launch.parameters
         if words is not None:
             parameters = b"".join(parameters[at : at + 4] for at in words)
-        constants = zlib.crc32(function.user_constants)
+        constants = zlib.crc32(function.user_constants.data)
         shape = launch.grid, launch.block, launch.shared, launch.cluster
         return function, shape, kernel.carveout, parameters, constants
 
     def _state(self, key: object, footprint: _Footprint) -> object:
         allocations = map(self._device.memory.at, footprint.steering)
-        digests = (it and zlib.crc32(it.data) for it in allocations)
+        digests = (it and it.digest() for it in allocations)
         return key, self._residency.state(key, footprint.touched), *digests
 
     def _l2_after(
-        self, key: object, footprint: _Footprint, function: Function, launch: Launch, options: Options
+        self,
+        key: object,
+        footprint: _Footprint,
+        function: Function,
+        launch: Launch,
+        options: Options,
     ) -> L2Cache | None:
         if self._settings.flushes_caches or self._residency.repeats(key):
             return self._device.l2
@@ -205,12 +212,14 @@ class Timer:
         seconds = machine.host.copy_ns * 1e-9 + max(moved) / machine.host.copy_bytes_per_second
         cycles = seconds * counts.clock_mhz * 1e6 + machine.launch_cycles(counts.clock_mhz)
         return replace(
-            counts, cycles=max(counts.cycles, cycles), unmodelled=(*counts.unmodelled, _OVER_THE_LINK)
+            counts,
+            cycles=max(counts.cycles, cycles),
+            unmodelled=(*counts.unmodelled, _OVER_THE_LINK),
         )
 
     def _managed_digests(self) -> dict[int, int]:
         blocks = self._context.memory.blocks.items()
-        return {at: zlib.crc32(it.allocation.data) for at, it in blocks if it.kind == "managed"}
+        return {at: it.allocation.digest() for at, it in blocks if it.kind == "managed"}
 
     def _migrate(self, before: dict[int, int], stream: Stream) -> None:
         """Managed memory that the host has changed since the GPU had it moves over first."""
@@ -221,7 +230,7 @@ class Timer:
                 use = self._device.memory.use_of(allocation)
                 if use.read and block.digest_on_gpu != before[allocation.address]:
                     place_copy(self._context, stream, "migration", allocation.data.nbytes)
-                digest = zlib.crc32(allocation.data) if use.written else before[allocation.address]
+                digest = allocation.digest() if use.written else before[allocation.address]
                 block.digest_on_gpu = digest
 
 
@@ -232,7 +241,9 @@ def _steering_words(function: Function) -> tuple[int, ...] | None:
         for op in instruction.ops:
             if op.name == "load_constant" and not _is_user_bank(op.sources[1]):
                 return tuple(range(0, function.parameter_bytes, 4))
-            words |= {it.offset - base for it in op.sources if isinstance(it, Constant) and not it.bank}
+            words |= {
+                it.offset - base for it in op.sources if isinstance(it, Constant) and not it.bank
+            }
     return tuple(sorted(at for at in words if at >= 0))
 
 
