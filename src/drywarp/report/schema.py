@@ -1,4 +1,4 @@
-"""The report of one launch. Its attributes are the keys of its JSON; docs/reference/json.md has both.
+"""The report of one launch. Its attributes are the JSON keys in docs/reference/json.md.
 
 Within a format, keys are only ever added, each with a default, and a reader skips those that it
 does not know. So any release opens any report of its own format.

@@ -1,4 +1,4 @@
-"""The result of a diff. Its attributes are the keys of its JSON, as listed in docs/reference/json.md."""
+"""The result of a diff. Its attributes are the JSON keys in docs/reference/json.md."""
 
 from __future__ import annotations
 

@@ -48,7 +48,7 @@ class Operation(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Outcome:
-    """A predicted step. Its public attributes are the JSON keys listed in docs/reference/json.md."""
+    """A predicted step. Its public attributes are the JSON keys in docs/reference/json.md."""
 
     system: str
     gpus: int
