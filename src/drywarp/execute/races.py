@@ -37,7 +37,7 @@ class _Side(NamedTuple):
 
     def __str__(self) -> str:
         kind = "write" if self.writes else "read"
-        if any(op.name.startswith("transaction") for op in self.instruction.ops):
+        if any(op.name.startswith("mbarrier") for op in self.instruction.ops):
             kind = "mbarrier's initialisation" if self.writes else "mbarrier's use"
         elif self.instruction.access in ("atomic", "reduction"):
             kind = "atomic"
