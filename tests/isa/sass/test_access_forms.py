@@ -2,7 +2,11 @@
 
 import numpy as np
 import pytest
-from support import load_text
+from msgspec import structs
+from support import code_of, load_text
+
+import drywarp
+from drywarp.loader.code_object import Parameter
 
 SOURCE = """__global__ void k(const uint4* in, short* halves, char* bytes, int hidden) {
     __shared__ uint4 tile[32];
@@ -24,3 +28,13 @@ def test_a_copy_with_a_prefetch_hint_and_narrow_generic_stores(gpu):
     for got, column in ((halves, 1), (small, 3)):
         np.testing.assert_array_equal(got[:, 0], given[:, column].astype(got.dtype))
         assert not got[:, 1].any()
+
+
+def test_an_indexed_constant_operand_is_one_word():
+    lines = ["MOV R2, c[0x0][0x160]", "MOV R3, c[0x0][0x164]", "UMOV UR4, 0x4"]
+    lines += ["MOV R0, c[0x0][UR4+0x168]", "STG.E [R2.64], R0", "EXIT"]
+    parameters = Parameter(0, 8), Parameter(8, 4), Parameter(12, 4)
+    kernel = drywarp.Kernel(structs.replace(code_of(lines), parameters=parameters), "a100")
+    out = np.zeros(1, np.uint32)
+    kernel.run(out, np.uint32(5), np.uint32(7), grid=1, block=1)
+    assert out[0] == 7
