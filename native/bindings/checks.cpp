@@ -19,6 +19,34 @@ void mark_runs(std::vector<Instruction>& instructions) {
     }
 }
 
+void link_mode(const EncodedOp& encoded, const Mode& default_mode, Program& program, MicroOp& op) {
+    const Mode& mode = std::holds_alternative<NoMode>(encoded.mode) ? default_mode : encoded.mode;
+    if (mode.index() != default_mode.index())
+        throw std::invalid_argument("the micro-op " + encoded.name + " takes another type of mode");
+    const auto store = [&]<class M>(const M& value) {
+        require(is_valid(value), "a field of a mode is out of range");
+        if constexpr (sizeof value <= sizeof op.mode_bytes)
+            new (op.mode_bytes) M(value);
+        else
+            new (op.mode_bytes)
+                const void*(program.large_modes.emplace_back(std::make_shared<M>(value)).get());
+    };
+    std::visit(store, mode);
+}
+
+const Operation& find_operation(const EncodedOp& op) {
+    const auto fits = [](std::size_t given, int wanted, std::size_t most) {
+        if (wanted == Operation::kListed) return given <= kMostListed;
+        return given <= most && (wanted == Operation::kAny || given == std::size_t(wanted));
+    };
+    const auto found = operations().find(op.name);
+    if (found == operations().end() ||
+        !fits(op.results.size(), found->second.results, MicroOp::kMaxResults) ||
+        !fits(op.sources.size(), found->second.sources, MicroOp::kMaxSources))
+        throw std::invalid_argument("no micro-op " + op.name + " with these operands");
+    return found->second;
+}
+
 }  // namespace
 
 void require(bool condition, const char* what) {
@@ -50,39 +78,27 @@ Program link_program(const EncodedProgram& encoded) {
         instruction.uniform = in.uniform;
         instruction.unmasked = in.unmasked;
         instruction.first_op = u32(program.ops.size());
-        for (auto [name, results, sources, mode] : in.ops) {
-            const auto found = operations().find(name);
-            const auto fits = [](std::size_t given, int wanted, std::size_t most) {
-                if (wanted == Operation::kListed) return given <= kMostListed;
-                return given <= most && (wanted == Operation::kAny || given == std::size_t(wanted));
-            };
-            if (found == operations().end() ||
-                !fits(results.size(), found->second.results, MicroOp::kMaxResults) ||
-                !fits(sources.size(), found->second.sources, MicroOp::kMaxSources))
-                throw std::invalid_argument("no micro-op " + name + " with these operands");
-            const bool is_listed = found->second.results == Operation::kListed;
-            MicroOp op{found->second.handler,
-                       mode,
-                       u16(results.size()),
-                       u16(sources.size()),
-                       is_listed ? u32(program.operands.size()) : MicroOp::kUnlisted,
-                       {},
-                       {}};
-            require(name != "branch" || op.mode < count, "a branch leaves the program");
-            if (is_listed)
-                for (auto* values : {&results, &sources}) {
-                    std::ranges::transform(*values, std::back_inserter(program.operands), slot);
-                    values->clear();
-                }
-            std::fill(std::transform(results.begin(), results.end(), op.results, slot),
-                      std::end(op.results), spare);
-            std::fill(std::transform(sources.begin(), sources.end(), op.sources, slot),
-                      std::end(op.sources), spare);
-            const Batch batch = op.mode % 4 ? nullptr : found->second.batch;
-            const bool is_first = program.ops.size() == instruction.first_op;
-            instruction.batch = is_first || batch == instruction.batch ? batch : nullptr;
-            instruction.extra_steps += found->second.extra_steps;
-            program.ops.push_back(op);
+        for (const EncodedOp& given : in.ops) {
+            const Operation& operation = find_operation(given);
+            MicroOp& op = program.ops.emplace_back(MicroOp{
+                operation.handler, {}, u16(given.results.size()), u16(given.sources.size())});
+            link_mode(given, operation.default_mode, program, op);
+            require(given.name != "branch" || op.mode<u32>() < count,
+                    "a branch leaves the program");
+            std::ranges::fill(op.results, spare);
+            std::ranges::fill(op.sources, spare);
+            if (operation.results == Operation::kListed) {
+                op.listed = u32(program.operands.size());
+                std::ranges::transform(given.results, std::back_inserter(program.operands), slot);
+                std::ranges::transform(given.sources, std::back_inserter(program.operands), slot);
+            } else {
+                op.listed = MicroOp::kUnlisted;
+                std::ranges::transform(given.results, op.results, slot);
+                std::ranges::transform(given.sources, op.sources, slot);
+            }
+            const bool is_alike = &given == in.ops.data() || operation.batch == instruction.batch;
+            instruction.batch = is_alike ? operation.batch : nullptr;
+            instruction.extra_steps += operation.extra_steps;
         }
         instruction.end_op = u32(program.ops.size());
         return instruction;

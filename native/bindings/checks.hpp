@@ -13,8 +13,7 @@ namespace drywarp {
 struct EncodedOp {
     std::string name;
     std::vector<u32> results, sources;
-    u32 mode = 0;
-    DRYWARP_FIELDS(name, results, sources, mode)
+    Mode mode;  // `NoMode` stands for the micro-op's default
 };
 
 struct EncodedInstruction {

@@ -4,6 +4,7 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
 #include <deque>
@@ -70,16 +71,35 @@ nb::handle dtype_of() {
     return dtype;
 }
 
-// Exports a struct as a class that takes its fields by name or in order. The last `kOptional` have
-// the struct's own defaults. `replace` gives a copy with some fields changed.
-template <class T, std::size_t kOptional = 0>
-nb::class_<T> export_record(nb::module_& m, const char* title) {
+// Sets a field from Python. A value that does not fit raises ValueError.
+template <class Field, class Value>
+void assign(Field& field, Value&& value) {
+    if constexpr (!std::is_base_of_v<nb::handle, std::decay_t<Value>>)
+        field = std::move(value);
+    else if (!nb::try_cast(value, field))
+        throw nb::value_error("a field is out of range");
+}
+
+template <class T>
+const T& validated(const T& record) {
+    if (!is_valid(record)) throw nb::value_error("a field is out of range");
+    return record;
+}
+
+// The type in which a constructor takes a field. Any integer gets as far as `assign`.
+template <class Field>
+using Argument =
+    std::conditional_t<std::is_same_v<Field, u8> || std::is_same_v<Field, u16>, nb::int_, Field>;
+
+// Exports a struct as a class that takes its fields by name or in order. The first `kRequired` have
+// no defaults. `replace` gives a copy with some fields changed.
+template <class T, std::size_t kRequired, bool kIsMutable>
+nb::class_<T> export_class(nb::module_& m, const char* title) {
     using Fields = decltype(std::declval<T&>().fields());
-    constexpr std::size_t kCount = std::tuple_size_v<Fields>;
     nb::class_<T> record(m, title);
-    const auto names = split_names(T::kFieldNames);
+    static const auto names = split_names(T::kFieldNames);
     const auto argument = [&]<std::size_t I>() {
-        if constexpr (I + kOptional < kCount)
+        if constexpr (I < kRequired)
             return nb::arg(names[I]);
         else
             return nb::arg(names[I]) = std::get<I>(T{}.fields());
@@ -87,24 +107,56 @@ nb::class_<T> export_record(nb::module_& m, const char* title) {
     [&]<std::size_t... I>(std::index_sequence<I...>) {
         record.def(
             "__init__",
-            [](T* self, std::remove_reference_t<std::tuple_element_t<I, Fields>>... values) {
-                (new (self) T{})->fields() = std::forward_as_tuple(std::move(values)...);
+            [](T* self, Argument<std::decay_t<std::tuple_element_t<I, Fields>>>... values) {
+                T made{};
+                (assign(std::get<I>(made.fields()), values), ...);
+                validated(made);
+                new (self) T(std::move(made));
             },
             argument.template operator()<I>()...);
-    }(std::make_index_sequence<kCount>{});
+    }(std::make_index_sequence<std::tuple_size_v<Fields>>{});
     for_each_field<T>([&]<class Field>(const char* name, std::size_t offset, Field&) {
-        record.def_prop_rw(
-            name, [offset](T& self) -> Field& { return *(Field*)((char*)&self + offset); },
-            [offset](T& self, const Field& value) { *(Field*)((char*)&self + offset) = value; });
+        const auto get = [offset](T& self) -> Field& { return *(Field*)((char*)&self + offset); };
+        if constexpr (kIsMutable)
+            record.def_prop_rw(name, get,
+                               [get](T& self, const Field& value) { get(self) = value; });
+        else
+            record.def_prop_ro(name, get);
     });
-    return record.def(
-        "replace",
-        [](const T& self, const nb::kwargs& changes) {
-            const nb::object copy = nb::cast(self, nb::rv_policy::copy);
-            for (const auto& [name, value] : changes) nb::setattr(copy, name, value);
-            return copy;
-        },
-        nb::sig("def replace(self, **changes: Any) -> Self"));
+    const auto replace = [](T copy, const nb::kwargs& changes) {
+        for (const auto [key, value] : changes) {
+            const char* name = nb::borrow<nb::str>(key).c_str();
+            std::size_t next = 0;
+            const auto set = [&, &value = value](auto& field) {
+                return !std::strcmp(names[next++], name) && (assign(field, value), true);
+            };
+            if (!std::apply([&](auto&... field) { return (set(field) || ...); }, copy.fields()))
+                throw nb::attribute_error(name);
+        }
+        return T(validated(copy));
+    };
+    return record.def("replace", replace, nb::sig("def replace(self, **changes: Any) -> Self"));
+}
+
+// Exports a mutable struct. Its last `kOptional` fields have the struct's own defaults.
+template <class T, std::size_t kOptional = 0>
+nb::class_<T> export_record(nb::module_& m, const char* title) {
+    constexpr std::size_t kCount = std::tuple_size_v<decltype(std::declval<T&>().fields())>;
+    return export_class<T, kCount - kOptional, true>(m, title);
+}
+
+// Exports a struct as an immutable value, which can be compared, hashed, printed and pickled.
+template <class T, std::size_t kRequired = 0>
+nb::class_<T> export_descriptor(nb::module_& m, const char* title) {
+    static constexpr auto values = [](T& self) {
+        return std::apply([](auto... field) { return nb::make_tuple(field...); }, self.fields());
+    };
+    return export_class<T, kRequired, false>(m, title)
+        .def(
+            "__eq__", [](T& a, T& b) { return a.fields() == b.fields(); }, nb::is_operator())
+        .def("__hash__", [](T& self) { return nb::hash(values(self)); })
+        .def("__repr__", [=](T& self) { return nb::str("{}{}").format(title, values(self)); })
+        .def("__reduce__", [](T& self) { return nb::make_tuple(nb::type<T>(), values(self)); });
 }
 
 template <class Enum>

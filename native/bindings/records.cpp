@@ -1,6 +1,7 @@
 // The records, enums and constants that Python shares with the engine.
 #include "bindings/checks.hpp"
 #include "bindings/export.hpp"
+#include "exec/addressing.hpp"
 #include "sampling/block_model.hpp"
 #include "timing/shared_log.hpp"
 
@@ -14,7 +15,54 @@ static std::vector<Placement> place(const ModelGpu& gpu, const std::vector<Block
     return place_blocks(blocks, gpu, seed);
 }
 
+static void export_micro_ops(nb::module_& m) {
+    m.attr("ADDRESS_SOURCES") = kAddressSources;
+    m.attr("CODE_WINDOW") = kCodeWindow;
+    m.attr("HOST_WINDOW") = kHostWindow;
+    m.attr("LOCAL_WINDOW") = kLocalWindow;
+    m.attr("SHARED_WINDOW") = kSharedWindow;
+    m.attr("DROPPED_LANE") = kOutOfRange;
+    m.attr("RANK_SHIFT") = kRankShift;
+    m.attr("WARP_FILE") = u32(kWarpFile);
+    m.attr("POOL_FILE") = u32(kPoolFile);
+    m.attr("TEMPORARY_FILE") = u32(kTemporaryFile);
+
+    export_enum<AtomicOp>(m, "AtomicOp");
+    export_enum<AtomicType>(m, "AtomicType");
+    export_enum<NumberFormat>(m, "NumberFormat");
+    export_enum<Rounding>(m, "Rounding");
+    export_enum<Route>(m, "Route");
+    export_enum<Shuffle>(m, "Shuffle");
+    export_enum<Space>(m, "Space");
+
+    export_descriptor<AddMode>(m, "AddMode");
+    export_descriptor<BufferMode>(m, "BufferMode");
+    export_descriptor<Comparison>(m, "Comparison");
+    export_descriptor<Conversion>(m, "Conversion");
+    export_descriptor<DotMode>(m, "DotMode");
+    export_descriptor<ExtremeMode>(m, "ExtremeMode");
+    export_descriptor<MemoryMode>(m, "MemoryMode");
+    export_descriptor<NarrowFloat, 2>(m, "NarrowFloat");
+    export_descriptor<ShiftMode>(m, "ShiftMode");
+    export_descriptor<SpaceQuery>(m, "SpaceQuery");
+    export_descriptor<WarpSyncMode>(m, "WarpSyncMode");
+    export_descriptor<MfmaShape, 5>(m, "MfmaShape")
+        .def_prop_ro("input_words", &MfmaShape::input_words)
+        .def_prop_ro("accumulator_words", &MfmaShape::accumulator_words);
+    export_descriptor<MmaShape, 6>(m, "MmaShape")
+        .def_prop_ro("slices", &MmaShape::slices)
+        .def_prop_ro("a_words", &MmaShape::a_words)
+        .def_prop_ro("b_words", &MmaShape::b_words)
+        .def_prop_ro("accumulator_words", &MmaShape::accumulator_words);
+
+    // Without `noconvert`, a flag or an enum's member would pass for a number.
+    nb::class_<EncodedOp>(m, "EncodedOp")
+        .def(nb::init<std::string, std::vector<u32>, std::vector<u32>, Mode>(), nb::arg("name"),
+             nb::arg("results"), nb::arg("sources"), nb::arg("mode").noconvert() = nb::none());
+}
+
 void export_records(nb::module_& m) {
+    export_micro_ops(m);
     m.attr("NONE") = kNone;
     m.attr("REGIONS") = GlobalMemory::kRegions;
     m.attr("REGION_BYTES") = u64(1) << GlobalMemory::kRegionBits;
@@ -26,7 +74,6 @@ void export_records(nb::module_& m) {
     export_enum<Flow>(m, "Flow");
     export_enum<Pairing>(m, "Pairing");
     export_enum<Policy>(m, "Policy");
-    export_enum<Space>(m, "Space");
 
     m.attr("BLOCK_DEMAND") = dtype_of<BlockDemand>();
     m.attr("BLOCK_WORK") = dtype_of<BlockWork>();
@@ -52,7 +99,6 @@ void export_records(nb::module_& m) {
     export_record<MemoryShape>(m, "MemoryShape");
     export_record<MemoryTiming>(m, "MemoryTiming");
     export_record<Machine, 1>(m, "Machine");
-    export_record<EncodedOp, 1>(m, "EncodedOp");
     export_record<EncodedInstruction, 4>(m, "EncodedInstruction");
     export_record<EncodedProgram>(m, "EncodedProgram");
     export_record<Geometry, 2>(m, "Geometry");

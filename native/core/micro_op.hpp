@@ -1,22 +1,13 @@
 // Micro-ops: operations on whole warps, and the table that names them.
 #pragma once
 
-#include <bit>
-#include <cstdint>
 #include <cstring>
 #include <map>
 #include <string>
 
-#include "core/record.hpp"
+#include "core/modes.hpp"
 
 namespace drywarp {
-
-using u8 = std::uint8_t;
-using u16 = std::uint16_t;
-using u32 = std::uint32_t;
-using u64 = std::uint64_t;
-using i32 = std::int32_t;
-using i64 = std::int64_t;
 
 using Mask = u64;  // one bit a lane
 constexpr int kMaxLanes = 64;
@@ -47,22 +38,50 @@ using Batch = void (*)(const MicroOp*, u32 count, const Frame&);
 // A result may share its slot with a source, so a handler reads before it writes.
 struct MicroOp {
     static constexpr int kMaxResults = 8, kMaxSources = 14;
-    Handler handler;
-    u32 mode;
-    u16 result_count, source_count;
     static constexpr u32 kUnlisted = ~0u;
+    Handler handler;
+    char mode_bytes[8];  // the mode, or if it is larger a pointer into `Program::large_modes`
+    u16 result_count, source_count;
     u32 listed;  // where `Program::operands` has its results and sources, if they do not fit here
     Slot results[kMaxResults];  // the unused ones name a spare slot, so no handler can stray
     Slot sources[kMaxSources];
-};
 
+    template <class M>
+    const M& mode() const {
+        if constexpr (sizeof(M) <= sizeof mode_bytes)
+            return *reinterpret_cast<const M*>(mode_bytes);
+        else
+            return **reinterpret_cast<const M* const*>(mode_bytes);
+    }
+};
+static_assert(sizeof(MicroOp) <= 112, "every step reads these, so they must stay small");
+
+// An entry in the table of micro-ops. `operation` and `lanewise` make them.
 struct Operation {
     static constexpr int kAny = -1, kListed = -2;
     Handler handler;
+    Mode default_mode;  // the micro-op takes only modes of this type
     int results, sources;
-    Batch batch = nullptr;  // for ops with no effects, in modes whose two low bits are 0
+    Batch batch = nullptr;  // runs several in one call, if it is lane-wise
     u16 extra_steps = 0;    // if it takes as long as many ordinary instructions
 };
+
+template <class M>
+std::decay_t<M> mode_type(void (*)(const MicroOp&, const Frame&, M));
+NoMode mode_type(Handler);
+
+// Declares a micro-op. Its function's third parameter, if it has one, receives the mode.
+template <auto kFunction>
+Operation operation(int results, int sources) {
+    using M = decltype(mode_type(kFunction));
+    const Handler handler = [](const MicroOp& op, const Frame& frame) {
+        if constexpr (std::is_same_v<M, NoMode>)
+            kFunction(op, frame);
+        else
+            kFunction(op, frame, op.mode<M>());
+    };
+    return {handler, M{}, results, sources};
+}
 
 using Operations = std::map<std::string, Operation>;
 const Operations& operations();

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -33,6 +34,7 @@ struct Program {
     std::vector<Instruction> instructions;  // the last one stops a warp that runs off the end
     std::vector<MicroOp> ops;
     std::vector<Slot> operands;
+    std::vector<std::shared_ptr<const void>> large_modes;  // copies of a program share them
     Instruction entry;  // it sets up a warp. If it has ops, a mask says which lanes take part.
     std::vector<u32> offsets;  // in bytes, ascending
     std::vector<u32> pool;     // slots of values that are fixed for the launch

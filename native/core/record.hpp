@@ -2,7 +2,19 @@
 // `bindings/export.hpp` turns these declarations into Python classes, NumPy dtypes and enums.
 #pragma once
 
+#include <cstdint>
 #include <tuple>
+
+namespace drywarp {
+
+using u8 = std::uint8_t;
+using u16 = std::uint16_t;
+using u32 = std::uint32_t;
+using u64 = std::uint64_t;
+using i32 = std::int32_t;
+using i64 = std::int64_t;
+
+}  // namespace drywarp
 
 // Goes in a struct, and lists its fields. It fails to compile if the list misses one.
 #define DRYWARP_FIELDS(...)                                  \

@@ -8,8 +8,6 @@
 
 namespace drywarp {
 
-DRYWARP_ENUM(Space, u8, kGeneric, kGlobal, kShared, kLocal, kConstant)
-
 // What some lanes of a warp are doing when nothing can finish.
 struct Waiter {
     u64 block;

@@ -11,15 +11,15 @@ alignas(32) char zeros[32];  // only ever read
 constexpr u32 kSharedOverreadBytes = 1024;
 
 // A sliced program must not use what it has not computed.
-void note_use(Execution& e, Buffer& buffer, MemoryMode mode) {
+void note_use(Execution& e, Buffer& buffer, const MemoryMode& mode) {
     const AccessKind kind = e.access.kind;
     buffer.read |= kind != AccessKind::kStore;
     buffer.written |= kind != AccessKind::kLoad;
-    if (mode.skips_data()) {
+    if (mode.skips_data) {
         buffer.incomplete |= kind != AccessKind::kLoad;
     } else if (kind != AccessKind::kStore) {
         buffer.needed = true;
-        buffer.steers |= mode.steers();
+        buffer.steers |= mode.steers;
     }
     if (buffer.incomplete && buffer.needed) throw e.stop("needs-all-values", 0);
 }
@@ -42,7 +42,7 @@ u32 own_offsets(const Execution& e) {
     return e.geometry.cluster_size() > 1 ? kOffsetMask | 1u << 31 : ~0u;
 }
 
-[[gnu::noinline]] void check_for_races(Execution& e, MemoryMode mode) {
+[[gnu::noinline]] void check_for_races(Execution& e, const MemoryMode& mode) {
     const Access& access = e.access;
     Warp& warp = *e.warp;
     RaceChecker& races = *warp.block->races;
@@ -59,10 +59,10 @@ u32 own_offsets(const Execution& e) {
     const Sync word{Sync::kWord, rank_of(std::countr_zero(access.shared)),
                     first & kOffsetMask & ~7u};
     const bool signals =
-        is_one_word && writes && (is_atomic || races.fenced(warp) || mode.is_loose());
-    if (is_one_word && mode.steers()) races.acquire(warp, word);
+        is_one_word && writes && (is_atomic || races.fenced(warp) || mode.allows_unaligned);
+    if (is_one_word && mode.steers) races.acquire(warp, word);
     const u8 flags = writes * Touch::kWrites | (is_atomic || signals) * Touch::kAtomic |
-                     mode.steers() * Touch::kSteers;
+                     mode.steers * Touch::kSteers;
     u32 last = kNone;
     for_each_lane(access.shared, [&](int lane) {
         if (std::exchange(last, access.offsets[lane]) == access.offsets[lane]) return;
@@ -73,16 +73,16 @@ u32 own_offsets(const Execution& e) {
     if (signals) races.release(warp, word);
 }
 
-char* resolve_lane(Execution& e, MemoryMode mode, int lane, u64 address) {
+char* resolve_lane(Execution& e, const MemoryMode& mode, int lane, u64 address) {
     Access& access = e.access;
     Block& block = *e.warp->block;
-    Space space = mode.space();
+    Space space = mode.space;
     if (space == Space::kGeneric)
         space = address >> 32 == kSharedWindow  ? Space::kShared
                 : address >> 32 == kLocalWindow ? Space::kLocal
                                                 : Space::kGlobal;
     if (space == Space::kShared && e.geometry.cluster_size() > 1) {
-        if (mode.space() == Space::kGeneric && u32(address) >> kRankShift != block.rank) {
+        if (mode.space == Space::kGeneric && u32(address) >> kRankShift != block.rank) {
             access.shared |= Mask(1) << lane;
             access.remote |= Mask(1) << lane;
             access.offsets[lane] = u32(address);
@@ -92,7 +92,7 @@ char* resolve_lane(Execution& e, MemoryMode mode, int lane, u64 address) {
     }
     if (space != Space::kGlobal) address = access.offsets[lane] = u32(address);
     if (address % access.bytes || access.bytes == 12) {
-        if (!mode.is_loose()) throw e.stop("misaligned", lane, space, address, access.bytes);
+        if (!mode.allows_unaligned) throw e.stop("misaligned", lane, space, address, access.bytes);
         access.unaligned = true;
     }
 
@@ -117,13 +117,13 @@ char* resolve_lane(Execution& e, MemoryMode mode, int lane, u64 address) {
     note_use(e, *buffer, mode);
     const u64 offset = address - buffer->start;
     if (buffer->holds(address, access.bytes)) {
-        const bool writes = access.kind != AccessKind::kLoad && !mode.skips_data();
+        const bool writes = access.kind != AccessKind::kLoad && !mode.skips_data;
         buffer->mark(offset, access.bytes, writes);
         if (access.unaligned) buffer->join_pages(offset, access.bytes, writes);
         return writes ? buffer->writable(offset) : buffer->readable(offset);
     }
     // The compiler widens an aligned scalar load over what follows.
-    if (!mode.is_scalar() || offset >= buffer->size) {
+    if (!mode.scalar || offset >= buffer->size) {
         char* nothing =
             out_of_bounds(e, lane, space, address, offset < buffer->size + e.overread_bytes);
         if (offset >= buffer->size) return nothing;
@@ -146,8 +146,8 @@ void fill_inactive(T* values, const Frame& frame) {
 }
 
 // The common cases, where all lanes are aligned and inside one piece of memory.
-bool resolve_shared(const Frame& frame, MemoryMode mode, const u32* __restrict low, u32 offset,
-                    char** __restrict pointers) {
+bool resolve_shared(const Frame& frame, const MemoryMode& mode, const u32* __restrict low,
+                    u32 offset, char** __restrict pointers) {
     Execution& e = *frame.execution;
     u32* __restrict offsets = e.access.offsets;
     const int lanes = frame.lanes & ~(kChunk - 1);
@@ -160,17 +160,17 @@ bool resolve_shared(const Frame& frame, MemoryMode mode, const u32* __restrict l
         lowest = std::min(lowest, offsets[lane]);
         highest = std::max(highest, offsets[lane]);
     }
-    if ((!mode.is_loose() && any & (mode.bytes() - 1)) || lowest < e.geometry.shared_begin ||
-        u64(highest) + mode.bytes() > shared_end(e))
+    if ((!mode.allows_unaligned && any & (mode.bytes - 1)) || lowest < e.geometry.shared_begin ||
+        u64(highest) + mode.bytes > shared_end(e))
         return false;
     e.access.shared = frame.active;
     char* shared = e.warp->block->shared.data();
-    if (!mode.skips_data())
+    if (!mode.skips_data)
         for (int lane = 0; lane < lanes; ++lane) pointers[lane] = shared + offsets[lane];
     return true;
 }
 
-bool resolve_global(const Frame& frame, MemoryMode mode, const u32* __restrict low,
+bool resolve_global(const Frame& frame, const MemoryMode& mode, const u32* __restrict low,
                     const u32* __restrict high, i64 offset, char** __restrict pointers) {
     Execution& e = *frame.execution;
     u64* __restrict addresses = e.access.addresses;
@@ -179,25 +179,24 @@ bool resolve_global(const Frame& frame, MemoryMode mode, const u32* __restrict l
         addresses[lane] = (u64(high[lane]) << 32 | low[lane]) + offset;
     fill_inactive(addresses, frame);
     Buffer* buffer = e.memory.nearest(addresses[0]);
-    if (!buffer || buffer->size < mode.bytes()) return false;
-    const u64 start = buffer->start, last = start + buffer->size - mode.bytes();
+    if (!buffer || buffer->size < mode.bytes) return false;
+    const u64 start = buffer->start, last = start + buffer->size - mode.bytes;
     u64 any = 0, outside = 0;
     for (int lane = 0; lane < lanes; ++lane) {
         any |= addresses[lane];
         outside |= (addresses[lane] - start) | (last - addresses[lane]);
     }
     if (outside >> GlobalMemory::kRegionBits) return false;
-    e.access.unaligned = any & (mode.bytes() - 1) || mode.bytes() == 12;
-    if (e.access.unaligned && !mode.is_loose()) return false;
+    e.access.unaligned = any & (mode.bytes - 1) || mode.bytes == 12;
+    if (e.access.unaligned && !mode.allows_unaligned) return false;
     e.access.global = frame.active;
     note_use(e, *buffer, mode);
-    if (mode.skips_data()) return true;
+    if (mode.skips_data) return true;
     if (const bool writes = e.access.kind != AccessKind::kLoad; buffer->is_marking(writes))
         for (int lane = 0; lane < lanes; ++lane)
-            buffer->marks->add(addresses[lane] - start, mode.bytes(), writes);
+            buffer->marks->add(addresses[lane] - start, mode.bytes, writes);
     for (int lane = 0; e.access.unaligned && lane < lanes; ++lane)
-        buffer->join_pages(addresses[lane] - start, mode.bytes(),
-                           e.access.kind != AccessKind::kLoad);
+        buffer->join_pages(addresses[lane] - start, mode.bytes, e.access.kind != AccessKind::kLoad);
     if (e.access.kind == AccessKind::kLoad)
         for (int lane = 0; lane < lanes; ++lane)
             pointers[lane] = buffer->readable(addresses[lane] - start);
@@ -207,8 +206,8 @@ bool resolve_global(const Frame& frame, MemoryMode mode, const u32* __restrict l
     return true;
 }
 
-bool resolve_local(const Frame& frame, MemoryMode mode, const u32* __restrict low, u32 offset,
-                   char** __restrict pointers) {
+bool resolve_local(const Frame& frame, const MemoryMode& mode, const u32* __restrict low,
+                   u32 offset, char** __restrict pointers) {
     Execution& e = *frame.execution;
     u32* __restrict offsets = e.access.offsets;
     const int lanes = frame.lanes & ~(kChunk - 1);
@@ -220,11 +219,11 @@ bool resolve_local(const Frame& frame, MemoryMode mode, const u32* __restrict lo
         highest = std::max(highest, offsets[lane]);
     }
     const u64 size = e.geometry.local_bytes;
-    if ((!mode.is_loose() && any & (mode.bytes() - 1)) || u64(highest) + mode.bytes() > size)
+    if ((!mode.allows_unaligned && any & (mode.bytes - 1)) || u64(highest) + mode.bytes > size)
         return false;
     e.access.local = frame.active;
     char* stack = e.warp->block->local->data() + e.warp->index * lanes * size;
-    if (!mode.skips_data())
+    if (!mode.skips_data)
         for (int lane = 0; lane < lanes; ++lane)
             pointers[lane] = stack + lane * size + offsets[lane];
     return true;
@@ -240,7 +239,8 @@ void resolve_bounded(const MicroOp& op, const Frame& frame, char** pointers) {
         if (high[lane] == kSwizzled) throw e.broken_rule(lane, "buffer-swizzle");
         kept.active &= ~(Mask(high[lane] == kOutOfRange) << lane);
     });
-    if (kept.active) resolve_lanes(kept, {op.mode}, frame[op.sources[0]], high, 0, pointers);
+    if (kept.active)
+        resolve_lanes(kept, op.mode<MemoryMode>(), frame[op.sources[0]], high, 0, pointers);
     for_each_lane(e.all_lanes & ~kept.active, [&](int lane) {
         pointers[lane] = static_cast<char*>(std::memset(e.partial_reads[lane], 0, 32));
     });
@@ -250,24 +250,24 @@ void resolve_bounded(const MicroOp& op, const Frame& frame, char** pointers) {
 
 const char* resolve_scalar(const MicroOp& op, const Frame& frame) {
     Execution& e = *frame.execution;
-    const MemoryMode mode{op.mode};
+    const MemoryMode& mode = op.mode<MemoryMode>();
     const u64 base = u64(*frame[op.sources[1]]) << 32 | *frame[op.sources[0]];
     const u64 address = (base + i32(*frame[op.sources[2]])) & ~u64(3);
-    e.access.begin(AccessKind::kLoad, mode.bytes());
+    e.access.begin(AccessKind::kLoad, mode.bytes);
     char* data = resolve_lane(e, mode, 0, address);
     if (e.snapshots) e.snapshots->redirect(e, e.access.global, &data);
-    if (mode.polls()) e.polled(hash_bytes(address, data, mode.bytes()), address, true);
+    if (mode.polls) e.polled(hash_bytes(address, data, mode.bytes), address, true);
     e.access.constant = std::exchange(e.access.global, 0);
     e.access.offsets[0] = u32(address + (address >> GlobalMemory::kRegionBits << 22));
     return data;
 }
 
-void resolve_lanes(const Frame& frame, MemoryMode mode, const u32* low, const u32* high, i32 offset,
-                   char** pointers) {
+void resolve_lanes(const Frame& frame, const MemoryMode& mode, const u32* low, const u32* high,
+                   i32 offset, char** pointers) {
     Execution& e = *frame.execution;
-    if (mode.space() == Space::kShared) {
+    if (mode.space == Space::kShared) {
         if (resolve_shared(frame, mode, low, offset, pointers)) return;
-    } else if ((mode.space() == Space::kLocal
+    } else if ((mode.space == Space::kLocal
                     ? resolve_local(frame, mode, low, offset, pointers)
                     : resolve_global(frame, mode, low, high, offset, pointers))) {
         return;
@@ -280,38 +280,39 @@ void resolve_lanes(const Frame& frame, MemoryMode mode, const u32* low, const u3
 
 void resolve(const MicroOp& op, const Frame& frame, AccessKind kind, char** pointers) {
     Execution& e = *frame.execution;
-    const MemoryMode mode{op.mode};
-    e.access.begin(kind, mode.bytes());
-    e.access.coherent = mode.coherent();
-    e.access.twice = mode.is_twice();
-    if (mode.is_bounded())
+    const MemoryMode& mode = op.mode<MemoryMode>();
+    e.access.begin(kind, mode.bytes);
+    e.access.coherent = mode.coherent;
+    e.access.twice = mode.paired;
+    if (mode.bounded)
         resolve_bounded(op, frame, pointers);
     else
         resolve_lanes(frame, mode, frame[op.sources[0]], frame[op.sources[1]],
                       i32(*frame[op.sources[2]]), pointers);
-    if (e.snapshots && !mode.skips_data()) e.snapshots->redirect(e, e.access.global, pointers);
+    if (e.snapshots && !mode.skips_data) e.snapshots->redirect(e, e.access.global, pointers);
     if (e.warp->block->races && e.access.shared) check_for_races(e, mode);
-    if (!mode.minds_gaps() || (mode.skips_data() && kind == AccessKind::kLoad)) return;
+    if (!mode.tracks_gaps || (mode.skips_data && kind == AccessKind::kLoad)) return;
     for_each_lane(e.access.shared, [&](int lane) {
         const u32 offset = e.access.offsets[lane];
         Block* block = e.warp->block;
         if (e.access.remote >> lane & 1) block = block->cluster->blocks[offset >> kRankShift].get();
-        mind_gaps(e, mode, kind, {*block, offset & kOffsetMask}, mode.bytes());
+        track_gaps(e, mode, kind, {*block, offset & kOffsetMask}, mode.bytes);
     });
 }
 
-void mind_gaps(Execution& e, MemoryMode mode, AccessKind kind, SharedPlace place, u32 bytes) {
+void track_gaps(Execution& e, const MemoryMode& mode, AccessKind kind, SharedPlace place,
+                u32 bytes) {
     std::vector<u8>& gaps = place.block.gaps;
     gaps.resize(place.block.shared.size());
     if (u64(place.offset) + bytes > gaps.size()) return;  // a read past the end, which gives zeros
     u8* first = gaps.data() + place.offset;
-    if (mode.skips_data() || kind == AccessKind::kStore)
-        std::memset(first, mode.skips_data(), bytes);
+    if (mode.skips_data || kind == AccessKind::kStore)
+        std::memset(first, mode.skips_data, bytes);
     else if (std::memchr(first, 1, bytes))
         throw e.stop("needs-all-values", 0);
 }
 
-Buffer& global_range(Execution& e, int lane, MemoryMode mode, u64 address, u32 bytes) {
+Buffer& global_range(Execution& e, int lane, const MemoryMode& mode, u64 address, u32 bytes) {
     Buffer* buffer = e.memory.nearest(address);
     if (!buffer || !buffer->holds(address, bytes))
         throw e.stop("out-of-bounds", lane, Space::kGlobal, address, bytes);

@@ -32,7 +32,7 @@ u32 address_of(const MicroOp& op, const Frame& frame, int lane) {
 }
 
 u32 operand(const MicroOp& op, const Frame& frame, int number, int lane) {
-    return frame[op.sources[MemoryMode::kAddressSources + number]][lane];
+    return frame[op.sources[kAddressSources + number]][lane];
 }
 
 // The barrier unit serves all lanes at once.
@@ -79,14 +79,14 @@ void initialise(const MicroOp& op, const Frame& frame) {
 }
 
 // After the address: the arrivals, the bytes, and the arrivals to drop. The results are the barrier
-// as it was. In mode 1 it arrives once the thread's earlier asynchronous copies have landed.
-void arrive(const MicroOp& op, const Frame& frame) {
+// as it was. With `after_copies`, it arrives once the thread's earlier copies have landed.
+void arrive(const MicroOp& op, const Frame& frame, bool after_copies) {
     Execution& e = *frame.execution;
     u32 old[2][kMaxLanes] = {};
     e.landings.clear();
     for_each_lane(frame.active, [&](int lane) {
         const BarrierChange change{operand(op, frame, 0, lane), i32(operand(op, frame, 1, lane)),
-                                   i32(operand(op, frame, 2, lane)), op.mode == 1};
+                                   i32(operand(op, frame, 2, lane)), after_copies};
         const u32 address = address_of(op, frame, lane);
         if (RaceChecker* races = e.warp->block->races; races && change.lands)
             races->release_copies(*e.warp,
@@ -94,7 +94,7 @@ void arrive(const MicroOp& op, const Frame& frame) {
         const u64 bits = change_barrier(e, lane, address, change);
         old[0][lane] = u32(bits), old[1][lane] = u32(bits >> 32);
     });
-    if (!op.mode && e.access.kind == AccessKind::kNone)
+    if (!after_copies && e.access.kind == AccessKind::kNone)
         note_access(e, AccessKind::kAtomic, address_of(op, frame, std::countr_zero(frame.active)));
     for (int w = 0; w < 2; ++w) store_lanes(frame, op.results[w], old[w]);
 }
@@ -104,9 +104,9 @@ bool others_can_run(const Warp& warp) {
                        [](const Split& split) { return split.wait == Wait::kNothing; });
 }
 
-// Whether the phase in the top bit of the operand has ended. In mode 1 the warp sleeps until it
-// has, so that how often it would have asked is no part of its work.
-void test(const MicroOp& op, const Frame& frame) {
+// Whether the phase in the top bit of the operand has ended. With `sleeps`, the warp sleeps until
+// it has, so that how often it would have asked is no part of its work.
+void test(const MicroOp& op, const Frame& frame, bool sleeps) {
     Execution& e = *frame.execution;
     Warp& warp = *e.warp;
     Block& block = *warp.block;
@@ -133,7 +133,7 @@ void test(const MicroOp& op, const Frame& frame) {
     warp.not_before = &phase.completed;
     if (!waiting) {
         warp.impatient = warp.polling = false;
-    } else if (op.mode == 1 && !warp.impatient && is_one_barrier && !others_can_run(warp) &&
+    } else if (sleeps && !warp.impatient && is_one_barrier && !others_can_run(warp) &&
                op.results[0] % 4 == kWarpFile) {
         std::fill_n(ended, kMaxLanes, ~0u);
         warp.polling = false;
@@ -189,9 +189,9 @@ u64 change_barrier(Execution& e, int lane, u32 address, const BarrierChange& cha
 }
 
 void add_barrier_ops(Operations& table) {
-    table["mbarrier_init"] = {initialise, 2, MemoryMode::kAddressSources + 2};
-    table["mbarrier_arrive"] = {arrive, 2, MemoryMode::kAddressSources + 3};
-    table["mbarrier_test"] = {test, 1, MemoryMode::kAddressSources + 1};
+    table["mbarrier_init"] = operation<initialise>(2, kAddressSources + 2);
+    table["mbarrier_arrive"] = operation<arrive>(2, kAddressSources + 3);
+    table["mbarrier_test"] = operation<test>(1, kAddressSources + 1);
 }
 
 }  // namespace drywarp

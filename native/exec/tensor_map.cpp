@@ -1,16 +1,20 @@
 #include "exec/tensor_map.hpp"
 
-#include "ops/atomic.hpp"
+#include <optional>
 
 namespace drywarp {
 namespace {
 
+using enum AtomicType;
+
+// The types of element, in the order of their codes in a tensor map.
 struct ElementType {
-    u32 bytes, atomic;
+    u32 bytes;
+    std::optional<AtomicType> atomic;
 };
-constexpr ElementType kTypes[] = {{1, kNone},       {2, kNone}, {4, kU32},       {4, kI32},
-                                  {8, kU64},        {8, kI64},  {2, kHalf},      {4, kF32},
-                                  {4, kF32Flushed}, {8, kF64},  {2, kBrainFloat}};
+constexpr ElementType kTypes[] = {{1, {}},      {2, {}},   {4, kU32}, {4, kS32},
+                                  {8, kU64},    {8, kS64}, {2, kF16}, {4, kF32},
+                                  {4, kF32Ftz}, {8, kF64}, {2, kBF16}};
 
 }  // namespace
 
@@ -63,12 +67,15 @@ void TensorMap::load(char* piece, const char* data, u32 inside) const {
     }
 }
 
-MemoryMode TensorMap::reduction(Execution& e, int lane, MemoryMode mode) const {
-    const u32 type = kTypes[type_].atomic;
-    const bool only_adds = type >= kF32, is_float = type >= kHalf;
-    if (type == kNone || (only_adds && mode.operation()) || (is_float && mode.operation() > 2))
-        throw e.broken_rule(lane, "map-reduction");
-    return {mode.bits | type << 14};
+MemoryMode TensorMap::reduction(Execution& e, int lane, const MemoryMode& mode) const {
+    const std::optional<AtomicType> type = kTypes[type_].atomic;
+    const AtomicOp last_allowed = type >= kF32   ? AtomicOp::kAdd
+                                  : type >= kF16 ? AtomicOp::kMax
+                                                 : AtomicOp::kXor;
+    if (!type || mode.atomic_op > last_allowed) throw e.broken_rule(lane, "map-reduction");
+    MemoryMode typed = mode;
+    typed.atomic_type = *type;
+    return typed;
 }
 
 }  // namespace drywarp

@@ -39,7 +39,7 @@ class TensorMap {
     void load(char* piece, const char* data, u32 inside) const;
 
     // The mode with the map's type of element.
-    MemoryMode reduction(Execution& execution, int lane, MemoryMode mode) const;
+    MemoryMode reduction(Execution& execution, int lane, const MemoryMode& mode) const;
 
     u32 element_bytes, row_bytes, box_bytes;
 

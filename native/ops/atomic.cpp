@@ -9,45 +9,21 @@
 namespace drywarp {
 namespace {
 
-// In the order of `isa/memory_mode.py`.
-enum Change : u32 {
-    kAdd,
-    kMin,
-    kMax,
-    kIncrement,
-    kDecrement,
-    kAnd,
-    kOr,
-    kXor,
-    kExchange,
-    kCompareSwap,
-    kCount,
-    kArrive
-};
+using enum AtomicOp;
 
 template <class T>
-T integer_change(u32 change, T old, T operand) {
-    switch (change) {
-        case kMin:
-            return std::min(old, operand);
-        case kMax:
-            return std::max(old, operand);
-        case kIncrement:
-            return old >= operand ? 0 : old + 1;
-        case kDecrement:
-            return old == 0 || old > operand ? operand : old - 1;
-        case kAnd:
-            return old & operand;
-        case kOr:
-            return old | operand;
-        case kXor:
-            return old ^ operand;
-        default:
-            return old + operand;
-    }
+T integer_change(AtomicOp change, T old, T operand) {
+    if (change == kMin) return std::min(old, operand);
+    if (change == kMax) return std::max(old, operand);
+    if (change == kInc) return old >= operand ? 0 : old + 1;
+    if (change == kDec) return old == 0 || old > operand ? operand : old - 1;
+    if (change == kAnd) return old & operand;
+    if (change == kOr) return old | operand;
+    return change == kXor ? old ^ operand : old + operand;
 }
 
-u16 narrow_change(u32 change, u16 old, u16 operand, u16 (*add)(u16, u16), float (*widen)(u16)) {
+u16 narrow_change(AtomicOp change, u16 old, u16 operand, u16 (*add)(u16, u16),
+                  float (*widen)(u16)) {
     if (change == kAdd) return add(old, operand);
     const float a = widen(old), b = widen(operand);
     if (std::isnan(a)) return std::isnan(b) ? 0x7FFF : operand;
@@ -77,11 +53,12 @@ void arrive(u32* words) {
 }
 
 // A generic atomic on shared memory stands for a loop of plain additions, which flush nothing.
-void apply(MemoryMode mode, bool global, u32* words, const u32* operands) {
-    const u32 change = mode.operation(), bytes = mode.bytes();
+void apply(const MemoryMode& mode, bool global, u32* words, const u32* operands) {
+    const AtomicOp change = mode.atomic_op;
+    const u32 bytes = mode.bytes;
     if (change == kArrive) return arrive(words);
-    if (change == kExchange || change == kCompareSwap) {
-        if (change == kExchange)
+    if (change == kExch || change == kCas) {
+        if (change == kExch)
             std::memcpy(words, operands, bytes);
         else if (std::memcmp(words, operands, bytes) == 0)
             std::memcpy(words, operands + (bytes + 3) / 4, bytes);
@@ -93,29 +70,30 @@ void apply(MemoryMode mode, bool global, u32* words, const u32* operands) {
     const auto real = [&](auto a, auto b) {
         return change == kMin ? std::fmin(a, b) : change == kMax ? std::fmax(a, b) : a + b;
     };
-    switch (mode.type() == kF32Flushed && !global ? kF32 : mode.type()) {
-        case kI32:
+    switch (mode.atomic_type == AtomicType::kF32Ftz && !global ? AtomicType::kF32
+                                                               : mode.atomic_type) {
+        case AtomicType::kS32:
             return each_element<i32>(words, operands, bytes, integer);
-        case kU64:
+        case AtomicType::kU64:
             return each_element<u64>(words, operands, bytes, integer);
-        case kI64:
+        case AtomicType::kS64:
             return each_element<i64>(words, operands, bytes, integer);
-        case kHalf:
+        case AtomicType::kF16:
             return each_element<u16>(words, operands, bytes, [&](u16 a, u16 b) {
                 return narrow_change(change, a, b, add_f16, widen_f16);
             });
-        case kBrainFloat:
+        case AtomicType::kBF16:
             return each_element<u16>(words, operands, bytes, [&](u16 a, u16 b) {
                 return narrow_change(change, a, b, add_bf16, widen_bf16);
             });
-        case kF32:
+        case AtomicType::kF32:
             return each_element<float>(words, operands, bytes,
                                        [&](float a, float b) { return canonical(real(a, b)); });
-        case kF32Flushed:
+        case AtomicType::kF32Ftz:
             return each_element<float>(words, operands, bytes, [](float a, float b) {
                 return canonical(flushed(flushed(a) + flushed(b)));
             });
-        case kF64:
+        case AtomicType::kF64:
             return each_element<double>(words, operands, bytes, real);
         default:
             return each_element<u32>(words, operands, bytes, integer);
@@ -124,24 +102,23 @@ void apply(MemoryMode mode, bool global, u32* words, const u32* operands) {
 
 // After the address come the operand's words; for a compare-and-swap, those to compare and then
 // those to store. The results are the old value. With none, it is a reduction.
-void atomic(const MicroOp& op, const Frame& frame) {
+void atomic(const MicroOp& op, const Frame& frame, const MemoryMode& mode) {
     constexpr int kWords = 8;
-    const MemoryMode mode{op.mode};
     Execution& e = *frame.execution;
     char* pointers[kMaxLanes];
     resolve(op, frame, op.result_count ? AccessKind::kAtomic : AccessKind::kReduction, pointers);
     e.access.coherent = true;
-    e.access.serialised = mode.operation() != kCount;
-    if (mode.skips_data()) return;
-    if (mode.polls()) note_poll(frame, pointers);
+    e.access.serialised = mode.atomic_op != kPopc;
+    if (mode.skips_data) return;
+    if (mode.polls) note_poll(frame, pointers);
 
-    const u32 bytes = std::min(mode.bytes(), 16u);
-    const int operand_count = std::min(op.source_count - MemoryMode::kAddressSources, kWords);
+    const u32 bytes = std::min<u32>(mode.bytes, 16);
+    const int operand_count = std::min(op.source_count - kAddressSources, kWords);
     u32 old[kWords / 2][kMaxLanes] = {};
     for_each_lane(frame.active, [&](int lane) {
         u32 words[kWords] = {}, operands[2 * kWords] = {};
         for (int w = 0; w < operand_count; ++w)
-            operands[w] = frame[op.sources[MemoryMode::kAddressSources + w]][lane];
+            operands[w] = frame[op.sources[kAddressSources + w]][lane];
         std::memcpy(words, pointers[lane], bytes);
         for (int w = 0; w < kWords / 2; ++w) old[w][lane] = words[w];
         apply(mode, e.access.global >> lane & 1, words, operands);
@@ -170,13 +147,13 @@ void arrive_after_copies(const MicroOp& op, const Frame& frame) {
 
 }  // namespace
 
-void apply_atomic(MemoryMode mode, bool global, u32* words, const u32* operands) {
+void apply_atomic(const MemoryMode& mode, bool global, u32* words, const u32* operands) {
     apply(mode, global, words, operands);
 }
 
 void add_atomic_ops(Operations& table) {
-    table["atomic"] = {atomic, Operation::kAny, Operation::kAny};
-    table["arrive_after_copies"] = {arrive_after_copies, 0, MemoryMode::kAddressSources};
+    table["atomic"] = operation<atomic>(Operation::kAny, Operation::kAny);
+    table["arrive_after_copies"] = operation<arrive_after_copies>(0, kAddressSources);
 }
 
 }  // namespace drywarp

@@ -5,9 +5,6 @@
 
 namespace drywarp {
 
-// In the order of `isa/memory_mode.py`.
-enum AtomicType : u32 { kU32, kI32, kU64, kI64, kHalf, kBrainFloat, kF32, kF32Flushed, kF64 };
-
-void apply_atomic(MemoryMode mode, bool global, u32* words, const u32* operands);
+void apply_atomic(const MemoryMode& mode, bool global, u32* words, const u32* operands);
 
 }  // namespace drywarp

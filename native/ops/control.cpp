@@ -27,10 +27,10 @@ void take_branch(Execution& e, Mask lanes, u32 target) {
     e.warp->jump(lanes, target);
 }
 
-// The mode is the target. The source is a further condition.
-void branch(const MicroOp& op, const Frame& frame) {
+// The source is a condition besides the guard. The target is an instruction's index.
+void branch(const MicroOp& op, const Frame& frame, u32 target) {
     const Mask taken = frame.active & true_lanes(frame[op.sources[0]], frame.lanes);
-    take_branch(*frame.execution, taken, op.mode);
+    take_branch(*frame.execution, taken, target);
 }
 
 // Whether some living lane of a mask is not running, or a predicate fails in a running one.
@@ -97,7 +97,7 @@ void note_call(const MicroOp&, const Frame& frame) {
     for_each_lane(frame.active, [&](int lane) { e.warp->callers[lane] = e.pc; });
 }
 
-void exit(const MicroOp& op, const Frame& frame) {
+void exit_lanes(const MicroOp& op, const Frame& frame) {
     frame.execution->warp->exit(frame.active & true_lanes(frame[op.sources[0]], frame.lanes));
 }
 
@@ -132,26 +132,26 @@ void leave(const MicroOp& op, const Frame& frame) {
     for (int lane = 0; lane < frame.lanes; ++lane) groups[lane] &= ~leaving;
 }
 
-// Waits for the lanes of a mask. In mode 1, lanes with different masks go on apart. Higher modes
-// name collective operations: lanes that wait for the same one go on together at one address.
-void warp_sync(const MicroOp& op, const Frame& frame) {
+// Waits for the lanes of a mask.
+void warp_sync(const MicroOp& op, const Frame& frame, WarpSyncMode mode) {
     Warp& warp = *frame.execution->warp;
     const u32* masks = frame[op.sources[0]];
-    if (op.mode == 0) {
+    if (!mode.exclusive && !mode.collective) {
         if (frame.active == warp.alive) return;
         Mask awaited = frame.active;
         for_each_lane(frame.active, [&](int lane) { awaited |= masks[lane]; });
         return warp.wait(frame.active, Wait::kWarpSync, awaited);
     }
-    const Wait what = op.mode == 1 ? Wait::kWarpSync : Wait::kCollective;
+    const Wait what = mode.collective ? Wait::kCollective : Wait::kWarpSync;
+    const u32 kind = 1 + mode.collective;  // a plain WARPSYNC has 0, and pairs with neither
     for_each_group(
         frame, [&](int lane) { return masks[lane]; },
-        [&](u32 mask, Mask lanes) { warp.wait(lanes, what, mask | lanes, op.mode); });
+        [&](u32 mask, Mask lanes) { warp.wait(lanes, what, mask | lanes, kind); });
 }
 
 // Divergent lanes take turns only when the running ones seem to wait for something, so that a
-// warp stays as converged as it can. Mode 1 also frees the lanes that wait to reconverge.
-void yield(const MicroOp& op, const Frame& frame) {
+// warp stays as converged as it can. With `release`, lanes give up waiting to reconverge.
+void yield(const MicroOp&, const Frame& frame, bool release) {
     Warp& warp = *frame.execution->warp;
     if (warp.parked.empty() || warp.state != WarpState::kRunning) return;
     if (++warp.yields >= warp.patience)
@@ -160,25 +160,25 @@ void yield(const MicroOp& op, const Frame& frame) {
         return;
     warp.polling = false;
     warp.yields = 0;
-    warp.yield(op.mode, frame.lanes);
+    warp.yield(release, frame.lanes);
 }
 
-// In nanoseconds, or in mode 1 in cycles.
-void sleep(const MicroOp& op, const Frame& frame) {
+// The source is the time, in nanoseconds or in cycles.
+void sleep(const MicroOp& op, const Frame& frame, bool in_cycles) {
     constexpr u32 kLongestNanoseconds = 1'000'000;
     Execution& e = *frame.execution;
     const u32 time = std::min(scalar(frame, op.sources[0]), kLongestNanoseconds);
-    e.sleep_cycles = op.mode ? time : u64(time / e.nanoseconds_per_cycle);
+    e.sleep_cycles = in_cycles ? time : u64(time / e.nanoseconds_per_cycle);
     e.ends_turn = true;
 }
 
-// Sources: the barrier's number, its threads (0 for all) and a vote. Mode 1 arrives and goes on.
-void barrier(const MicroOp& op, const Frame& frame) {
+// Sources: the barrier's number, its threads (0 for all) and a vote.
+void barrier(const MicroOp& op, const Frame& frame, bool only_arrives) {
     Warp& warp = *frame.execution->warp;
     const auto at_barrier = [](const Split& split) { return split.wait == Wait::kBarrier; };
     if (std::none_of(warp.parked.begin(), warp.parked.end(), at_barrier)) warp.arrival = {};
     warp.arrival.threads = scalar(frame, op.sources[1]) & 0xFFF;
-    warp.arrival.blocks = op.mode == 0;
+    warp.arrival.blocks = !only_arrives;
     warp.arrival.voters += std::popcount(frame.active);
     warp.arrival.votes +=
         std::popcount(frame.active & true_lanes(frame[op.sources[2]], frame.lanes));
@@ -187,11 +187,11 @@ void barrier(const MicroOp& op, const Frame& frame) {
     warp.polling = false;
 }
 
-// Mode 0 arrives at the cluster's barrier, and mode 1 waits for it.
-void cluster_barrier(const MicroOp& op, const Frame& frame) {
+// Arrives at the cluster's barrier, or waits for it.
+void cluster_barrier(const MicroOp&, const Frame& frame, bool waits) {
     Execution& e = *frame.execution;
     Cluster& cluster = *e.warp->block->cluster;
-    op.mode ? cluster.wait(*e.warp) : cluster.arrive(*e.warp, e.clock + e.remote_cycles / 2);
+    waits ? cluster.wait(*e.warp) : cluster.arrive(*e.warp, e.clock + e.remote_cycles / 2);
 }
 
 void fence(const MicroOp&, const Frame& frame) {
@@ -219,16 +219,16 @@ void barrier_votes(const MicroOp& op, const Frame& frame) {
     store_broadcast(frame, op.results[2], warp.votes ? ~0u : 0);
 }
 
-void thread_index(const MicroOp& op, const Frame& frame) {
+void thread_index(const MicroOp& op, const Frame& frame, u32 axis) {
     const Execution& e = *frame.execution;
-    store_lanes(frame, op.results[0], &e.thread_ids[op.mode % 3][e.warp->index * frame.lanes]);
+    store_lanes(frame, op.results[0], &e.thread_ids[axis % 3][e.warp->index * frame.lanes]);
 }
 
-void block_index(const MicroOp& op, const Frame& frame) {
+void block_index(const MicroOp& op, const Frame& frame, u32 axis) {
     const Execution& e = *frame.execution;
     u64 index = e.warp->block->index;
-    for (u32 axis = 0; axis < op.mode % 3; ++axis) index /= e.geometry.grid[axis];
-    store_broadcast(frame, op.results[0], u32(index % e.geometry.grid[op.mode % 3]));
+    for (u32 lower = 0; lower < axis % 3; ++lower) index /= e.geometry.grid[lower];
+    store_broadcast(frame, op.results[0], u32(index % e.geometry.grid[axis % 3]));
 }
 
 // The lane's number, its bit, and the bits of the lanes below it.
@@ -253,10 +253,10 @@ void sm_index(const MicroOp& op, const Frame& frame) {
     store_broadcast(frame, op.results[0], frame.execution->warp->block->sm);
 }
 
-// In cycles, or in units of as many nanoseconds as the mode says.
-void clock(const MicroOp& op, const Frame& frame) {
+// Reads the time in ticks of so many nanoseconds, or with 0 in cycles.
+void clock(const MicroOp& op, const Frame& frame, u32 tick_ns) {
     Execution& e = *frame.execution;
-    const u64 time = op.mode ? u64(e.clock * e.nanoseconds_per_cycle / op.mode) : e.clock;
+    const u64 time = tick_ns ? u64(e.clock * e.nanoseconds_per_cycle / tick_ns) : e.clock;
     e.clock_was_read = e.ends_turn = true;
     store_broadcast(frame, op.results[0], u32(time));
     store_broadcast(frame, op.results[1], u32(time >> 32));
@@ -265,34 +265,34 @@ void clock(const MicroOp& op, const Frame& frame) {
 }  // namespace
 
 void add_control_ops(Operations& table) {
-    table["branch"] = {branch, 0, 1};
-    table["is_divergent"] = {is_divergent, 1, 2};
-    table["any_lane"] = {any_lane, 1, 1};
-    table["jump"] = {jump, 0, 2};
-    table["call"] = {call, 2, 2 + HostCall::kWords};
-    table["note_call"] = {note_call, 0, 0};
-    table["exit"] = {exit, 0, 1};
-    table["trap"] = {trap, 0, 0};
-    table["refuse"] = {refuse, 0, 0};
-    table["active_lanes"] = {active_lanes, 1, 0};
-    table["reconverge"] = {reconverge, 0, 1};
-    table["leave"] = {leave, 0, 2};
-    table["warp_sync"] = {warp_sync, 0, 1};
-    table["yield"] = {yield, 0, 0};
-    table["sleep"] = {sleep, 0, 1};
-    table["barrier"] = {barrier, 0, 3};
+    table["branch"] = operation<branch>(0, 1);
+    table["is_divergent"] = operation<is_divergent>(1, 2);
+    table["any_lane"] = operation<any_lane>(1, 1);
+    table["jump"] = operation<jump>(0, 2);
+    table["call"] = operation<call>(2, 2 + HostCall::kWords);
+    table["note_call"] = operation<note_call>(0, 0);
+    table["exit"] = operation<exit_lanes>(0, 1);
+    table["trap"] = operation<trap>(0, 0);
+    table["refuse"] = operation<refuse>(0, 0);
+    table["active_lanes"] = operation<active_lanes>(1, 0);
+    table["reconverge"] = operation<reconverge>(0, 1);
+    table["leave"] = operation<leave>(0, 2);
+    table["warp_sync"] = operation<warp_sync>(0, 1);
+    table["yield"] = operation<yield>(0, 0);
+    table["sleep"] = operation<sleep>(0, 1);
+    table["barrier"] = operation<barrier>(0, 3);
     table["barrier_threads"] = lanewise([](u32 packed) { return packed >> 16; });
     table["is_zero"] = lanewise([](u32 a) { return a ? 0 : ~0u; });
-    table["barrier_votes"] = {barrier_votes, 3, 0};
-    table["thread_index"] = {thread_index, 1, 0};
-    table["block_index"] = {block_index, 1, 0};
-    table["lane_index"] = {lane_index, 3, 0};
-    table["placement"] = {placement, 2, 0};
-    table["sm_index"] = {sm_index, 1, 0};
-    table["cluster_barrier"] = {cluster_barrier, 0, 0};
-    table["fence"] = {fence, 0, 0};
-    table["set_register_limit"] = {set_register_limit, 1, 1};
-    table["clock"] = {clock, 2, 0};
+    table["barrier_votes"] = operation<barrier_votes>(3, 0);
+    table["thread_index"] = operation<thread_index>(1, 0);
+    table["block_index"] = operation<block_index>(1, 0);
+    table["lane_index"] = operation<lane_index>(3, 0);
+    table["placement"] = operation<placement>(2, 0);
+    table["sm_index"] = operation<sm_index>(1, 0);
+    table["cluster_barrier"] = operation<cluster_barrier>(0, 0);
+    table["fence"] = operation<fence>(0, 0);
+    table["set_register_limit"] = operation<set_register_limit>(1, 1);
+    table["clock"] = operation<clock>(2, 0);
 }
 
 }  // namespace drywarp

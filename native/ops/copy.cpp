@@ -14,39 +14,38 @@ namespace {
 constexpr u32 kPiece = 16;  // bytes in which bulk copies are aligned and swizzled
 
 // After the global address: the shared one, its offset, and whether to read at all. With
-// `sign_extends`, the low bits of the global address count the bytes at the end that are zeros.
-void copy_async(const MicroOp& op, const Frame& frame) {
+// `zero_fills`, the low bits of the global address count the bytes at the end that are zeros.
+void copy_async(const MicroOp& op, const Frame& frame, const MemoryMode& mode) {
     Execution& e = *frame.execution;
-    const MemoryMode mode{op.mode};
-    const u32 size = mode.bytes();
+    const u32 size = mode.bytes;
     const u32 *low = frame[op.sources[0]], *high = frame[op.sources[1]];
     const i32 offset = i32(*frame[op.sources[2]]);
     char *from[kMaxLanes], *to[kMaxLanes];
     e.access.begin(AccessKind::kStore, size);
-    resolve_lanes(frame, mode.in(Space::kShared), frame[op.sources[3]], high,
-                  i32(*frame[op.sources[4]]), to);
+    MemoryMode in_shared = mode;
+    in_shared.space = Space::kShared;
+    resolve_lanes(frame, in_shared, frame[op.sources[3]], high, i32(*frame[op.sources[4]]), to);
     if (RaceChecker* races = e.warp->block->races)
         for_each_lane(frame.active, [&](int lane) {
             races->touch(*e.warp, e.warp->block->rank, e.access.offsets[lane], size,
                          {e.pc, Touch::kWrites, Touch::kCopies});
         });
-    if (mode.minds_gaps())
+    if (mode.tracks_gaps)
         for_each_lane(frame.active, [&](int lane) {
-            mind_gaps(e, mode, AccessKind::kStore, {*e.warp->block, e.access.offsets[lane]}, size);
+            track_gaps(e, mode, AccessKind::kStore, {*e.warp->block, e.access.offsets[lane]}, size);
         });
 
     e.access.kind = AccessKind::kLoad;
-    e.access.coherent = mode.coherent();
+    e.access.coherent = mode.coherent;
     e.access.whole_rows = true;
     Frame whole = frame;
     whole.active &= true_lanes(frame[op.sources[5]], frame.lanes);
     Mask partial = 0;
-    if (mode.sign_extends())
+    if (mode.zero_fills)
         for_each_lane(whole.active,
                       [&](int lane) { partial |= Mask((low[lane] + offset) % size != 0) << lane; });
-    if (whole.active &= ~partial)
-        resolve_lanes(whole, mode.in(Space::kGlobal), low, high, offset, from);
-    if (!mode.skips_data())
+    if (whole.active &= ~partial) resolve_lanes(whole, mode, low, high, offset, from);
+    if (!mode.skips_data)
         for_each_lane(frame.active, [&](int lane) {
             static constexpr char kZeros[32] = {};
             e.memory.write(to[lane], whole.active >> lane & 1 ? from[lane] : kZeros, size);
@@ -57,7 +56,7 @@ void copy_async(const MicroOp& op, const Frame& frame) {
         const u32 bytes = size - marked % size;
         e.access.global |= Mask(1) << lane;
         const Buffer& buffer = global_range(e, lane, mode, address, bytes);
-        if (!mode.skips_data())
+        if (!mode.skips_data)
             e.memory.write(to[lane], buffer.readable(address - buffer.start), bytes);
     });
 }
@@ -65,24 +64,21 @@ void copy_async(const MicroOp& op, const Frame& frame) {
 // The sources of a bulk copy, which are the same in all lanes.
 struct Bulk {
     enum Source { kLow, kHigh, kShared, kBarrier, kReceivers, kExtent };
-    enum Route : u32 { kToShared, kToGlobal, kBetweenBlocks };
 
-    Bulk(const MicroOp& op, const Frame& frame)
-        : e(*frame.execution), op(op), lane(std::countr_zero(frame.active)), mode{op.mode} {
+    Bulk(const MicroOp& op, const Frame& frame, const MemoryMode& mode)
+        : e(*frame.execution), op(op), lane(std::countr_zero(frame.active)), mode(mode) {
         e.landings.clear();
-        const AccessKind writing = reduces() ? AccessKind::kReduction : AccessKind::kStore;
-        e.access.begin(route() == kToGlobal ? writing : AccessKind::kLoad, kPiece);
+        const AccessKind writing = mode.reduces ? AccessKind::kReduction : AccessKind::kStore;
+        e.access.begin(mode.route == Route::kToGlobal ? writing : AccessKind::kLoad, kPiece);
         e.access.coherent = e.access.bulk = true;
         e.access.rows.clear();
     }
 
-    Route route() const { return Route(mode.bits >> 19 & 3); }
-    bool reduces() const { return mode.bits >> 21 & 1; }
     u32 operator[](int source) const { return e.frame[op.sources[source]][lane]; }
     u64 global() const { return u64((*this)[kHigh]) << 32 | (*this)[kLow]; }
 
-    void put(char* to, const char* from, u32 bytes, MemoryMode how) const {
-        if (!reduces()) return e.memory.write(to, from, bytes);
+    void put(char* to, const char* from, u32 bytes, const MemoryMode& how) const {
+        if (!mode.reduces) return e.memory.write(to, from, bytes);
         u32 words[8] = {}, operands[16] = {};
         std::memcpy(words, to, bytes);
         std::memcpy(operands, from, bytes);
@@ -100,10 +96,10 @@ struct Bulk {
             };
             const SharedPlace place = cluster_shared(e, lane, at(address), bytes, alignment);
             const u32 barrier = at((*this)[kBarrier]);
-            if (!mode.skips_data()) fill(place);
-            if (mode.minds_gaps()) mind_gaps(e, mode, AccessKind::kStore, place, bytes);
+            if (!mode.skips_data) fill(place);
+            if (mode.tracks_gaps) track_gaps(e, mode, AccessKind::kStore, place, bytes);
             if (RaceChecker* races = place.block.races) {
-                const u8 flags = Touch::kWrites | reduces() * Touch::kAtomic;
+                const u8 flags = Touch::kWrites | mode.reduces * Touch::kAtomic;
                 races->touch(*e.warp, place.block.rank, place.offset, bytes,
                              {e.pc, flags, Touch::kCounted, barrier & kOffsetMask});
             }
@@ -114,7 +110,7 @@ struct Bulk {
 
     SharedPlace source(u32 address, u32 bytes, u32 alignment) const {
         const SharedPlace place = own_shared(e, lane, address, bytes, alignment);
-        if (RaceChecker* races = place.block.races; races && route() == kToGlobal)
+        if (RaceChecker* races = place.block.races; races && mode.route == Route::kToGlobal)
             races->touch(*e.warp, place.block.rank, place.offset, bytes, {e.pc, 0, Touch::kCopies});
         e.access.copied_bytes += bytes;
         return place;
@@ -123,43 +119,43 @@ struct Bulk {
     Execution& e;
     const MicroOp& op;
     const int lane;
-    const MemoryMode mode;
+    const MemoryMode& mode;
 };
 
 // The extent counts pieces. Between blocks, the low word is the address of the source.
-void copy_bulk(const MicroOp& op, const Frame& frame) {
-    const Bulk bulk(op, frame);
+void copy_bulk(const MicroOp& op, const Frame& frame, const MemoryMode& mode) {
+    const Bulk bulk(op, frame, mode);
     Execution& e = bulk.e;
     const u32 bytes = (bulk[Bulk::kExtent] & 0xFFFF) * kPiece;
-    if (bulk.route() == Bulk::kBetweenBlocks) {
+    if (mode.route == Route::kBetweenBlocks) {
         const SharedPlace from = bulk.source(bulk[Bulk::kLow], bytes, kPiece);
         const std::vector<char> data(from.data(), from.data() + bytes);
         e.access.remote = frame.active;
         return bulk.deliver(bytes, kPiece, [&](const SharedPlace& to) {
             for (u32 at = 0; at < bytes; at += kPiece)
-                bulk.put(to.data() + at, &data[at], kPiece, bulk.mode);
+                bulk.put(to.data() + at, &data[at], kPiece, mode);
         });
     }
     const u64 address = bulk.global();
     if (address % kPiece) throw e.stop("misaligned", bulk.lane, Space::kGlobal, address, kPiece);
     if (!bytes) return;
-    Buffer& buffer = global_range(e, bulk.lane, bulk.mode, address, bytes);
+    Buffer& buffer = global_range(e, bulk.lane, mode, address, bytes);
     const u64 first = address - buffer.start;
     e.access.rows.push_back({address, bytes});
-    if (bulk.route() == Bulk::kToShared)
+    if (mode.route == Route::kToShared)
         return bulk.deliver(bytes, kPiece, [&](const SharedPlace& to) {
             for (u32 at = 0; at < bytes; at += kPiece)
                 e.memory.write(to.data() + at, buffer.readable(first + at), kPiece);
         });
     const SharedPlace from = bulk.source(bulk[Bulk::kShared], bytes, kPiece);
-    for (u32 at = 0; at < bytes && !bulk.mode.skips_data(); at += kPiece)
-        bulk.put(buffer.writable(first + at), from.data() + at, kPiece, bulk.mode);
+    for (u32 at = 0; at < bytes && !mode.skips_data; at += kPiece)
+        bulk.put(buffer.writable(first + at), from.data() + at, kPiece, mode);
 }
 
 // The address is a tensor map's. From the extent on come the coordinates, one a dimension.
-void copy_tensor(const MicroOp& op, const Frame& frame) {
+void copy_tensor(const MicroOp& op, const Frame& frame, const MemoryMode& mode) {
     constexpr u32 kAlignment = 128;
-    const Bulk bulk(op, frame);
+    const Bulk bulk(op, frame, mode);
     Execution& e = bulk.e;
     const int rank = op.source_count - Bulk::kExtent;
     const TensorMap map(e, bulk.lane, bulk.global(), rank);
@@ -167,7 +163,7 @@ void copy_tensor(const MicroOp& op, const Frame& frame) {
     for (int d = 0; d < rank; ++d) corner[d] = i32(bulk[Bulk::kExtent + d]);
     if (i64(corner[0]) * map.element_bytes % kPiece)
         throw e.broken_rule(bulk.lane, "tensor-corner");
-    const bool stores = bulk.route() == Bulk::kToGlobal;
+    const bool stores = mode.route == Route::kToGlobal;
     if (stores && *std::min_element(corner, corner + rank) < 0)
         throw e.broken_rule(bulk.lane, "tensor-negative");
 
@@ -184,7 +180,7 @@ void copy_tensor(const MicroOp& op, const Frame& frame) {
     const u32 bytes = map.box_bytes;
     map.for_each_row(corner, [&](u32, u64 address, u32 first, u32 end) {
         if (first >= end) return;
-        global_range(e, bulk.lane, bulk.mode, address + first, end - first);
+        global_range(e, bulk.lane, mode, address + first, end - first);
         e.access.rows.push_back({address + first, end - first});
     });
     if (!stores)
@@ -197,18 +193,18 @@ void copy_tensor(const MicroOp& op, const Frame& frame) {
             });
         });
     const SharedPlace from = bulk.source(bulk[Bulk::kShared], bytes, kAlignment);
-    const MemoryMode how = bulk.reduces() ? map.reduction(e, bulk.lane, bulk.mode) : bulk.mode;
-    if (bulk.mode.skips_data()) return;
+    const MemoryMode how = mode.reduces ? map.reduction(e, bulk.lane, mode) : mode;
+    if (mode.skips_data) return;
     for_each_piece([&](u32 at, Buffer* buffer, u64 offset, u32 inside) {
         const char* data = from.block.shared.data() + map.swizzled(from.offset + at);
         if (inside) bulk.put(buffer->writable(offset), data, inside, how);
     });
 }
 
-// The mode is the queue of groups.
-void commit_group(const MicroOp& op, const Frame& frame) {
+// Closes a group of copies or products, which the scoreboard then counts.
+void commit_group(const MicroOp&, const Frame& frame, u32 scoreboard) {
     Warp& warp = *frame.execution->warp;
-    const u32 queue = op.mode % RaceChecker::kQueues;
+    const u32 queue = scoreboard % RaceChecker::kQueues;
     if (warp.block->races) warp.block->races->commit(warp, queue);
     if (queue != RaceChecker::kProductQueue) return;
     ++warp.products;
@@ -216,9 +212,9 @@ void commit_group(const MicroOp& op, const Frame& frame) {
 }
 
 // The source is the number of groups that may stay in flight.
-void await_groups(const MicroOp& op, const Frame& frame) {
+void await_groups(const MicroOp& op, const Frame& frame, u32 scoreboard) {
     Warp& warp = *frame.execution->warp;
-    const u32 queue = op.mode % RaceChecker::kQueues, pending = *frame[op.sources[0]];
+    const u32 queue = scoreboard % RaceChecker::kQueues, pending = *frame[op.sources[0]];
     if (warp.block->races) warp.block->races->await(warp, queue, pending);
     if (queue == RaceChecker::kProductQueue && warp.products > pending)
         await_products(warp, warp.products - pending);
@@ -227,11 +223,11 @@ void await_groups(const MicroOp& op, const Frame& frame) {
 }  // namespace
 
 void add_copy_ops(Operations& table) {
-    table["copy_async"] = {copy_async, 0, MemoryMode::kAddressSources + 3};
-    table["copy_bulk"] = {copy_bulk, 0, Bulk::kExtent + 1};
-    table["copy_tensor"] = {copy_tensor, 0, Operation::kAny};
-    table["commit_group"] = {commit_group, 0, 0};
-    table["await_groups"] = {await_groups, 0, 1};
+    table["copy_async"] = operation<copy_async>(0, kAddressSources + 3);
+    table["copy_bulk"] = operation<copy_bulk>(0, Bulk::kExtent + 1);
+    table["copy_tensor"] = operation<copy_tensor>(0, Operation::kAny);
+    table["commit_group"] = operation<commit_group>(0, 0);
+    table["await_groups"] = operation<await_groups>(0, 1);
 }
 
 }  // namespace drywarp

@@ -4,25 +4,23 @@
 namespace drywarp {
 namespace {
 
-enum Pattern : u32 { kIndexed, kFromBelow, kFromAbove, kButterfly };
-
 // Sources: the value, a lane or a distance, and the bounds, which hold the furthest lane of a
 // segment and, from bit 8, the lane bits that name the segment. A lane whose source is out of
 // bounds keeps its own value, and the second result tells which.
-void shuffle(const MicroOp& op, const Frame& frame) {
+void shuffle(const MicroOp& op, const Frame& frame, Shuffle pattern) {
+    using enum Shuffle;
     const u32 *values = frame[op.sources[0]], *operands = frame[op.sources[1]];
     const u32* bounds = frame[op.sources[2]];
     const i32 lanes = frame.lanes, lane_bits = lanes - 1;
-    const u32 pattern = op.mode;
     u32 sources[kMaxLanes], taken[kMaxLanes], within[kMaxLanes];
     for (i32 lane = 0; lane < lanes; ++lane) {
         const i32 operand = operands[lane] & lane_bits, segment = bounds[lane] >> 8 & lane_bits;
         const i32 first = lane & segment, furthest = first | (bounds[lane] & lane_bits & ~segment);
-        const i32 source = pattern == kIndexed     ? first | (operand & ~segment)
-                           : pattern == kFromBelow ? lane - operand
-                           : pattern == kFromAbove ? lane + operand
-                                                   : lane ^ operand;
-        within[lane] = predicate(pattern == kFromBelow ? source >= furthest : source <= furthest);
+        const i32 source = pattern == kIdx    ? first | (operand & ~segment)
+                           : pattern == kUp   ? lane - operand
+                           : pattern == kDown ? lane + operand
+                                              : lane ^ operand;
+        within[lane] = predicate(pattern == kUp ? source >= furthest : source <= furthest);
         sources[lane] = within[lane] ? source : lane;
     }
     for (i32 lane = 0; lane < lanes; ++lane) taken[lane] = values[sources[lane]];
@@ -57,38 +55,37 @@ void match(const MicroOp& op, const Frame& frame) {
 }
 
 // Folds the active lanes from the lowest up, and gives every lane the result.
-template <class F>
+template <class M = NoMode, class F>
 Operation reduction(F) {
     const Handler handler = [](const MicroOp& op, const Frame& frame) {
         if (!frame.active) return;
         const u32* values = frame[op.sources[0]];
         u32 total = values[std::countr_zero(frame.active)];
         for_each_lane(frame.active & (frame.active - 1),
-                      [&](int lane) { total = F{}(total, values[lane], Mode{op.mode}); });
+                      [&](int lane) { total = F{}(total, values[lane], op.mode<M>()); });
         store_broadcast(frame, op.results[0], total);
     };
-    return {handler, 1, 1};
+    return {handler, M{}, 1, 1};
 }
 
 }  // namespace
 
 void add_cross_lane_ops(Operations& table) {
-    table["shuffle"] = {shuffle, 2, 3};
-    table["ballot"] = {ballot, 1, 1};
-    table["is_member"] = {is_member, 1, 1};
-    table["match"] = {match, 1, 1};
-    table["first_active"] = reduction([](u32 a, u32, Mode) { return a; });
-    table["reduce_add"] = reduction([](u32 a, u32 b, Mode) { return a + b; });
-    table["reduce_and"] = reduction([](u32 a, u32 b, Mode) { return a & b; });
-    table["reduce_or"] = reduction([](u32 a, u32 b, Mode) { return a | b; });
-    table["reduce_xor"] = reduction([](u32 a, u32 b, Mode) { return a ^ b; });
-    // Bit 1 of the mode asks for the least. Bit 0 says "signed", or keeps a NaN.
-    table["reduce_extreme"] = reduction([](u32 a, u32 b, Mode m) {
-        return predicate(m.mask(0) ? i32(a) < i32(b) : a < b) == m.mask(1) ? a : b;
+    table["shuffle"] = operation<shuffle>(2, 3);
+    table["ballot"] = operation<ballot>(1, 1);
+    table["is_member"] = operation<is_member>(1, 1);
+    table["match"] = operation<match>(1, 1);
+    table["first_active"] = reduction([](u32 a, u32, NoMode) { return a; });
+    table["reduce_add"] = reduction([](u32 a, u32 b, NoMode) { return a + b; });
+    table["reduce_and"] = reduction([](u32 a, u32 b, NoMode) { return a & b; });
+    table["reduce_or"] = reduction([](u32 a, u32 b, NoMode) { return a | b; });
+    table["reduce_xor"] = reduction([](u32 a, u32 b, NoMode) { return a ^ b; });
+    table["reduce_extreme"] = reduction<ExtremeMode>([](u32 a, u32 b, ExtremeMode m) {
+        return (m.is_signed ? i32(a) < i32(b) : a < b) == m.least ? a : b;
     });
-    table["reduce_extreme_f32"] = reduction([](u32 a, u32 b, Mode m) {
+    table["reduce_extreme_f32"] = reduction<ExtremeMode>([](u32 a, u32 b, ExtremeMode m) {
         return bits_of(
-            extreme(std::bit_cast<float>(a), std::bit_cast<float>(b), m.mask(1), m.mask(0)));
+            extreme(std::bit_cast<float>(a), std::bit_cast<float>(b), m.least, m.keeps_nan));
     });
 }
 

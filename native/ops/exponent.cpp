@@ -76,10 +76,11 @@ void add_parts(Operations& table, const std::string& type) {
         lanewise([](F a) { return a != 0 && std::isfinite(a) ? std::ilogb(a) + 1 : 0; });
 }
 
-// Its class as a bit: signalling and quiet NaN, and then from -infinity up to +infinity. The
-// sources are a number's top word, moved up to bit 31, and the rest. The mode is its exponent bits.
-constexpr auto classify = [](u32 top, u32 rest, Mode m) {
-    const u32 unit = 1u << (31 - m.bits % 32), magnitude = (top & ~kSignBit) | (rest != 0);
+// Gives a number's class as one bit: signalling NaN, quiet NaN, and then from -infinity up to
+// +infinity. The sources are the number's top word, moved up to bit 31, and the rest of it.
+constexpr auto classify = [](u32 top, u32 rest, Literal exponent_bits) {
+    const u32 unit = 1u << (31 - exponent_bits.value % 32),
+              magnitude = (top & ~kSignBit) | (rest != 0);
     const u32 infinity = kSignBit - unit;
     const u32 size = (magnitude != 0) + (magnitude >= unit) + (magnitude >= infinity);
     if (magnitude > infinity) return magnitude & unit >> 1 ? 2u : 1u;

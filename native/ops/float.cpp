@@ -40,9 +40,9 @@ u32 fma_f16(u32 a, u32 b, u32 c) {
 // A product of two bf16 needs the range of fp64.
 u32 fma_bf16(u32 a, u32 b, u32 c) {
     const double sum =
-        sum_to_odd<double>(double(widen(a, kBf16)) * widen(b, kBf16), widen(c, kBf16));
+        sum_to_odd<double>(double(widen(a, kBF16)) * widen(b, kBF16), widen(c, kBF16));
     const double whole = std::fabs(sum), kept = std::fabs(float(sum));
-    return narrow(to_odd(float(sum), (kept < whole) | (kept > whole), kept > whole), kBf16);
+    return narrow(to_odd(float(sum), (kept < whole) | (kept > whole), kept > whole), kBF16);
 }
 
 template <u32 (*fma)(u32, u32, u32)>
@@ -51,12 +51,12 @@ Operation in_each_half() {
         [](u32 a, u32 b, u32 c) { return fma(a, b, c) | fma(a >> 16, b >> 16, c >> 16) << 16; });
 }
 
-// Bits 0 to 3 of the mode are the answers for less, equal, greater and unordered.
 template <class F>
 Operation comparison() {
-    return lanewise([](F a, F b, Mode m) {
-        return (predicate(a < b) & m.mask(0)) | (predicate(a == b) & m.mask(1)) |
-               (predicate(a > b) & m.mask(2)) | (predicate((a != a) | (b != b)) & m.mask(3));
+    return lanewise([](F a, F b, Comparison m) {
+        return (predicate(a < b) & predicate(m.less)) | (predicate(a == b) & predicate(m.equal)) |
+               (predicate(a > b) & predicate(m.greater)) |
+               (predicate((a != a) | (b != b)) & predicate(m.unordered));
     });
 }
 
@@ -91,9 +91,9 @@ void add_arithmetic(Operations& table) {
 void add_selections(Operations& table) {
     table["compare_f32"] = comparison<float>();
     table["compare_f64"] = comparison<double>();
-    // Bit 0 of the mode keeps a NaN.
-    table["extreme_f32"] = lanewise(
-        [](float a, float b, u32 least, Mode m) { return extreme(a, b, least, m.mask(0)); });
+    table["extreme_f32"] = lanewise([](float a, float b, u32 least, bool keeps_nan) {
+        return extreme(a, b, least, keeps_nan);
+    });
     table["extreme_f64"] = lanewise([](double a, double b, u32 least) {
         const bool less = a < b || (a == b && std::signbit(a));
         return a != a ? b : b != b || less == bool(least) ? a : b;

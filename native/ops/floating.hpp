@@ -1,4 +1,4 @@
-// What the floating-point micro-ops share. Bits 0 and 1 of their mode are a `Rounding`.
+// What the floating-point micro-ops share.
 #pragma once
 
 #include <cfenv>
@@ -40,21 +40,32 @@ inline void set_rounding(int mode) {
 
 // Runs a handler in the host's rounding mode of the same name. Calling it through a volatile
 // pointer keeps the compiler from moving its arithmetic across the change.
-inline void run_directed(Handler handler, const MicroOp& op, const Frame& frame) {
+inline void run_directed(Handler handler, Rounding rounding, const MicroOp& op,
+                         const Frame& frame) {
     static constexpr int kHostModes[] = {FE_TONEAREST, FE_DOWNWARD, FE_UPWARD, FE_TOWARDZERO};
     const volatile Handler opaque = handler;
-    set_rounding(kHostModes[op.mode & 3]);
+    set_rounding(kHostModes[u32(rounding)]);
     opaque(op, frame);
     set_rounding(FE_TONEAREST);
 }
 
-// Like `lanewise`, for a function that rounds as the mode says.
+// Like `lanewise`, for a function that rounds. Its mode is a `Rounding`, unless it takes a
+// `Conversion`.
 template <class F>
 Operation rounded(F function) {
+    using L = detail::Lanewise<F>;
+    static constexpr bool kConverts = std::is_same_v<typename L::M, Conversion>;
+    static constexpr auto run = [](const MicroOp& op, const Frame& frame) {
+        const Rounding rounding = kConverts ? op.mode<Conversion>().rounding : op.mode<Rounding>();
+        if (rounding == Rounding::kNearestEven) [[likely]]
+            return L::run(op, frame);
+        run_directed(L::run, rounding, op, frame);
+    };
     Operation operation = lanewise(function);
-    operation.handler = [](const MicroOp& op, const Frame& frame) {
-        const Handler handler = lanewise(F{}).handler;
-        op.mode & 3 ? run_directed(handler, op, frame) : handler(op, frame);
+    if (!kConverts) operation.default_mode = Rounding::kNearestEven;
+    operation.handler = run;
+    operation.batch = [](const MicroOp* ops, u32 count, const Frame& frame) {
+        for (u32 i = 0; i < count; ++i) run(ops[i], frame);
     };
     return operation;
 }

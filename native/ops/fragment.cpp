@@ -4,7 +4,7 @@
 namespace drywarp {
 namespace {
 
-constexpr u32 kRows = 8, kRowBytes = 16, kMostMatrices = 4;
+constexpr u32 kRows = 8, kRowBytes = 16;
 using Matrix = u16[kRows][kRows];
 
 void transpose(Matrix& matrix) {
@@ -13,41 +13,41 @@ void transpose(Matrix& matrix) {
             std::swap(matrix[row][column], matrix[column][row]);
 }
 
-// The first 8 lanes name the rows of the first matrix, and so on. The mode's operation is the
-// number of matrices, and its type says whether they are transposed.
+// The first 8 lanes name the rows of the first matrix, and so on. Returns the number of
+// matrices whose data must move.
 u32 resolve_rows(const MicroOp& op, const Frame& frame, AccessKind kind, char** pointers) {
     Execution& e = *frame.execution;
-    const MemoryMode mode{op.mode};
-    const u32 count = mode.operation();
-    if (count - 1 >= kMostMatrices || mode.bytes() != kRowBytes) throw e.stop("refused", 0);
+    const MemoryMode& mode = op.mode<MemoryMode>();
+    const u32 count = mode.matrices;
+    if (!count || mode.bytes != kRowBytes) throw e.stop("refused", 0);
     if (frame.active != e.all_lanes)
         throw e.broken_rule(std::countr_zero(frame.active), "whole-warp");
     Frame rows = frame;
     rows.active = (Mask(1) << kRows * count) - 1;
     resolve(op, rows, kind, pointers);
     e.access.whole_rows = true;
-    return mode.skips_data() ? 0 : count;
+    return mode.skips_data ? 0 : count;
 }
 
-void load_matrices(const MicroOp& op, const Frame& frame) {
+void load_matrices(const MicroOp& op, const Frame& frame, const MemoryMode& mode) {
     char* pointers[kMaxLanes];
     const u32 count = resolve_rows(op, frame, AccessKind::kLoad, pointers);
     for (u32 n = 0; n < count; ++n) {
         Matrix matrix;
         for (u32 row = 0; row < kRows; ++row)
             std::memcpy(matrix[row], pointers[kRows * n + row], kRowBytes);
-        if (MemoryMode{op.mode}.type()) transpose(matrix);
+        if (mode.transposes) transpose(matrix);
         std::memcpy(frame[op.results[n]], matrix, sizeof matrix);
     }
 }
 
-void store_matrices(const MicroOp& op, const Frame& frame) {
+void store_matrices(const MicroOp& op, const Frame& frame, const MemoryMode& mode) {
     char* pointers[kMaxLanes];
     const u32 count = resolve_rows(op, frame, AccessKind::kStore, pointers);
     for (u32 n = 0; n < count; ++n) {
         Matrix matrix;
-        std::memcpy(matrix, frame[op.sources[MemoryMode::kAddressSources + n]], sizeof matrix);
-        if (MemoryMode{op.mode}.type()) transpose(matrix);
+        std::memcpy(matrix, frame[op.sources[kAddressSources + n]], sizeof matrix);
+        if (mode.transposes) transpose(matrix);
         for (u32 row = 0; row < kRows; ++row)
             frame.execution->memory.write(pointers[kRows * n + row], matrix[row], kRowBytes);
     }
@@ -63,9 +63,9 @@ void transpose_matrix(const MicroOp& op, const Frame& frame) {
 }  // namespace
 
 void add_fragment_ops(Operations& table) {
-    table["load_matrices"] = {load_matrices, Operation::kAny, MemoryMode::kAddressSources};
-    table["store_matrices"] = {store_matrices, 0, Operation::kAny};
-    table["transpose_matrix"] = {transpose_matrix, 1, 1};
+    table["load_matrices"] = operation<load_matrices>(Operation::kAny, kAddressSources);
+    table["store_matrices"] = operation<store_matrices>(0, Operation::kAny);
+    table["transpose_matrix"] = operation<transpose_matrix>(1, 1);
 }
 
 }  // namespace drywarp

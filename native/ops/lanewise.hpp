@@ -2,23 +2,21 @@
 //
 //     table["add"] = lanewise([](u32 a, u32 b) { return a + b; });
 //
-// A parameter of four bytes takes one source and one of eight takes two, the low word first. A
-// `Mode` takes none. The result fills one slot for each four bytes. The function also runs on
-// whatever inactive lanes hold, so it must be defined for every input.
+// A number of four bytes takes one source, and one of eight takes two, the low word first. A last
+// parameter of any other type receives the mode. The result fills one slot for each four bytes.
+// The function also runs on whatever inactive lanes hold, so it must be defined for every input.
 #pragma once
 
 #include <array>
-#include <type_traits>
 #include <utility>
 
 #include "core/micro_op.hpp"
 
 namespace drywarp {
 
-struct Mode {
-    u32 bits;
-
-    u32 mask(int bit) const { return -(bits >> bit & 1); }  // all ones if that bit is set
+// A mode that is a plain number.
+struct Literal {
+    u32 value;
 };
 
 inline u32 predicate(bool holds) { return -u32(holds); }
@@ -26,24 +24,27 @@ inline u32 predicate(bool holds) { return -u32(holds); }
 namespace detail {
 
 template <class T>
-constexpr int kWords = std::is_same_v<T, Mode> ? 0 : sizeof(T) / 4;
+constexpr int kWords = std::is_arithmetic_v<T> ? sizeof(T) / 4 : 0;
 
-template <class T>
-inline T argument(const u32* const* sources, int lane, u32 mode) {
+template <class T, class M>
+inline T argument(const u32* const* sources, int lane, const M& mode) {
     if constexpr (kWords<T> == 0)
-        return Mode{mode};
+        return T{mode};
     else if constexpr (kWords<T> == 1)
         return std::bit_cast<T>(sources[0][lane]);
     else
         return std::bit_cast<T>(u64(sources[1][lane]) << 32 | sources[0][lane]);
 }
 
-template <class F, class Call>
+template <class F, class Call = decltype(&F::operator())>
 struct Lanewise;
 
 template <class F, class R, class... A>
 struct Lanewise<F, R (F::*)(A...) const> {
-    static constexpr int kResults = kWords<R>, kSources = (kWords<A> + ... + 0);
+    using Last = std::tuple_element_t<sizeof...(A) - 1, std::tuple<A...>>;
+    using M = std::conditional_t<kWords<Last> != 0, NoMode,
+                                 std::conditional_t<std::is_same_v<Last, Literal>, u32, Last>>;
+    static constexpr int kResults = sizeof(R) / 4, kSources = (kWords<A> + ... + 0);
     static constexpr auto kFirstSource = [] {
         std::array<int, sizeof...(A)> first{};
         int index = 0, next = 0;
@@ -52,7 +53,7 @@ struct Lanewise<F, R (F::*)(A...) const> {
     }();
 
     template <std::size_t... I>
-    static R call(const u32* const* sources, int lane, u32 mode, std::index_sequence<I...>) {
+    static R call(const u32* const* sources, int lane, const M& mode, std::index_sequence<I...>) {
         return F{}(argument<A>(sources + kFirstSource[I], lane, mode)...);
     }
 
@@ -60,7 +61,7 @@ struct Lanewise<F, R (F::*)(A...) const> {
     static void compute(const MicroOp& op, const Frame& frame, int first, u32* const* results) {
         const u32* sources[kSources + 1];
         for (int s = 0; s < kSources; ++s) sources[s] = frame[op.sources[s]] + first;
-        const u32 mode = op.mode;
+        const M mode = op.mode<M>();
 #ifndef __clang__
 #pragma GCC ivdep
 #endif
@@ -112,8 +113,8 @@ using Words = std::array<u32, N>;
 
 template <class F>
 Operation lanewise(F) {
-    using L = detail::Lanewise<F, decltype(&F::operator())>;
-    return {L::run, L::kResults, L::kSources, L::run_several};
+    using L = detail::Lanewise<F>;
+    return {L::run, typename L::M{}, L::kResults, L::kSources, L::run_several};
 }
 
 }  // namespace drywarp

@@ -45,20 +45,19 @@ void gather_four_words(char* const* pointers, int lanes, u32* const* out) {
 }
 
 void deliver(const MicroOp& op, const Frame& frame, char* const* pointers) {
-    const MemoryMode mode{op.mode};
-    const u32 words = (mode.bytes() + 3) / 4;
+    const MemoryMode& mode = op.mode<MemoryMode>();
+    const u32 words = (mode.bytes + 3) / 4;
     const bool in_place = frame.written == frame.execution->all_lanes;
     alignas(32) u32 buffers[MicroOp::kMaxResults][kMaxLanes];
     u32* out[MicroOp::kMaxResults];
     for (u32 word = 0; word < words; ++word)
         out[word] = in_place ? frame[op.results[word]] : buffers[word];
-    if (mode.bytes() == 16)
+    if (mode.bytes == 16)
         gather_four_words(pointers, frame.lanes, out);
-    else if (mode.bytes() == 1)
-        (mode.sign_extends() ? gather<std::int8_t> : gather<u8>)(pointers, frame.lanes, 0, out[0]);
-    else if (mode.bytes() == 2)
-        (mode.sign_extends() ? gather<std::int16_t> : gather<u16>)(pointers, frame.lanes, 0,
-                                                                   out[0]);
+    else if (mode.bytes == 1)
+        (mode.sign_extends ? gather<std::int8_t> : gather<u8>)(pointers, frame.lanes, 0, out[0]);
+    else if (mode.bytes == 2)
+        (mode.sign_extends ? gather<std::int16_t> : gather<u16>)(pointers, frame.lanes, 0, out[0]);
     else
         for (u32 word = 0; word < words; ++word)
             gather<u32>(pointers, frame.lanes, 4 * word, out[word]);
@@ -66,39 +65,36 @@ void deliver(const MicroOp& op, const Frame& frame, char* const* pointers) {
     for (u32 word = 0; word < words; ++word) store_lanes(frame, op.results[word], out[word]);
 }
 
-void load_scalar(const MicroOp& op, const Frame& frame) {
-    const MemoryMode mode{op.mode};
+void load_scalar(const MicroOp& op, const Frame& frame, const MemoryMode& mode) {
     u32 words[MicroOp::kMaxResults];
-    std::memcpy(words, resolve_scalar(op, frame), mode.bytes());
-    for (u32 word = 0; !mode.skips_data() && word < mode.bytes() / 4; ++word)
+    std::memcpy(words, resolve_scalar(op, frame), mode.bytes);
+    for (u32 word = 0; !mode.skips_data && word < mode.bytes / 4; ++word)
         std::fill_n(frame[op.results[word]], frame.lanes, words[word]);
 }
 
-void load(const MicroOp& op, const Frame& frame) {
-    const MemoryMode mode{op.mode};
-    if (mode.is_scalar()) return load_scalar(op, frame);
+void load(const MicroOp& op, const Frame& frame, const MemoryMode& mode) {
+    if (mode.scalar) return load_scalar(op, frame, mode);
     char* pointers[kMaxLanes];
     resolve(op, frame, AccessKind::kLoad, pointers);
-    if (mode.skips_data()) return;
-    if (mode.polls()) note_poll(frame, pointers);
+    if (mode.skips_data) return;
+    if (mode.polls) note_poll(frame, pointers);
     deliver(op, frame, pointers);
 }
 
-void store(const MicroOp& op, const Frame& frame) {
-    const MemoryMode mode{op.mode};
+void store(const MicroOp& op, const Frame& frame, const MemoryMode& mode) {
     char* pointers[kMaxLanes];
     Execution& e = *frame.execution;
-    if (mode.is_uncounted()) {
+    if (mode.uncounted) {
         const Access counted = e.access;
         resolve(op, frame, AccessKind::kStore, pointers);
         e.access = counted;
     } else {
         resolve(op, frame, AccessKind::kStore, pointers);
     }
-    if (mode.skips_data()) return;
-    const u32 piece = std::min(mode.bytes(), 4u);
-    for (u32 byte = 0; byte < mode.bytes(); byte += 4) {
-        const u32* data = frame[op.sources[MemoryMode::kAddressSources + byte / 4]];
+    if (mode.skips_data) return;
+    const u32 piece = std::min<u32>(mode.bytes, 4);
+    for (u32 byte = 0; byte < mode.bytes; byte += 4) {
+        const u32* data = frame[op.sources[kAddressSources + byte / 4]];
         if (piece == 4 && !e.memory.watched)
             for_each_lane(frame.active,
                           [&](int lane) { std::memcpy(pointers[lane] + byte, data + lane, 4); });
@@ -110,12 +106,12 @@ void store(const MicroOp& op, const Frame& frame) {
 }
 
 // Sources: the address and the bank.
-void load_constant(const MicroOp& op, const Frame& frame) {
+void load_constant(const MicroOp& op, const Frame& frame, const MemoryMode& mode) {
     constexpr u32 kBankBytes = 1 << 16;
     static char zeros[32];
     Execution& e = *frame.execution;
     Access& access = e.access;
-    const u32 bytes = MemoryMode{op.mode}.bytes(), number = *frame[op.sources[1]];
+    const u32 bytes = mode.bytes, number = *frame[op.sources[1]];
     const u64 size = number < e.banks.size() ? e.banks[number].data.size() : 0;
     char* pointers[kMaxLanes];
     std::fill_n(pointers, frame.lanes, &zeros[0]);
@@ -146,10 +142,8 @@ void load_constant(const MicroOp& op, const Frame& frame) {
     deliver(op, frame, pointers);
 }
 
-// Whether a generic address lies in the space that the mode names. With an operation, shared memory
-// is that of the whole cluster.
-void in_space(const MicroOp& op, const Frame& frame) {
-    const MemoryMode mode{op.mode};
+// Tests whether a generic address lies in a space.
+void in_space(const MicroOp& op, const Frame& frame, SpaceQuery query) {
     const Block& block = *frame.execution->warp->block;
     u32 out[kMaxLanes];
     for (int lane = 0; lane < frame.lanes; ++lane) {
@@ -158,20 +152,19 @@ void in_space(const MicroOp& op, const Frame& frame) {
                             : high == kLocalWindow ? Space::kLocal
                                                    : Space::kGlobal;
         const bool is_own = frame[op.sources[0]][lane] >> kRankShift == block.rank;
-        const bool counts = space != Space::kShared || is_own || mode.operation();
-        out[lane] = space == mode.space() && counts ? ~0u : 0;
+        const bool counts = space != Space::kShared || is_own || query.whole_cluster;
+        out[lane] = space == query.space && counts ? ~0u : 0;
     }
     store_lanes(frame, op.results[0], out);
 }
 
-// Sources: a descriptor's four words, an index, an offset, and an offset that is not checked. The
-// mode is the size of the access, with bit 8 for an index that is checked.
+// Sources: a descriptor's four words, an index, an offset, and an offset that is not checked.
 constexpr auto buffer_address = [](u32 base, u32 second, u32 records, u32 flags, u32 index,
-                                   u32 offset, u32 unchecked, Mode m) {
-    const u32 stride = second >> 16 & 0x3FFF, bytes = m.bits & 255;
+                                   u32 offset, u32 unchecked, BufferMode m) {
+    const u32 stride = second >> 16 & 0x3FFF, bytes = m.bytes;
     const u64 address =
         (u64(second & 0xFFFF) << 32 | base) + u64(index) * stride + offset + unchecked;
-    const bool by_index = stride && m.mask(8);
+    const bool by_index = stride && m.checks_index;
     const bool outside = by_index ? index >= records : offset >= records;
     const bool straddles = !by_index && records - offset < bytes;
     const bool swizzled = second >> 31 | (flags >> 23 & 1);
@@ -186,10 +179,10 @@ constexpr auto buffer_address = [](u32 base, u32 second, u32 records, u32 flags,
 
 void add_memory_ops(Operations& table) {
     table["buffer_address"] = lanewise(buffer_address);
-    table["load"] = {load, Operation::kAny, MemoryMode::kAddressSources};
-    table["store"] = {store, 0, Operation::kAny};
-    table["load_constant"] = {load_constant, Operation::kAny, 2};
-    table["in_space"] = {in_space, 1, 2};
+    table["load"] = operation<load>(Operation::kAny, kAddressSources);
+    table["store"] = operation<store>(0, Operation::kAny);
+    table["load_constant"] = operation<load_constant>(Operation::kAny, 2);
+    table["in_space"] = operation<in_space>(1, 2);
 }
 
 }  // namespace drywarp

@@ -14,53 +14,11 @@
 namespace drywarp {
 namespace {
 
-// In the order of `isa/matrix_mode.py`, which builds the mode.
-enum class Type : u32 {
-    kF16,
-    kBF16,
-    kTF32,
-    kE4M3,
-    kE5M2,
-    kF32,
-    kF64,
-    kS8,
-    kU8,
-    kS4,
-    kU4,
-    kBit,
-    kS32
-};
-constexpr u32 kBits[16] = {16, 16, 32, 8, 8, 32, 64, 8, 8, 4, 4, 1, 32, 32, 32, 32};
+using Type = NumberFormat;
 constexpr u32 kLanes = 32, kMostRows = 16, kMostDepth = 256;
 
-struct MatrixMode {
-    u32 bits;
-
-    u32 rows() const { return bits & 1 ? 8 : 16; }
-    bool saturates() const { return bits >> 1 & 1; }
-    bool negates() const { return bits >> 2 & 1; }
-    bool counts_differences() const { return bits >> 3 & 1; }
-    bool transposes(bool b) const { return bits >> (4 + b) & 1; }
-    bool a_is_shared() const { return bits >> 6 & 1; }
-    bool skips_data() const { return MemoryMode{bits}.skips_data(); }
-    Type type(bool b) const { return Type(bits >> (10 + 4 * b) & 15); }
-    Type sum() const { return Type(bits >> 18 & 15); }
-    u32 tiles() const { return (bits >> 22 & 31) + 1; }  // of 8 columns
-    u32 steps() const { return (bits >> 27 & 3) + 1; }   // of the depth, one fragment each
-
-    u32 width() const { return kBits[u32(type(false))]; }
-    u32 words() const { return width() == 64 ? 2 : 1; }  // of a fragment in a lane
-    u32 step_depth() const { return 4 * 32 * words() / width(); }
-    u32 depth() const { return steps() * step_depth(); }
-    u32 a_words() const { return rows() / 8 * steps() * words(); }
-    u32 tile_words() const { return rows() / 8 * kBits[u32(sum())] / 16; }
-    bool is_sound() const {
-        return width() == kBits[u32(type(true))] && depth() <= kMostDepth &&
-               (width() == 64) == (sum() == Type::kF64) && kBits[u32(sum())] >= 16 &&
-               (sum() == Type::kF16 || sum() == Type::kF32 || sum() == Type::kF64 ||
-                sum() == Type::kS32);
-    }
-};
+// The accumulator words that each lane has of one tile of 8 columns.
+u32 tile_words(const MmaShape& shape) { return shape.m * element_bits(shape.accumulator) / 128; }
 
 template <class Stored, class T, class F>
 void convert(const void* data, u32 count, T* __restrict out, F f) {
@@ -96,7 +54,7 @@ void unpack(Type type, const void* data, u32 count, float* out) {
 }
 
 void unpack(Type type, const void* data, u32 count, i32* out) {
-    const u32 width = std::min(kBits[u32(type)], 8u);
+    const u32 width = std::min(element_bits(type), 8u);
     const bool is_signed = type == Type::kS8 || type == Type::kS4;
     for (u32 i = 0; i < count; ++i) {
         const u32 top = u32(static_cast<const u8*>(data)[i * width / 8])
@@ -113,13 +71,13 @@ constexpr u32 column_place(u32 column) { return column % 2 * 4 + column / 2; }
 template <class T>
 class Product {
   public:
-    Product(MatrixMode mode, const Frame& frame)
-        : mode_(mode), frame_(frame), depth_(mode.depth()) {}
+    Product(const MmaShape& shape, const Frame& frame)
+        : shape_(shape), frame_(frame), depth_(shape.k) {}
 
     void a_from_registers(const Slot* slots) {
-        const u32 halves = mode_.rows() / 8, length = mode_.step_depth();
-        for (u32 n = 0; n < halves * mode_.steps(); ++n) {
-            const T* values = fragment(false, slots + n * mode_.words());
+        const u32 halves = shape_.m / 8, length = shape_.slice_depth();
+        for (u32 n = 0; n < halves * shape_.slices(); ++n) {
+            const T* values = fragment(shape_.a, slots + n * kWords);
             for (u32 row = 0; row < 8; ++row)
                 std::copy_n(values + row * length, length,
                             &a_[(n % halves * 8 + row) * depth_ + n / halves * length]);
@@ -127,19 +85,20 @@ class Product {
     }
 
     void b_from_registers(const Slot* slots) {
-        const u32 length = mode_.step_depth();
-        for (u32 step = 0; step < mode_.steps(); ++step) {
-            const T* values = fragment(true, slots + step * mode_.words());
+        const u32 length = shape_.slice_depth();
+        for (u32 slice = 0; slice < shape_.slices(); ++slice) {
+            const T* values = fragment(shape_.b, slots + slice * kWords);
             for (u32 column = 0; column < 8; ++column)
                 for (u32 k = 0; k < length; ++k)
-                    b_[(step * length + k) * 8 + column_place(column)] = *values++;
+                    b_[(slice * length + k) * 8 + column_place(column)] = *values++;
         }
     }
 
     // Takes 8 rows of A or 8 columns of B, which come as 16 pieces of 16 bytes.
     void from_pieces(bool b, u32 first_row, const char* pieces) {
-        unpack(mode_.type(b), pieces, 8 * depth_, scratch_);
-        const u32 across = mode_.transposes(b) ? 1 : depth_, along = mode_.transposes(b) ? 8 : 1;
+        unpack(b ? shape_.b : shape_.a, pieces, 8 * depth_, scratch_);
+        const bool transposes = b ? shape_.transposes_b : shape_.transposes_a;
+        const u32 across = transposes ? 1 : depth_, along = transposes ? 8 : 1;
         for (u32 n = 0; n < 8; ++n)
             for (u32 k = 0; k < depth_; ++k)
                 (b ? b_[k * 8 + column_place(n)] : a_[(first_row + n) * depth_ + k]) =
@@ -147,27 +106,29 @@ class Product {
     }
 
     void negate() {
-        for (u32 i = 0; i < mode_.rows() * depth_; ++i) a_[i] = -a_[i];
+        for (u32 i = 0; i < shape_.m * depth_; ++i) a_[i] = -a_[i];
     }
 
     // Without `addends` the sums start from zero.
     void add_tile(const Slot* addends, const Slot* results) {
         alignas(64) T sums[kMostRows][8] = {};
-        const u32 halves = mode_.rows() / 8, words = mode_.tile_words() / halves;
+        const u32 halves = shape_.m / 8, words = tile_words(shape_) / halves;
         for (u32 h = 0; addends && h < halves; ++h) read_sums(addends + h * words, sums + 8 * h);
         for (u32 h = 0; h < halves; ++h) accumulate(&a_[8 * h * depth_], sums + 8 * h);
         for (u32 h = 0; h < halves; ++h) write_sums(results + h * words, sums + 8 * h);
     }
 
   private:
-    const T* fragment(bool b, const Slot* slots) {
+    static constexpr u32 kWords = sizeof(T) / 4;  // of a sum, and of a lane's part of a slice
+
+    const T* fragment(Type type, const Slot* slots) {
         u32 pairs[2 * kLanes];
         const u32* data = frame_[slots[0]];
-        if (mode_.words() == 2) {
+        if (kWords == 2) {
             for (u32 n = 0; n < 2 * kLanes; ++n) pairs[n] = frame_[slots[n % 2]][n / 2];
             data = pairs;
         }
-        unpack(mode_.type(b), data, 8 * mode_.step_depth(), scratch_);
+        unpack(type, data, 8 * shape_.slice_depth(), scratch_);
         return scratch_;
     }
 
@@ -186,7 +147,7 @@ class Product {
                     for (u32 c = 0; c < 8; ++c)
                         sums[r][c] = std::fma(a[r * depth_ + k], b_[k * 8 + c], sums[r][c]);
         } else {
-            const bool differences = mode_.counts_differences();
+            const bool differences = shape_.uses_xor;
             for (u32 r = 0; r < 8; ++r) {
                 i32 row[8] = {};
                 for (u32 k = 0; k < depth_; ++k)
@@ -197,14 +158,14 @@ class Product {
                 for (u32 c = 0; c < 8; ++c) {
                     const i64 sum = i64(sums[r][c]) + row[c];
                     sums[r][c] =
-                        i32(mode_.saturates() ? std::clamp<i64>(sum, INT32_MIN, INT32_MAX) : sum);
+                        i32(shape_.saturates ? std::clamp<i64>(sum, INT32_MIN, INT32_MAX) : sum);
                 }
             }
         }
     }
 
     void read_sums(const Slot* slots, T (*sums)[8]) const {
-        if (mode_.sum() == Type::kF16) {
+        if (shape_.accumulator == Type::kF16) {
             const u32* pairs = frame_[slots[0]];
             for (u32 n = 0; n < 2 * kLanes; ++n)
                 sums[n / 8][column_place(n % 8)] = T(widen_f16(u16(pairs[n / 2] >> n % 2 * 16)));
@@ -215,7 +176,7 @@ class Product {
     }
 
     void write_sums(const Slot* slots, T (*sums)[8]) const {
-        if (mode_.sum() == Type::kF16) {
+        if (shape_.accumulator == Type::kF16) {
             u32* pairs = frame_[slots[0]];
             for (u32 n = 0; n < kLanes; ++n)
                 pairs[n] = narrow(float(sums[n / 4][n % 4]), kF16) |
@@ -229,7 +190,7 @@ class Product {
     // Calls `f` with the pieces that lie together both in a register and among the sums.
     template <class F>
     void for_each_run(const Slot* slots, T (*sums)[8], F f) const {
-        constexpr u32 kWords = sizeof(T) / 4, kRun = kWords == 1 ? 4 : 1;
+        constexpr u32 kRun = kWords == 1 ? 4 : 1;
         for (u32 slot = 0; slot < 2 * kWords; ++slot) {
             u32* words = frame_[slots[slot]];
             for (u32 lane = 0; lane < kLanes; lane += kRun) {
@@ -239,25 +200,25 @@ class Product {
         }
     }
 
-    const MatrixMode mode_;
+    const MmaShape shape_;
     const Frame& frame_;
     const u32 depth_;
     alignas(32) T a_[kMostRows * kMostDepth], b_[kMostDepth * 8], scratch_[8 * kMostDepth];
 };
 
 template <class F>
-void with_product(MatrixMode mode, const Frame& frame, F f) {
+void with_product(const MmaShape& shape, const Frame& frame, F f) {
     constexpr u32 kStepsATile = 6;
-    frame.execution->extra_steps += kStepsATile * mode.tiles();
-    if (mode.sum() == Type::kF64) return f(Product<double>(mode, frame));
-    if (mode.sum() == Type::kS32) return f(Product<i32>(mode, frame));
-    f(Product<float>(mode, frame));
+    frame.execution->extra_steps += kStepsATile * shape.n / 8u;
+    if (shape.accumulator == Type::kF64) return f(Product<double>(shape, frame));
+    if (shape.accumulator == Type::kS32) return f(Product<i32>(shape, frame));
+    f(Product<float>(shape, frame));
 }
 
 // The results, and then the sources.
-const Slot* operands(const MicroOp& op, const Frame& frame, bool sound, u32 results, u32 sources) {
+const Slot* operands(const MicroOp& op, const Frame& frame, bool fits, u32 results, u32 sources) {
     Execution& e = *frame.execution;
-    if (!sound || frame.lanes != kLanes || op.result_count != results || op.source_count != sources)
+    if (!fits || frame.lanes != kLanes || op.result_count != results || op.source_count != sources)
         throw e.stop("refused", 0);
     if (frame.active != e.all_lanes)
         throw e.broken_rule(std::countr_zero(frame.active), "whole-warp");
@@ -265,13 +226,12 @@ const Slot* operands(const MicroOp& op, const Frame& frame, bool sound, u32 resu
 }
 
 // Sources: A, B and the addends.
-void multiply(const MicroOp& op, const Frame& frame) {
-    const MatrixMode mode{op.mode};
-    const u32 sums = mode.tile_words(), b_words = mode.steps() * mode.words();
-    const Slot* results =
-        operands(op, frame, mode.is_sound(), sums, mode.a_words() + b_words + sums);
-    const Slot *a = results + sums, *b = a + mode.a_words();
-    with_product(mode, frame, [&](auto&& product) {
+void mma(const MicroOp& op, const Frame& frame, const MmaShape& shape) {
+    const u32 sums = shape.accumulator_words(), b_words = shape.b_words();
+    const bool fits = shape.n == 8 && shape.slices();
+    const Slot* results = operands(op, frame, fits, sums, shape.a_words() + b_words + sums);
+    const Slot *a = results + sums, *b = a + shape.a_words();
+    with_product(shape, frame, [&](auto&& product) {
         product.a_from_registers(a);
         product.b_from_registers(b);
         product.add_tile(b + b_words, results);
@@ -319,63 +279,63 @@ class SharedMatrix {
 
 // This warp's 16 rows of its warpgroup's product. Sources: the descriptors of A and B, whether to
 // add, A unless it is shared, and the addends. If the data is skipped, there are only the first.
-void wgmma(const MicroOp& op, const Frame& frame) {
+void wgmma(const MicroOp& op, const Frame& frame, const MmaShape& shape) {
     constexpr u32 kDescriptors = 4;
     Execution& e = *frame.execution;
-    const MatrixMode mode{op.mode};
-    const u32 sums = mode.skips_data() ? 0 : mode.tiles() * mode.tile_words();
-    const u32 a_words = mode.a_is_shared() ? 0 : mode.a_words();
-    const bool sound = mode.is_sound() && mode.depth() * mode.width() == 256 && mode.rows() == 16 &&
-                       (mode.width() == 16 || !(mode.transposes(false) || mode.transposes(true)));
+    const u32 sums = shape.skips_data ? 0 : shape.accumulator_words();
+    const u32 a_words = shape.a_is_shared ? 0 : shape.a_words();
+    const u32 bits = element_bits(shape.a);
+    const bool fits = shape.m == 16 && shape.k * bits == 256 &&
+                      (bits == 16 || !(shape.transposes_a || shape.transposes_b));
     const Slot* results =
-        operands(op, frame, sound, sums, kDescriptors + (sums ? 1 + a_words + sums : 0));
+        operands(op, frame, fits, sums, kDescriptors + (sums ? 1 + a_words + sums : 0));
     if ((e.warp->index | (kWarpgroup - 1)) >= e.geometry.threads() / kLanes)
         throw e.broken_rule(0, "whole-warpgroup");
     if (!sums && !e.warp->block->races) return;
 
     const Slot *descriptors = results + sums, *adds = descriptors + kDescriptors;
-    const SharedMatrix a(frame, descriptors, mode.transposes(false));
-    const SharedMatrix b(frame, descriptors + 2, mode.transposes(true));
-    with_product(mode, frame, [&](auto&& product) {
+    const SharedMatrix a(frame, descriptors, shape.transposes_a);
+    const SharedMatrix b(frame, descriptors + 2, shape.transposes_b);
+    with_product(shape, frame, [&](auto&& product) {
         alignas(32) char pieces[256];
-        if (!mode.a_is_shared() && sums) product.a_from_registers(adds + 1);
-        for (u32 half = 0; mode.a_is_shared() && half < 2; ++half) {
+        if (!shape.a_is_shared && sums) product.a_from_registers(adds + 1);
+        for (u32 half = 0; shape.a_is_shared && half < 2; ++half) {
             a.read(e.warp->index % kWarpgroup * 2 + half, pieces);
             if (sums) product.from_pieces(false, 8 * half, pieces);
         }
-        if (sums && mode.negates()) product.negate();
+        if (sums && shape.negates) product.negate();
         const Slot* addends = sums && *frame[*adds] ? adds + 1 + a_words : nullptr;
-        for (u32 tile = 0; tile < mode.tiles(); ++tile) {
+        for (u32 tile = 0; tile < shape.n / 8u; ++tile) {
             b.read(tile, pieces);
             if (!sums) continue;
             product.from_pieces(true, 0, pieces);
-            const u32 first = tile * mode.tile_words();
+            const u32 first = tile * tile_words(shape);
             product.add_tile(addends ? addends + first : nullptr, results + first);
         }
     });
 }
 
 // One step of four 8 x 8 x 4 products of fp16, each in lanes 4n to 4n + 3 and those 16 above.
-// Sources: two words each of A, B and the addends. `steps` numbers the step, from 1.
-void mma_884(const MicroOp& op, const Frame& frame) {
-    const MatrixMode mode{op.mode};
+// Sources: two words each of A, B and the addends.
+void mma_884(const MicroOp& op, const Frame& frame, const MmaShape& shape) {
     const Slot* results = operands(op, frame, true, 2, 6);
     const Slot *sources = results + 2, *addends = sources + 4;
     const auto half = [&](const Slot* words, u32 lane, u32 n) {
         return widen_f16(u16(frame[words[n / 2]][lane] >> n % 2 * 16));
     };
-    const bool is_wide = mode.sum() == Type::kF32;
+    const bool is_wide = shape.accumulator == Type::kF32;
     const u32 count = is_wide ? 2 : 4;
     u32 out[2][kMaxLanes] = {};
     for (u32 lane = 0; lane < kLanes; ++lane) {
         // A lane holds a row of A or a column of B. Transposed, it holds four of them at one depth.
         const auto element = [&](bool b, u32 n, u32 k) {
             const u32 first = (lane & 12) + n / 4 * 16;
-            return mode.transposes(b) ? half(sources + 2 * b, first + k, n % 4)
-                                      : half(sources + 2 * b, first + n % 4, k);
+            const bool transposes = b ? shape.transposes_b : shape.transposes_a;
+            return transposes ? half(sources + 2 * b, first + k, n % 4)
+                              : half(sources + 2 * b, first + n % 4, k);
         };
         for (u32 n = 0; n < count; ++n) {
-            const u32 i = (mode.steps() - 1) * count % 8 + n;
+            const u32 i = shape.step * count % 8 + n;
             const u32 row = (is_wide ? (lane & 1) + (i & 2) : lane % 4) + lane / 16 * 4;
             const u32 column = is_wide ? (i & 5) + (lane & 2) : i;
             float sum =
@@ -393,9 +353,9 @@ void mma_884(const MicroOp& op, const Frame& frame) {
 }  // namespace
 
 void add_matrix_ops(Operations& table) {
-    table["mma"] = {multiply, Operation::kListed, Operation::kListed};
-    table["wgmma"] = {wgmma, Operation::kListed, Operation::kListed};
-    table["mma_884"] = {mma_884, Operation::kListed, Operation::kListed};
+    table["mma"] = operation<mma>(Operation::kListed, Operation::kListed);
+    table["wgmma"] = operation<wgmma>(Operation::kListed, Operation::kListed);
+    table["mma_884"] = operation<mma_884>(Operation::kListed, Operation::kListed);
 }
 
 }  // namespace drywarp

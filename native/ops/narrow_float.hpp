@@ -1,30 +1,16 @@
 // Floating-point formats narrower than fp32, and rounding to them.
 #pragma once
 
-#include <algorithm>
-
 #include "core/micro_op.hpp"
 
 namespace drywarp {
 
-enum Rounding : u32 { kNearestEven, kDown, kUp, kTowardZero };
-
 constexpr u32 kSignBit = 0x80000000, kInfinityBits = 0x7f800000;
 
-// A value of a format sits in the low bits of a word: sign, exponent, fraction.
-struct NarrowFormat {
-    u32 exponent_bits, fraction_bits;
-    u32 specials;  // codes above the largest finite one: with 1 a NaN, with more an infinity first
-
-    constexpr u32 sign() const { return 1u << (exponent_bits + fraction_bits); }
-    constexpr u32 largest() const { return sign() - 1 - specials; }
-    constexpr u32 rebias() const { return 128 - (1u << (exponent_bits - 1)); }  // against fp32's
-};
-
-constexpr NarrowFormat kF16{5, 10, 1 << 10}, kBf16{8, 7, 1 << 7};
+constexpr NarrowFloat kF16{5, 10, 1 << 10}, kBF16{8, 7, 1 << 7};
 
 // Exact. A NaN keeps its payload.
-inline float widen(u32 bits, NarrowFormat format) {
+inline float widen(u32 bits, NarrowFloat format) {
     const u32 magnitude = bits & (format.sign() - 1), sign = bits & format.sign() ? kSignBit : 0;
     const u32 aligned = magnitude << (23 - format.fraction_bits);
     const u32 normal = aligned + (format.rebias() << 23);
@@ -36,9 +22,8 @@ inline float widen(u32 bits, NarrowFormat format) {
     return std::bit_cast<float>(sign | wide);
 }
 
-// A NaN becomes the one with every magnitude bit set. With `saturate` no result is infinite.
-inline u32 narrow(float value, NarrowFormat format, u32 rounding = kNearestEven,
-                  bool saturate = false) {
+// Rounds as the format says. A NaN becomes the one with every magnitude bit set.
+inline u32 narrow(float value, NarrowFloat format) {
     const u32 bits = std::bit_cast<u32>(value), magnitude = bits & ~kSignBit;
     const u32 negative = bits >> 31;
     const i32 wide_exponent = std::max(i32(magnitude >> 23), 1);
@@ -47,40 +32,40 @@ inline u32 narrow(float value, NarrowFormat format, u32 rounding = kNearestEven,
     const u32 dropped = std::min(23 - format.fraction_bits + u32(std::max(1 - exponent, 0)), 25u);
     const u32 below_unit = ~(~0u << dropped);
 
-    const u32 nearest = rounding == kNearestEven;
-    const u32 outward = rounding == kUp - negative;
+    const u32 nearest = format.rounding == Rounding::kNearestEven;
+    const u32 outward = u32(format.rounding) == u32(Rounding::kUp) - negative;  // or else kDown
     const u32 odd = significand >> dropped & 1;
     const u32 increment = (-nearest & ((below_unit >> 1) + odd)) | (-outward & below_unit);
     const u32 rounded = (u32(std::max(exponent, 1) - 1) << format.fraction_bits) +
                         ((significand + increment) >> dropped);
 
-    const u32 overflows =
-        (nearest | outward | (magnitude == kInfinityBits)) & !saturate & (format.specials != 0);
+    const u32 overflows = (nearest | outward | (magnitude == kInfinityBits)) & !format.saturates &
+                          (format.specials != 0);
     const u32 finite =
         std::min(rounded, format.largest() + overflows) | (-negative & format.sign());
     return magnitude > kInfinityBits ? format.sign() - 1 : finite;
 }
 
-// AMD's bytes have a bias that is one higher, and no infinity. Their -0 is their one NaN.
-constexpr NarrowFormat kE4M3Unsigned{4, 3, 0}, kE5M2Unsigned{5, 2, 0};
+// AMD's FNUZ formats have a bias that is one higher, and no infinity. Their -0 is their one NaN.
+constexpr NarrowFloat kE4M3Fnuz{4, 3}, kE5M2Fnuz{5, 2};
 
-inline float widen_fnuz(u32 bits, NarrowFormat format) {
+inline float widen_fnuz(u32 bits, NarrowFloat format) {
     return (bits & 255) == 128 ? std::bit_cast<float>(~kSignBit) : widen(bits, format) / 2;
 }
 
-inline u32 narrow_fnuz(float value, NarrowFormat format, u32 rounding) {
-    const NarrowFormat roomy{format.exponent_bits + 1, format.fraction_bits, 0};
-    const float kept = widen(narrow(2 * value, roomy, rounding), roomy);
+inline u32 narrow_fnuz(float value, NarrowFloat format) {
+    const NarrowFloat wider{u8(format.exponent_bits + 1), format.fraction_bits, 0, format.rounding};
+    const float kept = widen(narrow(2 * value, wider), wider);
     const bool fits = value == value && std::max(kept, -kept) <= widen(127, format);
-    const u32 bits = narrow(2 * value, format, rounding);
+    const u32 bits = narrow(2 * value, format);
     return !fits ? 128 : bits == 128 ? 0 : bits;
 }
 
 inline float widen_f16(u16 bits) { return widen(bits, kF16); }
-inline float widen_bf16(u16 bits) { return widen(bits, kBf16); }
+inline float widen_bf16(u16 bits) { return widen(bits, kBF16); }
 
 // fp32 has more than twice the precision of either, so rounding a sum twice is harmless.
 inline u16 add_f16(u16 a, u16 b) { return u16(narrow(widen_f16(a) + widen_f16(b), kF16)); }
-inline u16 add_bf16(u16 a, u16 b) { return u16(narrow(widen_bf16(a) + widen_bf16(b), kBf16)); }
+inline u16 add_bf16(u16 a, u16 b) { return u16(narrow(widen_bf16(a) + widen_bf16(b), kBF16)); }
 
 }  // namespace drywarp

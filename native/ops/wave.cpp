@@ -38,9 +38,9 @@ void from_mask(const MicroOp& op, const Frame& frame) {
     store_lanes(frame, op.results[0], members);
 }
 
-// The lane that the second source names, or in mode 1 the first that is enabled.
-void read_lane(const MicroOp& op, const Frame& frame) {
-    const u32 lane = op.mode ? std::countr_zero(enabled(frame)) : *frame[op.sources[1]];
+// Reads the lane that the second source names, or the first lane that is enabled.
+void read_lane(const MicroOp& op, const Frame& frame, bool first) {
+    const u32 lane = first ? std::countr_zero(enabled(frame)) : *frame[op.sources[1]];
     fill(frame, op.results[0], frame[op.sources[0]][lane % frame.lanes]);
 }
 
@@ -94,8 +94,8 @@ u32 neighbour(u32 control, u32 lane) {
     }
 }
 
-void gather_neighbours(const MicroOp& op, const Frame& frame) {
-    gather(op, frame, [&](int lane) { return neighbour(op.mode, lane); });
+void gather_neighbours(const MicroOp& op, const Frame& frame, u32 dpp_control) {
+    gather(op, frame, [&](int lane) { return neighbour(dpp_control, lane); });
 }
 
 // Each lane writes to the one that it names, and the highest wins.
@@ -126,15 +126,15 @@ void move_indexed(const MicroOp& op, const Frame& frame) {
 }  // namespace
 
 void add_wave_ops(Operations& table) {
-    table["set_mask"] = {set_mask, 0, 2};
-    table["to_mask"] = {to_mask, 2, 1};
-    table["from_mask"] = {from_mask, 1, 2};
-    table["read_lane"] = {read_lane, 1, 2};
-    table["gather_lanes"] = {gather_lanes, 2, 2};
-    table["gather_neighbours"] = {gather_neighbours, 2, 1};
-    table["scatter_lanes"] = {scatter_lanes, 1, 2};
-    table["read_indexed"] = {move_indexed<false>, Operation::kListed, Operation::kListed};
-    table["write_indexed"] = {move_indexed<true>, Operation::kListed, Operation::kListed};
+    table["set_mask"] = operation<set_mask>(0, 2);
+    table["to_mask"] = operation<to_mask>(2, 1);
+    table["from_mask"] = operation<from_mask>(1, 2);
+    table["read_lane"] = operation<read_lane>(1, 2);
+    table["gather_lanes"] = operation<gather_lanes>(2, 2);
+    table["gather_neighbours"] = operation<gather_neighbours>(2, 1);
+    table["scatter_lanes"] = operation<scatter_lanes>(1, 2);
+    table["read_indexed"] = operation<move_indexed<false>>(Operation::kListed, Operation::kListed);
+    table["write_indexed"] = operation<move_indexed<true>>(Operation::kListed, Operation::kListed);
 }
 
 }  // namespace drywarp

@@ -130,7 +130,7 @@ void AffineCheck::apply(const MicroOp& op) {
     index.varying |= frame.written;
     for (u32 axis = 0; axis < 3; ++axis)
         for_each_lane(frame.written, [&](int lane) {
-            index.along[axis][lane] = axis == op.mode % 3 ? e_.geometry.cluster[axis] : 0;
+            index.along[axis][lane] = axis == op.mode<u32>() % 3 ? e_.geometry.cluster[axis] : 0;
         });
 }
 
@@ -353,26 +353,26 @@ void AffineCheck::apply_access(const MicroOp& op) {
                                       handler_of("copy_tensor")};
     const bool is_copy = std::ranges::count(kCopies, op.handler);
     const Mask lanes = e_.frame.active;
-    const MemoryMode mode{op.mode};
+    const MemoryMode& mode = op.mode<MemoryMode>();
     Mask differs = 0;
     for (int s = 0; s < op.source_count; ++s) {
-        if (is_copy || s < MemoryMode::kAddressSources) check_address(op.sources[s]);
+        if (is_copy || s < kAddressSources) check_address(op.sources[s]);
         differs |= slopes(op.sources[s]).opaque & lanes;
         if (varying_axes(op.sources[s], lanes)) differs = lanes;
     }
     op.handler(op, e_.frame);
-    if (mode.skips_data()) return;
+    if (mode.skips_data) return;
     const Access& access = e_.access;
-    const bool is_global = access.global || mode.is_scalar();
+    const bool is_global = access.global || mode.scalar;
     if (is_copy || (differs && access.kind != AccessKind::kLoad)) {
         shared_is_opaque_ |= is_copy || access.shared;
         local_is_opaque_ |= access.local != 0;
     }
     bool is_opaque = differs || (access.shared && shared_is_opaque_) ||
                      (access.local && local_is_opaque_) ||
-                     (is_global && (mode.polls() || access.kind != AccessKind::kLoad));
+                     (is_global && (mode.polls || access.kind != AccessKind::kLoad));
     if (is_global && !is_opaque && !is_copy)
-        for_each_lane(mode.is_scalar() ? 1 : access.global, [&](int lane) {
+        for_each_lane(mode.scalar ? 1 : access.global, [&](int lane) {
             if (const Buffer* buffer = e_.memory.nearest(access.addresses[lane]))
                 read_in_common_.insert(buffer);
         });

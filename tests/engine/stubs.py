@@ -19,7 +19,7 @@ HEAD = '''"""Generated from `native/bindings` by `tests/engine/stubs.py`. Do not
 
 from collections.abc import Callable, Sequence
 from enum import IntEnum
-from typing import Any, Self
+from typing import Any, Final, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,9 +39,12 @@ def _members(cls):
     for name, member in vars(cls).items():
         if isinstance(member, property):
             kind = _signature(member.fget).rpartition(" -> ")[2]
-            is_optional = member.fset and "| None" in _signature(member.fset)
-            lines.append(f"{name}: {kind} | None" if is_optional else f"{name}: {kind}")
-        elif hasattr(member, "__nb_signature__"):
+            if not member.fset:
+                kind = f"Final[{kind}]"
+            elif "| None" in _signature(member.fset):
+                kind += " | None"
+            lines.append(f"{name}: {kind}")
+        elif hasattr(member, "__nb_signature__") and (name == "__init__" or name[0] != "_"):
             lines.append(f"{_signature(member)}: ...")
     return lines
 

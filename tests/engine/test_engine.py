@@ -2,6 +2,7 @@
 
 import ast
 import os
+import pickle
 import subprocess
 import sys
 
@@ -68,10 +69,17 @@ def test_the_width_of_a_warp_is_data():
 @pytest.mark.parametrize(
     ("op", "complaint"),
     [
-        (("move", [4], [0], 0), "slot is out of range"),
-        (("move", [0], [0, 0], 0), "no micro-op move"),
-        (("invented", [], [], 0), "no micro-op invented"),
+        (("move", [4], [0]), "slot is out of range"),
+        (("move", [0], [0, 0]), "no micro-op move"),
+        (("invented", [], []), "no micro-op invented"),
         (("branch", [], [0], 2), "leaves the program"),
+        (("move", [0], [0], 0), "another type of mode"),
+        (("load", [0], [0, 0, 0], 4), "another type of mode"),
+        (("load", [0], [0, 0, 0], native.ShiftMode()), "another type of mode"),
+        (("add_f32", [0], [0, 0], 1), "another type of mode"),
+        (("shuffle", [0, 0], [0, 0, 0], native.Rounding.UP), "another type of mode"),
+        (("lookup", [0], [0, 0, 0], True), "another type of mode"),
+        (("mma", [], []), "out of range"),  # its mode has no default
     ],
 )
 def test_a_malformed_program_is_refused_before_it_runs(op, complaint):
@@ -82,6 +90,26 @@ def test_a_malformed_program_is_refused_before_it_runs(op, complaint):
     program = native.EncodedProgram([instruction(*op), end], end, [0, 16], 32, 1, 0, 0, False)
     with pytest.raises(ValueError, match=complaint):
         native.link_program(program)
+
+
+def test_a_descriptor_is_an_immutable_value():
+    mode = native.MemoryMode(16, native.Space.SHARED)
+    changed = mode.replace(steers=True, bytes=8)
+    assert (changed.bytes, changed.space, changed.steers) == (8, native.Space.SHARED, True)
+    assert (mode.bytes, mode.steers) == (16, False)
+    assert len({mode, changed, changed.replace(steers=False, bytes=16)}) == 2
+    assert native.DotMode() != native.ExtremeMode()
+    assert pickle.loads(pickle.dumps(changed)) == changed
+    with pytest.raises(AttributeError):
+        mode.bytes = 4
+
+
+@pytest.mark.parametrize("size", [-4, 0, 3, 64, 256 + 4, 1 << 70])
+def test_a_descriptor_with_a_field_out_of_range_cannot_be_made(size):
+    with pytest.raises(ValueError, match="out of range"):
+        native.MemoryMode(bytes=size)
+    with pytest.raises(ValueError, match="out of range"):
+        native.MemoryMode().replace(bytes=size)
 
 
 def test_an_array_of_another_record_is_refused():

@@ -12,10 +12,10 @@ import numpy as np
 from drywarp.device.launch import Launch
 from drywarp.device.memory import Allocation, Bytes
 from drywarp.engine import native
+from drywarp.engine.native import CODE_WINDOW, HOST_WINDOW
 from drywarp.errors import Error, Unsupported
 from drywarp.isa.encoding import Encoded, Unresolved
 from drywarp.isa.instruction import AddressOf, Constant, Instruction, Program
-from drywarp.isa.memory_mode import CODE_WINDOW, HOST_WINDOW
 from drywarp.loader.code_object import CodeObject, Variable
 
 if TYPE_CHECKING:

@@ -8,15 +8,14 @@ from collections.abc import Sequence
 
 from drywarp.device.launch import Dim3, Launch
 from drywarp.device.module import LaunchImage
-from drywarp.engine.native import Stop, Waiter
+from drywarp.engine.native import HOST_WINDOW, RANK_SHIFT, SHARED_WINDOW, Space, Stop, Waiter
 from drywarp.errors import Error, KernelFault, Unsupported
 from drywarp.isa.dataflow.tiles import COPIES
 from drywarp.isa.instruction import Instruction, Program
-from drywarp.isa.memory_mode import HOST_WINDOW, SHARED_WINDOW, Space
 from drywarp.loader.code_object import Location
 from drywarp.text import plural, printable, source_location
 
-_RANK_SHIFT, _MOST_RANKS = 24, 16  # of a block, in a shared address
+_MOST_RANKS = 16  # of a block in its cluster
 _VERBS = {"load": "read", "store": "write", None: "read"}
 # What a stuck warp may be doing, the likeliest cause of the trouble first.
 _CAUSES = (
@@ -119,7 +118,7 @@ class FaultExplainer:
         if space != Space.SHARED or _signed(address) < self._image.shared.user_begin:
             return []
         code, dynamic = self._program.code, self._launch.shared
-        rank, offset = divmod(address, 1 << _RANK_SHIFT)
+        rank, offset = divmod(address, 1 << RANK_SHIFT)
         if 0 < rank < _MOST_RANKS and offset < self._image.shared.end:
             return ["It may be another block's address. Is --cluster given?"]
         declared = any(map(_EXTERN_SHARED.search, code.sources.values()))

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
-from drywarp.isa.instruction import Immediate, MicroOp, Register, Value
+from collections.abc import Sequence
+from functools import cache
+
+from drywarp.engine.native import Comparison
+from drywarp.isa.instruction import Immediate, MicroOp, Mode, Register, Value
 
 Source = Value | int
-ALL_ONES = 0xFFFFFFFF
+ALL_ONES, SIGN = 0xFFFFFFFF, 0x80000000
+SIGNED = True  # the mode of an integer micro-op that reads its sources as signed
 
 
 class Refusal(Exception):
@@ -20,6 +25,12 @@ def as_value(source: Source) -> Value:
     return Immediate(source & ALL_ONES) if isinstance(source, int) else source
 
 
+@cache
+def comparison(relation: str, signed: bool = False) -> Comparison:
+    """`relation` lists the outcomes that count as true: `<`, `=`, `>`, and `?` for unordered."""
+    return Comparison("<" in relation, "=" in relation, ">" in relation, "?" in relation, signed)
+
+
 class Builder:
     """Every operation writes fresh temporaries, and all `assign`s happen together at the end.
 
@@ -31,25 +42,47 @@ class Builder:
         self._assignments: dict[Register, Value] = {}
         self._temporaries = 0
 
-    def op(self, name: str, *sources: Source, mode: int = 0) -> Register:
+    def op(self, name: str, *sources: Source, mode: Mode = None) -> Register:
         """An operation with one result."""
         return self.ops(name, *sources, results=1, mode=mode)[0]
 
-    def ops(self, name: str, *sources: Source, results: int, mode: int = 0) -> tuple[Register, ...]:
+    def ops(
+        self, name: str, *sources: Source, results: int, mode: Mode = None
+    ) -> tuple[Register, ...]:
         """An operation with several results. A 64-bit value is two words, the low one first."""
         return self._add(name, sources, results, mode, effect=False)
 
     def effect(
-        self, name: str, *sources: Source, results: int = 0, mode: int = 0
+        self, name: str, *sources: Source, results: int = 0, mode: Mode = None
     ) -> tuple[Register, ...]:
         """An operation that is kept even if nothing uses its results."""
         return self._add(name, sources, results, mode, effect=True)
 
     def into(
-        self, results: tuple[Register, ...], name: str, *sources: Source, mode: int = 0
+        self, results: tuple[Register, ...], name: str, *sources: Source, mode: Mode = None
     ) -> None:
         """A last operation, which writes many registers itself."""
         self._ops.append((MicroOp(name, results, tuple(map(as_value, sources)), mode), True))
+
+    def compare(self, a: Source, relation: str, b: Source, signed: bool = False) -> Value:
+        """Compares two integers and gives a predicate. `relation` is as for `comparison`."""
+        return self.compare_words([a], relation, [b], signed)
+
+    def compare_words(
+        self,
+        a: Sequence[Source],
+        relation: str,
+        b: Sequence[Source],
+        signed: bool = False,
+        if_equal: Value | None = None,
+    ) -> Value:
+        """Compares wide integers, low word first. `if_equal` is the outcome of lower words."""
+        holds = if_equal or as_value(ALL_ONES if "=" in relation else 0)
+        for count, (x, y) in enumerate(zip(a, b, strict=True), 1):
+            holds = self.op(
+                "compare", x, y, holds, mode=comparison(relation, signed and count == len(a))
+            )
+        return holds
 
     def assign(self, register: Register, source: Source) -> None:
         self._assignments[register] = as_value(source)
@@ -68,7 +101,7 @@ class Builder:
         return (*ops, *(MicroOp("move", (to,), (value,)) for to, value in moves.items()))
 
     def _add(
-        self, name: str, sources: tuple[Source, ...], results: int, mode: int, effect: bool
+        self, name: str, sources: tuple[Source, ...], results: int, mode: Mode, effect: bool
     ) -> tuple[Register, ...]:
         temporaries = tuple(self._temporary() for _ in range(results))
         self._ops.append((MicroOp(name, temporaries, tuple(map(as_value, sources)), mode), effect))

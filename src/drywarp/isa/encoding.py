@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from drywarp.engine import native
+from drywarp.isa.dataflow.slicing import polling_reads
 from drywarp.isa.instruction import (
     AddressOf,
     Constant,
@@ -18,14 +19,12 @@ from drywarp.isa.instruction import (
     Register,
     Value,
 )
-from drywarp.isa.memory_mode import Flag, Space, space_of
 from drywarp.machine.schema import Machine
 
 Costs = NDArray[Any]  # of COST records
 Resolver = Callable[[Constant | AddressOf], int]
 """Gives the bits of a value that the launch supplies, or raises `Unresolved`."""
 
-_WARP_FILE, _POOL_FILE, _TEMPORARY_FILE = range(3)  # as in `native/core/micro_op.hpp`
 _FLOWS = {flow.name.lower(): flow.value for flow in native.Flow}
 _NO_READS = np.zeros((), native.COST)["reads"].tolist()
 
@@ -64,13 +63,7 @@ class Encoded:
                 warp_slots=len(self._registers),
                 pool_slots=len(self._pool),
                 temporary_slots=self._temporaries,
-                polls_global_memory=any(
-                    op.mode & Flag.POLLS.value
-                    and space_of(op.mode) in (Space.GLOBAL, Space.GENERIC)
-                    for instruction in instructions
-                    for op in instruction.ops
-                    if op.name in ("load", "atomic")
-                ),
+                polls_global_memory=bool(polling_reads(instructions)),
             )
         )
 
@@ -101,22 +94,23 @@ class Encoded:
 
     def _op(self, op: MicroOp) -> native.EncodedOp:
         mode = op.mode
-        if op.name == "branch":
-            mode = self._index.get(mode, len(self._index))
-        if not 0 <= mode <= 0xFFFFFFFF:
-            raise Unresolved("an operand of this size")
+        if isinstance(mode, int):
+            if op.name == "branch":
+                mode = self._index.get(mode, len(self._index))
+            if not 0 <= mode <= 0xFFFFFFFF:
+                raise Unresolved("an operand of this size")
         results, sources = [*map(self._slot, op.results)], [*map(self._slot, op.sources)]
-        return native.EncodedOp(op.name, results, sources, int(mode))
+        return native.EncodedOp(op.name, results, sources, mode)  # type: ignore[arg-type]
 
     def _slot(self, value: Value) -> int:
         if not isinstance(value, Register):
             if value not in self._pool and not isinstance(value, Immediate):
                 self._resolve(value)  # for its `Unresolved`
-            return 4 * self._pool.setdefault(value, len(self._pool)) + _POOL_FILE
+            return 4 * self._pool.setdefault(value, len(self._pool)) + native.POOL_FILE
         if value.file == "temp":
             self._temporaries = max(self._temporaries, value.number + 1)
-            return 4 * value.number + _TEMPORARY_FILE
-        return 4 * self._registers.setdefault(value, len(self._registers)) + _WARP_FILE
+            return 4 * value.number + native.TEMPORARY_FILE
+        return 4 * self._registers.setdefault(value, len(self._registers)) + native.WARP_FILE
 
 
 def _refuse() -> native.EncodedOp:

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from drywarp.engine import native
 from drywarp.loader.code_object import CodeObject, Location
+
+_GLOBAL = (native.Space.GLOBAL, native.Space.GENERIC)
 
 
 class Register(NamedTuple):
@@ -39,15 +43,30 @@ class AddressOf(NamedTuple):
 
 
 Value = Register | Immediate | Constant | AddressOf
+Mode = Hashable  # None, a flag, a number, or an enum or descriptor from `native/core/modes.hpp`
 
 
 class MicroOp(NamedTuple):
-    """An operation of the engine on whole warps. `native/` defines each name and its `mode`."""
+    """An operation of the engine on whole warps.
+
+    `native/ops` defines each name and the type of its mode. None stands for the default mode.
+    """
 
     name: str
     results: tuple[Register, ...]
     sources: tuple[Value, ...]
-    mode: int = 0
+    mode: Mode = None
+
+    @property
+    def global_access(self) -> native.MemoryMode | None:
+        """The mode, if this is a load, store, atomic or copy that may reach global memory."""
+        mode = self.mode
+        return mode if isinstance(mode, native.MemoryMode) and mode.space in _GLOBAL else None
+
+    def with_mode(self, **changes: object) -> MicroOp:
+        """A copy with some fields of its descriptor changed."""
+        assert isinstance(self.mode, native.MemoryMode | native.MmaShape)
+        return MicroOp(self.name, self.results, self.sources, self.mode.replace(**changes))
 
 
 @dataclass(frozen=True, slots=True)

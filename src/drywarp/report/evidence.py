@@ -10,9 +10,9 @@ import numpy as np
 
 from drywarp.counts import Counts, PerInstruction
 from drywarp.device.launch import Launch, Options
+from drywarp.engine.native import ADDRESS_SOURCES
 from drywarp.isa.encoding import unit_demands
 from drywarp.isa.instruction import Instruction, Program, Value
-from drywarp.isa.memory_mode import ADDRESS_SOURCES
 from drywarp.loader.code_object import Location
 from drywarp.machine.occupancy import Occupancy, occupancy
 from drywarp.machine.schema import Machine

@@ -14,8 +14,8 @@ import numpy as np
 
 from drywarp.device.launch import Launch
 from drywarp.device.module import SharedLayout
+from drywarp.engine.native import LOCAL_WINDOW, SHARED_WINDOW
 from drywarp.isa.instruction import Constant, Immediate, Program
-from drywarp.isa.memory_mode import LOCAL_WINDOW, SHARED_WINDOW
 from drywarp.loader.code_object import CodeObject
 from drywarp.loader.request import Target
 from drywarp.machine.schema import Machine

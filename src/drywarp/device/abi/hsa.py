@@ -8,9 +8,9 @@ import numpy as np
 
 from drywarp.device.launch import Launch
 from drywarp.device.module import Function, LaunchImage, SharedLayout, padded, put
+from drywarp.engine.native import HOST_WINDOW, LOCAL_WINDOW, SHARED_WINDOW
 from drywarp.errors import Error
 from drywarp.isa.amdgpu.entry import BANKS, WAVES
-from drywarp.isa.memory_mode import HOST_WINDOW, LOCAL_WINDOW, SHARED_WINDOW
 
 _WIDEST_LOAD = 64  # bytes, which may start at the last argument
 _PACKET = struct.Struct("<2x4H2x5I8xQ16x")  # hsa_kernel_dispatch_packet_t

@@ -33,7 +33,7 @@ def entry_ops(code: CodeObject) -> tuple[MicroOp, ...]:
         build.assign(Register("v", number), index)
 
     lane, _, below = build.ops("lane_index", results=3)
-    is_low = build.op("compare", lane, 32, 0, mode=2)
+    is_low = build.compare(lane, "<", 32)
     build.assign(LANE, lane)
     build.assign(BELOW_LOW, build.op("select", is_low, below, ALL_ONES))
     build.assign(BELOW_HIGH, build.op("select", is_low, 0, below))

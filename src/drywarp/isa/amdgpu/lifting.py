@@ -7,11 +7,11 @@ import struct
 from collections.abc import Callable, Sequence
 from functools import cache
 
+from drywarp.engine.native import LOCAL_WINDOW, SHARED_WINDOW, Rounding
 from drywarp.isa.amdgpu.facts import MODE, Facts
 from drywarp.isa.amdgpu.syntax import EXEC, Operand, Statement, integer
 from drywarp.isa.builder import ALL_ONES, Builder, Refusal, Source
 from drywarp.isa.instruction import ANY_LANES, EXEC_WORDS, Constant, MaskFlow, MicroOp, Register
-from drywarp.isa.memory_mode import LOCAL_WINDOW, SHARED_WINDOW
 from drywarp.loader.code_object import CodeObject, ListedInstruction
 
 Words = Sequence[Source]  # of one number, the low one first
@@ -28,8 +28,9 @@ _APERTURES = {
 }
 _FLOAT = re.compile(r"-?\d\.\d+")
 _INVERSE_TURN = 0.15915494309189532
-_RELATIONS = {"f": 0, "lt": 1, "eq": 2, "le": 3, "gt": 4, "lg": 5, "ne": 5, "ge": 6, "t": 7}
-_ROUNDINGS = (0, 2, 1, 3)  # the engine's, by MODE's
+_RELATIONS = {"f": "", "lt": "<", "eq": "=", "le": "<=", "gt": ">", "lg": "<>", "ne": "<>"}
+_RELATIONS |= {"ge": ">=", "t": "<=>"}
+_ROUNDINGS = (Rounding.NEAREST_EVEN, Rounding.UP, Rounding.DOWN, Rounding.TOWARD_ZERO)  # in MODE
 
 
 class Lifting(Builder):
@@ -122,7 +123,7 @@ class Lifting(Builder):
             words = (source[word] for source in sources if source[word] != 0)
             self._masks[mask] = tuple(it if isinstance(it, Register) else ANY_LANES for it in words)
 
-    def rounding(self, kind: str) -> int:
+    def rounding(self, kind: str) -> Rounding:
         return _ROUNDINGS[self._mode() >> (0 if kind == "f32" else 2) & 3]
 
     def flushes(self, kind: str) -> bool:
@@ -141,20 +142,15 @@ class Lifting(Builder):
             raise Refusal("a floating-point mode that depends on the path")
         return self.facts[MODE][1]
 
-    def compare(self, relation: str, kind: str, a: Words, b: Words) -> Source:
-        """Of integers. It gives a predicate."""
+    def compare_as(self, relation: str, kind: str, a: Words, b: Words) -> Source:
+        """Compares integers by a relation as opcodes name it, and gives a predicate."""
         if relation not in _RELATIONS:
             raise Refusal(f"the relation {relation}")
-        less, equal, greater = (_RELATIONS[relation] >> bit & 1 for bit in range(3))
-        holds: Source = ALL_ONES * equal
-        for word, (x, y) in enumerate(zip(a, b, strict=True), 1):
-            signed = kind[0] == "i" and word == len(a)
-            holds = self.op("compare", x, y, holds, mode=signed | less << 1 | greater << 2)
-        return holds
+        return self.compare_words(a, _RELATIONS[relation], b, signed=kind[0] == "i")
 
     def nonzero(self, words: Words) -> Source:
         merged = words[0] if len(words) == 1 else self.op("or", *words)
-        return self.op("compare", merged, 0, 0, mode=6)
+        return self.compare(merged, "<>", 0)
 
     def field(self, word: Source, first: Source, bits: Source, signed: bool = False) -> Source:
         if first == 0 and isinstance(bits, int) and not signed:

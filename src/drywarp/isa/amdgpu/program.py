@@ -5,11 +5,10 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-import drywarp.isa.amdgpu.lifters  # noqa: F401
 from drywarp.isa.amdgpu import decode
 from drywarp.isa.amdgpu.entry import entry_ops
 from drywarp.isa.amdgpu.facts import INDEXING, falls_through, find_facts, target_of
-from drywarp.isa.amdgpu.lifters.matrix import product_of
+from drywarp.isa.amdgpu.lifters import matrix
 from drywarp.isa.amdgpu.lifting import Lifting, lifter_of
 from drywarp.isa.amdgpu.syntax import Statement, parse
 from drywarp.isa.builder import UNFORESEEN, Refusal
@@ -55,7 +54,7 @@ def form_of(statement: Statement) -> Form:
 
 
 def _decoded(s: Lifting, own_line: Location | None, targets: tuple[int, ...]) -> Instruction:
-    listed, access, product = s.listed, decode.access(s.statement), product_of(s.opcode)
+    listed, access, shape = s.listed, decode.access(s.statement), matrix.shape_of(s.opcode)
     return Instruction(
         offset=listed.offset,
         text=listed.text,
@@ -63,8 +62,8 @@ def _decoded(s: Lifting, own_line: Location | None, targets: tuple[int, ...]) ->
         location=own_line or (listed.locations[-1] if listed.locations else None),
         locations=listed.locations,
         timing_class=decode.timing_class(s.opcode),
-        work=product.passes(s.code.arch) if product else 1,
-        product=product.size if product else None,
+        work=matrix.passes(shape, s.code.arch) if shape else 1,
+        product=matrix.size(shape) if shape else None,
         waits=decode.waits(s.statement, listed.encoding),
         flow=decode.flow(s.opcode),
         targets=targets,

@@ -7,6 +7,7 @@ from functools import reduce
 from operator import or_
 from typing import NamedTuple
 
+from drywarp.engine.native import ADDRESS_SOURCES, MemoryMode, Route, Space
 from drywarp.isa.dataflow.liveness import NONE, Live, Masks
 from drywarp.isa.dataflow.tiles import COPIES
 from drywarp.isa.instruction import (
@@ -19,23 +20,15 @@ from drywarp.isa.instruction import (
     Register,
     Value,
 )
-from drywarp.isa.matrix_mode import DESCRIPTOR_SOURCES
-from drywarp.isa.memory_mode import (
-    ADDRESS_SOURCES,
-    Flag,
-    Route,
-    Space,
-    has_whole_words,
-    route_of,
-    space_of,
-)
+
+DESCRIPTOR_SOURCES = 4  # the first sources of `wgmma`: two words each, of A and B
 
 _READING_OPS, _WRITING_OPS = (
     ("load", "load_matrices", "atomic"),
     ("store", "store_matrices", "atomic"),
 )
 _VECTOR_FILES = ("v", "a")  # of AMD
-_NARROWING = {("move", 1, 0), ("and", 2, 0), ("permute", 3, 0)}  # by name, sources and mode
+_NARROWING = ("move", "and", "permute")
 CONTROL_OPS = frozenset(
     ("branch", "jump", "call", "exit", "trap", "reconverge", "leave", "warp_sync", "yield")
 ) | {"sleep", "barrier", "note_call", "load_constant", "cluster_barrier", "fence"}
@@ -68,14 +61,16 @@ class _Access(NamedTuple):
 
 
 def access_of(op: MicroOp) -> _Access | None:
+    if not isinstance(op.mode, MemoryMode):
+        return _Access(DESCRIPTOR_SOURCES, _SHARED, 0) if op.name == "wgmma" else None
     if op.name in _READING_OPS or op.name in _WRITING_OPS:
-        space = _SPACE_BITS[space_of(op.mode)]
+        space = _SPACE_BITS[op.mode.space]
         return _Access(
             ADDRESS_SOURCES, space * (op.name in _READING_OPS), space * (op.name in _WRITING_OPS)
         )
     if op.name in COPIES:
-        return _Access(len(op.sources), 0, _SHARED * (route_of(op.mode) != Route.TO_GLOBAL))
-    return _Access(DESCRIPTOR_SOURCES, _SHARED, 0) if op.name == "wgmma" else None
+        return _Access(len(op.sources), 0, _SHARED * (op.mode.route != Route.TO_GLOBAL))
+    return None
 
 
 class _Step(NamedTuple):
@@ -149,7 +144,7 @@ class Dependences:
         return bool(self._spaces & _SHARED)
 
     def _step(self, op: MicroOp, leaves_gap: bool, is_spill: bool) -> _Step:
-        if (op.name, len(op.sources), op.mode) in _NARROWING and (step := self._narrow_step(op)):
+        if op.name in _NARROWING and (step := self._narrow_step(op)):
             return step
         results, sources = self._set(op.results), self._set(op.sources)
         if access := access_of(op):
@@ -159,7 +154,9 @@ class Dependences:
             if slots and op.name == "load":
                 return _Step(results, always, sources | slots, _ANY_SLOT, 0, True)
             if slots and op.name == "store":
-                replaces = self._has_one_frame and has_whole_words(op.mode)
+                replaces = (
+                    self._has_one_frame and isinstance(op.mode, MemoryMode) and op.mode.bytes >= 4
+                )
                 return _Step(slots, always, sources | slots * (not replaces), 0, writes, True)
             writes |= _ANY_SLOT * bool(writes & _LOCAL)
             return _Step(results, always, sources, access.reads, writes, True)
@@ -220,4 +217,4 @@ def _slots(op: MicroOp) -> list[Register]:
 
 
 def publishes(op: MicroOp) -> bool:
-    return op.name == "atomic" and bool(op.mode & Flag.PUBLISHES)
+    return isinstance(op.mode, MemoryMode) and op.mode.publishes

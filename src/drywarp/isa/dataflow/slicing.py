@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
+from drywarp.engine.native import ADDRESS_SOURCES, MemoryMode, Space
 from drywarp.isa.dataflow.dependences import CONTROL_OPS, Dependences, access_of, publishes
 from drywarp.isa.dataflow.tiles import COPIES, PRODUCTS, tile_writers
 from drywarp.isa.instruction import Instruction, MicroOp, Program, Register
-from drywarp.isa.memory_mode import ADDRESS_SOURCES, Flag, Space, space_of
 
 _KEPT_PROGRAMS = 4  # a kernel is often launched many times
 
@@ -47,14 +47,15 @@ def mark_steering(program: Program) -> Sequence[Instruction]:
 
     def marked(op: MicroOp, needed: bool) -> MicroOp:
         if needed and op.name in COPIES:
-            return op._replace(mode=int(op.mode | Flag.STEERS))
+            return op.with_mode(steers=True)
         if not needed or op.name not in ("load", "atomic"):
             return op
-        space = space_of(op.mode)
+        assert isinstance(op.mode, MemoryMode)
+        space = op.mode.space
         # Nothing marks a volatile load of shared memory.
-        is_plain = op.name == "load" and space != Space.SHARED and not op.mode & Flag.ORDERED
+        is_plain = op.name == "load" and space != Space.SHARED and not op.mode.ordered
         polls = space != Space.LOCAL and (has_fence or not is_plain)
-        return op._replace(mode=int(op.mode | Flag.STEERS | Flag.POLLS * polls))
+        return op.with_mode(steers=True, polls=polls)
 
     needed = Dependences(instructions, False, gaps(program)).needed
     return [
@@ -69,9 +70,7 @@ def steering_reads(marked: Sequence[Instruction]) -> set[str]:
         "atomic" if op.name == "atomic" else "load"
         for instruction in marked
         for op in instruction.ops
-        if op.name in ("load", "atomic", *COPIES)
-        and op.mode & Flag.STEERS
-        and space_of(op.mode) in (Space.GLOBAL, Space.GENERIC)
+        if (access := op.global_access) and access.steers
     }
 
 
@@ -80,12 +79,7 @@ def polling_reads(marked: Sequence[Instruction]) -> list[int]:
     return [
         index
         for index, instruction in enumerate(marked)
-        if any(
-            op.name in ("load", "atomic")
-            and op.mode & Flag.POLLS
-            and space_of(op.mode) in (Space.GLOBAL, Space.GENERIC)
-            for op in instruction.ops
-        )
+        if any((access := op.global_access) and access.polls for op in instruction.ops)
     ]
 
 
@@ -102,13 +96,13 @@ def sliced(program: Program, all_guards: bool) -> Sequence[Instruction]:
 
     def kept(op: MicroOp, needed: bool) -> Iterable[MicroOp]:
         if minds_gaps and op.name not in PRODUCTS and access_of(op):
-            op = op._replace(mode=int(op.mode | Flag.MINDS_GAPS))
+            op = op.with_mode(tracks_gaps=True)
         if needed or op.name in CONTROL_OPS or publishes(op) or (polls and _stores_a_constant(op)):
             yield op
         elif access := access_of(op):
             results = op.results[:1] if op.name == "atomic" else ()  # a reduction has none
-            mode = int(op.mode | Flag.SKIPS_DATA)
-            yield MicroOp(op.name, results, op.sources[: access.addresses], mode)
+            addressing = MicroOp(op.name, results, op.sources[: access.addresses], op.mode)
+            yield addressing.with_mode(skips_data=True)
 
     cut = [
         _with_ops(instruction, tuple(op for ops in map(kept, instruction.ops, flags) for op in ops))

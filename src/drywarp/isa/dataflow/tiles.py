@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from drywarp.engine.native import ADDRESS_SOURCES
 from drywarp.isa.instruction import Instruction, Value
-from drywarp.isa.memory_mode import ADDRESS_SOURCES
 
 COPIES = ("copy_async", "copy_bulk", "copy_tensor")
 PRODUCTS = ("mma", "mma_884", "wgmma", "mfma")

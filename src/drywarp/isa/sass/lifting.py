@@ -6,9 +6,9 @@ import re
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
+from drywarp.engine.native import MemoryMode
 from drywarp.isa.builder import ALL_ONES, Builder, Refusal, Source
 from drywarp.isa.instruction import AddressOf, Constant, Immediate, Register, Value
-from drywarp.isa.memory_mode import memory_mode
 from drywarp.isa.sass.syntax import Operand, Statement
 from drywarp.loader.code_object import CodeObject, ListedInstruction
 
@@ -114,7 +114,7 @@ class Lifting(Builder):
             return Constant(bank, offset % 0x10000 + 4 * word)  # it is printed with a sign
         (index,) = registers
         address = self.op("add", self.read(index), offset + 4 * word)
-        return self.effect("load_constant", address, bank, results=1, mode=memory_mode(4))[0]
+        return self.effect("load_constant", address, bank, results=1, mode=MemoryMode(bytes=4))[0]
 
 
 def is_predicate(operand: Operand) -> bool:

@@ -10,7 +10,6 @@ from functools import partial
 import numpy as np
 
 from drywarp.isa.instruction import Instruction
-from drywarp.isa.memory_mode import Flag
 from drywarp.report.evidence import Evidence, Selection, ratio, share
 from drywarp.report.findings.loss import (
     REACHABLE,
@@ -142,7 +141,8 @@ def _coalescing_advice(evidence: Evidence, where: Selection) -> str:
 
 
 def _copies_past_l1(instruction: Instruction) -> bool:
-    return any(op.name == "copy_async" and op.mode & Flag.COHERENT for op in instruction.ops)
+    modes = (op.global_access for op in instruction.ops if op.name == "copy_async")
+    return any(mode and mode.coherent for mode in modes)
 
 
 def _bank_conflict(evidence: Evidence, where: Selection) -> Loss:

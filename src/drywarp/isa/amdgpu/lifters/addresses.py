@@ -5,19 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from drywarp.engine.native import BufferMode, MemoryMode, Space
 from drywarp.isa.amdgpu.facts import SCRATCH
 from drywarp.isa.amdgpu.lifting import Lifting
 from drywarp.isa.amdgpu.syntax import Operand
 from drywarp.isa.builder import Refusal, Source
-from drywarp.isa.memory_mode import Flag, Space
 
 
 class Place(NamedTuple):
     low: Source
     high: Source
     offset: int
-    space: Space
-    flags: int = 0
+    mode: MemoryMode  # with the space, and the flags that follow from the addressing
 
 
 def address_operands(family: str) -> int:
@@ -37,13 +36,13 @@ def place_of(s: Lifting, family: str, operands: Sequence[Operand], size: int) ->
         low, high = s.read(lanes, "b64")
     else:
         low, high = s.ops("add64", *s.read(operands[1], "b64"), s.word(lanes), 0, results=2)
-    return Place(low, high, offset, space)
+    return Place(low, high, offset, MemoryMode(space=space))
 
 
 def _in_scratch(s: Lifting, terms: Sequence[Source], offset: int, is_fixed: bool) -> Place:
     s.is_spill = is_fixed and bool(s.code.wave and s.code.wave.spills)
     total = s.op("add", *terms) if len(terms) == 2 else terms[0] if terms else 0
-    return Place(total, 0, offset, Space.LOCAL)
+    return Place(total, 0, offset, MemoryMode(space=Space.LOCAL))
 
 
 def _in_buffer(
@@ -60,5 +59,5 @@ def _in_buffer(
     within: Source = words[-1] if has_offset else 0
     within = s.op("add", within, offset) if offset else within
     sources = (*s.registers(descriptor, 4), words[0] if has_index else 0, within, s.word(wave))
-    low, high = s.ops("buffer_address", *sources, results=2, mode=size | has_index << 8)
-    return Place(low, high, 0, Space.GLOBAL, Flag.BOUNDED)
+    low, high = s.ops("buffer_address", *sources, results=2, mode=BufferMode(size, has_index))
+    return Place(low, high, 0, MemoryMode(space=Space.GLOBAL, bounded=True))

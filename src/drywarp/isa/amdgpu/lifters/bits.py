@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from drywarp.engine.native import ShiftMode
 from drywarp.isa.amdgpu.lifting import Lifting, Words
-from drywarp.isa.builder import ALL_ONES, Source
+from drywarp.isa.builder import ALL_ONES, SIGNED, Source
 
 _A, _B = 0xF0, 0xCC  # as truth tables
 LOGIC = {
@@ -30,8 +31,8 @@ def shift(s: Lifting, name: str, words: Words, count: Source) -> Words:
     """`name` is lshl, lshr or ashr."""
     operation, signed = "shift_left" if name == "lshl" else "shift_right", name == "ashr"
     if len(words) == 1:
-        return (s.op(operation, words[0], count, mode=signed),)
-    return s.ops(f"{operation}64", *words, count, results=2, mode=signed | 63 << 8 | 63 << 16)
+        return (s.op(operation, words[0], count, mode=None if name == "lshl" else signed),)
+    return s.ops(f"{operation}64", *words, count, results=2, mode=ShiftMode(64, True, signed))
 
 
 def multiply_high(s: Lifting, a: Source, b: Source, signed: bool) -> Source:
@@ -58,5 +59,5 @@ def reversed_bits(s: Lifting, words: Words) -> Words:
 
 def without_sign(s: Lifting, words: Words) -> Words:
     """With the bits that equal the sign as zeros."""
-    sign = s.op("shift_right", words[-1], 31, mode=1)
+    sign = s.op("shift_right", words[-1], 31, mode=SIGNED)
     return [s.op("xor", word, sign) for word in words]

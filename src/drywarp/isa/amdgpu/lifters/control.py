@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from re import Match
 
+from drywarp.engine.native import CODE_WINDOW
 from drywarp.isa.amdgpu.facts import MODE, MODE_REGISTER, target_of
 from drywarp.isa.amdgpu.lifting import SCC, Lifting, lifts
 from drywarp.isa.amdgpu.syntax import VCC, hardware_field, immediate
 from drywarp.isa.builder import ALL_ONES, Refusal, Source
 from drywarp.isa.instruction import EXEC_WORDS, Register
-from drywarp.isa.memory_mode import CODE_WINDOW
 
 _HARDWARE_ID, _DIE_ID = 4, 20
 _ARGUMENTS = tuple(Register("v", number) for number in range(8))
@@ -75,7 +75,7 @@ def barrier(s: Lifting, _: Match[str]) -> None:
 
 @lifts(r"s_sleep")
 def sleep(s: Lifting, _: Match[str]) -> None:
-    s.effect("sleep", 64 * (immediate(s.listed.encoding) & 127), mode=1)
+    s.effect("sleep", 64 * (immediate(s.listed.encoding) & 127), mode=True)  # in cycles
 
 
 @lifts(

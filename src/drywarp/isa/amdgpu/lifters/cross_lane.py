@@ -21,7 +21,7 @@ def read_lane(s: Lifting, name: Match[str]) -> None:
 def write_lane(s: Lifting, _: Match[str]) -> None:
     to, source, lane = s.take(3)
     s.uniform = s.unmasked = True
-    is_chosen = s.compare("eq", "u32", [LANE], [s.op("and", s.word(lane), 63)])
+    is_chosen = s.compare(LANE, "=", s.op("and", s.word(lane), 63))
     s.write(to, s.op("select", is_chosen, s.word(source), s.word(to)))
 
 

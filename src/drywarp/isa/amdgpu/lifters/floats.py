@@ -5,9 +5,9 @@ from __future__ import annotations
 import struct
 from functools import partial
 
+from drywarp.engine.native import Conversion, NarrowFloat, Rounding
 from drywarp.isa.amdgpu.lifters.forms import (
     HALF,
-    SIGN,
     Function,
     define,
     first,
@@ -19,12 +19,11 @@ from drywarp.isa.amdgpu.lifters.forms import (
 from drywarp.isa.amdgpu.lifters.integers import define_extremes
 from drywarp.isa.amdgpu.lifting import Lifting, Words
 from drywarp.isa.amdgpu.syntax import VCC
-from drywarp.isa.builder import ALL_ONES, Refusal, Source
-from drywarp.isa.instruction import Register
+from drywarp.isa.builder import ALL_ONES, SIGN, SIGNED, Refusal, Source, comparison
+from drywarp.isa.instruction import Mode, Register
 
-FP8 = {"fp8": 4 << 8 | 3 << 12, "bf8": 5 << 8 | 2 << 12}  # formats, in the mode of a conversion
-_NEAREST, _DOWN, _UP, _TOWARD_ZERO = range(4)
-_SIGNED, _NAN_TO_ZERO = 4, 8
+FP8 = {"fp8": NarrowFloat(4, 3), "bf8": NarrowFloat(5, 2)}
+_DOWN, _TOWARD_ZERO = Rounding.DOWN, Rounding.TOWARD_ZERO
 _LEAST_NORMAL = {"f32": 1 << 23, "f16": 0x38800000}
 _BELOW_ONE = {"f32": (0x3F7FFFFF,), "f16": (0x3F7FE000,), "f64": (ALL_ONES, 0x3FEFFFFF)}
 
@@ -41,7 +40,7 @@ def arithmetic(name: str, kind: str) -> Function:
     def function(s: Lifting, *words: Source) -> Words:
         operation = f"{name}_{'f64' if kind == 'f64' else 'f32'}{'_ftz' * s.flushes(kind)}"
         if (name, kind) == ("fma", "f16"):
-            operation = "fma_to_odd_f32"
+            return (s.op("fma_to_odd_f32", *words),)
         return s.ops(operation, *words, results=1 + (kind == "f64"), mode=s.rounding(kind))
 
     return function
@@ -51,7 +50,7 @@ def flushed(s: Lifting, word: Source, kind: str) -> Source:
     return s.op("flush_f32", word, 1 << 23) if kind == "f32" and s.flushes(kind) else word
 
 
-def _minding_denormals(name: str, kind: str, *more: int, mode: int = 0) -> Function:
+def _minding_denormals(name: str, kind: str, *more: int, mode: Mode = None) -> Function:
     """A micro-op of one float, and perhaps other sources after it."""
 
     def function(s: Lifting, *words: Source) -> Words:
@@ -78,7 +77,7 @@ def _fraction(kind: str) -> Function:
         name, results = ("f64", 2) if kind == "f64" else ("f32", 1)
         *low, high = s.ops(f"integral_{name}", *words, results=results, mode=_DOWN)
         rest = s.ops(f"add_{name}", *words, *low, s.op("xor", high, SIGN), results=results)
-        is_one = s.op(f"compare_{name}", *rest, *_BELOW_ONE[kind], mode=4)
+        is_one = s.op(f"compare_{name}", *rest, *_BELOW_ONE[kind], mode=comparison(">"))
         return [s.op("select", is_one, *pair) for pair in zip(_BELOW_ONE[kind], rest, strict=True)]
 
     return function
@@ -92,13 +91,13 @@ def _last_step(kind: str) -> Function:
     return function
 
 
-def _to_integer(kind: str, signed: bool, rounding: int = _TOWARD_ZERO) -> Function:
-    return op(f"{kind}_to_i32", mode=rounding | _SIGNED * signed | _NAN_TO_ZERO)
+def _to_integer(kind: str, signed: bool, rounding: Rounding = _TOWARD_ZERO) -> Function:
+    return op(f"{kind}_to_i32", mode=Conversion(rounding, signed, nan_to_zero=True))
 
 
 def _from_integer(kind: str, signed: bool) -> Function:
     def function(s: Lifting, word: Source) -> Words:
-        mode = s.rounding(kind) | _SIGNED * signed
+        mode = Conversion(s.rounding(kind), signed)
         return s.ops(f"i32_to_{kind}", word, results=1 + (kind == "f64"), mode=mode)
 
     return function
@@ -114,7 +113,7 @@ def _define_by_kind(kind: str) -> None:
     define(f"fma_legacy_{kind}", three, fma)
     define(f"fmac_{kind}", three, fma, accumulates=True, keeps_half=True)
     define_extremes(kind, *(_minding_denormals("extreme", kind, least) for least in (ALL_ONES, 0)))
-    for rounding, opcode in enumerate(("rndne", "floor", "ceil", "trunc")):
+    for rounding, opcode in zip(Rounding, ("rndne", "floor", "ceil", "trunc"), strict=True):
         define(f"{opcode}_{kind}", one, _minding_denormals("integral", kind, mode=rounding))
     define(f"fract_{kind}", one, _fraction(kind))
     power = "i16" if is_half else "i32"
@@ -150,8 +149,8 @@ def _normalised(s: Lifting, word: Source, kind: str) -> Source:
     """A number up to 1 becomes an integer over the whole range."""
     most = 32767 if kind == "i16" else 65535
     scaled = s.op("multiply_f32", word, *constant(most, "f32"))
-    whole = s.op("f32_to_i32", scaled, mode=_NEAREST | _SIGNED | _NAN_TO_ZERO)
-    return s.op("extreme", limited(s, whole, kind), -most, 0, mode=1)
+    whole = s.op("f32_to_i32", scaled, mode=Conversion(is_signed=True, nan_to_zero=True))
+    return s.op("extreme", limited(s, whole, kind), -most, 0, mode=SIGNED)
 
 
 def _define_short(kind: str) -> None:
@@ -167,16 +166,14 @@ def _define_short(kind: str) -> None:
         )
 
 
-def _pack_halves(rounding: int) -> Function:
-    def function(s: Lifting, *words: Source) -> Source:
-        low, high = (s.op("narrow_from_f32", word, mode=HALF | rounding) for word in words)
-        return s.insert(low, high, 16, 16)
-
-    return function
+def _pack_toward_zero(s: Lifting, *words: Source) -> Source:
+    mode = HALF.replace(rounding=_TOWARD_ZERO)
+    low, high = (s.op("narrow_from_f32", word, mode=mode) for word in words)
+    return s.insert(low, high, 16, 16)
 
 
 def _pack_byte(s: Lifting, number: Source, place: Source, old: Source) -> Source:
-    byte = limited(s, s.op("f32_to_i32", number, mode=_NEAREST | _NAN_TO_ZERO), "u8", False)
+    byte = limited(s, s.op("f32_to_i32", number, mode=Conversion(nan_to_zero=True)), "u8", False)
     mask = s.op("shift_left", 255, s.op("shift_left", place, 3))
     return s.op("select", mask, s.op("multiply_add", byte, 0x01010101, 0), old)
 
@@ -199,7 +196,7 @@ def _dot(s: Lifting, a: Source, b: Source, total: Source) -> Source:
 
 def _legacy_multiply(s: Lifting, a: Source, b: Source) -> Source:
     """Zero times anything is zero."""
-    is_zero = s.op("or", *(s.op("compare_f32", word, 0, mode=2) for word in (a, b)))
+    is_zero = s.op("or", *(s.op("compare_f32", word, 0, mode=comparison("=")) for word in (a, b)))
     return s.op("select", is_zero, 0, first(s, "mul_f32", a, b))
 
 
@@ -221,6 +218,10 @@ def _define_byte_floats(name: str) -> None:
     )
 
 
+def _to_single(s: Lifting, *words: Source) -> Source:
+    return flushed(s, s.op("f64_to_f32", *words, mode=Conversion(s.rounding("f32"))), "f32")
+
+
 def _byte_to_float(byte: int) -> Function:
     return lambda s, word: s.op("i32_to_f32", s.field(word, 8 * byte, 8))
 
@@ -236,11 +237,7 @@ for _byte in range(4):
 define("cvt_f16_f32", "f16 f32", lambda s, a: (a,))
 define("cvt_f32_f16", "f32 f16", lambda s, a: (a,))
 define("cvt_f64_f32", "f64 f32", lambda s, a: s.ops("f32_to_f64", flushed(s, a, "f32"), results=2))
-define(
-    "cvt_f32_f64",
-    "f32 f64",
-    lambda s, *words: flushed(s, s.op("f64_to_f32", *words, mode=s.rounding("f32")), "f32"),
-)
+define("cvt_f32_f64", "f32 f64", _to_single)
 define("cvt_flr_i32_f32", "i32 f32", _to_integer("f32", True, _DOWN))
 define(
     "cvt_rpi_i32_f32",
@@ -252,7 +249,7 @@ define(
     "f32 b32",
     lambda s, a: s.op("scale_f32", first(s, "cvt_f32_i32", s.field(a, 0, 4, True)), -4),
 )
-define("cvt_pkrtz_f16_f32", "b32 f32 f32", _pack_halves(_TOWARD_ZERO))
+define("cvt_pkrtz_f16_f32", "b32 f32 f32", _pack_toward_zero)
 define("pack_b32_f16", "b32 h16 h16", lambda s, a, b: s.insert(a, b, 16, 16))
 define("cvt_pk_u8_f32", "b32 f32 b32 b32", _pack_byte)
 define("mul_legacy_f32", "f32 f32 f32", _legacy_multiply)

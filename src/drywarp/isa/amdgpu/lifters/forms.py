@@ -9,13 +9,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
+from drywarp.engine.native import NarrowFloat
 from drywarp.isa.amdgpu.lifting import Lifting, Words
-from drywarp.isa.builder import ALL_ONES, Source
-from drywarp.isa.instruction import Value
+from drywarp.isa.builder import ALL_ONES, SIGN, SIGNED, Source
+from drywarp.isa.instruction import Mode, Value
 
 Function = Callable[..., Source | Words]
-HALF = 5 << 8 | 10 << 12 | 1 << 26  # the format, in the mode of a conversion
-SIGN = 1 << 31
+HALF = NarrowFloat(exponent_bits=5, fraction_bits=10, specials=1 << 10)
 
 
 class Form(NamedTuple):
@@ -38,7 +38,7 @@ def define(
         FORMS[name] = Form(result, tuple(sources), function, accumulates, keeps_half)
 
 
-def op(name: str, *more: int, mode: int = 0, results: int = 1) -> Function:
+def op(name: str, *more: int, mode: Mode = None, results: int = 1) -> Function:
     """A micro-op, with constants after the sources."""
     return lambda s, *words: s.ops(name, *words, *more, results=results, mode=mode)
 
@@ -64,7 +64,7 @@ def widened(s: Lifting, word: Source, kind: str, position: int = 0) -> Source:
 def narrowed(s: Lifting, number: Source, kind: str) -> Source:
     """Of 16 bits, with zeros above."""
     if kind == "f16":
-        return s.op("narrow_from_f32", number, mode=HALF | s.rounding(kind))
+        return s.op("narrow_from_f32", number, mode=HALF.replace(rounding=s.rounding(kind)))
     return s.op("and", number, 0xFFFF)
 
 
@@ -78,5 +78,5 @@ def limited(s: Lifting, word: Source, kind: str, is_signed: bool = True) -> Sour
     """An integer, held to the range of a narrower kind."""
     bits, has_sign = int(kind[1:]), kind[0] == "i"
     if is_signed:
-        word = s.op("extreme", word, -(has_sign << bits - 1), 0, mode=1)
+        word = s.op("extreme", word, -(has_sign << bits - 1), 0, mode=SIGNED)
     return s.op("extreme", word, (1 << bits - has_sign) - 1, ALL_ONES, mode=is_signed)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
+from drywarp.engine.native import AddMode, DotMode, ShiftMode
 from drywarp.isa.amdgpu.lifters import bits
 from drywarp.isa.amdgpu.lifters.forms import FORMS, Function, define, first, limited, op
 from drywarp.isa.amdgpu.lifting import BELOW_HIGH, BELOW_LOW, Lifting, Words
@@ -16,7 +17,9 @@ def _add(s: Lifting, a: Source, b: Source, signed: bool, subtracts: bool) -> Sou
     if not s.flag("clamp"):
         return s.op("subtract" if subtracts else "add", a, b)
     if signed:
-        return s.op("add_saturating", a, b, mode=2 * subtracts)
+        return s.op(
+            "add_saturating", a, b, mode=AddMode(inverts_b=True, addend=1) if subtracts else None
+        )
     if subtracts:
         return s.op("subtract", a, s.op("extreme", a, b, ALL_ONES))
     return s.op("add", a, s.op("extreme", s.op("xor", a, ALL_ONES), b, ALL_ONES))
@@ -56,7 +59,7 @@ def _by_name(name: str, s: Lifting, *words: Source) -> Source:
 
 def _dot(s: Lifting, a: Source, b: Source, c: Source, size: int, signed: bool) -> Source:
     if size == 8:
-        total: Source = s.op("dot_product", a, b, 0, mode=3 * signed)
+        total: Source = s.op("dot_product", a, b, 0, mode=DotMode(signed, signed))
     else:
         total = 0
         for position in range(0, 32, size):
@@ -96,7 +99,7 @@ def _extract(s: Lifting, word: Source, position: Source, length: Source, signed:
 
 
 def _align(s: Lifting, high: Source, low: Source, count: Source) -> Source:
-    return s.ops("shift_right64", low, high, count, results=2, mode=31 << 8 | 31 << 16)[0]
+    return s.ops("shift_right64", low, high, count, results=2, mode=ShiftMode(32, wraps=True))[0]
 
 
 def _shift(name: str, is_short: bool) -> Function:

@@ -1,81 +1,61 @@
-"""MFMA. `native/ops/mfma.cpp` reads the mode."""
+"""MFMA, the matrix products of AMD's matrix cores."""
 
 from __future__ import annotations
 
 import re
-from typing import NamedTuple
 
+from drywarp.engine.native import MfmaShape, NumberFormat
 from drywarp.isa.amdgpu.lifting import Lifting, lifts
 from drywarp.isa.builder import Refusal, Source
 from drywarp.isa.instruction import ProductSize
 
-_TYPES = {"f16": 16, "bf16": 16, "xf32": 32, "fp8": 8, "bf8": 8, "f32": 32, "f64": 64, "i8": 8}
-_TYPE = "|".join(_TYPES)
+_FORMATS = {name.lower(): NumberFormat[name] for name in ("F16", "BF16", "F32", "F64")}
+_FORMATS |= {"xf32": NumberFormat.TF32, "i8": NumberFormat.S8}
+_FORMATS |= {"fp8": NumberFormat.E4M3_FNUZ, "bf8": NumberFormat.E5M2_FNUZ}
 _OPCODE = (
-    rf"v_mfma_[fi]\d\d_(4|16|32)x\1x(1|2|4|8|16|32)_?(?:(\d+)b_)?({_TYPE})(?:_(fp8|bf8))?(_1k)?"
+    r"v_mfma_[fi]\d\d_(4|16|32)x\1x(1|2|4|8|16|32)_?(?:(\d+)b_)?"
+    rf"({'|'.join(_FORMATS)})(?:_(fp8|bf8))?(_1k)?"
 )
 
 
-class Product(NamedTuple):
-    """`blocks` products of `side` by `depth` and `depth` by `side`."""
-
-    side: int
-    depth: int
-    blocks: int
-    a: str
-    b: str
-
-    @property
-    def input_words(self) -> int:
-        """Of A in a lane, and as many of B."""
-        return self.side * self.depth * self.blocks * _TYPES[self.a] // (64 * 32)
-
-    @property
-    def sum_words(self) -> int:
-        return self.side**2 * self.blocks // 64 * (1 + (self.a == "f64"))
-
-    @property
-    def size(self) -> ProductSize:
-        return ProductSize(2 * self.side**2 * self.depth * self.blocks, 512 * self.input_words, 0)
-
-    def passes(self, arch: str) -> int:
-        """Of four cycles each, as AMD's matrix instruction calculator has them."""
-        passes = 4 if (self.side, self.a) == (4, "f64") else self.side // 2
-        is_faster = arch == "gfx942" and self.blocks == 1 and self.a not in ("f32", "f64")
-        return passes // 2 if is_faster else passes
-
-
-def product_of(opcode: str) -> Product | None:
+def shape_of(opcode: str) -> MfmaShape | None:
+    """The shape that an opcode names, or None if it is no MFMA that exists."""
     if not (name := re.fullmatch(_OPCODE, opcode)):
         return None
-    side, depth, kind = int(name[1]), int(name[2]), name[4]
-    # Before gfx942 a name leaves out the blocks: as many as fill the lanes.
+    m, k, kind = int(name[1]), int(name[2]), name[4]
+    # Before gfx942 a name leaves out the number of blocks, which is as many as fill the lanes.
     is_old = re.search(rf"\d{kind}", opcode)
     elements = {"f32": 1, "f64": 1, "bf16": 4 if name[6] else 2}.get(kind, 4)
-    blocks = 64 * elements // (side * depth) if is_old else int(name[3] or 1)
-    return Product(side, depth, blocks, kind, name[5] or kind) if blocks else None
+    try:
+        blocks = 64 * elements // (m * k) if is_old else int(name[3] or 1)
+        return MfmaShape(m, k, blocks, _FORMATS[kind], _FORMATS[name[5] or kind])
+    except ValueError:
+        return None
+
+
+def size(shape: MfmaShape) -> ProductSize:
+    return ProductSize(2 * shape.m**2 * shape.k * shape.blocks, 512 * shape.input_words, 0)
+
+
+def passes(shape: MfmaShape, arch: str) -> int:
+    """The product's passes of four cycles each, as AMD's matrix instruction calculator has them."""
+    count = 4 if (shape.m, shape.a) == (4, NumberFormat.F64) else shape.m // 2
+    is_narrow = shape.a not in (NumberFormat.F32, NumberFormat.F64)
+    return count // 2 if arch == "gfx942" and shape.blocks == 1 and is_narrow else count
 
 
 @lifts(_OPCODE)
 def multiply(s: Lifting, _: re.Match[str]) -> None:
     to, a, b, c = s.take(4)
-    if not (product := product_of(s.opcode)):
+    if not (shape := shape_of(s.opcode)):
         raise Refusal(f"the opcode {s.opcode}")
     s.uniform = s.unmasked = True
-    numbers = list(_TYPES)
-    mode = product.side.bit_length() - 3 | product.depth.bit_length() - 1 << 2
-    mode |= product.blocks.bit_length() - 1 << 5
-    mode |= numbers.index(product.a) << 8 | numbers.index(product.b) << 11
-    if product.a != "f64":  # for which the same bits mean something else
-        mode |= s.setting("cbsz") << 14 | s.setting("abid") << 17 | s.setting("blgp") << 21
-    mode |= (product.a in ("f16", "bf16") and s.flushes_products) << 24
-    addends: list[Source] = list(
-        s.read(c, "f64" if product.a == "f64" else "f32") if not c.file else ()
-    )
-    addends = (
-        addends * (product.sum_words // len(addends))
-        if addends
-        else [*s.registers(c, product.sum_words)]
-    )
-    factors = (word for it in (a, b) for word in s.registers(it, product.input_words))
-    s.into(s.registers(to, product.sum_words), "mfma", *factors, *addends, mode=mode)
+    is_double, words = shape.a == NumberFormat.F64, shape.accumulator_words
+    if not is_double:  # for which the same bits mean something else
+        shape = shape.replace(**{name: s.setting(name) for name in ("cbsz", "abid", "blgp")})
+    if shape.a in (NumberFormat.F16, NumberFormat.BF16):
+        shape = shape.replace(flushes=s.flushes_products)
+    constant: list[Source] = [] if c.file else [*s.read(c, "f64" if is_double else "f32")]
+    addends = constant * (words // len(constant)) if constant else s.registers(c, words)
+    factors = (word for it in (a, b) for word in s.registers(it, shape.input_words))
+    s.into(s.registers(to, words), "mfma", *factors, *addends, mode=shape)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+from drywarp.engine.native import AtomicOp, AtomicType, MemoryMode, Space
 from drywarp.isa.amdgpu.decode import element_bytes
 from drywarp.isa.amdgpu.entry import BANKS
 from drywarp.isa.amdgpu.facts import HIGH
@@ -13,42 +14,41 @@ from drywarp.isa.amdgpu.lifting import LANE, Lifting, Words, lifts
 from drywarp.isa.amdgpu.syntax import M0, Operand, integer
 from drywarp.isa.builder import Refusal, Source
 from drywarp.isa.instruction import Constant, Register
-from drywarp.isa.memory_mode import Change, Element, Flag, Space, memory_mode
 
 _FAMILY = "(flat|global|scratch|buffer)"
 _DATA = r"(?:[us]?(?:byte|short)|dword(?:x[234])?)(?:_d16(?:_hi)?)?"
 _CHANGES = {
-    **{
-        name: Change[name.upper()]
-        for name in ("add", "min", "max", "inc", "dec", "and", "or", "xor")
-    },
-    "sub": Change.ADD,
-    "pk_add": Change.ADD,
-    "swap": Change.EXCH,
-    "wrxchg": Change.EXCH,
-    "cmpswap": Change.CAS,
-    "cmpst": Change.CAS,
+    **{it.name.lower(): it for it in AtomicOp if it <= AtomicOp.XOR},
+    "sub": AtomicOp.ADD,
+    "pk_add": AtomicOp.ADD,
+    "swap": AtomicOp.EXCH,
+    "wrxchg": AtomicOp.EXCH,
+    "cmpswap": AtomicOp.CAS,
+    "cmpst": AtomicOp.CAS,
 }
 _CHANGE = "|".join(_CHANGES)
-_FLOATS = {"f16": Element.F16, "bf16": Element.BF16, "f32": Element.F32, "f64": Element.F64}
+_FLOATS = {
+    "f16": AtomicType.F16,
+    "bf16": AtomicType.BF16,
+    "f32": AtomicType.F32,
+    "f64": AtomicType.F64,
+}
 _MOST_WORDS = 8  # of one micro-op
 
 
-def _caching(s: Lifting) -> int:
-    """Consumes the modifiers for scope and caching, and gives the flags for them."""
+def _caching(s: Lifting) -> dict[str, bool]:
+    """Consumes the modifiers for scope and caching, and gives the mode's flags for them."""
     if s.flag("slc", "nt"):
         s.assumption = "Non-temporal hints on loads and stores have no effect."
     beyond_unit, ordered = s.flag("glc", "scc", "sc1"), s.flag("sc0")
-    return int(Flag.ORDERED * (ordered or beyond_unit) | Flag.COHERENT * beyond_unit)
+    return {"ordered": ordered or beyond_unit, "coherent": beyond_unit}
 
 
-def _mode(place: Place, size: int, flags: int = 0) -> int:
-    return memory_mode(size, place.space, place.flags | Flag.LOOSE | flags)
-
-
-def _load(s: Lifting, place: Place, flags: int = 0) -> Words:
+def _load(s: Lifting, place: Place, **flags: bool) -> Words:
     size, is_signed = element_bytes(s.opcode), re.search(r"_(sbyte|sshort|i8|i16)", s.opcode)
-    mode = _mode(place, size, flags | Flag.SIGN_EXTENDS * bool(is_signed))
+    mode = place.mode.replace(
+        bytes=size, allows_unaligned=True, sign_extends=bool(is_signed), **flags
+    )
     return s.effect("load", *place[:3], results=(size + 3) // 4, mode=mode)
 
 
@@ -59,12 +59,13 @@ def _deliver(s: Lifting, to: Operand, words: Words) -> None:
     s.write(to, *words)
 
 
-def _store(s: Lifting, place: Place, data: Operand, flags: int = 0) -> None:
+def _store(s: Lifting, place: Place, data: Operand, **flags: bool) -> None:
     size = element_bytes(s.opcode)
     words: Words = s.registers(data, (size + 3) // 4)
     if s.opcode.endswith("_hi"):
         words = [s.op("shift_right", words[0], 16)]
-    s.effect("store", *place[:3], *words, mode=_mode(place, size, flags))
+    mode = place.mode.replace(bytes=size, allows_unaligned=True, **flags)
+    s.effect("store", *place[:3], *words, mode=mode)
 
 
 def _atomic(
@@ -72,14 +73,18 @@ def _atomic(
 ) -> None:
     """To compare and swap, `data` is what to compare and then what to store."""
     size = element_bytes(s.opcode)
-    integers = (Element.S32, Element.S64) if kind.startswith("i") else (Element.U32, Element.U64)
+    integers = (
+        (AtomicType.S32, AtomicType.S64)
+        if kind.startswith("i")
+        else (AtomicType.U32, AtomicType.U64)
+    )
     if name == "sub":
         low, high = (s.op("xor", word, -1) for word in (*data, 0)[:2])
         data = s.ops("add64", low, high, 1, 0, results=2)[: size // 4]
     if name == "cmpst" and kind in _FLOATS:
         raise Refusal("a comparison of floats in memory")
     element = _FLOATS.get(kind, integers[size == 8])
-    mode = memory_mode(size, place.space, place.flags, _CHANGES[name], element)
+    mode = place.mode.replace(bytes=size, atomic_op=_CHANGES[name], atomic_type=element)
     old = s.effect("atomic", *place[:3], *data, results=size // 4 * len(to), mode=mode)
     for operand in to:
         s.write(operand, *old)
@@ -90,13 +95,13 @@ def load(s: Lifting, name: re.Match[str]) -> None:
     to_lds, count = s.flag("lds") or bool(name[2]), address_operands(name[1])
     offset = integer(s.modifiers.get("offset", "0")) or 0
     operands = s.operands[-count:] if to_lds and len(s.operands) >= count else s.take(count + 1)[1:]
-    words = _load(s, place_of(s, name[1], operands, element_bytes(s.opcode)), _caching(s))
+    words = _load(s, place_of(s, name[1], operands, element_bytes(s.opcode)), **_caching(s))
     if not to_lds:
         _deliver(s, s.operands[0], words)
         return
     address = s.op("multiply_add", LANE, 4 * len(words), s.field(Register("s", M0), 0, 18))
-    place = Place(address, 0, offset, Space.SHARED, Flag.UNCOUNTED)
-    s.effect("store", *place[:3], *words, mode=_mode(place, 4 * len(words)))
+    mode = MemoryMode(4 * len(words), Space.SHARED, allows_unaligned=True, uncounted=True)
+    s.effect("store", address, 0, offset, *words, mode=mode)
 
 
 def _data_and_place(s: Lifting, family: str, operands: Sequence[Operand]) -> tuple[Operand, Place]:
@@ -108,7 +113,7 @@ def _data_and_place(s: Lifting, family: str, operands: Sequence[Operand]) -> tup
 @lifts(rf"{_FAMILY}_store_{_DATA}")
 def store(s: Lifting, name: re.Match[str]) -> None:
     data, place = _data_and_place(s, name[1], s.take(address_operands(name[1]) + 1))
-    _store(s, place, data, _caching(s))
+    _store(s, place, data, **_caching(s))
 
 
 @lifts(rf"{_FAMILY}_atomic_([su]??)({_CHANGE})(?:_(x2|b?f\d\d))?")
@@ -125,7 +130,7 @@ def atomic(s: Lifting, name: re.Match[str]) -> None:
 
 
 def _in_lds(s: Lifting, address: Operand, offset: int) -> Place:
-    return Place(s.word(address), 0, offset, Space.SHARED)
+    return Place(s.word(address), 0, offset, MemoryMode(space=Space.SHARED))
 
 
 def _pair_in_lds(s: Lifting, address: Operand, is_strided: str | None) -> list[Place]:
@@ -149,14 +154,14 @@ def write(s: Lifting, _: re.Match[str]) -> None:
 def read_two(s: Lifting, name: re.Match[str]) -> None:
     to, address = s.take(2)
     places = _pair_in_lds(s, address, name[1])
-    s.write(to, *(word for place in places for word in _load(s, place, Flag.TWICE)))
+    s.write(to, *(word for place in places for word in _load(s, place, paired=True)))
 
 
 @lifts(r"ds_write2(st64)?_b(?:32|64)")
 def write_two(s: Lifting, name: re.Match[str]) -> None:
     address, *data = s.take(3)
     for place, operand in zip(_pair_in_lds(s, address, name[1]), data, strict=True):
-        _store(s, place, operand, Flag.TWICE)
+        _store(s, place, operand, paired=True)
 
 
 @lifts(rf"ds_({_CHANGE})(_rtn)?_(b?[fiub]\d\d)")
@@ -173,7 +178,7 @@ def atomic_in_lds(s: Lifting, name: re.Match[str]) -> None:
 @lifts(r"s_(buffer_)?load_dword(?:x(?:2|4|8|16))?")
 def load_scalar(s: Lifting, name: re.Match[str]) -> None:
     (to, base, added), count = s.take(3), element_bytes(s.opcode) // 4
-    fixed, flags = integer(added.text), _caching(s) | Flag.SCALAR
+    fixed, flags = integer(added.text), _caching(s)
     offset = s.setting("offset") + (fixed or 0)
     pointer, start = s.facts.get(base.number, ("", 0))
     is_known = pointer in BANKS and s.facts.get(base.number + 1) == (pointer + HIGH, 0)
@@ -188,8 +193,10 @@ def load_scalar(s: Lifting, name: re.Match[str]) -> None:
     if fixed is None:
         address = s.ops("add64", *address, s.word(added), 0, results=2)
     words: list[Source] = []
+    results = min(count, _MOST_WORDS)
+    mode = MemoryMode(4 * results, Space.GLOBAL, scalar=True, allows_unaligned=True).replace(
+        **flags
+    )
     for first in range(0, count, _MOST_WORDS):
-        results = min(count, _MOST_WORDS)
-        mode = memory_mode(4 * results, Space.GLOBAL, flags | Flag.LOOSE)
         words += s.effect("load", *address, offset + 4 * first, results=results, mode=mode)
     s.write(to, *words)

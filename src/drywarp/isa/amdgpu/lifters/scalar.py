@@ -7,7 +7,7 @@ from re import Match
 from drywarp.isa.amdgpu.lifters import bits
 from drywarp.isa.amdgpu.lifting import SCC, Lifting, Words, lifts
 from drywarp.isa.amdgpu.syntax import M0, Operand, immediate, symbol
-from drywarp.isa.builder import ALL_ONES, Refusal, Source
+from drywarp.isa.builder import ALL_ONES, SIGNED, Refusal, Source, comparison
 from drywarp.isa.instruction import EXEC_WORDS, AddressOf, Register
 
 _LOGIC = "|".join(bits.LOGIC)
@@ -67,7 +67,8 @@ def add_with_carry(s: Lifting, a: Source, b: Source, carry: Source, subtracts: b
     if not subtracts:
         return s.ops("add_carry", a, b, 0, carry, 0, results=3)[:2]
     total = s.op("subtract", a, b)
-    return total if carry == 0 else s.op("add", total, carry), s.op("compare", a, b, carry, mode=2)
+    total = total if carry == 0 else s.op("add", total, carry)
+    return total, s.op("compare", a, b, carry, mode=comparison("<"))
 
 
 @lifts(r"s_(add|sub)(k?)_i32")
@@ -76,7 +77,7 @@ def add_signed(s: Lifting, name: Match[str]) -> None:
     total = s.op("add" if name[1] == "add" else "subtract", a, b)
     overflows = s.op("lookup", a, b, total, mode=0x42 if name[1] == "add" else 0x18)
     s.write(s.operands[0], total)
-    s.assign(SCC, s.op("shift_right", overflows, 31, mode=1))
+    s.assign(SCC, s.op("shift_right", overflows, 31, mode=SIGNED))
 
 
 @lifts(r"s_lshl([1-4])_add_u32")
@@ -100,7 +101,7 @@ def multiply_high(s: Lifting, name: Match[str]) -> None:
 @lifts(r"s_(min|max)_([iu]32)")
 def extreme(s: Lifting, name: Match[str]) -> None:
     a, b = _two(s)
-    is_first = s.compare("lt" if name[1] == "min" else "gt", name[2], [a], [b])
+    is_first = s.compare(a, "<" if name[1] == "min" else ">", b, signed=name[2] == "i32")
     s.write(s.operands[0], s.op("select", is_first, a, b))
     s.assign(SCC, is_first)
 
@@ -108,7 +109,7 @@ def extreme(s: Lifting, name: Match[str]) -> None:
 @lifts(r"s_abs(diff)?_i32")
 def absolute(s: Lifting, name: Match[str]) -> None:
     value = s.op("subtract", *_two(s)) if name[1] else s.word(s.take(2)[1])
-    _result(s, s.op("distance", value, 0, mode=1))
+    _result(s, s.op("distance", value, 0, mode=SIGNED))
 
 
 def _logic(s: Lifting, name: str, a: Words, b: Words, to: tuple[Register, ...]) -> Words:
@@ -213,14 +214,14 @@ def set_bit(s: Lifting, name: Match[str]) -> None:
 def test_bit(s: Lifting, name: Match[str]) -> None:
     value, position = s.take(2)
     bit = s.op("and", bits.shift(s, "lshr", s.read(value, name[2]), s.word(position))[0], 1)
-    s.assign(SCC, s.compare("eq", "u32", [bit], [int(name[1])]))
+    s.assign(SCC, s.compare(bit, "=", int(name[1])))
 
 
 @lifts(r"s_cmp(k?)_(\w\w)_([iu]\d\d)")
 def compare(s: Lifting, name: Match[str]) -> None:
     (a, b), kind = s.take(2), name[3]
     second = [_short(s, kind[0] == "i")] if name[1] else s.read(b, kind)
-    s.assign(SCC, s.compare(name[2], kind, s.read(a, kind), second))
+    s.assign(SCC, s.compare_as(name[2], kind, s.read(a, kind), second))
 
 
 @lifts(r"s_pack_([lh])([lh])_b32_b16")

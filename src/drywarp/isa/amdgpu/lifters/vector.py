@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from re import Match
 
+from drywarp.engine.native import Comparison, Rounding
 from drywarp.isa.amdgpu.facts import INDEXING
 from drywarp.isa.amdgpu.lifters.floats import FP8, flushed
 from drywarp.isa.amdgpu.lifters.forms import FORMS, compute
@@ -12,7 +13,7 @@ from drywarp.isa.amdgpu.lifters.operands import Operands
 from drywarp.isa.amdgpu.lifters.scalar import add_with_carry, move_indexed
 from drywarp.isa.amdgpu.lifting import Lifting, Words, lifts
 from drywarp.isa.amdgpu.syntax import M0, Operand
-from drywarp.isa.builder import ALL_ONES, Refusal, Source
+from drywarp.isa.builder import ALL_ONES, SIGNED, Refusal, Source
 from drywarp.isa.instruction import EXEC_WORDS, Register
 
 # In the order of the encoding, whose bits are the answers for less, equal, greater and unordered.
@@ -64,12 +65,10 @@ def multiply_wide(s: Lifting, name: Match[str]) -> None:
     (to, mask, a, b, c), is_signed = s.take(5), name[1] == "i"
     factors, addend = (s.word(a), s.word(b)), s.read(c, f"{name[1]}64")
     total = s.ops("multiply_add_wide", *factors, *addend, results=2, mode=is_signed)
-    carry = s.compare("lt", "u64", total, addend) if any(it != 0 for it in addend) else 0
+    carry = s.compare_words(total, "<", addend) if any(it != 0 for it in addend) else 0
     if is_signed:
-        product = s.ops("multiply_add_wide", *factors, 0, 0, results=2, mode=1)
-        carry = s.op(
-            "lookup", carry, product[1], addend[1], mode=0x96
-        )  # its top bit is what counts
+        product = s.ops("multiply_add_wide", *factors, 0, 0, results=2, mode=SIGNED)
+        carry = s.op("lookup", carry, product[1], addend[1], mode=0x96)  # only its top bit counts
     s.write(to, *total)
     s.write_mask(mask, carry)
 
@@ -96,9 +95,10 @@ def compare(s: Lifting, name: Match[str]) -> None:
     elif kind[0] == "f" and relation in _FLOAT_RELATIONS:
         words = (flushed(s, word, kind) for it in _read(io, sources, [kind] * 2) for word in it)
         operation = "compare_f64" if kind == "f64" else "compare_f32"
-        holds = s.op(operation, *words, mode=_FLOAT_RELATIONS.index(relation))
+        answers = (bool(_FLOAT_RELATIONS.index(relation) >> bit & 1) for bit in range(4))
+        holds = s.op(operation, *words, mode=Comparison(*answers))
     else:
-        holds = s.compare(relation, kind, *_read(io, sources, [kind] * 2))
+        holds = s.compare_as(relation, kind, *_read(io, sources, [kind] * 2))
     s.flag("clamp")  # it asks for an exception on a NaN
     s.uniform = s.unmasked = True
     mask = s.ops("to_mask", holds, results=2)
@@ -121,6 +121,6 @@ def round_stochastically(s: Lifting, name: Match[str]) -> None:
     _a, _b, low, high = s.selection("op_sel")[:4]
     dropped = s.op("shift_right", s.word(noise), 12 if name[1] == "fp8" else 11)
     noisy = s.op("add", Operands(s).read(0, number, "f32")[0], dropped)
-    byte = s.op("narrow_fnuz", noisy, mode=FP8[name[1]] | 3)
+    byte = s.op("narrow_fnuz", noisy, mode=FP8[name[1]].replace(rounding=Rounding.TOWARD_ZERO))
     s.assumption = "Stochastic rounding adds its noise below the last bit of a normal FP8 number."
     s.write(to, s.insert(s.word(to), byte, 8 * low + 16 * high, 8))

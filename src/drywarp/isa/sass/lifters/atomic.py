@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
+from drywarp.engine.native import AtomicOp, AtomicType, MemoryMode, Space
 from drywarp.isa.builder import ALL_ONES, Source
-from drywarp.isa.memory_mode import Change, Element, Flag, Space, memory_mode
 from drywarp.isa.sass.lifters.memory import SPACES, address, ordering
 from drywarp.isa.sass.lifting import Lifting, is_predicate, lifts
 
-_CHANGES = {change.name: change for change in Change} | {"CAST": Change.CAS, "POPC": Change.COUNT}
+_CHANGES = {**AtomicOp.__members__, "CAST": AtomicOp.CAS}
 _TYPES = {
-    "32": (4, Element.U32),
-    "S32": (4, Element.S32),
-    "64": (8, Element.U64),
-    "S64": (8, Element.S64),
-    "128": (16, Element.U64),
-    "F32": (4, Element.F32),
-    "F64": (8, Element.F64),
-    **{f"F32x{count}": (4 * count, Element.F32) for count in (2, 4)},
-    **{f"F16x{count}": (2 * count, Element.F16) for count in (2, 4, 8)},
-    **{f"BF16x{count}": (2 * count, Element.BF16) for count in (2, 4, 8)},
+    "32": (4, AtomicType.U32),
+    "S32": (4, AtomicType.S32),
+    "64": (8, AtomicType.U64),
+    "S64": (8, AtomicType.S64),
+    "128": (16, AtomicType.U64),
+    "F32": (4, AtomicType.F32),
+    "F64": (8, AtomicType.F64),
+    **{f"F32x{count}": (4 * count, AtomicType.F32) for count in (2, 4)},
+    **{f"F16x{count}": (2 * count, AtomicType.F16) for count in (2, 4, 8)},
+    **{f"BF16x{count}": (2 * count, AtomicType.BF16) for count in (2, 4, 8)},
 }
 
 
@@ -27,16 +27,16 @@ def atomic(s: Lifting) -> None:
     space = SPACES[s.opcode.removeprefix("ATOM").removeprefix("RED")]
     tells_success = "CAST" in s.modifiers
     change = s.choice(_CHANGES)
-    size, element = s.choice(_TYPES, (4, Element.U32))
-    if element == Element.F32 and s.flag("FTZ"):
-        element = Element.F32_FLUSHED
+    size, element = s.choice(_TYPES, (4, AtomicType.U32))
+    if element == AtomicType.F32 and s.flag("FTZ"):
+        element = AtomicType.F32_FTZ
     s.flag("RN", "SPIN")
     ordering(s)
     at = next((i for i, operand in enumerate(s.operands) if operand.kind == "memory"), 0)
-    operand_count = {Change.CAS: 2, Change.COUNT: 0, Change.ARRIVE: 0}.get(change, 1)
+    operand_count = {AtomicOp.CAS: 2, AtomicOp.POPC: 0, AtomicOp.ARRIVE: 0}.get(change, 1)
     s.take(at + 1 + operand_count)
     data: list[Source] = [w for o in s.operands[at + 1 :] for w in s.read_words(o, size // 4)]
-    if change == Change.COUNT:
+    if change == AtomicOp.POPC:
         s.choice({"INC": True})
         data = [1]
 
@@ -45,8 +45,8 @@ def atomic(s: Lifting) -> None:
         # False would send the code to a fallback for memory that lacks this operation.
         s.write(results.pop(0), ALL_ONES)
     wanted = [result for result in results if result.number is not None]
-    publishes = change == Change.EXCH and space == Space.GLOBAL and not wanted and _makes_maps(s)
-    mode = memory_mode(size, space, Flag.PUBLISHES * publishes, change, element)
+    publishes = change == AtomicOp.EXCH and space == Space.GLOBAL and not wanted and _makes_maps(s)
+    mode = MemoryMode(size, space, change, element, publishes=publishes)
     place = address(s, s.operands[at], space)
     old = s.effect("atomic", *place, *data, results=size // 4 if wanted else 0, mode=mode)
     for result in wanted:
@@ -83,7 +83,7 @@ def memory_barrier(s: Lifting) -> None:
         sleeps = s.flag("TRYWAIT")
         s.write(
             result,
-            *s.effect("mbarrier_test", *where, s.read(value), results=1, mode=int(sleeps)),
+            *s.effect("mbarrier_test", *where, s.read(value), results=1, mode=sleeps),
         )
         if sleeps:
             s.effect("yield")

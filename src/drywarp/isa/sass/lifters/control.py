@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from drywarp.engine.native import CODE_WINDOW, WarpSyncMode
 from drywarp.isa.builder import ALL_ONES, Refusal, Source
 from drywarp.isa.instruction import Register
-from drywarp.isa.memory_mode import CODE_WINDOW
 from drywarp.isa.sass.lifting import Lifting, integer, is_predicate, lifts
 from drywarp.isa.sass.syntax import Operand, parse
 
@@ -180,9 +180,9 @@ def _collective(s: Lifting) -> int:
 @lifts("WARPSYNC")
 def synchronise_warp(s: Lifting) -> None:
     operands = s.operands
-    mode = int(s.flag("EXCLUSIVE"))
+    mode = WarpSyncMode(exclusive=s.flag("EXCLUSIVE"))
     if s.flag("COLLECTIVE"):
-        mode = 2 + _collective(s)
+        mode = WarpSyncMode(collective=1 + _collective(s))
         s.assign(_RESUME, _offset(s, _only(operands[-1:])))
         operands = operands[:-1]
     s.effect("warp_sync", ALL_ONES if s.flag("ALL") else _lane_mask(s, _only(operands)), mode=mode)
@@ -195,7 +195,7 @@ def end_collective(s: Lifting) -> None:
 
 @lifts("YIELD")
 def yield_to_other_lanes(s: Lifting) -> None:
-    s.effect("yield", mode=1)
+    s.effect("yield", mode=True)
 
 
 @lifts("NANOSLEEP")
@@ -205,7 +205,7 @@ def sleep(s: Lifting) -> None:
         duration = s.op("and", duration, 0)
     s.effect("sleep", duration)
     if not s.flag("WARP"):  # only these lanes sleep, so the compiler adds no YIELD
-        s.effect("yield", mode=1)
+        s.effect("yield", mode=True)
     s.assumption = "A sleep lasts as long as it asks to; hardware may take up to twice that."
 
 
@@ -225,7 +225,7 @@ def barrier(s: Lifting) -> None:
     threads: Source = s.read(operands[1]) if len(operands) == 2 else 0
     if len(operands) == 2 and operands[0].kind == "register" and operands[0] == operands[1]:
         threads = s.op("barrier_threads", number)  # one register holds both
-    s.effect("barrier", number, threads, vote, mode=int(kind == "ARV"))
+    s.effect("barrier", number, threads, vote, mode=kind == "ARV")
 
 
 @lifts("B2R")
@@ -247,7 +247,7 @@ def fence(s: Lifting) -> None:
 
 @lifts("UCGABAR_ARV", "UCGABAR_WAIT")
 def cluster_barrier(s: Lifting) -> None:
-    s.effect("cluster_barrier", mode=int(s.opcode.endswith("WAIT")))
+    s.effect("cluster_barrier", mode=s.opcode.endswith("WAIT"))
 
 
 @lifts("USETSHMSZ")

@@ -4,36 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from drywarp.engine.native import Conversion, Rounding
+from drywarp.isa.builder import SIGN, SIGNED
 from drywarp.isa.instruction import Value
-from drywarp.isa.sass.lifters.formats import (
-    BF16,
-    DOWN,
-    F16,
-    F32,
-    F64,
-    FORMATS,
-    NEAREST,
-    ROUNDINGS,
-    TOWARD_ZERO,
-    UNORDERED,
-    UP,
-    Format,
-    flush,
-    narrow,
-    read_float,
-    rectify,
-    widen,
-)
+from drywarp.isa.sass.lifters import formats
+from drywarp.isa.sass.lifters.formats import F16, F32, F64, FORMATS, NEAREST, ROUNDINGS, Format
 from drywarp.isa.sass.lifters.logic import word_at
 from drywarp.isa.sass.lifters.operands import (
     BYTES,
     HALVES,
     S32,
-    SIGN,
     ZERO,
     IntegerType,
     clamp,
-    compare,
     extract,
     integer_types,
     pack,
@@ -42,8 +25,7 @@ from drywarp.isa.sass.lifters.operands import (
 from drywarp.isa.sass.lifting import Lifting, lifts
 from drywarp.isa.sass.syntax import Operand
 
-_TO_INTEGRAL = {"FLOOR": DOWN, "CEIL": UP, "TRUNC": TOWARD_ZERO}
-_SIGNED, _NAN_TO_ZERO = 4, 8  # bits of a conversion's mode
+_TO_INTEGRAL = {"FLOOR": Rounding.DOWN, "CEIL": Rounding.UP, "TRUNC": Rounding.TOWARD_ZERO}
 _TF32 = Format(32, 8, 10, 1 << 10)
 _E8 = Format(8, 8, 0, 1)  # a scale: no sign, and its least code stands for 2^-127 rather than 0
 _LEAST_SCALE = 0x00400000
@@ -51,7 +33,7 @@ _PACKED_FORMATS = {
     "F32": F32,
     "TF32": _TF32,
     "F16": F16,
-    "BF16": BF16,
+    "BF16": formats.BF16,
     "E5M2": Format(8, 5, 2, 1 << 2),
     "E4M3": Format(8, 4, 3, 1),
     "E3M2": Format(8, 3, 2, 0),
@@ -62,18 +44,25 @@ _PACKED_FORMATS = {
 
 
 def _round_to(
-    s: Lifting, source: str, words: Sequence[Value], to: Format, rounding: int, mode: int = 0
+    s: Lifting,
+    source: str,
+    words: Sequence[Value],
+    to: Format,
+    rounding: Rounding,
+    signed: bool = False,
 ) -> Sequence[Value]:
     """Converts from what the micro-ops call `source`, rounding once."""
     name = f"{source}_to_{to.wide_name}"
     if source == to.wide_name:
-        return words if to == F64 else [narrow(s, words[0], to, rounding)]
+        return words if to == F64 else [formats.narrow(s, words[0], to, rounding)]
     if to.size >= 32:
-        return s.ops(name, *words, results=to.size // 32, mode=mode | rounding)
+        return s.ops(name, *words, results=to.size // 32, mode=Conversion(rounding, signed))
     # Of the two fp32 neighbours, the odd one rounds on as the exact value would.
-    below, above = (s.op(name, *words, mode=mode | direction) for direction in (DOWN, UP))
-    odd = s.op("select", s.op("extract", below, 0, 1, mode=1), below, above)
-    return [narrow(s, odd, to, rounding)]
+    below, above = (
+        s.op(name, *words, mode=Conversion(it, signed)) for it in (Rounding.DOWN, Rounding.UP)
+    )
+    odd = s.op("select", s.op("extract", below, 0, 1, mode=SIGNED), below, above)
+    return [formats.narrow(s, odd, to, rounding)]
 
 
 @lifts("F2F", "UF2F")
@@ -81,15 +70,17 @@ def float_to_float(s: Lifting) -> None:
     to, form = s.choice(FORMATS), s.choice(FORMATS)
     rounding, ftz = s.choice(ROUNDINGS, NEAREST), s.flag("FTZ")
     d, a = s.take(2)
-    words = _round_to(s, form.wide_name, read_float(s, a, form, ftz and form == F32), to, rounding)
-    s.write(d, *([flush(s, words[0])] if ftz and to == F32 else words))
+    words = _round_to(
+        s, form.wide_name, formats.read_float(s, a, form, ftz and form == F32), to, rounding
+    )
+    s.write(d, *([formats.flush(s, words[0])] if ftz and to == F32 else words))
 
 
 @lifts("FRND", "UFRND")
 def round_to_integral(s: Lifting) -> None:
     form, rounding = s.choice(FORMATS, F32), s.choice(_TO_INTEGRAL, NEAREST)
     d, a = s.take(2)
-    words = read_float(s, a, form, s.flag("FTZ"))
+    words = formats.read_float(s, a, form, s.flag("FTZ"))
     whole = s.ops(f"integral_{form.wide_name}", *words, results=len(words), mode=rounding)
     s.write(d, *_round_to(s, form.wide_name, whole, form, NEAREST))
 
@@ -101,22 +92,22 @@ def integer_to_float(s: Lifting) -> None:
     a, position = suffix(a, {8: BYTES, 16: HALVES}.get(kind.size, {}), 0)
     words = [extract(s, word, position, kind) for word in s.read_words(a, kind.words)]
     rounding = s.choice(ROUNDINGS, NEAREST)
-    s.write(d, *_round_to(s, f"i{32 * kind.words}", words, to, rounding, _SIGNED * kind.signed))
+    s.write(d, *_round_to(s, f"i{32 * kind.words}", words, to, rounding, kind.signed))
 
 
 def _to_integers(
     s: Lifting, sources: Sequence[Operand], form: Format, kind: IntegerType
 ) -> list[Value]:
     rounding, ftz, nan_to_zero = s.choice(_TO_INTEGRAL, NEAREST), s.flag("FTZ"), s.flag("NTZ")
-    mode = rounding | _SIGNED * kind.signed | _NAN_TO_ZERO * nan_to_zero
+    mode = Conversion(rounding, kind.signed, nan_to_zero)
     results: list[Value] = []
     for source in sources:
-        words = read_float(s, source, form, ftz)
+        words = formats.read_float(s, source, form, ftz)
         name = f"{form.wide_name}_to_i{32 * kind.words}"
         whole = s.ops(name, *words, results=kind.words, mode=mode)
         clamped = [clamp(s, word, kind, kind.signed) for word in whole]
         if kind.size < 32 and not (nan_to_zero or kind.signed):  # a NaN gives the top bit alone
-            is_nan = s.op(f"compare_{form.wide_name}", *words, *words, mode=UNORDERED)
+            is_nan = formats.compare_floats(s, "?", *words, *words)
             clamped = [s.op("select", is_nan, 1 << kind.size - 1, *clamped)]
         results += clamped
     return results
@@ -141,7 +132,7 @@ def floats_to_packed_integers(s: Lifting) -> None:
     d, a, b, c = s.take(4)
     parts = _to_integers(s, [b, a], form, kind)
     if s.flag("RELU"):
-        parts = [s.op("extreme", part, ZERO, ZERO, mode=1) for part in parts]
+        parts = [s.op("extreme", part, ZERO, ZERO, mode=SIGNED) for part in parts]
     s.write(d, pack(s, parts, kind.size, _merged_half(s, c)))
 
 
@@ -169,10 +160,10 @@ def saturate_and_pack(s: Lifting) -> None:
 
 def _widen_part(s: Lifting, word: Value, form: Format, position: int) -> Value:
     if form != _E8:
-        return widen(s, word, form, position)
+        return formats.widen(s, word, form, position)
     exponent = s.op("extract", word, position, 8)
     power = s.op("extreme", s.op("multiply_add", exponent, 1 << 23, 0), _LEAST_SCALE, ZERO)
-    return s.op("or", power, compare(s, exponent, "=", 255))
+    return s.op("or", power, s.compare(exponent, "=", 255))
 
 
 @lifts("F2FP", "UF2FP")
@@ -192,17 +183,17 @@ def convert_and_pack(s: Lifting) -> None:
     d, *sources = s.take(1 + count + merges)
     above = _merged_half(s, sources.pop()) if merges else ZERO
     if form == F32:
-        values = [read_float(s, source)[0] for source in reversed(sources)]
+        values = [formats.read_float(s, source)[0] for source in reversed(sources)]
     else:
         source, start = suffix(sources[0], HALVES | BYTES, 0)
         # An immediate is printed as the fp32 value that has its bits.
-        word = read_float(s, source)[0] if source.kind == "number" else s.read(source)
+        word = formats.read_float(s, source)[0] if source.kind == "number" else s.read(source)
         values = [_widen_part(s, word, form, start + step) for step in (0, form.size)]
     if s.flag("RELU"):
-        values = [rectify(s, value) for value in values]
+        values = [formats.rectify(s, value) for value in values]
     if to == _E8:
         values = [s.op("flush_f32", s.op("and", x, ~SIGN), _LEAST_SCALE + 1) for x in values]
-    parts = [narrow(s, value, to, rounding, finite) for value in values]
+    parts = [formats.narrow(s, value, to, rounding, finite) for value in values]
     if to == _TF32:
         s.write(d, s.op("multiply_add", parts[0], 1 << 13, 0))
     else:

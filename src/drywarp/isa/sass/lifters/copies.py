@@ -4,31 +4,22 @@ from __future__ import annotations
 
 import re
 
+from drywarp.engine import native
+from drywarp.engine.native import AtomicOp, AtomicType, MemoryMode, Route, Space
 from drywarp.isa.builder import ALL_ONES, Refusal, Source
 from drywarp.isa.instruction import AddressOf, Value
-from drywarp.isa.memory_mode import (
-    SHARED_WINDOW,
-    Change,
-    Element,
-    Flag,
-    Route,
-    Space,
-    bulk_mode,
-    memory_mode,
-)
 from drywarp.isa.sass import decode
 from drywarp.isa.sass.lifters.memory import address, ordering
-from drywarp.isa.sass.lifters.operands import compare
 from drywarp.isa.sass.lifters.special import CLUSTER_SIZE
 from drywarp.isa.sass.lifting import Lifting, is_predicate, lifts, split_terms
 from drywarp.isa.sass.syntax import Operand, parse
 
-_REDUCTIONS = {change.name: change for change in Change if change <= Change.XOR}
-_ELEMENTS = {it.name: it for it in Element if it != Element.F32_FLUSHED} | {"64": Element.U64}
+_REDUCTIONS = {change.name: change for change in AtomicOp if change <= AtomicOp.XOR}
+_ELEMENTS = {it.name: it for it in AtomicType if it != AtomicType.F32_FTZ} | {"64": AtomicType.U64}
 _DIMENSIONS = {f"{rank}D": rank for rank in range(1, 6)}
 _NO_QUEUE = 7
-_LARGEST_CLUSTER, _RANK_SHIFT = 16, 24
-_OFFSET_MASK = (1 << _RANK_SHIFT) - 1
+_LARGEST_CLUSTER = 16
+_OFFSET_MASK = (1 << native.RANK_SHIFT) - 1
 _PREFETCH = "Prefetches into L2 have no effect."
 
 
@@ -36,16 +27,16 @@ _PREFETCH = "Prefetches into L2 have no effect."
 def copy_by_thread(s: Lifting) -> None:
     """With ZFILL, the low bits of the global address count the bytes that are zeros."""
     size = s.choice({"64": 8, "128": 16}, 4)
-    flags = Flag.COHERENT * s.flag("BYPASS") | Flag.SIGN_EXTENDS * s.flag("ZFILL") | ordering(s)
+    mode = ordering(s).replace(bytes=size, space=Space.GLOBAL, zero_fills=s.flag("ZFILL"))
+    if s.flag("BYPASS"):
+        mode = mode.replace(coherent=True)
     reads: Source = ALL_ONES
     if s.operands and is_predicate(s.operands[-1]):
         reads, s.operands = s.predicate(s.operands[-1]), s.operands[:-1]
     to, source = s.take(2)
     where = address(s, source, Space.GLOBAL)
     shared, _, offset = address(s, to, Space.SHARED)
-    s.effect(
-        "copy_async", *where, shared, offset, reads, mode=memory_mode(size, Space.GLOBAL, flags)
-    )
+    s.effect("copy_async", *where, shared, offset, reads, mode=mode)
 
 
 @lifts("LDGDEPBAR", "UTMACMDFLUSH")
@@ -71,7 +62,7 @@ def arrive_after_copies(s: Lifting) -> None:
     s.choice({"64": True})
     where = address(s, s.take(1)[0], Space.SHARED)
     if change := s.choice({"TRANSCNT": (0, -1), "ARVCNT": (1, 0)}, ()):
-        s.effect("mbarrier_arrive", *where, *change, 0, results=2, mode=1)
+        s.effect("mbarrier_arrive", *where, *change, 0, results=2, mode=True)
     else:
         s.effect("arrive_after_copies", *where)
 
@@ -96,6 +87,11 @@ def _receivers(s: Lifting, operand: Operand) -> Source:
     return s.op("extract", s.read(operand), 16, 16)
 
 
+def _bulk_mode(route: Route, reduction: AtomicOp | None) -> MemoryMode:
+    reduces = reduction is not None
+    return MemoryMode(16, Space.GLOBAL, reduction or AtomicOp.ADD, route=route, reduces=reduces)
+
+
 @lifts("UTMALDG", "UTMASTG", "UTMAREDG")
 def copy_tensor(s: Lifting) -> None:
     """The first operand names the shared address, a load's barrier, and then the coordinates."""
@@ -107,7 +103,7 @@ def copy_tensor(s: Lifting) -> None:
     shared, *rest = _words(s, words, 1 + loads + rank)
     barrier = rest.pop(0) if loads else 0
     change = s.choice(_REDUCTIONS) if s.opcode == "UTMAREDG" else None
-    mode = bulk_mode(Route.TO_SHARED if loads else Route.TO_GLOBAL, change)
+    mode = _bulk_mode(Route.TO_SHARED if loads else Route.TO_GLOBAL, change)
     receivers = _receivers(s, mask[0]) if mask else 0
     s.effect("copy_tensor", *_words(s, tensor_map, 2), shared, barrier, receivers, *rest, mode=mode)
 
@@ -117,9 +113,9 @@ def copy_bulk(s: Lifting) -> None:
     """The modifiers name the space that it goes to, and then the one that it comes from."""
     to_shared, from_shared = (s.choice({"S": True, "G": False}) for _ in range(2))
     to, source, extent = _operands(s, 3)
-    change, element = None, Element.U32
+    change, element = None, AtomicType.U32
     if s.opcode == "UBLKRED":
-        change, element = s.choice(_REDUCTIONS), s.choice(_ELEMENTS, Element.U32)
+        change, element = s.choice(_REDUCTIONS), s.choice(_ELEMENTS, AtomicType.U32)
         s.flag("RN")
     places: tuple[Source, ...]
     if not to_shared:
@@ -129,9 +125,8 @@ def copy_bulk(s: Lifting) -> None:
     else:
         route, places = Route.TO_SHARED, (*_words(s, source, 2), *_words(s, to, 2))
     receivers = _receivers(s, extent) if s.flag("MULTICAST") else 0
-    s.effect(
-        "copy_bulk", *places, receivers, s.read(extent), mode=bulk_mode(route, change, element)
-    )
+    mode = _bulk_mode(route, change).replace(atomic_type=element)
+    s.effect("copy_bulk", *places, receivers, s.read(extent), mode=mode)
 
 
 @lifts("UTMAPF", "UBLKPF")
@@ -155,14 +150,14 @@ def store_to_peer(s: Lifting) -> None:
     offset, registers = split_terms(place)
     if len(registers) != 1:
         raise Refusal(f"the address {place.text}")
-    where = s.bits(registers[0]), SHARED_WINDOW, offset
+    where = s.bits(registers[0]), native.SHARED_WINDOW, offset
     if s.opcode == "STAS":
         size = s.choice({"64": 8, "128": 16}, 4)
-        s.effect("store", *where, *s.read_words(data, size // 4), mode=memory_mode(size))
+        s.effect("store", *where, *s.read_words(data, size // 4), mode=MemoryMode(size))
     else:
-        change, element = s.choice(_REDUCTIONS), s.choice(_ELEMENTS, Element.U32)
-        size = 8 if element in (Element.U64, Element.S64) else 4
-        mode = memory_mode(size, Space.GENERIC, 0, change, element)
+        change, element = s.choice(_REDUCTIONS), s.choice(_ELEMENTS, AtomicType.U32)
+        size = 8 if element in (AtomicType.U64, AtomicType.S64) else 4
+        mode = MemoryMode(size, Space.GENERIC, change, element)
         s.effect("atomic", *where, *s.read_words(data, size // 4), mode=mode)
     s.effect("mbarrier_arrive", s.bits(registers[0], 1), 0, 0, 0, -size, 0, results=2)
 
@@ -172,17 +167,17 @@ def try_to_cancel(s: Lifting) -> None:
     """A request for another block's work may always fail. Its answer is then 16 bytes of zeros."""
     answer, barrier = (_words(s, operand, 1)[0] for operand in s.take(2))
     lane = s.ops("lane_index", results=3)[0]
-    landed = s.op("and", compare(s, lane, "=", s.op("first_active", lane)), -16)
+    landed = s.op("and", s.compare(lane, "=", s.op("first_active", lane)), -16)
     receivers: list[tuple[Value, Value, Value]] = [(answer, barrier, landed)]
     if s.choice({"SELFCAST": False, "BROADCAST": True}):
         receivers = []
         for rank in range(_LARGEST_CLUSTER):  # one past the cluster's end repeats rank 0, uncounted
-            exists = compare(s, rank, "<", AddressOf(CLUSTER_SIZE, 0, 0))
-            base = s.op("and", exists, rank << _RANK_SHIFT)
+            exists = s.compare(rank, "<", AddressOf(CLUSTER_SIZE, 0, 0))
+            base = s.op("and", exists, rank << native.RANK_SHIFT)
             there = [s.op("select", _OFFSET_MASK, it, base) for it in (answer, barrier)]
             receivers.append((there[0], there[1], s.op("and", exists, landed)))
     for to, _, _ in receivers:
-        s.effect("store", to, SHARED_WINDOW, 0, 0, 0, 0, 0, mode=memory_mode(16))
+        s.effect("store", to, native.SHARED_WINDOW, 0, 0, 0, 0, 0, mode=MemoryMode(16))
     for _, bar, size in receivers:
         s.effect("mbarrier_arrive", bar, 0, 0, 0, size, 0, results=2)
     s.assumption = (

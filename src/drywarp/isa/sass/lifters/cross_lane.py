@@ -2,22 +2,17 @@
 
 from __future__ import annotations
 
-from drywarp.isa.sass.lifters.operands import SIGN, TRUE, ZERO, bitwise, compare, is_discarded
+from drywarp.engine.native import ExtremeMode, Shuffle
+from drywarp.isa.builder import SIGN
+from drywarp.isa.sass.lifters.operands import TRUE, ZERO, bitwise, is_discarded
 from drywarp.isa.sass.lifting import Lifting, is_predicate, lifts
 
-_LEAST = 2  # a bit of the mode of a reduction to an extreme
-_REDUCTIONS = {
-    "SUM": ("reduce_add", 0),
-    "OR": ("reduce_or", 0),
-    "XOR": ("reduce_xor", 0),
-    "MIN": ("reduce_extreme", _LEAST),
-    "MAX": ("reduce_extreme", 0),
-}
+_REDUCTIONS = {"SUM": "reduce_add", "OR": "reduce_or", "XOR": "reduce_xor"}
 
 
 @lifts("SHFL")
 def shuffle(s: Lifting) -> None:
-    pattern = s.choice({"IDX": 0, "UP": 1, "DOWN": 2, "BFLY": 3})
+    pattern = s.choice(Shuffle.__members__)
     p, d, *sources = s.take(5)
     value, within = s.ops("shuffle", *map(s.read, sources), results=2, mode=pattern)
     s.write(d, value)
@@ -28,11 +23,11 @@ def shuffle(s: Lifting) -> None:
 def vote(s: Lifting) -> None:
     *destinations, p, a = s.take(3 if len(s.operands) > 2 else 2)
     votes = s.op("ballot", s.predicate(a))
-    everyone = compare(s, votes, "=", s.op("ballot", TRUE))
+    everyone = s.compare(votes, "=", s.op("ballot", TRUE))
     outcomes = {
         "ALL": everyone,
-        "ANY": compare(s, votes, "<>", 0),
-        "EQ": s.op("or", everyone, compare(s, votes, "=", 0)),
+        "ANY": s.compare(votes, "<>", 0),
+        "EQ": s.op("or", everyone, s.compare(votes, "=", 0)),
     }
     s.write(p, s.choice(outcomes))
     for d in destinations:
@@ -47,7 +42,7 @@ def match(s: Lifting) -> None:
     if s.flag("U64"):
         peers = s.op("and", peers, s.op("match", s.read(a, 1)))
     if needs_all:
-        agreed = compare(s, peers, "=", s.op("ballot", TRUE))
+        agreed = s.compare(peers, "=", s.op("ballot", TRUE))
         peers = s.op("and", peers, agreed)
         for flag in flags:
             s.write(flag, agreed)
@@ -58,21 +53,17 @@ def match(s: Lifting) -> None:
 def reduce(s: Lifting) -> None:
     d, a = s.take(2)
     if s.flag("F32"):
-        forms = {
-            "MIN": (_LEAST, -1),
-            "MAX": (0, -1),
-            "MINABS": (_LEAST, ~SIGN),
-            "MAXABS": (0, ~SIGN),
-        }
-        mode, kept = s.choice(forms)
-        value = bitwise(s, "and", s.read(a), kept)
-        total = s.op("reduce_extreme_f32", value, mode=mode | s.flag("NAN"))
-        s.write(
-            d, s.op("extreme_f32", total, total, ZERO)
-        )  # a lone lane's NaN becomes the usual one
+        name = s.choice({it: it for it in ("MIN", "MAX", "MINABS", "MAXABS")})
+        value = bitwise(s, "and", s.read(a), ~SIGN if name.endswith("ABS") else -1)
+        mode = ExtremeMode(least=name.startswith("MIN"), keeps_nan=s.flag("NAN"))
+        total = s.op("reduce_extreme_f32", value, mode=mode)
+        s.write(d, s.op("extreme_f32", total, total, ZERO))  # makes a lone lane's NaN canonical
         return
-    name, mode = s.choice(_REDUCTIONS, ("reduce_and", 0))
-    s.write(d, s.op(name, s.read(a), mode=mode | s.flag("S32")))
+    signed = s.flag("S32")
+    if side := s.choice({"MIN": "MIN", "MAX": "MAX"}, ""):
+        s.write(d, s.op("reduce_extreme", s.read(a), mode=ExtremeMode(side == "MIN", signed)))
+    else:
+        s.write(d, s.op(s.choice(_REDUCTIONS, "reduce_and"), s.read(a)))
 
 
 @lifts("R2UR")
@@ -84,7 +75,7 @@ def to_uniform(s: Lifting) -> None:
     s.write(d, first)
     for p in (flag for flag in flags if not is_discarded(flag)):
         # It tells each active lane whether its own value is another. The rest keep theirs.
-        differs = compare(s, s.read(a), "<>", first)
+        differs = s.compare(s.read(a), "<>", first)
         if accumulates:
             differs = s.op("or", differs, s.predicate(p))
         active = s.op("is_member", s.op("ballot", TRUE))

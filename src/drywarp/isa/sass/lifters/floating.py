@@ -4,34 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from drywarp.isa.builder import Refusal, as_value
+from drywarp.isa.builder import SIGN, Refusal, as_value
 from drywarp.isa.instruction import Value
+from drywarp.isa.sass.lifters import formats
 from drywarp.isa.sass.lifters.formats import (
-    EQUAL,
-    F16,
     F32,
     F64,
-    GREATER,
-    HALF_FORMATS,
-    LESS,
     NEAREST,
-    ONE,
-    RELATIONS,
     ROUNDINGS,
-    UNORDERED,
-    apply_signs,
-    flush,
-    literal,
-    narrow,
+    compare_floats,
     read_float,
-    unsigned,
 )
 from drywarp.isa.sass.lifters.operands import (
-    SIGN,
     bitwise,
     combine,
-    compare,
-    compare_words,
     invert,
     select,
     set_predicates,
@@ -77,8 +63,8 @@ def arithmetic(s: Lifting) -> None:
     scale = s.choice(_SCALES, 0) if name == "multiply" else 0
     words = [read_float(s, source, ftz=ftz and scale != 0)[0] for source in sources]
     if scale:
-        product = s.op("scaled_multiply_f32", *words, ONE + (scale << 23), mode=rounding)
-        write_f32(s, d, flush(s, product) if ftz else product)
+        product = s.op("scaled_multiply_f32", *words, formats.ONE + (scale << 23), mode=rounding)
+        write_f32(s, d, formats.flush(s, product) if ftz else product)
     else:
         write_f32(s, d, s.op(f"{name}_f32{'_ftz' * ftz}", *words, mode=rounding))
 
@@ -90,7 +76,10 @@ def _read_pair(s: Lifting, operand: Operand) -> list[Value]:
         return read_float(s, operand) * 2
     operand, order = suffix(operand, {"HI_LO": 1, "LO_HI": -1}, 1)
     operand, high_sign = suffix(operand, {"NP": SIGN}, 0)
-    low, high = (apply_signs(s, operand, x) for x in s.read_words(unsigned(operand), 2)[::order])
+    low, high = (
+        formats.apply_signs(s, operand, x)
+        for x in s.read_words(formats.unsigned(operand), 2)[::order]
+    )
     return [low, bitwise(s, "xor", high, high_sign)]
 
 
@@ -107,7 +96,7 @@ def paired_arithmetic(s: Lifting) -> None:
 def mixed_arithmetic(s: Lifting) -> None:
     """All but the last source are 16 bits wide."""
     name, count = arithmetic_of(s.opcode)
-    rounding, form = s.choice(ROUNDINGS, NEAREST), s.choice(HALF_FORMATS, F16)
+    rounding, form = s.choice(ROUNDINGS, NEAREST), s.choice(formats.HALF_FORMATS, formats.F16)
     d, *halves, last = s.take(1 + count)
     words = [read_float(s, half, form)[0] for half in halves] + read_float(s, last)
     write_f32(s, d, s.op(f"{name}_f32", *words, mode=rounding))
@@ -142,7 +131,7 @@ def extreme_of(s: Lifting, values: Sequence[Value], least: Operand, keep_nan: bo
 
 def with_product_sign(s: Lifting, result: Value, a: Value, b: Value) -> Value:
     """For .XORSIGN: gives `result`, unless it is a NaN, the sign of a times b."""
-    is_number = s.op("compare_f32", result, result, mode=EQUAL)
+    is_number = compare_floats(s, "=", result, result)
     return s.op("select", s.op("and", is_number, SIGN), s.op("xor", a, b), result)
 
 
@@ -159,15 +148,15 @@ def extreme(s: Lifting) -> None:
 @lifts("FSETP", "UFSETP")
 def set_predicate(s: Lifting) -> None:
     p, q, a, b, other = s.take(5)
-    holds = s.op("compare_f32", *_read_all(s, a, b), mode=s.choice(RELATIONS))
+    holds = compare_floats(s, s.choice(formats.RELATIONS), *_read_all(s, a, b))
     set_predicates(s, (p, q), other, holds, invert(s, holds))
 
 
 @lifts("FSET", "UFSET")
 def set_register(s: Lifting) -> None:
     d, a, b, other = s.take(4)
-    holds = s.op("compare_f32", *_read_all(s, a, b), mode=s.choice(RELATIONS))
-    s.write(d, s.op("and", *combine(s, other, holds), s.choice({"BF": ONE})))
+    holds = compare_floats(s, s.choice(formats.RELATIONS), *_read_all(s, a, b))
+    s.write(d, s.op("and", *combine(s, other, holds), s.choice({"BF": formats.ONE})))
 
 
 @lifts("DSETP")
@@ -175,18 +164,15 @@ def double_set_predicate(s: Lifting) -> None:
     """With .MIN or .MAX it tells whether to take the first source, and whether both are NaN."""
     p, q, a, b, other = s.take(5)
     x, y = read_float(s, a, F64), read_float(s, b, F64)
-
-    def test(first: list[Value], mode: int, second: list[Value]) -> Value:
-        return s.op("compare_f64", *first, *second, mode=mode)
-
-    if side := s.choice({"MIN": LESS, "MAX": GREATER}, 0):
-        by_sign = compare_words(s, x, "<" if side == LESS else ">", y, signed=True)
-        better = s.op("select", test(x, EQUAL, y), by_sign, test(x, side, y))
-        x_nan, y_nan = test(x, UNORDERED, x), test(y, UNORDERED, y)
+    if side := s.choice({"MIN": "<", "MAX": ">"}, ""):
+        by_sign = s.compare_words(x, side, y, signed=True)
+        is_equal = compare_floats(s, "=", *x, *y)
+        better = s.op("select", is_equal, by_sign, compare_floats(s, side, *x, *y))
+        x_nan, y_nan = compare_floats(s, "?", *x, *x), compare_floats(s, "?", *y, *y)
         tests = s.op("select", y_nan, invert(s, x_nan), better), s.op("and", x_nan, y_nan)
         set_predicates(s, (p, q), other, *tests)
     else:
-        holds = test(x, s.choice(RELATIONS), y)
+        holds = compare_floats(s, s.choice(formats.RELATIONS), *x, *y)
         set_predicates(s, (p, q), other, holds, invert(s, holds))
 
 
@@ -195,7 +181,7 @@ def check_division(s: Lifting) -> None:
     """Whether a / b needs the slow path, as the quotient or a remainder may leave normal range."""
 
     def outside(value: Value, low: int, high: int) -> Value:
-        return compare(s, s.op("add", value, -low), ">", high - low)
+        return s.compare(s.op("add", value, -low), ">", high - low)
 
     p, *sources = s.take(3)
     a, b = (s.op("extract", read_float(s, source)[0], 23, 8) for source in sources)
@@ -206,13 +192,13 @@ def check_division(s: Lifting) -> None:
 
 @lifts("MUFU")
 def special_function(s: Lifting) -> None:
-    name, form = s.choice(_FUNCTIONS), s.choice(HALF_FORMATS, F32)
+    name, form = s.choice(_FUNCTIONS), s.choice(formats.HALF_FORMATS, F32)
     d, a = s.take(2)
     if name.endswith("high") and form != F32:
         raise Refusal("a narrow form of an fp64 function")
     if name.endswith("high") and a.kind == "number":
-        argument = as_value(literal(s, a, F64) >> 32)
+        argument = as_value(formats.literal(s, a, F64) >> 32)
     else:
         (argument,) = read_float(s, a, form)
     s.assumption = _APPROXIMATE
-    s.write(d, narrow(s, s.op(name, argument), form))
+    s.write(d, formats.narrow(s, s.op(name, argument), form))

@@ -3,29 +3,24 @@
 from __future__ import annotations
 
 import struct
+from functools import cache
 from typing import NamedTuple
 
-from drywarp.isa.builder import Refusal, Source, as_value
+from drywarp.engine.native import NarrowFloat, Rounding
+from drywarp.isa.builder import SIGN, Refusal, Source, as_value, comparison
 from drywarp.isa.instruction import Value
-from drywarp.isa.sass.lifters.operands import HALVES, SIGN, ZERO, bitwise, suffix
+from drywarp.isa.sass.lifters.operands import HALVES, ZERO, bitwise, suffix
 from drywarp.isa.sass.lifting import Lifting
 from drywarp.isa.sass.syntax import Operand
 
-NEAREST, DOWN, UP, TOWARD_ZERO = range(4)
-ROUNDINGS = {"RN": NEAREST, "RM": DOWN, "RP": UP, "RZ": TOWARD_ZERO}
+NEAREST = Rounding.NEAREST_EVEN
+ROUNDINGS = {"RN": NEAREST, "RM": Rounding.DOWN, "RP": Rounding.UP, "RZ": Rounding.TOWARD_ZERO}
 ONE = 0x3F800000
 
-# The modes of the micro-ops that compare floats.
-LESS, EQUAL, GREATER, UNORDERED = 1, 2, 4, 8
-_ORDERED = {"LT": 1, "EQ": 2, "LE": 3, "GT": 4, "NE": 5, "GE": 6}
-RELATIONS = {
-    **_ORDERED,
-    **{f"{name}U": mode | UNORDERED for name, mode in _ORDERED.items()},
-    "F": 0,
-    "NUM": LESS | EQUAL | GREATER,
-    "NAN": UNORDERED,
-    "T": LESS | EQUAL | GREATER | UNORDERED,
-}
+_ORDERED = {"LT": "<", "EQ": "=", "LE": "<=", "GT": ">", "NE": "<>", "GE": ">="}
+INTEGER_RELATIONS = {"F": "", **_ORDERED, "T": "<=>"}
+RELATIONS = {"F": "", **_ORDERED, "NUM": "<=>", "NAN": "?", "T": "<=>?"}
+RELATIONS |= {f"{name}U": f"{relation}?" for name, relation in _ORDERED.items()}
 
 
 class Format(NamedTuple):
@@ -33,10 +28,6 @@ class Format(NamedTuple):
     exponent_bits: int
     fraction_bits: int
     specials: int  # codes above the largest finite one: with 1 a NaN, with more an infinity first
-
-    @property
-    def mode(self) -> int:
-        return self.exponent_bits << 8 | self.fraction_bits << 12 | self.specials << 16
 
     @property
     def bias(self) -> int:
@@ -52,6 +43,17 @@ F64, F32 = Format(64, 11, 52, 1 << 52), Format(32, 8, 23, 1 << 23)
 F16, BF16 = Format(16, 5, 10, 1 << 10), Format(16, 8, 7, 1 << 7)
 HALF_FORMATS = {"F16": F16, "BF16": BF16}
 FORMATS = {"F64": F64, "F32": F32, **HALF_FORMATS}
+
+
+@cache
+def _mode(form: Format, rounding: Rounding = NEAREST, saturates: bool = False) -> NarrowFloat:
+    return NarrowFloat(form.exponent_bits, form.fraction_bits, form.specials, rounding, saturates)
+
+
+def compare_floats(s: Lifting, relation: str, *words: Value) -> Value:
+    """Compares two fp32 values, or two fp64 values of two words each."""
+    name = "compare_f32" if len(words) == 2 else "compare_f64"
+    return s.op(name, *words, mode=comparison(relation))
 
 
 def literal(s: Lifting, operand: Operand, form: Format, position: int = 0) -> int:
@@ -93,15 +95,15 @@ def read_float(s: Lifting, operand: Operand, form: Format = F32, ftz: bool = Fal
 
 
 def widen(s: Lifting, word: Value, form: Format, position: int = 0) -> Value:
-    return ZERO if word == ZERO else s.op("widen_to_f32", word, position, mode=form.mode)
+    return ZERO if word == ZERO else s.op("widen_to_f32", word, position, mode=_mode(form))
 
 
 def narrow(
-    s: Lifting, value: Value, form: Format, rounding: int = NEAREST, finite: bool = False
+    s: Lifting, value: Value, form: Format, rounding: Rounding = NEAREST, finite: bool = False
 ) -> Value:
     if form == F32:
         return value
-    return s.op("narrow_from_f32", value, mode=form.mode | finite << 2 | rounding)
+    return s.op("narrow_from_f32", value, mode=_mode(form, rounding, finite))
 
 
 def flush(s: Lifting, value: Value, form: Format = F32) -> Value:
@@ -110,4 +112,4 @@ def flush(s: Lifting, value: Value, form: Format = F32) -> Value:
 
 
 def rectify(s: Lifting, value: Value) -> Value:
-    return s.op("extreme_f32", value, ZERO, ZERO, mode=1)
+    return s.op("extreme_f32", value, ZERO, ZERO, mode=True)

@@ -4,29 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from drywarp.engine.native import Rounding
 from drywarp.isa.builder import Refusal, as_value
 from drywarp.isa.instruction import Immediate, Value
-from drywarp.isa.sass.lifters.floating import (
-    arithmetic_of,
-    extreme_of,
-    with_product_sign,
-    write_f32,
-)
-from drywarp.isa.sass.lifters.formats import (
-    BF16,
-    F16,
-    RELATIONS,
-    TOWARD_ZERO,
-    Format,
-    apply_signs,
-    flush,
-    literal,
-    narrow,
-    read_float,
-    rectify,
-    unsigned,
-    widen,
-)
+from drywarp.isa.sass.lifters import floating, formats
+from drywarp.isa.sass.lifters.formats import BF16, F16, Format, flush, literal, narrow, widen
 from drywarp.isa.sass.lifters.operands import ZERO, bitwise, combine, pack, set_predicates, suffix
 from drywarp.isa.sass.lifting import Lifting, lifts
 from drywarp.isa.sass.syntax import Operand
@@ -56,13 +38,13 @@ def _operands(s: Lifting, form: Format, count: int) -> list[Operand]:
 def _read_pair(s: Lifting, operand: Operand, form: Format) -> Value:
     operand, is_f32 = suffix(operand, {"F32": True}, False)
     if is_f32:
-        half = narrow(s, read_float(s, operand)[0], form, TOWARD_ZERO)
+        half = narrow(s, formats.read_float(s, operand)[0], form, Rounding.TOWARD_ZERO)
         return pack(s, [half, half], 16)
     operand, (selectors, flips) = suffix(operand, _SWIZZLES, (0, 0))
-    word = s.read(unsigned(operand))
+    word = s.read(formats.unsigned(operand))
     if selectors and word != ZERO:
         word = s.op("permute", word, ZERO, selectors)
-    return bitwise(s, "xor", apply_signs(s, operand, word, _SIGNS), flips)
+    return bitwise(s, "xor", formats.apply_signs(s, operand, word, _SIGNS), flips)
 
 
 def _widened(s: Lifting, word: Value, form: Format, ftz: bool = False) -> list[Value]:
@@ -101,11 +83,11 @@ def arithmetic(s: Lifting) -> None:
         return each_half(word, lambda half: flush(s, half, form)) if ftz else word
 
     s.flag("MMA")  # names the pipe
-    name, count = arithmetic_of(s.opcode)
+    name, count = floating.arithmetic_of(s.opcode)
     form = s.choice(_FORMATS, F16)
     d, *sources = _operands(s, form, 1 + count)
     if name == "add" and s.flag("F32"):
-        write_f32(s, d, s.op("add_f32", *_columns(s, sources, form)[0]))
+        floating.write_f32(s, d, s.op("add_f32", *_columns(s, sources, form)[0]))
         return
 
     ftz = s.flag("FTZ")
@@ -118,7 +100,7 @@ def arithmetic(s: Lifting) -> None:
     if s.flag("SAT"):
         result = each_half(result, lambda half: s.op("saturate_f32", half))
     if s.flag("RELU"):
-        result = each_half(result, lambda half: rectify(s, half))
+        result = each_half(result, lambda half: formats.rectify(s, half))
     if selectors := s.choice(_MERGES, 0):
         result = s.op("permute", result, s.read(d), selectors)
     s.write(d, result)
@@ -132,17 +114,21 @@ def _one(form: Format) -> int:
 def extreme(s: Lifting) -> None:
     form, keep_nan = s.choice(_FORMATS, F16), s.flag("NAN")
     d, *sources, least = _operands(s, form, 5 if s.opcode == "VHMNMX" else 4)
-    halves = [extreme_of(s, column, least, keep_nan) for column in _columns(s, sources, form)]
+    halves = [
+        floating.extreme_of(s, column, least, keep_nan) for column in _columns(s, sources, form)
+    ]
     if len(sources) == 2 and s.flag("XORSIGN"):
         a, b = (_read_pair(s, source._replace(absolute=False), form) for source in sources)
         signs: list[list[Value]] = [[s.op("multiply_add", x, 1 << 16, 0) for x in (a, b)], [a, b]]
-        halves = [with_product_sign(s, x, *pair) for x, pair in zip(halves, signs, strict=True)]
+        halves = [
+            floating.with_product_sign(s, x, *pair) for x, pair in zip(halves, signs, strict=True)
+        ]
     s.write(d, _narrowed(s, halves, form))
 
 
 def _tests(s: Lifting, sources: Sequence[Operand], form: Format) -> list[Value]:
-    relation = s.choice(RELATIONS)
-    return [s.op("compare_f32", *column, mode=relation) for column in _columns(s, sources, form)]
+    relation = s.choice(formats.RELATIONS)
+    return [formats.compare_floats(s, relation, *column) for column in _columns(s, sources, form)]
 
 
 @lifts("HSETP2")

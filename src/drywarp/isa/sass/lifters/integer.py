@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from drywarp.isa.builder import Refusal, as_value
+from drywarp.engine.native import AddMode, DotMode
+from drywarp.isa.builder import SIGNED, Refusal, as_value
 from drywarp.isa.instruction import Value
+from drywarp.isa.sass.lifters.formats import INTEGER_RELATIONS
 from drywarp.isa.sass.lifters.logic import word_at
 from drywarp.isa.sass.lifters.operands import (
     S32,
@@ -16,8 +18,6 @@ from drywarp.isa.sass.lifters.operands import (
     IntegerType,
     bitwise,
     clamp,
-    compare,
-    compare_words,
     integer_types,
     invert,
     is_discarded,
@@ -30,16 +30,6 @@ from drywarp.isa.sass.lifters.operands import (
 from drywarp.isa.sass.lifting import Lifting, integer, lifts
 from drywarp.isa.sass.syntax import Operand
 
-_RELATIONS = {
-    "F": "",
-    "LT": "<",
-    "EQ": "=",
-    "LE": "<=",
-    "GT": ">",
-    "NE": "<>",
-    "GE": ">=",
-    "T": "<=>",
-}
 _PACKED_TYPES = {
     **integer_types(32),
     "32": U32,
@@ -71,9 +61,9 @@ def _is_plain(term: Term) -> bool:
     return not (term.inverted or term.negated)
 
 
-def _sum_mode(terms: Sequence[Term], word: int = 0) -> int:
-    inversions = sum((not _is_plain(term)) << index for index, term in enumerate(terms))
-    return inversions | (0 if word else sum(term.negated for term in terms) << 16)
+def _sum_mode(terms: Sequence[Term], word: int = 0) -> AddMode:
+    a, b, c, *_ = [*(not _is_plain(term) for term in terms), False, False, False]
+    return AddMode(a, b, c, 0 if word else sum(term.negated for term in terms))
 
 
 def _column(terms: Sequence[Term], word: int = 0) -> list[Value]:
@@ -173,14 +163,14 @@ def shift_and_add(s: Lifting) -> None:
 
 @lifts("ISETP", "UISETP")
 def set_predicate(s: Lifting) -> None:
-    relation, kind = s.choice(_RELATIONS), s.choice(integer_types(32, 64), S32)
+    relation, kind = s.choice(INTEGER_RELATIONS), s.choice(integer_types(32, 64), S32)
     extends = s.flag("EX")
     p, q, a, b, other, *lower = s.take(6 if extends and len(s.operands) > 5 else 5)
     if_equal = None
     if extends and relation not in ("", "<=>"):
         if_equal = s.predicate(lower[0]) if lower else TRUE  # a last PT is not printed
     x, y = s.read_words(a, kind.words), s.read_words(b, kind.words)
-    holds = compare_words(s, x, relation, y, kind.signed, if_equal)
+    holds = s.compare_words(x, relation, y, kind.signed, if_equal)
     set_predicates(s, (p, q), other, holds, invert(s, holds))
 
 
@@ -197,7 +187,7 @@ def extreme(s: Lifting) -> None:
     if kind.words == 1:
         s.write(d, s.op("extreme", *x, *y, s.predicate(least), mode=kind.signed))
         return
-    second = bitwise(s, "xor", compare_words(s, x, "<", y, kind.signed), s.predicate(least))
+    second = bitwise(s, "xor", s.compare_words(x, "<", y, kind.signed), s.predicate(least))
     s.write(d, *(s.op("select", second, *pair) for pair in zip(y, x, strict=True)))
 
 
@@ -215,8 +205,8 @@ def packed_add(s: Lifting) -> None:
     if saturates and kind.size == 32:
         if kind != S32 or a.inverted or b.inverted:
             raise Refusal("this saturating form")
-        words = *_term(s, a).words, *_term(s, b).words
-        s.write(d, s.op("add_saturating", *words, mode=a.negated | b.negated << 1))
+        terms = _term(s, a), _term(s, b)
+        s.write(d, s.op("add_saturating", *_column(terms)[:2], mode=_sum_mode(terms)))
         return
     sums = _packed_sums(s, a, b, kind)
     s.write(d, pack(s, [clamp(s, x, kind) for x in sums] if saturates else sums, kind.size))
@@ -237,7 +227,7 @@ def packed_extreme(s: Lifting) -> None:
         best = first
         for other in others:
             best = s.op("extreme", best, other, wants_least, mode=kind.signed)
-        first_won.append(compare(s, best, "=", first))
+        first_won.append(s.compare(best, "=", first))
         results.append(s.op("extreme", best, ZERO, ZERO, mode=kind.signed) if relu else best)
     if len(first_won) == 2:
         s.write(p, first_won[0])
@@ -250,7 +240,7 @@ def packed_extreme(s: Lifting) -> None:
 @lifts("IABS", "UIABS")
 def absolute(s: Lifting) -> None:
     d, a = s.take(2)
-    s.write(d, s.op("distance", s.read(a), ZERO, mode=1))
+    s.write(d, s.op("distance", s.read(a), ZERO, mode=SIGNED))
 
 
 @lifts("VABSDIFF", "VABSDIFF4")
@@ -274,4 +264,4 @@ def dot_product(s: Lifting) -> None:
     first, second = s.choice(integer_types(16 if halves else 8)), s.choice(integer_types(8))
     d, a, b, c = s.take(4)
     sources = s.read(a), word_at(s, [s.read(b)], start), _sum_word(s, [_term(s, c)])
-    s.write(d, s.op("dot_product", *sources, mode=first.signed | second.signed << 1 | halves << 2))
+    s.write(d, s.op("dot_product", *sources, mode=DotMode(first.signed, second.signed, halves)))

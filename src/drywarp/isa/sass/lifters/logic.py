@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from drywarp.isa.builder import Refusal
+from drywarp.engine.native import ShiftMode
+from drywarp.isa.builder import SIGNED, Refusal
 from drywarp.isa.instruction import Immediate, Register, Value
 from drywarp.isa.sass.lifters.operands import (
     BYTES,
     TRUE,
     ZERO,
     bitwise,
-    compare,
     integer_types,
     invert,
     read_invertible,
@@ -67,7 +67,7 @@ def logic(s: Lifting) -> None:
     result = _lookup(s, [s.read(source) for source in (a, b, c)], table)
     s.write(d, result)
     if flag:
-        s.write(flag[0], bitwise(s, joined_by, compare(s, result, "<>", 0), s.predicate(other)))
+        s.write(flag[0], bitwise(s, joined_by, s.compare(result, "<>", 0), s.predicate(other)))
 
 
 @lifts("PLOP3", "UPLOP3")
@@ -84,7 +84,7 @@ def predicate_logic(s: Lifting) -> None:
 
 
 def _sign(s: Lifting, word: Value) -> Value:
-    return compare(s, word, "<", 0, signed=True)
+    return s.compare(word, "<", 0, signed=True)
 
 
 def word_at(s: Lifting, words: Sequence[Value], position: int, signed: bool = False) -> Value:
@@ -113,7 +113,7 @@ def funnel_shift(s: Lifting) -> None:
         distance = count.bits % kind.size if wraps else min(count.bits, kind.size)
         s.write(d, word_at(s, words, 32 * high + (distance if right else -distance), kind.signed))
         return
-    mode = kind.signed | kind.size << 8 | wraps * (kind.size - 1) << 16
+    mode = ShiftMode(kind.size, wraps, kind.signed)
     name = "shift_right64" if right else "shift_left64"
     s.write(d, s.ops(name, *words, count, results=2, mode=mode)[high])
 
@@ -144,7 +144,7 @@ def bit_mask(s: Lifting) -> None:
     d, a, b = s.take(3)
     start, length = _bit_counts(s, a, b)
     ones = s.op("extract", TRUE, 0, length)
-    s.write(d, s.ops("shift_left64", ones, 0, start, results=2, mode=32 << 8)[0])
+    s.write(d, s.ops("shift_left64", ones, 0, start, results=2, mode=ShiftMode(width=32))[0])
 
 
 @lifts("POPC", "UPOPC")
@@ -198,4 +198,4 @@ def register_to_predicates(s: Lifting) -> None:
     a, start = suffix(a, BYTES, 0)
     s.uniform = file.text == "UPR"
     for predicate in _masked_predicates(s, file, mask):
-        s.assign(predicate, s.op("extract", s.read(a), start + predicate.number, 1, mode=1))
+        s.assign(predicate, s.op("extract", s.read(a), start + predicate.number, 1, mode=SIGNED))

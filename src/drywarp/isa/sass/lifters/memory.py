@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
+from drywarp.engine.native import DROPPED_LANE, MemoryMode, Space, SpaceQuery
 from drywarp.isa.builder import Refusal, Source
-from drywarp.isa.memory_mode import DROPPED, Flag, Space, memory_mode
 from drywarp.isa.sass.lifting import Lifting, integer, is_predicate, lifts, split_terms
 from drywarp.isa.sass.syntax import Operand
 
 SPACES = {"G": Space.GLOBAL, "S": Space.SHARED, "L": Space.LOCAL, "": Space.GENERIC}
-_SIZES = {
-    **{name: (int(name) // 8, 0) for name in ("32", "64", "128", "256")},
-    **{f"U{bits}": (bits // 8, 0) for bits in (8, 16)},
-    **{f"S{bits}": (bits // 8, int(Flag.SIGN_EXTENDS)) for bits in (8, 16)},
-}
+_BYTES = {"U8": 1, "S8": 1, "U16": 2, "S16": 2, "32": 4, "64": 8, "128": 16, "256": 32}
 _SCALES = {"X4": 4, "X8": 8, "X16": 16}
 _CACHE_HINTS = ["EF", "EL", "LU", "EU", "NA", "LTC64B", "LTC128B", "LTC256B"]
 _CACHE_HINTS += ["ENL2", "EFL2", "ELL2"]
@@ -48,14 +44,18 @@ def address(s: Lifting, operand: Operand, space: Space) -> tuple[Source, Source,
     return total[0], total[1], offset
 
 
-def ordering(s: Lifting) -> int:
-    """Consumes the modifiers for ordering and caching, and gives the flags for them."""
+def ordering(s: Lifting) -> MemoryMode:
+    """Consumes the modifiers for ordering and caching, and gives a mode with their flags."""
     if s.flag(*_CACHE_HINTS):
         s.assumption = "Eviction and prefetch hints on loads and stores have no effect."
     strong = s.flag("STRONG", "MMIO")
     s.flag("CONSTANT", "PRIVATE", "U")
     beyond_sm = s.choice({"CTA": False, "SM": False, "GPU": True, "SYS": True, "VC": True}, False)
-    return int(Flag.ORDERED | Flag.COHERENT * beyond_sm) if strong else 0
+    return MemoryMode(ordered=strong, coherent=strong and beyond_sm)
+
+
+def _is_signed(s: Lifting) -> bool:
+    return "S8" in s.modifiers or "S16" in s.modifiers
 
 
 def _words(size: int) -> int:
@@ -65,7 +65,7 @@ def _words(size: int) -> int:
 @lifts("LD", "LDG", "LDS", "LDL")
 def load(s: Lifting) -> None:
     space = SPACES[s.opcode[2:]]
-    size, sign = s.choice(_SIZES, (4, 0))
+    signed, size = _is_signed(s), s.choice(_BYTES, 4)
     wanted = 0xFF
     if size == 32 and len(s.operands) == 4:  # a mask of the words to deliver
         wanted, s.operands = integer(s.operands[3]), s.operands[:3]
@@ -73,12 +73,12 @@ def load(s: Lifting) -> None:
     if space == Space.GLOBAL and s.operands and is_predicate(s.operands[-1]):
         reads, s.operands = s.predicate(s.operands[-1]), s.operands[:-1]
     *registers, place = s.take(3 if size == 32 else 2)
-    mode = memory_mode(size, space, sign | ordering(s) | Flag.BOUNDED * bool(reads))
+    mode = ordering(s).replace(bytes=size, space=space, sign_extends=signed, bounded=bool(reads))
     low, high, offset = address(s, place, space)
     if reads:
         if offset:
             low, high = s.ops("add64", low, high, offset, offset >> 32, results=2)
-        high, offset = s.op("select", reads, high, DROPPED), 0
+        high, offset = s.op("select", reads, high, DROPPED_LANE), 0
     words = s.effect("load", low, high, offset, results=_words(size), mode=mode)
     if size < 32:
         s.write(registers[0], *words)
@@ -90,15 +90,16 @@ def load(s: Lifting) -> None:
 @lifts("ST", "STG", "STS", "STL")
 def store(s: Lifting) -> None:
     space = SPACES[s.opcode[2:]]
-    size, _ = s.choice(_SIZES, (4, 0))
+    size = s.choice(_BYTES, 4)
     place, *registers = s.take(3 if size == 32 else 2)
     data = (word for register in registers for word in s.read_words(register, min(4, _words(size))))
-    s.effect("store", *address(s, place, space), *data, mode=memory_mode(size, space, ordering(s)))
+    mode = ordering(s).replace(bytes=size, space=space)
+    s.effect("store", *address(s, place, space), *data, mode=mode)
 
 
 @lifts("LDC", "ULDC", "LDCU")
 def load_constant(s: Lifting) -> None:
-    size, sign = s.choice(_SIZES, (4, 0))
+    signed, size = _is_signed(s), s.choice(_BYTES, 4)
     to, place = s.take(2)
     if place.kind != "constant":
         raise Refusal(f"{place.text} in place of a constant")
@@ -109,7 +110,7 @@ def load_constant(s: Lifting) -> None:
     total: Source = offset
     for register in registers:
         total = s.op("add", total, s.read(register))
-    mode = memory_mode(size, flags=sign)
+    mode = MemoryMode(size, sign_extends=signed)
     s.write(
         to, *s.effect("load_constant", total, place.number or 0, results=_words(size), mode=mode)
     )
@@ -123,7 +124,7 @@ def query_space(s: Lifting) -> None:
     if value.number is not None:
         raise Refusal("a result in a register")
     low, high, _ = address(s, place, Space.GENERIC)
-    s.write(holds, s.op("in_space", low, high, mode=memory_mode(1, space) | in_cluster << 10))
+    s.write(holds, s.op("in_space", low, high, mode=SpaceQuery(space, in_cluster)))
 
 
 @lifts("CCTL", "CCTLL")

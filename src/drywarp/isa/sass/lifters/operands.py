@@ -6,14 +6,13 @@ from collections.abc import Mapping, Sequence
 from itertools import takewhile
 from typing import NamedTuple, TypeVar
 
-from drywarp.isa.builder import ALL_ONES, Refusal, Source, as_value
+from drywarp.isa.builder import ALL_ONES, SIGNED, Refusal, Source, as_value
 from drywarp.isa.instruction import Immediate, Value
 from drywarp.isa.sass.lifting import Lifting, is_predicate
 from drywarp.isa.sass.syntax import Operand, parse_operand
 
 T = TypeVar("T")
 ZERO, TRUE = Immediate(0), Immediate(ALL_ONES)
-SIGN = 0x80000000
 BYTES = {"B0": 0, "B1": 8, "B2": 16, "B3": 24}  # where a suffix's part of a register starts
 HALVES = {"H0": 0, "H1": 16}
 _PT = parse_operand("PT")
@@ -108,27 +107,6 @@ def set_predicates(
         s.write(destination, value)
 
 
-def compare(s: Lifting, a: Source, relation: str, b: Source, signed: bool = False) -> Value:
-    """`relation` lists the outcomes that count as true, out of `<`, `=` and `>`."""
-    return compare_words(s, [a], relation, [b], signed)
-
-
-def compare_words(
-    s: Lifting,
-    a: Sequence[Source],
-    relation: str,
-    b: Sequence[Source],
-    signed: bool,
-    if_equal: Value | None = None,
-) -> Value:
-    """The words come lowest first. `if_equal` is the outcome for words lower still."""
-    result = if_equal or (TRUE if "=" in relation else ZERO)
-    mode = ("<" in relation) << 1 | (">" in relation) << 2
-    for count, (x, y) in enumerate(zip(a, b, strict=True), 1):
-        result = s.op("compare", x, y, result, mode=mode | (signed and count == len(a)))
-    return result
-
-
 def extract(s: Lifting, word: Value, position: int, kind: IntegerType) -> Value:
     if kind.size >= 32:
         return word
@@ -157,4 +135,6 @@ def clamp(s: Lifting, value: Value, kind: IntegerType, signed: bool = True) -> V
         return value
     end = 1 << kind.size - kind.signed
     value = s.op("extreme", value, end - 1, TRUE, mode=signed)
-    return s.op("extreme", value, -end if kind.signed else 0, ZERO, mode=1) if signed else value
+    return (
+        s.op("extreme", value, -end if kind.signed else 0, ZERO, mode=SIGNED) if signed else value
+    )

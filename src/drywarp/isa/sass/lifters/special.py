@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from drywarp.engine.native import SHARED_WINDOW
 from drywarp.isa.builder import ALL_ONES, Refusal, Source
 from drywarp.isa.instruction import AddressOf
-from drywarp.isa.memory_mode import SHARED_WINDOW
 from drywarp.isa.sass.lifting import Lifting, lifts
 
 # Values that the launch supplies, as it does the addresses of symbols.
@@ -25,7 +25,7 @@ def _special(s: Lifting, name: str) -> tuple[Source, ...]:
         case ["SR_CTAID", "X" | "Y" | "Z" as axis]:
             return (s.op("block_index", mode="XYZ".index(axis)),)
         case ["SR_CLOCKLO" | "SR_CLOCKHI" | "SR_GLOBALTIMERLO" | "SR_GLOBALTIMERHI"]:
-            time = s.effect("clock", results=2, mode=int("TIMER" in name))
+            time = s.effect("clock", results=2, mode=1 if "TIMER" in name else 0)  # ns a tick
             return time[1:] if name.endswith("HI") else time
         case ["SR_LANEID"]:
             return s.ops("lane_index", results=3)[:1]
