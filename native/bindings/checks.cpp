@@ -36,8 +36,8 @@ void link_mode(const EncodedOp& encoded, const Mode& default_mode, Program& prog
 
 const Operation& find_operation(const EncodedOp& op) {
     const auto fits = [](std::size_t given, int wanted, std::size_t most) {
-        if (wanted == Operation::kListed) return given <= kMostListed;
-        return given <= most && (wanted == Operation::kAny || given == std::size_t(wanted));
+        if (wanted == kListed) return given <= kMostListed;
+        return given <= most && (wanted == kAny || given == std::size_t(wanted));
     };
     const auto found = operations().find(op.name);
     if (found == operations().end() ||
@@ -87,7 +87,7 @@ Program link_program(const EncodedProgram& encoded) {
                     "a branch leaves the program");
             std::ranges::fill(op.results, spare);
             std::ranges::fill(op.sources, spare);
-            if (operation.results == Operation::kListed) {
+            if (operation.results == kListed) {
                 op.listed = u32(program.operands.size());
                 std::ranges::transform(given.results, std::back_inserter(program.operands), slot);
                 std::ranges::transform(given.sources, std::back_inserter(program.operands), slot);

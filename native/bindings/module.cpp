@@ -1,6 +1,5 @@
 // The extension module. It is built once for any processor, and on x86-64 once more with AVX2.
 #include <nanobind/stl/function.h>
-#include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/unique_ptr.h>
 

@@ -29,6 +29,7 @@ static void export_micro_ops(nb::module_& m) {
 
     export_enum<AtomicOp>(m, "AtomicOp");
     export_enum<AtomicType>(m, "AtomicType");
+    export_enum<Effect>(m, "Effect");
     export_enum<NumberFormat>(m, "NumberFormat");
     export_enum<Rounding>(m, "Rounding");
     export_enum<Route>(m, "Route");
@@ -54,6 +55,12 @@ static void export_micro_ops(nb::module_& m) {
         .def_prop_ro("a_words", &MmaShape::a_words)
         .def_prop_ro("b_words", &MmaShape::b_words)
         .def_prop_ro("accumulator_words", &MmaShape::accumulator_words);
+
+    nb::class_<Operation>(m, "Operation")
+        .def_ro("effect", &Operation::effect)
+        .def_ro("address_sources", &Operation::address_sources)
+        .def_prop_ro("default_mode", [](const Operation& self) { return self.default_mode; });
+    m.def("operations", [] { return operations(); });
 
     // Without `noconvert`, a flag or an enum's member would pass for a number.
     nb::class_<EncodedOp>(m, "EncodedOp")

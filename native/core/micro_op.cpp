@@ -20,6 +20,19 @@ void add_wave_ops(Operations&);
 void add_wave_matrix_ops(Operations&);
 void add_exponent_ops(Operations&);
 
+Operation::Operation(Handler handler, Effect effect, Mode mode, int results, int sources,
+                     Batch batch)
+    : handler(handler),
+      effect(effect),
+      default_mode(mode),
+      results(results),
+      sources(sources),
+      batch(batch) {
+    using enum Effect;
+    if (effect == kLoad || effect == kStore || effect == kAtomic) address_sources = kAddressSources;
+    if (effect == kCopy || effect == kLoadConstant) address_sources = MicroOp::kMaxSources;
+}
+
 const Operations& operations() {
     static const Operations table = [] {
         Operations all;

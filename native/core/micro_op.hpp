@@ -56,14 +56,36 @@ struct MicroOp {
 };
 static_assert(sizeof(MicroOp) <= 112, "every step reads these, so they must stay small");
 
+// What a micro-op does besides computing its results from its sources. Slicing keeps or drops a
+// micro-op by this alone.
+DRYWARP_ENUM(Effect, u8,
+             kControl,  // it changes what runs next, synchronises, or stops the launch
+             kPure, kMatrixProduct,
+             kReadsState,     // it reads where its warp is in the launch, or which lanes are alive
+             kReadsSchedule,  // its result depends on when or where its block runs
+             kLoadConstant, kLoad, kStore, kAtomic, kCopy)
+
+// A load's, store's or atomic's first sources are the low and high words of the address, and a
+// signed offset that is the same in all lanes.
+constexpr int kAddressSources = 3;
+
+// Operand counts for a micro-op that has no fixed number: as many as fit in a `MicroOp`, or more,
+// which `Program::operands` holds.
+constexpr int kAny = -1, kListed = -2;
+
 // An entry in the table of micro-ops. `operation` and `lanewise` make them.
 struct Operation {
-    static constexpr int kAny = -1, kListed = -2;
+    Operation() = default;
+    Operation(Handler handler, Effect effect, Mode mode, int results, int sources,
+              Batch batch = {});
+
     Handler handler;
+    Effect effect;
     Mode default_mode;  // the micro-op takes only modes of this type
     int results, sources;
-    Batch batch = nullptr;  // runs several in one call, if it is lane-wise
-    u16 extra_steps = 0;    // if it takes as long as many ordinary instructions
+    int address_sources = 0;  // the leading sources, which say what memory it touches
+    Batch batch;              // runs several in one call, if it is lane-wise
+    u16 extra_steps = 0;      // if it takes as long as many ordinary instructions
 };
 
 template <class M>
@@ -72,7 +94,7 @@ NoMode mode_type(Handler);
 
 // Declares a micro-op. Its function's third parameter, if it has one, receives the mode.
 template <auto kFunction>
-Operation operation(int results, int sources) {
+Operation operation(Effect effect, int results, int sources) {
     using M = decltype(mode_type(kFunction));
     const Handler handler = [](const MicroOp& op, const Frame& frame) {
         if constexpr (std::is_same_v<M, NoMode>)
@@ -80,7 +102,7 @@ Operation operation(int results, int sources) {
         else
             kFunction(op, frame, op.mode<M>());
     };
-    return {handler, M{}, results, sources};
+    return {handler, effect, M{}, results, sources};
 }
 
 using Operations = std::map<std::string, Operation>;

@@ -5,10 +5,6 @@
 
 namespace drywarp {
 
-// A memory micro-op's first sources are the low and high words of the address, and a signed offset
-// that is the same in all lanes.
-constexpr int kAddressSources = 3;
-
 // The high words of addresses that a buffer descriptor drops, and of those that are not modelled.
 constexpr u32 kOutOfRange = ~0u, kStraddlesRange = ~1u, kSwizzled = ~2u;
 

@@ -189,9 +189,9 @@ u64 change_barrier(Execution& e, int lane, u32 address, const BarrierChange& cha
 }
 
 void add_barrier_ops(Operations& table) {
-    table["mbarrier_init"] = operation<initialise>(2, kAddressSources + 2);
-    table["mbarrier_arrive"] = operation<arrive>(2, kAddressSources + 3);
-    table["mbarrier_test"] = operation<test>(1, kAddressSources + 1);
+    table["mbarrier_init"] = operation<initialise>(Effect::kControl, 2, kAddressSources + 2);
+    table["mbarrier_arrive"] = operation<arrive>(Effect::kControl, 2, kAddressSources + 3);
+    table["mbarrier_test"] = operation<test>(Effect::kControl, 1, kAddressSources + 1);
 }
 
 }  // namespace drywarp

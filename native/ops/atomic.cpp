@@ -152,8 +152,9 @@ void apply_atomic(const MemoryMode& mode, bool global, u32* words, const u32* op
 }
 
 void add_atomic_ops(Operations& table) {
-    table["atomic"] = operation<atomic>(Operation::kAny, Operation::kAny);
-    table["arrive_after_copies"] = operation<arrive_after_copies>(0, kAddressSources);
+    table["atomic"] = operation<atomic>(Effect::kAtomic, kAny, kAny);
+    table["arrive_after_copies"] =
+        operation<arrive_after_copies>(Effect::kControl, 0, kAddressSources);
 }
 
 }  // namespace drywarp

@@ -265,34 +265,34 @@ void clock(const MicroOp& op, const Frame& frame, u32 tick_ns) {
 }  // namespace
 
 void add_control_ops(Operations& table) {
-    table["branch"] = operation<branch>(0, 1);
-    table["is_divergent"] = operation<is_divergent>(1, 2);
-    table["any_lane"] = operation<any_lane>(1, 1);
-    table["jump"] = operation<jump>(0, 2);
-    table["call"] = operation<call>(2, 2 + HostCall::kWords);
-    table["note_call"] = operation<note_call>(0, 0);
-    table["exit"] = operation<exit_lanes>(0, 1);
-    table["trap"] = operation<trap>(0, 0);
-    table["refuse"] = operation<refuse>(0, 0);
-    table["active_lanes"] = operation<active_lanes>(1, 0);
-    table["reconverge"] = operation<reconverge>(0, 1);
-    table["leave"] = operation<leave>(0, 2);
-    table["warp_sync"] = operation<warp_sync>(0, 1);
-    table["yield"] = operation<yield>(0, 0);
-    table["sleep"] = operation<sleep>(0, 1);
-    table["barrier"] = operation<barrier>(0, 3);
+    table["branch"] = operation<branch>(Effect::kControl, 0, 1);
+    table["is_divergent"] = operation<is_divergent>(Effect::kReadsState, 1, 2);
+    table["any_lane"] = operation<any_lane>(Effect::kPure, 1, 1);
+    table["jump"] = operation<jump>(Effect::kControl, 0, 2);
+    table["call"] = operation<call>(Effect::kControl, 2, 2 + HostCall::kWords);
+    table["note_call"] = operation<note_call>(Effect::kControl, 0, 0);
+    table["exit"] = operation<exit_lanes>(Effect::kControl, 0, 1);
+    table["trap"] = operation<trap>(Effect::kControl, 0, 0);
+    table["refuse"] = operation<refuse>(Effect::kControl, 0, 0);
+    table["active_lanes"] = operation<active_lanes>(Effect::kReadsState, 1, 0);
+    table["reconverge"] = operation<reconverge>(Effect::kControl, 0, 1);
+    table["leave"] = operation<leave>(Effect::kControl, 0, 2);
+    table["warp_sync"] = operation<warp_sync>(Effect::kControl, 0, 1);
+    table["yield"] = operation<yield>(Effect::kControl, 0, 0);
+    table["sleep"] = operation<sleep>(Effect::kControl, 0, 1);
+    table["barrier"] = operation<barrier>(Effect::kControl, 0, 3);
     table["barrier_threads"] = lanewise([](u32 packed) { return packed >> 16; });
     table["is_zero"] = lanewise([](u32 a) { return a ? 0 : ~0u; });
-    table["barrier_votes"] = operation<barrier_votes>(3, 0);
-    table["thread_index"] = operation<thread_index>(1, 0);
-    table["block_index"] = operation<block_index>(1, 0);
-    table["lane_index"] = operation<lane_index>(3, 0);
-    table["placement"] = operation<placement>(2, 0);
-    table["sm_index"] = operation<sm_index>(1, 0);
-    table["cluster_barrier"] = operation<cluster_barrier>(0, 0);
-    table["fence"] = operation<fence>(0, 0);
-    table["set_register_limit"] = operation<set_register_limit>(1, 1);
-    table["clock"] = operation<clock>(2, 0);
+    table["barrier_votes"] = operation<barrier_votes>(Effect::kReadsState, 3, 0);
+    table["thread_index"] = operation<thread_index>(Effect::kReadsState, 1, 0);
+    table["block_index"] = operation<block_index>(Effect::kReadsState, 1, 0);
+    table["lane_index"] = operation<lane_index>(Effect::kReadsState, 3, 0);
+    table["placement"] = operation<placement>(Effect::kReadsState, 2, 0);
+    table["sm_index"] = operation<sm_index>(Effect::kReadsSchedule, 1, 0);
+    table["cluster_barrier"] = operation<cluster_barrier>(Effect::kControl, 0, 0);
+    table["fence"] = operation<fence>(Effect::kControl, 0, 0);
+    table["set_register_limit"] = operation<set_register_limit>(Effect::kControl, 1, 1);
+    table["clock"] = operation<clock>(Effect::kReadsSchedule, 2, 0);
 }
 
 }  // namespace drywarp

@@ -223,11 +223,11 @@ void await_groups(const MicroOp& op, const Frame& frame, u32 scoreboard) {
 }  // namespace
 
 void add_copy_ops(Operations& table) {
-    table["copy_async"] = operation<copy_async>(0, kAddressSources + 3);
-    table["copy_bulk"] = operation<copy_bulk>(0, Bulk::kExtent + 1);
-    table["copy_tensor"] = operation<copy_tensor>(0, Operation::kAny);
-    table["commit_group"] = operation<commit_group>(0, 0);
-    table["await_groups"] = operation<await_groups>(0, 1);
+    table["copy_async"] = operation<copy_async>(Effect::kCopy, 0, kAddressSources + 3);
+    table["copy_bulk"] = operation<copy_bulk>(Effect::kCopy, 0, Bulk::kExtent + 1);
+    table["copy_tensor"] = operation<copy_tensor>(Effect::kCopy, 0, kAny);
+    table["commit_group"] = operation<commit_group>(Effect::kControl, 0, 0);
+    table["await_groups"] = operation<await_groups>(Effect::kControl, 0, 1);
 }
 
 }  // namespace drywarp

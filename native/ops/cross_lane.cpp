@@ -65,16 +65,16 @@ Operation reduction(F) {
                       [&](int lane) { total = F{}(total, values[lane], op.mode<M>()); });
         store_broadcast(frame, op.results[0], total);
     };
-    return {handler, M{}, 1, 1};
+    return {handler, Effect::kPure, M{}, 1, 1};
 }
 
 }  // namespace
 
 void add_cross_lane_ops(Operations& table) {
-    table["shuffle"] = operation<shuffle>(2, 3);
-    table["ballot"] = operation<ballot>(1, 1);
-    table["is_member"] = operation<is_member>(1, 1);
-    table["match"] = operation<match>(1, 1);
+    table["shuffle"] = operation<shuffle>(Effect::kPure, 2, 3);
+    table["ballot"] = operation<ballot>(Effect::kPure, 1, 1);
+    table["is_member"] = operation<is_member>(Effect::kPure, 1, 1);
+    table["match"] = operation<match>(Effect::kPure, 1, 1);
     table["first_active"] = reduction([](u32 a, u32, NoMode) { return a; });
     table["reduce_add"] = reduction([](u32 a, u32 b, NoMode) { return a + b; });
     table["reduce_and"] = reduction([](u32 a, u32 b, NoMode) { return a & b; });

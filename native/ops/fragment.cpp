@@ -63,9 +63,9 @@ void transpose_matrix(const MicroOp& op, const Frame& frame) {
 }  // namespace
 
 void add_fragment_ops(Operations& table) {
-    table["load_matrices"] = operation<load_matrices>(Operation::kAny, kAddressSources);
-    table["store_matrices"] = operation<store_matrices>(0, Operation::kAny);
-    table["transpose_matrix"] = operation<transpose_matrix>(1, 1);
+    table["load_matrices"] = operation<load_matrices>(Effect::kLoad, kAny, kAddressSources);
+    table["store_matrices"] = operation<store_matrices>(Effect::kStore, 0, kAny);
+    table["transpose_matrix"] = operation<transpose_matrix>(Effect::kPure, 1, 1);
 }
 
 }  // namespace drywarp

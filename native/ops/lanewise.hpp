@@ -114,7 +114,7 @@ using Words = std::array<u32, N>;
 template <class F>
 Operation lanewise(F) {
     using L = detail::Lanewise<F>;
-    return {L::run, typename L::M{}, L::kResults, L::kSources, L::run_several};
+    return {L::run, Effect::kPure, typename L::M{}, L::kResults, L::kSources, L::run_several};
 }
 
 }  // namespace drywarp

@@ -179,10 +179,10 @@ constexpr auto buffer_address = [](u32 base, u32 second, u32 records, u32 flags,
 
 void add_memory_ops(Operations& table) {
     table["buffer_address"] = lanewise(buffer_address);
-    table["load"] = operation<load>(Operation::kAny, kAddressSources);
-    table["store"] = operation<store>(0, Operation::kAny);
-    table["load_constant"] = operation<load_constant>(Operation::kAny, 2);
-    table["in_space"] = operation<in_space>(1, 2);
+    table["load"] = operation<load>(Effect::kLoad, kAny, kAddressSources);
+    table["store"] = operation<store>(Effect::kStore, 0, kAny);
+    table["load_constant"] = operation<load_constant>(Effect::kLoadConstant, kAny, 2);
+    table["in_space"] = operation<in_space>(Effect::kPure, 1, 2);
 }
 
 }  // namespace drywarp

@@ -123,7 +123,7 @@ void mfma(const MicroOp& op, const Frame& frame, MfmaShape shape) {
 }  // namespace
 
 void add_wave_matrix_ops(Operations& table) {
-    table["mfma"] = operation<mfma>(Operation::kListed, Operation::kListed);
+    table["mfma"] = operation<mfma>(Effect::kMatrixProduct, kListed, kListed);
 }
 
 }  // namespace drywarp

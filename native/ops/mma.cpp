@@ -16,6 +16,7 @@ namespace {
 
 using Type = NumberFormat;
 constexpr u32 kLanes = 32, kMostRows = 16, kMostDepth = 256;
+constexpr u32 kDescriptors = 4;  // the first sources of `wgmma`: two words each, of A and B
 
 // The accumulator words that each lane has of one tile of 8 columns.
 u32 tile_words(const MmaShape& shape) { return shape.m * element_bits(shape.accumulator) / 128; }
@@ -280,7 +281,6 @@ class SharedMatrix {
 // This warp's 16 rows of its warpgroup's product. Sources: the descriptors of A and B, whether to
 // add, A unless it is shared, and the addends. If the data is skipped, there are only the first.
 void wgmma(const MicroOp& op, const Frame& frame, const MmaShape& shape) {
-    constexpr u32 kDescriptors = 4;
     Execution& e = *frame.execution;
     const u32 sums = shape.skips_data ? 0 : shape.accumulator_words();
     const u32 a_words = shape.a_is_shared ? 0 : shape.a_words();
@@ -353,9 +353,10 @@ void mma_884(const MicroOp& op, const Frame& frame, const MmaShape& shape) {
 }  // namespace
 
 void add_matrix_ops(Operations& table) {
-    table["mma"] = operation<mma>(Operation::kListed, Operation::kListed);
-    table["wgmma"] = operation<wgmma>(Operation::kListed, Operation::kListed);
-    table["mma_884"] = operation<mma_884>(Operation::kListed, Operation::kListed);
+    table["mma"] = operation<mma>(Effect::kMatrixProduct, kListed, kListed);
+    table["wgmma"] = operation<wgmma>(Effect::kMatrixProduct, kListed, kListed);
+    table["wgmma"].address_sources = kDescriptors;
+    table["mma_884"] = operation<mma_884>(Effect::kMatrixProduct, kListed, kListed);
 }
 
 }  // namespace drywarp

@@ -126,15 +126,15 @@ void move_indexed(const MicroOp& op, const Frame& frame) {
 }  // namespace
 
 void add_wave_ops(Operations& table) {
-    table["set_mask"] = operation<set_mask>(0, 2);
-    table["to_mask"] = operation<to_mask>(2, 1);
-    table["from_mask"] = operation<from_mask>(1, 2);
-    table["read_lane"] = operation<read_lane>(1, 2);
-    table["gather_lanes"] = operation<gather_lanes>(2, 2);
-    table["gather_neighbours"] = operation<gather_neighbours>(2, 1);
-    table["scatter_lanes"] = operation<scatter_lanes>(1, 2);
-    table["read_indexed"] = operation<move_indexed<false>>(Operation::kListed, Operation::kListed);
-    table["write_indexed"] = operation<move_indexed<true>>(Operation::kListed, Operation::kListed);
+    table["set_mask"] = operation<set_mask>(Effect::kControl, 0, 2);
+    table["to_mask"] = operation<to_mask>(Effect::kPure, 2, 1);
+    table["from_mask"] = operation<from_mask>(Effect::kPure, 1, 2);
+    table["read_lane"] = operation<read_lane>(Effect::kPure, 1, 2);
+    table["gather_lanes"] = operation<gather_lanes>(Effect::kPure, 2, 2);
+    table["gather_neighbours"] = operation<gather_neighbours>(Effect::kPure, 2, 1);
+    table["scatter_lanes"] = operation<scatter_lanes>(Effect::kPure, 1, 2);
+    table["read_indexed"] = operation<move_indexed<false>>(Effect::kPure, kListed, kListed);
+    table["write_indexed"] = operation<move_indexed<true>>(Effect::kPure, kListed, kListed);
 }
 
 }  // namespace drywarp

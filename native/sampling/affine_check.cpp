@@ -14,10 +14,17 @@ Handler handler_of(const char* name) { return operations().at(name).handler; }
 
 AffineCheck::AffineCheck(Execution& execution)
     : e_(execution), temporaries_(execution.program.temporary_slots) {
-    for (const auto& [name, operation] : operations())
-        if (operation.batch) kinds_[operation.handler] = Kind::kPure;
+    for (const auto& [name, operation] : operations()) {
+        const Effect effect = operation.effect;
+        Kind kind = operation.address_sources ? Kind::kAccess : Kind::kControl;
+        if (effect == Effect::kPure) kind = Kind::kPure;
+        if (effect == Effect::kMatrixProduct || effect == Effect::kReadsSchedule)
+            kind = Kind::kOpaque;
+        rules_[operation.handler] = {kind, &operation};
+    }
+    // The effect gives a kind that is safe. More is known of these micro-ops.
     const auto list = [&](Kind kind, std::initializer_list<const char*> names) {
-        for (const char* name : names) kinds_[handler_of(name)] = kind;
+        for (const char* name : names) rules_.at(handler_of(name)).kind = kind;
     };
     list(Kind::kRing, {"move", "add", "add3", "subtract"});
     list(Kind::kProduct, {"multiply_add"});
@@ -29,13 +36,7 @@ AffineCheck::AffineCheck(Execution& execution)
     list(Kind::kComparison, {"compare", "extreme", "distance"});
     list(Kind::kLaneMove, {"shuffle", "first_active", "read_lane"});
     list(Kind::kBlockIndex, {"block_index"});
-    list(Kind::kAccess, {"load", "store", "atomic", "load_constant", "load_matrices",
-                         "store_matrices", "copy_async", "copy_bulk", "copy_tensor"});
-    list(Kind::kOpaque, {"clock", "sm_index", "mma", "wgmma", "mma_884", "mfma"});
-    list(Kind::kPure,
-         {"ballot", "match", "is_member", "in_space", "to_mask", "from_mask", "gather_lanes",
-          "gather_neighbours", "scatter_lanes", "transpose_matrix", "reduce_add", "reduce_and",
-          "reduce_or", "reduce_xor", "reduce_extreme", "reduce_extreme_f32"});
+    list(Kind::kControl, {"any_lane", "read_indexed", "write_indexed"});
 }
 
 void AffineCheck::begin(const Extent& box, u32 most_breaks) {
@@ -107,17 +108,16 @@ void AffineCheck::step(Warp& warp) {
     // Data may switch arithmetic on and off at no cost in time. Its results are then unknown.
     for (u32 n = instruction.first_op; n < instruction.end_op; ++n) {
         const MicroOp& op = e_.program.ops[n];
-        const auto kind = kinds_.find(op.handler);
-        same_paths &= kind != kinds_.end() && kind->second != Kind::kAccess;
+        const Kind kind = rules_.at(op.handler).kind;
+        same_paths &= kind != Kind::kControl && kind != Kind::kAccess;
         set_results(op, instruction.uniform ? e_.all_lanes : lanes, e_.all_lanes);
     }
 }
 
 void AffineCheck::apply(const MicroOp& op) {
     const Frame& frame = e_.frame;
-    const auto found = kinds_.find(op.handler);
-    const Kind kind = found == kinds_.end() ? Kind::kControl : found->second;
-    if (kind == Kind::kAccess) return apply_access(op);
+    const auto [kind, operation] = rules_.at(op.handler);
+    if (kind == Kind::kAccess) return apply_access(op, *operation);
     if (kind == Kind::kControl) {
         for (Slot slot : e_.program.sources(op)) fix(slot);
     } else if (kind != Kind::kOpaque && kind != Kind::kBlockIndex) {
@@ -348,15 +348,13 @@ void AffineCheck::check_address(Slot slot) {
     });
 }
 
-void AffineCheck::apply_access(const MicroOp& op) {
-    static const Handler kCopies[] = {handler_of("copy_async"), handler_of("copy_bulk"),
-                                      handler_of("copy_tensor")};
-    const bool is_copy = std::ranges::count(kCopies, op.handler);
+void AffineCheck::apply_access(const MicroOp& op, const Operation& operation) {
+    const bool is_copy = operation.effect == Effect::kCopy;
     const Mask lanes = e_.frame.active;
     const MemoryMode& mode = op.mode<MemoryMode>();
     Mask differs = 0;
     for (int s = 0; s < op.source_count; ++s) {
-        if (is_copy || s < kAddressSources) check_address(op.sources[s]);
+        if (s < operation.address_sources) check_address(op.sources[s]);
         differs |= slopes(op.sources[s]).opaque & lanes;
         if (varying_axes(op.sources[s], lanes)) differs = lanes;
     }

@@ -52,6 +52,10 @@ class AffineCheck {
         kPure,     // any other function of its sources
         kControl,  // its sources have to be the same in all blocks
     };
+    struct Rule {
+        Kind kind;
+        const Operation* operation;
+    };
     struct Slopes {
         Mask varying = 0, opaque = 0;  // lanes
         u32 along[3][kMaxLanes];       // valid in the varying lanes
@@ -66,7 +70,7 @@ class AffineCheck {
     void set_results(const MicroOp& op, Mask lanes, Mask opaque);
 
     void apply_arithmetic(const MicroOp& op, Kind kind);
-    void apply_access(const MicroOp& op);
+    void apply_access(const MicroOp& op, const Operation& operation);
     void check_address(Slot slot);
     bool stays_affine(const MicroOp& op, Kind kind, Mask lanes, u32 axes);
 
@@ -80,7 +84,7 @@ class AffineCheck {
     void shrink(u32 axes, Holds holds);
 
     Execution& e_;
-    std::unordered_map<Handler, Kind> kinds_;
+    std::unordered_map<Handler, Rule> rules_;
     std::unordered_map<const Warp*, std::vector<Slopes>> registers_;
     std::vector<Slopes> temporaries_, *current_ = nullptr;
     const Warp* warp_ = nullptr;

@@ -15,7 +15,7 @@ STUBS = ROOT / "src" / "drywarp" / "engine" / "native.pyi"
 HEAD = '''"""Generated from `native/bindings` by `tests/engine/stubs.py`. Do not edit."""
 
 # fmt: off
-# ruff: noqa: E501
+# ruff: noqa: E501, RUF036
 
 from collections.abc import Callable, Sequence
 from enum import IntEnum

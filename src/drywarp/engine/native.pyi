@@ -1,7 +1,7 @@
 """Generated from `native/bindings` by `tests/engine/stubs.py`. Do not edit."""
 
 # fmt: off
-# ruff: noqa: E501
+# ruff: noqa: E501, RUF036
 
 from collections.abc import Callable, Sequence
 from enum import IntEnum
@@ -95,6 +95,17 @@ class DotMode:
     a_has_halves: Final[bool]
     def replace(self, **changes: Any) -> Self: ...
 EVENT: np.dtype[np.void]
+class Effect(IntEnum):
+    CONTROL = 0
+    PURE = 1
+    MATRIX_PRODUCT = 2
+    READS_STATE = 3
+    READS_SCHEDULE = 4
+    LOAD_CONSTANT = 5
+    LOAD = 6
+    STORE = 7
+    ATOMIC = 8
+    COPY = 9
 class EncodedInstruction:
     def __init__(self, ops: Sequence[EncodedOp], guard: int = ..., guard_negated: bool = ..., uniform: bool = ..., unmasked: bool = ...) -> None: ...
     ops: list[EncodedOp]
@@ -402,6 +413,10 @@ class NumberFormat(IntEnum):
     S4 = 12
     U4 = 13
     B1 = 14
+class Operation:
+    effect: Final[Effect]
+    address_sources: Final[int]
+    default_mode: Final[None | bool | int | Rounding | Shuffle | MemoryMode | MmaShape | MfmaShape | NarrowFloat | Conversion | Comparison | AddMode | ShiftMode | DotMode | ExtremeMode | BufferMode | SpaceQuery | WarpSyncMode]
 PLACEMENT: np.dtype[np.void]
 POOL_FILE: int
 class Pairing(IntEnum):
@@ -597,3 +612,4 @@ def count_wavefronts(arg0: MemoryShape, arg1: NDArray[Any], arg2: int, /) -> lis
 def default_costs(arg: int, /) -> NDArray[Any]: ...
 def has_avx2() -> bool: ...
 def link_program(arg: EncodedProgram, /) -> Program: ...
+def operations() -> dict[str, Operation]: ...

@@ -8,9 +8,16 @@ from collections.abc import Sequence
 
 from drywarp.device.launch import Dim3, Launch
 from drywarp.device.module import LaunchImage
-from drywarp.engine.native import HOST_WINDOW, RANK_SHIFT, SHARED_WINDOW, Space, Stop, Waiter
+from drywarp.engine.native import (
+    HOST_WINDOW,
+    RANK_SHIFT,
+    SHARED_WINDOW,
+    Effect,
+    Space,
+    Stop,
+    Waiter,
+)
 from drywarp.errors import Error, KernelFault, Unsupported
-from drywarp.isa.dataflow.tiles import COPIES
 from drywarp.isa.instruction import Instruction, Program
 from drywarp.loader.code_object import Location
 from drywarp.text import plural, printable, source_location
@@ -164,7 +171,7 @@ class FaultExplainer:
     def access(self, stop: Stop) -> str:
         instruction = self._instruction(stop.pc)
         verb = _VERBS.get(instruction.access, "atomic")
-        if stop.space == Space.SHARED and any(op.name in COPIES for op in instruction.ops):
+        if stop.space == Space.SHARED and any(op.effect == Effect.COPY for op in instruction.ops):
             verb = "write" if instruction.access == "load" else "read"
         where = self._where(stop.space, stop.address, stop.bytes)
         return f"{verb} of {plural(stop.bytes, 'byte')}, {where}"

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from drywarp.counts import Race
-from drywarp.isa.dataflow.tiles import COPIES
+from drywarp.engine.native import Effect
 from drywarp.isa.instruction import Instruction, Program
 from drywarp.text import source_location
 
@@ -30,10 +30,10 @@ class _Side(NamedTuple):
     @property
     def agent(self) -> str | None:
         """None for a warp's own access."""
-        names = {op.name for op in self.instruction.ops}
-        if "wgmma" in names:
+        effects = {op.effect for op in self.instruction.ops}
+        if Effect.MATRIX_PRODUCT in effects:
             return "the warpgroup product"
-        return "the asynchronous copy" if names.intersection(COPIES) else None
+        return "the asynchronous copy" if Effect.COPY in effects else None
 
     def __str__(self) -> str:
         kind = "write" if self.writes else "read"

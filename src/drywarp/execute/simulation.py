@@ -168,9 +168,9 @@ class Simulation:
     @property
     def is_order_free(self) -> bool:
         """Whether only their accesses to memory could tell blocks in what order they run."""
-        names = {op.name for it in self.program.instructions for op in it.ops}
+        effects = {op.effect for it in self.program.instructions for op in it.ops}
         talks = self._encoded.native.polls_global_memory or self.function.module.driver_functions
-        return not talks and names.isdisjoint(("clock", "sm_index"))
+        return not talks and native.Effect.READS_SCHEDULE not in effects
 
     def _error(self, stopped: Exception) -> Exception:
         error = stopped

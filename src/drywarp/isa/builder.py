@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cache
 
-from drywarp.engine.native import Comparison
+from drywarp.engine.native import Comparison, Effect
 from drywarp.isa.instruction import Immediate, MicroOp, Mode, Register, Value
 
 Source = Value | int
 ALL_ONES, SIGN = 0xFFFFFFFF, 0x80000000
 SIGNED = True  # the mode of an integer micro-op that reads its sources as signed
+_REMOVABLE = (Effect.PURE, Effect.READS_STATE)  # if nothing uses their results
 
 
 class Refusal(Exception):
@@ -38,31 +39,27 @@ class Builder:
     """
 
     def __init__(self) -> None:
-        self._ops: list[tuple[MicroOp, bool]] = []  # with whether it has an effect
+        self._ops: list[MicroOp] = []
         self._assignments: dict[Register, Value] = {}
         self._temporaries = 0
 
     def op(self, name: str, *sources: Source, mode: Mode = None) -> Register:
-        """An operation with one result."""
-        return self.ops(name, *sources, results=1, mode=mode)[0]
+        """Emits a micro-op with one result."""
+        return self.emit(name, *sources, results=1, mode=mode)[0]
 
-    def ops(
-        self, name: str, *sources: Source, results: int, mode: Mode = None
-    ) -> tuple[Register, ...]:
-        """An operation with several results. A 64-bit value is two words, the low one first."""
-        return self._add(name, sources, results, mode, effect=False)
-
-    def effect(
+    def emit(
         self, name: str, *sources: Source, results: int = 0, mode: Mode = None
     ) -> tuple[Register, ...]:
-        """An operation that is kept even if nothing uses its results."""
-        return self._add(name, sources, results, mode, effect=True)
+        """Emits a micro-op and gives its results. A 64-bit value is two words, low word first."""
+        temporaries = tuple(self._temporary() for _ in range(results))
+        self._ops.append(MicroOp(name, temporaries, tuple(map(as_value, sources)), mode))
+        return temporaries
 
     def into(
         self, results: tuple[Register, ...], name: str, *sources: Source, mode: Mode = None
     ) -> None:
-        """A last operation, which writes many registers itself."""
-        self._ops.append((MicroOp(name, results, tuple(map(as_value, sources)), mode), True))
+        """Emits a last micro-op, which writes its registers directly."""
+        self._ops.append(MicroOp(name, results, tuple(map(as_value, sources)), mode))
 
     def compare(self, a: Source, relation: str, b: Source, signed: bool = False) -> Value:
         """Compares two integers and gives a predicate. `relation` is as for `comparison`."""
@@ -100,13 +97,6 @@ class Builder:
                 ops.append(MicroOp("move", (saved,), (value,)))
         return (*ops, *(MicroOp("move", (to,), (value,)) for to, value in moves.items()))
 
-    def _add(
-        self, name: str, sources: tuple[Source, ...], results: int, mode: Mode, effect: bool
-    ) -> tuple[Register, ...]:
-        temporaries = tuple(self._temporary() for _ in range(results))
-        self._ops.append((MicroOp(name, temporaries, tuple(map(as_value, sources)), mode), effect))
-        return temporaries
-
     def _temporary(self) -> Register:
         self._temporaries += 1
         return Register("temp", self._temporaries - 1)
@@ -114,8 +104,9 @@ class Builder:
     def _live_ops(self) -> list[MicroOp]:
         used: set[Value] = set(self._assignments.values())
         live = []
-        for op, effect in reversed(self._ops):
-            if effect or used.intersection(op.results):
+        for op in reversed(self._ops):
+            is_used = not used.isdisjoint(op.results)
+            if is_used or op.effect not in _REMOVABLE or op.results[0].file != "temp":
                 used.update(op.sources)
                 live.append(op)
         return live[::-1]

@@ -9,6 +9,8 @@ from typing import Literal, NamedTuple
 from drywarp.engine import native
 from drywarp.loader.code_object import CodeObject, Location
 
+_OPERATIONS = native.operations()
+_EFFECTS = {name: operation.effect for name, operation in _OPERATIONS.items()}
 _GLOBAL = (native.Space.GLOBAL, native.Space.GENERIC)
 
 
@@ -56,6 +58,20 @@ class MicroOp(NamedTuple):
     results: tuple[Register, ...]
     sources: tuple[Value, ...]
     mode: Mode = None
+
+    @property
+    def effect(self) -> native.Effect:
+        return _EFFECTS[self.name]
+
+    @property
+    def addresses(self) -> tuple[Value, ...]:
+        """The leading sources, which say what memory it touches."""
+        return self.sources[: _OPERATIONS[self.name].address_sources]
+
+    @property
+    def data(self) -> tuple[Value, ...]:
+        """The sources after the addresses."""
+        return self.sources[_OPERATIONS[self.name].address_sources :]
 
     @property
     def global_access(self) -> native.MemoryMode | None:

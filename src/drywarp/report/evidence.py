@@ -10,7 +10,6 @@ import numpy as np
 
 from drywarp.counts import Counts, PerInstruction
 from drywarp.device.launch import Launch, Options
-from drywarp.engine.native import ADDRESS_SOURCES
 from drywarp.isa.encoding import unit_demands
 from drywarp.isa.instruction import Instruction, Program, Value
 from drywarp.loader.code_object import Location
@@ -122,7 +121,7 @@ class Evidence:
             for op in instruction.ops:
                 is_data = not loaded.isdisjoint(op.sources)
                 if op.name in ("load", "store"):
-                    found[index] |= not loaded.isdisjoint(op.sources[:ADDRESS_SOURCES])
+                    found[index] |= not loaded.isdisjoint(op.addresses)
                     is_data |= varying[index]
                 if is_data:
                     loaded.update(op.results)

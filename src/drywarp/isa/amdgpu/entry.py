@@ -32,7 +32,7 @@ def entry_ops(code: CodeObject) -> tuple[MicroOp, ...]:
     for number, index in enumerate(axes):
         build.assign(Register("v", number), index)
 
-    lane, _, below = build.ops("lane_index", results=3)
+    lane, _, below = build.emit("lane_index", results=3)
     is_low = build.compare(lane, "<", 32)
     build.assign(LANE, lane)
     build.assign(BELOW_LOW, build.op("select", is_low, below, ALL_ONES))
@@ -45,6 +45,6 @@ def _system(build: Builder, name: str) -> Source:
     if name.startswith("workgroup_id"):
         return build.op("block_index", mode="xyz".index(name[-1]))
     if name == "workgroup_info":
-        is_first = build.op("is_zero", build.ops("placement", results=2)[0])
+        is_first = build.op("is_zero", build.emit("placement", results=2)[0])
         return build.op("or", build.op("and", is_first, 1 << 31), AddressOf(WAVES, 0, 0))
     return 0  # each wave's scratch starts at 0

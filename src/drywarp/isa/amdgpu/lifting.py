@@ -166,7 +166,7 @@ class Lifting(Builder):
     def lifted(self) -> tuple[tuple[MicroOp, ...], MaskFlow]:
         sets_mask = any(word in self._assignments for word in EXEC_WORDS)
         if sets_mask:
-            self.effect("set_mask", *(self._assignments.get(word, word) for word in EXEC_WORDS))
+            self.emit("set_mask", *(self._assignments.get(word, word) for word in EXEC_WORDS))
         ops = self.finish()
         written = (it for op in ops for it in op.results if it.file == "s")
         sources = {it: self._masks.get(it, (ANY_LANES,)) for it in written}

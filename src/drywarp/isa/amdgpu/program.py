@@ -41,7 +41,7 @@ def build_program(code: CodeObject) -> Program:
     for statement, listed, facts, own in lines:
         lifting = Lifting(statement, listed, code, facts)
         if own and statement.opcode == "s_swappc_b64":
-            lifting.effect("note_call")
+            lifting.emit("note_call")
         target = code.labels.get(target_of(statement, facts) or "")
         targets = unknown_targets.get(statement.opcode, ()) if target is None else (target,)
         instructions.append(_lifted(_decoded(lifting, own, targets), lifting))

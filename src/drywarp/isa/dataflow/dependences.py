@@ -7,9 +7,8 @@ from functools import reduce
 from operator import or_
 from typing import NamedTuple
 
-from drywarp.engine.native import ADDRESS_SOURCES, MemoryMode, Route, Space
+from drywarp.engine.native import Effect, MemoryMode, Route, Space
 from drywarp.isa.dataflow.liveness import NONE, Live, Masks
-from drywarp.isa.dataflow.tiles import COPIES
 from drywarp.isa.instruction import (
     ANY_LANES,
     EXEC_WORDS,
@@ -21,25 +20,12 @@ from drywarp.isa.instruction import (
     Value,
 )
 
-DESCRIPTOR_SOURCES = 4  # the first sources of `wgmma`: two words each, of A and B
-
-_READING_OPS, _WRITING_OPS = (
-    ("load", "load_matrices", "atomic"),
-    ("store", "store_matrices", "atomic"),
-)
+# A slice drops a micro-op with one of these effects, or only its data, unless a needed value
+# depends on it. It keeps every other micro-op whole.
+_SLICEABLE = {Effect.PURE, Effect.MATRIX_PRODUCT, Effect.READS_STATE, Effect.READS_SCHEDULE}
+_SLICEABLE |= {Effect.LOAD, Effect.STORE, Effect.ATOMIC, Effect.COPY}
 _VECTOR_FILES = ("v", "a")  # of AMD
 _NARROWING = ("move", "and", "permute")
-CONTROL_OPS = frozenset(
-    ("branch", "jump", "call", "exit", "trap", "reconverge", "leave", "warp_sync", "yield")
-) | {"sleep", "barrier", "note_call", "load_constant", "cluster_barrier", "fence"}
-CONTROL_OPS |= {"mbarrier_init", "mbarrier_arrive", "mbarrier_test"}
-CONTROL_OPS |= {
-    "arrive_after_copies",
-    "commit_group",
-    "await_groups",
-    "set_register_limit",
-    "set_mask",
-}
 
 # Shared and local memory are each followed as one value, but the slots of spills are followed as
 # registers. Global memory is not followed: the engine notices if a sliced program reads a buffer
@@ -54,23 +40,19 @@ _SPACE_BITS = {
 }
 
 
-class _Access(NamedTuple):
-    addresses: int  # the first sources, which it needs even if it moves no data
-    reads: int  # memory spaces
-    writes: int
+def is_always_kept(op: MicroOp) -> bool:
+    """Whether every slice keeps a micro-op whole, with all that its sources depend on."""
+    return op.effect not in _SLICEABLE or (isinstance(op.mode, MemoryMode) and op.mode.publishes)
 
 
-def access_of(op: MicroOp) -> _Access | None:
-    if not isinstance(op.mode, MemoryMode):
-        return _Access(DESCRIPTOR_SOURCES, _SHARED, 0) if op.name == "wgmma" else None
-    if op.name in _READING_OPS or op.name in _WRITING_OPS:
-        space = _SPACE_BITS[op.mode.space]
-        return _Access(
-            ADDRESS_SOURCES, space * (op.name in _READING_OPS), space * (op.name in _WRITING_OPS)
-        )
-    if op.name in COPIES:
-        return _Access(len(op.sources), 0, _SHARED * (op.mode.route != Route.TO_GLOBAL))
-    return None
+def _spaces(op: MicroOp) -> tuple[int, int]:
+    """The followed memory spaces that an access reads, and those that it writes."""
+    if not isinstance(op.mode, MemoryMode):  # a product, whose operands are in shared memory
+        return _SHARED, 0
+    if op.effect == Effect.COPY:
+        return 0, 0 if op.mode.route == Route.TO_GLOBAL else _SHARED
+    space = _SPACE_BITS[op.mode.space]
+    return 0 if op.effect == Effect.STORE else space, 0 if op.effect == Effect.LOAD else space
 
 
 class _Step(NamedTuple):
@@ -147,21 +129,25 @@ class Dependences:
         if op.name in _NARROWING and (step := self._narrow_step(op)):
             return step
         results, sources = self._set(op.results), self._set(op.sources)
-        if access := access_of(op):
-            always = sources if publishes(op) else self._set(op.sources[: access.addresses])
-            writes = access.writes & ~(_SHARED * (leaves_gap and op.name != "atomic"))
-            slots = self._set(_slots(op)) if is_spill else 0
-            if slots and op.name == "load":
-                return _Step(results, always, sources | slots, _ANY_SLOT, 0, True)
-            if slots and op.name == "store":
-                replaces = (
-                    self._has_one_frame and isinstance(op.mode, MemoryMode) and op.mode.bytes >= 4
-                )
-                return _Step(slots, always, sources | slots * (not replaces), 0, writes, True)
-            writes |= _ANY_SLOT * bool(writes & _LOCAL)
-            return _Step(results, always, sources, access.reads, writes, True)
-        is_root = op.name in CONTROL_OPS
-        return _Step(results, sources if is_root else 0, sources, is_root=is_root)
+        effect, addresses = op.effect, op.addresses
+        if effect not in _SLICEABLE:
+            return _Step(results, sources, sources, is_root=True)
+        if not addresses:
+            return _Step(results, 0, sources)
+        always = sources if is_always_kept(op) else self._set(addresses)
+        reads, writes = _spaces(op)
+        if leaves_gap and effect != Effect.ATOMIC:
+            writes &= ~_SHARED
+        slots = self._set(_slots(op)) if is_spill else 0
+        if slots and effect == Effect.LOAD:
+            return _Step(results, always, sources | slots, _ANY_SLOT, 0, True)
+        if slots and effect == Effect.STORE:
+            has_words = isinstance(op.mode, MemoryMode) and op.mode.bytes >= 4
+            kept = 0 if self._has_one_frame and has_words else slots
+            return _Step(slots, always, sources | kept, 0, writes, True)
+        if writes & _LOCAL:
+            writes |= _ANY_SLOT
+        return _Step(results, always, sources, reads, writes, True)
 
     def _solve(self) -> None:
         index = {instruction.offset: i for i, instruction in enumerate(self._instructions)}
@@ -209,12 +195,8 @@ class Dependences:
 
 def _slots(op: MicroOp) -> list[Register]:
     """The words that a spill or a refill touches, if they are fixed in the frame."""
-    base, _, offset = op.sources[:ADDRESS_SOURCES]
+    base, offset = op.addresses[0], op.addresses[2]
     if base != _STACK_POINTER or not isinstance(offset, Immediate):
         return []
-    words = max(len(op.results), len(op.sources) - ADDRESS_SOURCES)
+    words = max(len(op.results), len(op.data))
     return [Register("slot", offset.bits // 4 + word) for word in range(words)]
-
-
-def publishes(op: MicroOp) -> bool:
-    return isinstance(op.mode, MemoryMode) and op.mode.publishes

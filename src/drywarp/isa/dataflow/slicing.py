@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
-from drywarp.engine.native import ADDRESS_SOURCES, MemoryMode, Space
-from drywarp.isa.dataflow.dependences import CONTROL_OPS, Dependences, access_of, publishes
-from drywarp.isa.dataflow.tiles import COPIES, PRODUCTS, tile_writers
+from drywarp.engine.native import Effect, MemoryMode, Space
+from drywarp.isa.dataflow.dependences import Dependences, is_always_kept
+from drywarp.isa.dataflow.tiles import tile_writers
 from drywarp.isa.instruction import Instruction, MicroOp, Program, Register
 
 _KEPT_PROGRAMS = 4  # a kernel is often launched many times
@@ -32,7 +32,7 @@ def gaps(program: Program) -> frozenset[int]:
         return found
     needed = _for_slice(program, found, True).needed
     products_steer = any(
-        is_needed and op.name in PRODUCTS
+        is_needed and op.effect == Effect.MATRIX_PRODUCT
         for instruction, flags in zip(instructions, needed, strict=True)
         for op, is_needed in zip(instruction.ops, flags, strict=True)
     )
@@ -46,15 +46,17 @@ def mark_steering(program: Program) -> Sequence[Instruction]:
     has_fence = any(instruction.flow == "fence" for instruction in instructions)
 
     def marked(op: MicroOp, needed: bool) -> MicroOp:
-        if needed and op.name in COPIES:
-            return op.with_mode(steers=True)
-        if not needed or op.name not in ("load", "atomic"):
+        mode = op.mode
+        # LDSM is left unmarked: it reads only shared memory, and no loop waits with it.
+        if not needed or not isinstance(mode, MemoryMode) or mode.matrices:
             return op
-        assert isinstance(op.mode, MemoryMode)
-        space = op.mode.space
-        # Nothing marks a volatile load of shared memory.
-        is_plain = op.name == "load" and space != Space.SHARED and not op.mode.ordered
-        polls = space != Space.LOCAL and (has_fence or not is_plain)
+        if op.effect == Effect.COPY:
+            return op.with_mode(steers=True)
+        if op.effect not in (Effect.LOAD, Effect.ATOMIC):
+            return op
+        # Nothing marks a volatile load of shared memory, so any load from there might be one.
+        is_plain = op.effect == Effect.LOAD and mode.space != Space.SHARED and not mode.ordered
+        polls = mode.space != Space.LOCAL and (has_fence or not is_plain)
         return op.with_mode(steers=True, polls=polls)
 
     needed = Dependences(instructions, False, gaps(program)).needed
@@ -67,7 +69,7 @@ def mark_steering(program: Program) -> Sequence[Instruction]:
 def steering_reads(marked: Sequence[Instruction]) -> set[str]:
     """The kinds of micro-op, `load` and `atomic`, by which global memory steers the kernel."""
     return {
-        "atomic" if op.name == "atomic" else "load"
+        "atomic" if op.effect == Effect.ATOMIC else "load"
         for instruction in marked
         for op in instruction.ops
         if (access := op.global_access) and access.steers
@@ -95,14 +97,13 @@ def sliced(program: Program, all_guards: bool) -> Sequence[Instruction]:
     polls = bool(polling_reads(instructions))
 
     def kept(op: MicroOp, needed: bool) -> Iterable[MicroOp]:
-        if minds_gaps and op.name not in PRODUCTS and access_of(op):
+        if minds_gaps and isinstance(op.mode, MemoryMode) and op.effect != Effect.LOAD_CONSTANT:
             op = op.with_mode(tracks_gaps=True)
-        if needed or op.name in CONTROL_OPS or publishes(op) or (polls and _stores_a_constant(op)):
+        if needed or is_always_kept(op) or (polls and _stores_a_constant(op)):
             yield op
-        elif access := access_of(op):
-            results = op.results[:1] if op.name == "atomic" else ()  # a reduction has none
-            addressing = MicroOp(op.name, results, op.sources[: access.addresses], op.mode)
-            yield addressing.with_mode(skips_data=True)
+        elif op.addresses:
+            results = op.results[:1] if op.effect == Effect.ATOMIC else ()  # a reduction has none
+            yield MicroOp(op.name, results, op.addresses, op.mode).with_mode(skips_data=True)
 
     cut = [
         _with_ops(instruction, tuple(op for ops in map(kept, instruction.ops, flags) for op in ops))
@@ -117,8 +118,7 @@ def sliced(program: Program, all_guards: bool) -> Sequence[Instruction]:
 
 def _stores_a_constant(op: MicroOp) -> bool:
     """As when the last block resets a counter. To skip that saves nothing and spoils the slice."""
-    data = op.sources[ADDRESS_SOURCES:]
-    return op.name == "store" and not any(isinstance(it, Register) for it in data)
+    return op.name == "store" and not any(isinstance(it, Register) for it in op.data)
 
 
 def _with_ops(instruction: Instruction, ops: tuple[MicroOp, ...]) -> Instruction:

@@ -4,17 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from drywarp.engine.native import ADDRESS_SOURCES
+from drywarp.engine.native import Effect
 from drywarp.isa.instruction import Instruction, Value
-
-COPIES = ("copy_async", "copy_bulk", "copy_tensor")
-PRODUCTS = ("mma", "mma_884", "wgmma", "mfma")
-_STORES = ("store", "store_matrices")
 
 
 def tile_writers(instructions: Sequence[Instruction]) -> frozenset[int]:
     """In a kernel with matrix products: its copies, and the stores of what the products make."""
-    if not any(op.name in PRODUCTS for each in instructions for op in each.ops):
+    if not any(op.effect == Effect.MATRIX_PRODUCT for each in instructions for op in each.ops):
         return frozenset()
     index = {instruction.offset: i for i, instruction in enumerate(instructions)}
     bits: dict[Value, int] = {}
@@ -29,11 +25,10 @@ def tile_writers(instructions: Sequence[Instruction]) -> frozenset[int]:
         i = waiting.pop()
         instruction, after = instructions[i], made[i]
         for op in instruction.ops:
-            if op.name in COPIES or (
-                op.name in _STORES and after & as_bits(op.sources[ADDRESS_SOURCES:])
-            ):
+            effect = op.effect
+            if effect == Effect.COPY or (effect == Effect.STORE and after & as_bits(op.data)):
                 found.add(i)
-            if op.name in PRODUCTS or (after and after & as_bits(op.sources)):
+            if effect == Effect.MATRIX_PRODUCT or (after and after & as_bits(op.sources)):
                 after |= as_bits(op.results)
             elif after:
                 after &= ~as_bits(op.results)

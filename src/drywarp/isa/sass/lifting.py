@@ -114,7 +114,7 @@ class Lifting(Builder):
             return Constant(bank, offset % 0x10000 + 4 * word)  # it is printed with a sign
         (index,) = registers
         address = self.op("add", self.read(index), offset + 4 * word)
-        return self.effect("load_constant", address, bank, results=1, mode=MemoryMode(bytes=4))[0]
+        return self.emit("load_constant", address, bank, results=1, mode=MemoryMode(bytes=4))[0]
 
 
 def is_predicate(operand: Operand) -> bool:

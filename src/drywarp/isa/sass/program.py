@@ -31,7 +31,7 @@ def build_program(code: CodeObject) -> Program:
     for listed, statement, own in zip(code.listing, statements, own_lines(code), strict=True):
         lifting = Lifting(statement, listed, code)
         if own and statement.opcode == "CALL":
-            lifting.effect("note_call")
+            lifting.emit("note_call")
         decoded = _decoded(code, listed, statement, own, jumps)
         instructions.append(_lifted(decoded, statement, lifting))
     return Program(code, tuple(instructions))

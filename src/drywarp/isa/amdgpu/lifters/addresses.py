@@ -35,7 +35,7 @@ def place_of(s: Lifting, family: str, operands: Sequence[Operand], size: int) ->
     if family == "flat" or operands[1].text == "off":
         low, high = s.read(lanes, "b64")
     else:
-        low, high = s.ops("add64", *s.read(operands[1], "b64"), s.word(lanes), 0, results=2)
+        low, high = s.emit("add64", *s.read(operands[1], "b64"), s.word(lanes), 0, results=2)
     return Place(low, high, offset, MemoryMode(space=space))
 
 
@@ -59,5 +59,5 @@ def _in_buffer(
     within: Source = words[-1] if has_offset else 0
     within = s.op("add", within, offset) if offset else within
     sources = (*s.registers(descriptor, 4), words[0] if has_index else 0, within, s.word(wave))
-    low, high = s.ops("buffer_address", *sources, results=2, mode=BufferMode(size, has_index))
+    low, high = s.emit("buffer_address", *sources, results=2, mode=BufferMode(size, has_index))
     return Place(low, high, 0, MemoryMode(space=Space.GLOBAL, bounded=True))

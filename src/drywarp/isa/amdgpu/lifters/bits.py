@@ -32,11 +32,11 @@ def shift(s: Lifting, name: str, words: Words, count: Source) -> Words:
     operation, signed = "shift_left" if name == "lshl" else "shift_right", name == "ashr"
     if len(words) == 1:
         return (s.op(operation, words[0], count, mode=None if name == "lshl" else signed),)
-    return s.ops(f"{operation}64", *words, count, results=2, mode=ShiftMode(64, True, signed))
+    return s.emit(f"{operation}64", *words, count, results=2, mode=ShiftMode(64, True, signed))
 
 
 def multiply_high(s: Lifting, a: Source, b: Source, signed: bool) -> Source:
-    return s.ops("multiply_add_wide", a, b, 0, 0, results=2, mode=signed)[1]
+    return s.emit("multiply_add_wide", a, b, 0, 0, results=2, mode=signed)[1]
 
 
 def ones(s: Lifting, width: int, count: Source, position: Source) -> Words:

@@ -22,7 +22,7 @@ def _target(s: Lifting) -> int | None:
 def _branch(s: Lifting, condition: Source) -> None:
     if (target := _target(s)) is None:
         raise Refusal("a branch to no label")
-    s.effect("branch", condition, mode=target)
+    s.emit("branch", condition, mode=target)
 
 
 @lifts(r"s_branch")
@@ -50,32 +50,32 @@ def jump(s: Lifting, name: Match[str]) -> None:
     if name[1] == "call" or _target(s) is not None:
         _branch(s, ALL_ONES)
     elif name[1] == "setpc":
-        s.effect("jump", *s.read(s.operands[0], "b64"))
+        s.emit("jump", *s.read(s.operands[0], "b64"))
     else:
-        value = s.effect("call", *s.read(s.operands[1], "b64"), *_ARGUMENTS, results=2)
+        value = s.emit("call", *s.read(s.operands[1], "b64"), *_ARGUMENTS, results=2)
         for register, word in zip(_ARGUMENTS, value, strict=False):
             s.assign(register, word)
 
 
 @lifts(r"s_endpgm")
 def end(s: Lifting, _: Match[str]) -> None:
-    s.effect("exit", ALL_ONES)
+    s.emit("exit", ALL_ONES)
 
 
 @lifts(r"s_trap")
 def trap(s: Lifting, _: Match[str]) -> None:
     if immediate(s.listed.encoding) != 3:  # a debugger's, which is skipped where there is none
-        s.effect("trap")
+        s.emit("trap")
 
 
 @lifts(r"s_barrier")
 def barrier(s: Lifting, _: Match[str]) -> None:
-    s.effect("barrier", 0, 0, 0)
+    s.emit("barrier", 0, 0, 0)
 
 
 @lifts(r"s_sleep")
 def sleep(s: Lifting, _: Match[str]) -> None:
-    s.effect("sleep", 64 * (immediate(s.listed.encoding) & 127), mode=True)  # in cycles
+    s.emit("sleep", 64 * (immediate(s.listed.encoding) & 127), mode=True)  # in cycles
 
 
 @lifts(
@@ -95,7 +95,7 @@ def priority(s: Lifting, _: Match[str]) -> None:
 
 @lifts(r"s_mem(real)?time")
 def clock(s: Lifting, name: Match[str]) -> None:
-    s.write(s.take(1)[0], *s.effect("clock", results=2, mode=10 if name[1] else 0))  # at 100 MHz
+    s.write(s.take(1)[0], *s.emit("clock", results=2, mode=10 if name[1] else 0))  # at 100 MHz
 
 
 @lifts(r"s_setreg_imm32_b32")
@@ -112,7 +112,7 @@ def get_register(s: Lifting, _: Match[str]) -> None:
     if register == MODE_REGISTER and MODE in s.facts:
         value = s.facts[MODE][1]
     elif register in (_HARDWARE_ID, _DIE_ID):
-        wave, unit = s.ops("placement", results=2)[0], s.op("sm_index")
+        wave, unit = s.emit("placement", results=2)[0], s.op("sm_index")
         s.assumption = "Hardware IDs number the compute units in a row, which a GPU does not."
         value = s.op("multiply_add", unit, 1 << 8, s.op("multiply_add", s.field(wave, 0, 2), 16, 0))
         value = s.field(unit, 0, 3) if register == _DIE_ID else value

@@ -30,7 +30,7 @@ def permute(s: Lifting, name: Match[str]) -> None:
     to, address, data = s.take(3)
     lane = s.op("shift_right", s.op("add", s.word(address), s.setting("offset")), 2)
     operation, results = ("gather_lanes", 2) if name[1] else ("scatter_lanes", 1)
-    s.write(to, s.ops(operation, s.word(data), lane, results=results)[0])
+    s.write(to, s.emit(operation, s.word(data), lane, results=results)[0])
 
 
 @lifts(r"ds_swizzle_b32")
@@ -40,7 +40,9 @@ def swizzle(s: Lifting, _: Match[str]) -> None:
     if pattern >= 0xC000:
         raise Refusal("a swizzle that rotates, or is for an FFT")
     if pattern >> 15:
-        s.write(to, s.ops("gather_neighbours", s.word(data), results=2, mode=pattern & 255)[0])
+        s.write(to, s.emit("gather_neighbours", s.word(data), results=2, mode=pattern & 255)[0])
         return
     kept = s.op("or", s.op("and", LANE, 32 | pattern & 31), pattern >> 5 & 31)
-    s.write(to, s.ops("gather_lanes", s.word(data), s.op("xor", kept, pattern >> 10), results=2)[0])
+    s.write(
+        to, s.emit("gather_lanes", s.word(data), s.op("xor", kept, pattern >> 10), results=2)[0]
+    )

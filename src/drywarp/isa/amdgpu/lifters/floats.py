@@ -41,7 +41,7 @@ def arithmetic(name: str, kind: str) -> Function:
         operation = f"{name}_{'f64' if kind == 'f64' else 'f32'}{'_ftz' * s.flushes(kind)}"
         if (name, kind) == ("fma", "f16"):
             return (s.op("fma_to_odd_f32", *words),)
-        return s.ops(operation, *words, results=1 + (kind == "f64"), mode=s.rounding(kind))
+        return s.emit(operation, *words, results=1 + (kind == "f64"), mode=s.rounding(kind))
 
     return function
 
@@ -55,7 +55,7 @@ def _minding_denormals(name: str, kind: str, *more: int, mode: Mode = None) -> F
 
     def function(s: Lifting, *words: Source) -> Words:
         if kind == "f64":
-            return s.ops(f"{name}_f64", *words, *more, results=1 + (name != "exponent"), mode=mode)
+            return s.emit(f"{name}_f64", *words, *more, results=1 + (name != "exponent"), mode=mode)
         result = s.op(f"{name}_f32", flushed(s, words[0], kind), *words[1:], *more, mode=mode)
         return (result if name == "exponent" else flushed(s, result, kind),)
 
@@ -75,8 +75,8 @@ def _unfused(s: Lifting, a: Source, b: Source, c: Source, kind: str) -> Source:
 def _fraction(kind: str) -> Function:
     def function(s: Lifting, *words: Source) -> Words:
         name, results = ("f64", 2) if kind == "f64" else ("f32", 1)
-        *low, high = s.ops(f"integral_{name}", *words, results=results, mode=_DOWN)
-        rest = s.ops(f"add_{name}", *words, *low, s.op("xor", high, SIGN), results=results)
+        *low, high = s.emit(f"integral_{name}", *words, results=results, mode=_DOWN)
+        rest = s.emit(f"add_{name}", *words, *low, s.op("xor", high, SIGN), results=results)
         is_one = s.op(f"compare_{name}", *rest, *_BELOW_ONE[kind], mode=comparison(">"))
         return [s.op("select", is_one, *pair) for pair in zip(_BELOW_ONE[kind], rest, strict=True)]
 
@@ -86,7 +86,7 @@ def _fraction(kind: str) -> Function:
 def _last_step(kind: str) -> Function:
     def function(s: Lifting, *words: Source) -> Words:
         is_scaled = s.op("from_mask", Register("s", VCC), Register("s", VCC + 1))
-        return s.ops(f"division_fma_{kind}", *words, is_scaled, results=len(words) // 3)
+        return s.emit(f"division_fma_{kind}", *words, is_scaled, results=len(words) // 3)
 
     return function
 
@@ -98,7 +98,7 @@ def _to_integer(kind: str, signed: bool, rounding: Rounding = _TOWARD_ZERO) -> F
 def _from_integer(kind: str, signed: bool) -> Function:
     def function(s: Lifting, word: Source) -> Words:
         mode = Conversion(s.rounding(kind), signed)
-        return s.ops(f"i32_to_{kind}", word, results=1 + (kind == "f64"), mode=mode)
+        return s.emit(f"i32_to_{kind}", word, results=1 + (kind == "f64"), mode=mode)
 
     return function
 
@@ -236,7 +236,7 @@ for _byte in range(4):
     define(f"cvt_f32_ubyte{_byte}", "f32 b32", _byte_to_float(_byte))
 define("cvt_f16_f32", "f16 f32", lambda s, a: (a,))
 define("cvt_f32_f16", "f32 f16", lambda s, a: (a,))
-define("cvt_f64_f32", "f64 f32", lambda s, a: s.ops("f32_to_f64", flushed(s, a, "f32"), results=2))
+define("cvt_f64_f32", "f64 f32", lambda s, a: s.emit("f32_to_f64", flushed(s, a, "f32"), results=2))
 define("cvt_f32_f64", "f32 f64", _to_single)
 define("cvt_flr_i32_f32", "i32 f32", _to_integer("f32", True, _DOWN))
 define(

@@ -40,7 +40,7 @@ def define(
 
 def op(name: str, *more: int, mode: Mode = None, results: int = 1) -> Function:
     """A micro-op, with constants after the sources."""
-    return lambda s, *words: s.ops(name, *words, *more, results=results, mode=mode)
+    return lambda s, *words: s.emit(name, *words, *more, results=results, mode=mode)
 
 
 def compute(s: Lifting, form: Form, *words: Source) -> Words:

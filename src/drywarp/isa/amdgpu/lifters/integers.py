@@ -99,7 +99,7 @@ def _extract(s: Lifting, word: Source, position: Source, length: Source, signed:
 
 
 def _align(s: Lifting, high: Source, low: Source, count: Source) -> Source:
-    return s.ops("shift_right64", low, high, count, results=2, mode=ShiftMode(32, wraps=True))[0]
+    return s.emit("shift_right64", low, high, count, results=2, mode=ShiftMode(32, wraps=True))[0]
 
 
 def _shift(name: str, is_short: bool) -> Function:
@@ -113,7 +113,7 @@ def _shift_and_add64(
     s: Lifting, low: Source, high: Source, count: Source, *addend: Source
 ) -> Words:
     moved = (low, high) if count == 0 else bits.shift(s, "lshl", (low, high), s.op("and", count, 7))
-    return s.ops("add64", *moved, *addend, results=2)
+    return s.emit("add64", *moved, *addend, results=2)
 
 
 def _count_below(below: Source) -> Function:

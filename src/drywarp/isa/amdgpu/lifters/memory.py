@@ -49,7 +49,7 @@ def _load(s: Lifting, place: Place, **flags: bool) -> Words:
     mode = place.mode.replace(
         bytes=size, allows_unaligned=True, sign_extends=bool(is_signed), **flags
     )
-    return s.effect("load", *place[:3], results=(size + 3) // 4, mode=mode)
+    return s.emit("load", *place[:3], results=(size + 3) // 4, mode=mode)
 
 
 def _deliver(s: Lifting, to: Operand, words: Words) -> None:
@@ -65,7 +65,7 @@ def _store(s: Lifting, place: Place, data: Operand, **flags: bool) -> None:
     if s.opcode.endswith("_hi"):
         words = [s.op("shift_right", words[0], 16)]
     mode = place.mode.replace(bytes=size, allows_unaligned=True, **flags)
-    s.effect("store", *place[:3], *words, mode=mode)
+    s.emit("store", *place[:3], *words, mode=mode)
 
 
 def _atomic(
@@ -80,12 +80,12 @@ def _atomic(
     )
     if name == "sub":
         low, high = (s.op("xor", word, -1) for word in (*data, 0)[:2])
-        data = s.ops("add64", low, high, 1, 0, results=2)[: size // 4]
+        data = s.emit("add64", low, high, 1, 0, results=2)[: size // 4]
     if name == "cmpst" and kind in _FLOATS:
         raise Refusal("a comparison of floats in memory")
     element = _FLOATS.get(kind, integers[size == 8])
     mode = place.mode.replace(bytes=size, atomic_op=_CHANGES[name], atomic_type=element)
-    old = s.effect("atomic", *place[:3], *data, results=size // 4 * len(to), mode=mode)
+    old = s.emit("atomic", *place[:3], *data, results=size // 4 * len(to), mode=mode)
     for operand in to:
         s.write(operand, *old)
 
@@ -101,7 +101,7 @@ def load(s: Lifting, name: re.Match[str]) -> None:
         return
     address = s.op("multiply_add", LANE, 4 * len(words), s.field(Register("s", M0), 0, 18))
     mode = MemoryMode(4 * len(words), Space.SHARED, allows_unaligned=True, uncounted=True)
-    s.effect("store", address, 0, offset, *words, mode=mode)
+    s.emit("store", address, 0, offset, *words, mode=mode)
 
 
 def _data_and_place(s: Lifting, family: str, operands: Sequence[Operand]) -> tuple[Operand, Place]:
@@ -191,12 +191,12 @@ def load_scalar(s: Lifting, name: re.Match[str]) -> None:
         s.assumption = "Scalar buffer loads are not held to their descriptor's range."
         address = address[0], s.field(address[1], 0, 16)
     if fixed is None:
-        address = s.ops("add64", *address, s.word(added), 0, results=2)
+        address = s.emit("add64", *address, s.word(added), 0, results=2)
     words: list[Source] = []
     results = min(count, _MOST_WORDS)
     mode = MemoryMode(4 * results, Space.GLOBAL, scalar=True, allows_unaligned=True).replace(
         **flags
     )
     for first in range(0, count, _MOST_WORDS):
-        words += s.effect("load", *address, offset + 4 * first, results=results, mode=mode)
+        words += s.emit("load", *address, offset + 4 * first, results=results, mode=mode)
     s.write(to, *words)

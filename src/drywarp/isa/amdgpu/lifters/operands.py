@@ -77,7 +77,7 @@ class Operands:
         control = int.from_bytes(s.listed.encoding[4:8], "little") >> 8 & 0x1FF
         rows, banks = s.setting("row_mask"), s.setting("bank_mask")
         mask = sum((rows >> lane // 16 & banks >> lane // 4 % 4 & 1) << lane for lane in range(64))
-        taken = [s.ops("gather_neighbours", word, results=2, mode=control) for word in words]
+        taken = [s.emit("gather_neighbours", word, results=2, mode=control) for word in words]
         self.takes_part = ALL_ONES if s.flag("bound_ctrl") else taken[0][1]
         if mask != 2**64 - 1:
             self.takes_part = s.op("and", self.takes_part, s.op("from_mask", mask, mask >> 32))
@@ -97,5 +97,5 @@ def finished(s: Lifting, words: Words, kind: str) -> Words:
         return words
     if kind != "f64":
         return [s.op("saturate_f32", words[0])]
-    positive = s.ops("extreme_f64", *words, 0, 0, 0, results=2)
-    return s.ops("extreme_f64", *positive, *constant(1, kind), ALL_ONES, results=2)
+    positive = s.emit("extreme_f64", *words, 0, 0, 0, results=2)
+    return s.emit("extreme_f64", *positive, *constant(1, kind), ALL_ONES, results=2)

@@ -65,7 +65,7 @@ def add(s: Lifting, name: Match[str]) -> None:
 def add_with_carry(s: Lifting, a: Source, b: Source, carry: Source, subtracts: bool) -> Words:
     """The result, and the carry or the borrow."""
     if not subtracts:
-        return s.ops("add_carry", a, b, 0, carry, 0, results=3)[:2]
+        return s.emit("add_carry", a, b, 0, carry, 0, results=3)[:2]
     total = s.op("subtract", a, b)
     total = total if carry == 0 else s.op("add", total, carry)
     return total, s.op("compare", a, b, carry, mode=comparison("<"))
@@ -83,7 +83,7 @@ def add_signed(s: Lifting, name: Match[str]) -> None:
 @lifts(r"s_lshl([1-4])_add_u32")
 def shift_and_add(s: Lifting, name: Match[str]) -> None:
     a, b = _two(s)
-    low, high = s.ops("multiply_add_wide", a, 1 << int(name[1]), b, 0, results=2)
+    low, high = s.emit("multiply_add_wide", a, 1 << int(name[1]), b, 0, results=2)
     s.write(s.operands[0], low)
     s.assign(SCC, s.nonzero([high]))
 

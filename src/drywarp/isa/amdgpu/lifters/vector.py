@@ -64,10 +64,10 @@ def add(s: Lifting, name: Match[str]) -> None:
 def multiply_wide(s: Lifting, name: Match[str]) -> None:
     (to, mask, a, b, c), is_signed = s.take(5), name[1] == "i"
     factors, addend = (s.word(a), s.word(b)), s.read(c, f"{name[1]}64")
-    total = s.ops("multiply_add_wide", *factors, *addend, results=2, mode=is_signed)
+    total = s.emit("multiply_add_wide", *factors, *addend, results=2, mode=is_signed)
     carry = s.compare_words(total, "<", addend) if any(it != 0 for it in addend) else 0
     if is_signed:
-        product = s.ops("multiply_add_wide", *factors, 0, 0, results=2, mode=SIGNED)
+        product = s.emit("multiply_add_wide", *factors, 0, 0, results=2, mode=SIGNED)
         carry = s.op("lookup", carry, product[1], addend[1], mode=0x96)  # only its top bit counts
     s.write(to, *total)
     s.write_mask(mask, carry)
@@ -78,7 +78,7 @@ def scale(s: Lifting, name: Match[str]) -> None:
     (to, mask, *sources), kind, io = s.take(5), name[1], Operands(s)
     which, divisor, dividend = _read(io, sources, [kind] * 3)
     is_scaled = s.op(f"division_is_scaled_{kind}", *divisor, *dividend)
-    scaled = s.ops(f"division_scale_{kind}", *which, *divisor, *dividend, results=len(which))
+    scaled = s.emit(f"division_scale_{kind}", *which, *divisor, *dividend, results=len(which))
     io.write(to, scaled, kind)
     s.write_mask(mask, is_scaled)
 
@@ -101,7 +101,7 @@ def compare(s: Lifting, name: Match[str]) -> None:
         holds = s.compare_as(relation, kind, *_read(io, sources, [kind] * 2))
     s.flag("clamp")  # it asks for an exception on a NaN
     s.uniform = s.unmasked = True
-    mask = s.ops("to_mask", holds, results=2)
+    mask = s.emit("to_mask", holds, results=2)
     for registers in (s.registers(to, 2), *[EXEC_WORDS] * bool(name[1])):
         s.lanes_come_from(registers, EXEC_WORDS)
         for register, word in zip(registers, mask, strict=True):

@@ -48,7 +48,7 @@ def atomic(s: Lifting) -> None:
     publishes = change == AtomicOp.EXCH and space == Space.GLOBAL and not wanted and _makes_maps(s)
     mode = MemoryMode(size, space, change, element, publishes=publishes)
     place = address(s, s.operands[at], space)
-    old = s.effect("atomic", *place, *data, results=size // 4 if wanted else 0, mode=mode)
+    old = s.emit("atomic", *place, *data, results=size // 4 if wanted else 0, mode=mode)
     for result in wanted:
         if not tells_success:
             s.write(result, *old)
@@ -78,15 +78,15 @@ def memory_barrier(s: Lifting) -> None:
     result, place, value = s.take(3)
     where = address(s, place, Space.SHARED)
     if kind == "EXCH":
-        s.write(result, *s.effect("mbarrier_init", *where, *s.read_words(value, 2), results=2))
+        s.write(result, *s.emit("mbarrier_init", *where, *s.read_words(value, 2), results=2))
     elif kind == "PHASECHK":
         sleeps = s.flag("TRYWAIT")
         s.write(
             result,
-            *s.effect("mbarrier_test", *where, s.read(value), results=1, mode=sleeps),
+            *s.emit("mbarrier_test", *where, s.read(value), results=1, mode=sleeps),
         )
         if sleeps:
-            s.effect("yield")
+            s.emit("yield")
     else:
         _arrive(s, where)
 
@@ -106,7 +106,7 @@ def _arrive(s: Lifting, where: tuple[Source, Source, int]) -> None:
     arrivals, size = s.choice(forms, (1, value))
     s.flag("RED")
     dropped = arrivals if s.flag("OPTOUT") else 0
-    old = s.effect("mbarrier_arrive", *where, arrivals, size, dropped, results=2)
+    old = s.emit("mbarrier_arrive", *where, arrivals, size, dropped, results=2)
     if s.flag("TMASK"):  # the low word names the lanes that arrived as one; here each is alone
-        old = s.ops("lane_index", results=3)[1], old[1]
+        old = s.emit("lane_index", results=3)[1], old[1]
     s.write(result, *old)

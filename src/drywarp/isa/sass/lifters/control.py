@@ -48,7 +48,7 @@ def _lane_mask(s: Lifting, operand: Operand) -> Source:
 
 def _relative(s: Lifting, register: Operand, base: int) -> tuple[Register, ...]:
     address = (CODE_WINDOW << 32) + base
-    return s.ops("add64", *s.read_words(register, 2), address, address >> 32, results=2)
+    return s.emit("add64", *s.read_words(register, 2), address, address >> 32, results=2)
 
 
 @lifts("BRA", "JMP")
@@ -67,13 +67,13 @@ def branch(s: Lifting) -> None:
         condition = s.op("xor", s.op("any_lane", s.op("xor", condition, flip)), flip)
     elif s.operands and s.operands[0].file == "UP":  # on which all lanes agree
         s.flag("ANY")
-    s.effect("branch", condition, mode=_offset(s, _only(operands)))
+    s.emit("branch", condition, mode=_offset(s, _only(operands)))
 
 
 @lifts("BRX", "BRXU")
 def branch_through_register(s: Lifting) -> None:
     register, distance = s.take(2)
-    s.effect(
+    s.emit(
         "jump", *_relative(s, register, s.listed.offset + _INSTRUCTION_BYTES + integer(distance))
     )
 
@@ -85,7 +85,7 @@ def call_or_return(s: Lifting) -> None:
     absolute = s.choice({"ABS": True, "REL": False})
     condition, operands = _condition(s)
     if len(operands) == 1 and operands[0].text in s.code.labels:
-        s.effect("branch", condition, mode=_offset(s, operands[0]))
+        s.emit("branch", condition, mode=_offset(s, operands[0]))
         return
     if condition != ALL_ONES or not operands:
         raise Refusal("a conditional jump through a register")
@@ -100,13 +100,13 @@ def call_or_return(s: Lifting) -> None:
         target = s.read_words(operands[0], 2)
     else:  # after `LEPC` and a call, this steps over the two
         distance = integer(operands[1])
-        target = s.ops("add64", *s.read_words(operands[0], 2), distance, distance >> 32, results=2)
+        target = s.emit("add64", *s.read_words(operands[0], 2), distance, distance >> 32, results=2)
     if s.opcode == "CALL" and absolute:
-        value = s.effect("call", *target, *_ARGUMENTS, results=2)
+        value = s.emit("call", *target, *_ARGUMENTS, results=2)
         for register, word in zip(_ARGUMENTS, value, strict=False):
             s.assign(register, word)
     else:
-        s.effect("jump", *target)
+        s.emit("jump", *target)
 
 
 @lifts("LEPC", "ULEPC")
@@ -130,13 +130,13 @@ def return_address_register(s: Lifting) -> None:
 
 @lifts("EXIT")
 def exit_lanes(s: Lifting) -> None:
-    s.effect("exit", s.predicate(_only(s.operands)) if s.operands else ALL_ONES)
+    s.emit("exit", s.predicate(_only(s.operands)) if s.operands else ALL_ONES)
 
 
 @lifts("BPT")
 def trap(s: Lifting) -> None:
     s.choice({"TRAP": True, "INT": True})
-    s.effect("trap")
+    s.emit("trap")
 
 
 @lifts("BSSY")
@@ -148,14 +148,14 @@ def enter_region(s: Lifting) -> None:
 @lifts("BSYNC")
 def reconverge(s: Lifting) -> None:
     s.flag("RECONVERGENT", "RELIABLE")
-    s.effect("reconverge", s.read(_only(s.operands)))
+    s.emit("reconverge", s.read(_only(s.operands)))
 
 
 @lifts("BREAK")
 def leave_region(s: Lifting) -> None:
     s.flag("RELIABLE")
     condition, operands = _condition(s)
-    s.effect("leave", s.read(_only(operands)), condition)
+    s.emit("leave", s.read(_only(operands)), condition)
 
 
 @lifts("BMOV")
@@ -185,17 +185,17 @@ def synchronise_warp(s: Lifting) -> None:
         mode = WarpSyncMode(collective=1 + _collective(s))
         s.assign(_RESUME, _offset(s, _only(operands[-1:])))
         operands = operands[:-1]
-    s.effect("warp_sync", ALL_ONES if s.flag("ALL") else _lane_mask(s, _only(operands)), mode=mode)
+    s.emit("warp_sync", ALL_ONES if s.flag("ALL") else _lane_mask(s, _only(operands)), mode=mode)
 
 
 @lifts("ENDCOLLECTIVE")
 def end_collective(s: Lifting) -> None:
-    s.effect("jump", _RESUME, CODE_WINDOW)
+    s.emit("jump", _RESUME, CODE_WINDOW)
 
 
 @lifts("YIELD")
 def yield_to_other_lanes(s: Lifting) -> None:
-    s.effect("yield", mode=True)
+    s.emit("yield", mode=True)
 
 
 @lifts("NANOSLEEP")
@@ -203,9 +203,9 @@ def sleep(s: Lifting) -> None:
     duration = s.read(_only(s.operands))
     if s.flag("SYNCS"):  # it ends when the awaited mbarrier completes
         duration = s.op("and", duration, 0)
-    s.effect("sleep", duration)
+    s.emit("sleep", duration)
     if not s.flag("WARP"):  # only these lanes sleep, so the compiler adds no YIELD
-        s.effect("yield", mode=True)
+        s.emit("yield", mode=True)
     s.assumption = "A sleep lasts as long as it asks to; hardware may take up to twice that."
 
 
@@ -225,13 +225,13 @@ def barrier(s: Lifting) -> None:
     threads: Source = s.read(operands[1]) if len(operands) == 2 else 0
     if len(operands) == 2 and operands[0].kind == "register" and operands[0] == operands[1]:
         threads = s.op("barrier_threads", number)  # one register holds both
-    s.effect("barrier", number, threads, vote, mode=kind == "ARV")
+    s.emit("barrier", number, threads, vote, mode=kind == "ARV")
 
 
 @lifts("B2R")
 def barrier_result(s: Lifting) -> None:
     s.choice({"RESULT": True})
-    count, unanimous, some = s.ops("barrier_votes", results=3)
+    count, unanimous, some = s.emit("barrier_votes", results=3)
     s.write(_only(s.operands[:1]), count)
     if len(s.operands) > 1:
         s.write(s.take(2)[1], s.op("select", Register("barrier", 0), unanimous, some))
@@ -242,12 +242,12 @@ def fence(s: Lifting) -> None:
     """Memory is always coherent here, so a fence only costs time."""
     s.flag("SC", "ALL", "CTA", "SM", "GPU", "SYS", "VC", "VIEW", "ASYNC", "S", "G")
     if s.opcode == "MEMBAR":
-        s.effect("fence")
+        s.emit("fence")
 
 
 @lifts("UCGABAR_ARV", "UCGABAR_WAIT")
 def cluster_barrier(s: Lifting) -> None:
-    s.effect("cluster_barrier", mode=s.opcode.endswith("WAIT"))
+    s.emit("cluster_barrier", mode=s.opcode.endswith("WAIT"))
 
 
 @lifts("USETSHMSZ")

@@ -56,7 +56,7 @@ def _round_to(
     if source == to.wide_name:
         return words if to == F64 else [formats.narrow(s, words[0], to, rounding)]
     if to.size >= 32:
-        return s.ops(name, *words, results=to.size // 32, mode=Conversion(rounding, signed))
+        return s.emit(name, *words, results=to.size // 32, mode=Conversion(rounding, signed))
     # Of the two fp32 neighbours, the odd one rounds on as the exact value would.
     below, above = (
         s.op(name, *words, mode=Conversion(it, signed)) for it in (Rounding.DOWN, Rounding.UP)
@@ -81,7 +81,7 @@ def round_to_integral(s: Lifting) -> None:
     form, rounding = s.choice(FORMATS, F32), s.choice(_TO_INTEGRAL, NEAREST)
     d, a = s.take(2)
     words = formats.read_float(s, a, form, s.flag("FTZ"))
-    whole = s.ops(f"integral_{form.wide_name}", *words, results=len(words), mode=rounding)
+    whole = s.emit(f"integral_{form.wide_name}", *words, results=len(words), mode=rounding)
     s.write(d, *_round_to(s, form.wide_name, whole, form, NEAREST))
 
 
@@ -104,7 +104,7 @@ def _to_integers(
     for source in sources:
         words = formats.read_float(s, source, form, ftz)
         name = f"{form.wide_name}_to_i{32 * kind.words}"
-        whole = s.ops(name, *words, results=kind.words, mode=mode)
+        whole = s.emit(name, *words, results=kind.words, mode=mode)
         clamped = [clamp(s, word, kind, kind.signed) for word in whole]
         if kind.size < 32 and not (nan_to_zero or kind.signed):  # a NaN gives the top bit alone
             is_nan = formats.compare_floats(s, "?", *words, *words)

@@ -36,7 +36,7 @@ def copy_by_thread(s: Lifting) -> None:
     to, source = s.take(2)
     where = address(s, source, Space.GLOBAL)
     shared, _, offset = address(s, to, Space.SHARED)
-    s.effect("copy_async", *where, shared, offset, reads, mode=mode)
+    s.emit("copy_async", *where, shared, offset, reads, mode=mode)
 
 
 @lifts("LDGDEPBAR", "UTMACMDFLUSH")
@@ -44,7 +44,7 @@ def commit(s: Lifting) -> None:
     """A group is counted on the scoreboard that the instruction's control bits name."""
     waits = decode.waits(parse(s.listed.text), s.listed.encoding)
     named = (waits.write_scoreboard, waits.read_scoreboard, _NO_QUEUE)
-    s.effect("commit_group", mode=next(number for number in named if number is not None))
+    s.emit("commit_group", mode=next(number for number in named if number is not None))
 
 
 @lifts("DEPBAR")
@@ -53,7 +53,7 @@ def wait_for_groups(s: Lifting) -> None:
     counted = decode.waits(parse(s.listed.text), s.listed.encoding).wait_until
     emptied = re.findall("[0-5]", s.listed.text.partition("{")[2])
     for queue, pending in [*filter(None, [counted]), *((int(it), 0) for it in emptied)]:
-        s.effect("await_groups", pending, mode=queue)
+        s.emit("await_groups", pending, mode=queue)
 
 
 @lifts("ARRIVES")
@@ -62,9 +62,9 @@ def arrive_after_copies(s: Lifting) -> None:
     s.choice({"64": True})
     where = address(s, s.take(1)[0], Space.SHARED)
     if change := s.choice({"TRANSCNT": (0, -1), "ARVCNT": (1, 0)}, ()):
-        s.effect("mbarrier_arrive", *where, *change, 0, results=2, mode=True)
+        s.emit("mbarrier_arrive", *where, *change, 0, results=2, mode=True)
     else:
-        s.effect("arrive_after_copies", *where)
+        s.emit("arrive_after_copies", *where)
 
 
 def _words(s: Lifting, operand: Operand, count: int) -> tuple[Value, ...]:
@@ -105,7 +105,7 @@ def copy_tensor(s: Lifting) -> None:
     change = s.choice(_REDUCTIONS) if s.opcode == "UTMAREDG" else None
     mode = _bulk_mode(Route.TO_SHARED if loads else Route.TO_GLOBAL, change)
     receivers = _receivers(s, mask[0]) if mask else 0
-    s.effect("copy_tensor", *_words(s, tensor_map, 2), shared, barrier, receivers, *rest, mode=mode)
+    s.emit("copy_tensor", *_words(s, tensor_map, 2), shared, barrier, receivers, *rest, mode=mode)
 
 
 @lifts("UBLKCP", "UBLKRED")
@@ -126,7 +126,7 @@ def copy_bulk(s: Lifting) -> None:
         route, places = Route.TO_SHARED, (*_words(s, source, 2), *_words(s, to, 2))
     receivers = _receivers(s, extent) if s.flag("MULTICAST") else 0
     mode = _bulk_mode(route, change).replace(atomic_type=element)
-    s.effect("copy_bulk", *places, receivers, s.read(extent), mode=mode)
+    s.emit("copy_bulk", *places, receivers, s.read(extent), mode=mode)
 
 
 @lifts("UTMAPF", "UBLKPF")
@@ -153,20 +153,20 @@ def store_to_peer(s: Lifting) -> None:
     where = s.bits(registers[0]), native.SHARED_WINDOW, offset
     if s.opcode == "STAS":
         size = s.choice({"64": 8, "128": 16}, 4)
-        s.effect("store", *where, *s.read_words(data, size // 4), mode=MemoryMode(size))
+        s.emit("store", *where, *s.read_words(data, size // 4), mode=MemoryMode(size))
     else:
         change, element = s.choice(_REDUCTIONS), s.choice(_ELEMENTS, AtomicType.U32)
         size = 8 if element in (AtomicType.U64, AtomicType.S64) else 4
         mode = MemoryMode(size, Space.GENERIC, change, element)
-        s.effect("atomic", *where, *s.read_words(data, size // 4), mode=mode)
-    s.effect("mbarrier_arrive", s.bits(registers[0], 1), 0, 0, 0, -size, 0, results=2)
+        s.emit("atomic", *where, *s.read_words(data, size // 4), mode=mode)
+    s.emit("mbarrier_arrive", s.bits(registers[0], 1), 0, 0, 0, -size, 0, results=2)
 
 
 @lifts("UGETNEXTWORKID")
 def try_to_cancel(s: Lifting) -> None:
     """A request for another block's work may always fail. Its answer is then 16 bytes of zeros."""
     answer, barrier = (_words(s, operand, 1)[0] for operand in s.take(2))
-    lane = s.ops("lane_index", results=3)[0]
+    lane = s.emit("lane_index", results=3)[0]
     landed = s.op("and", s.compare(lane, "=", s.op("first_active", lane)), -16)
     receivers: list[tuple[Value, Value, Value]] = [(answer, barrier, landed)]
     if s.choice({"SELFCAST": False, "BROADCAST": True}):
@@ -177,9 +177,9 @@ def try_to_cancel(s: Lifting) -> None:
             there = [s.op("select", _OFFSET_MASK, it, base) for it in (answer, barrier)]
             receivers.append((there[0], there[1], s.op("and", exists, landed)))
     for to, _, _ in receivers:
-        s.effect("store", to, native.SHARED_WINDOW, 0, 0, 0, 0, 0, mode=MemoryMode(16))
+        s.emit("store", to, native.SHARED_WINDOW, 0, 0, 0, 0, 0, mode=MemoryMode(16))
     for _, bar, size in receivers:
-        s.effect("mbarrier_arrive", bar, 0, 0, 0, size, 0, results=2)
+        s.emit("mbarrier_arrive", bar, 0, 0, 0, size, 0, results=2)
     s.assumption = (
         "Every clusterlaunchcontrol.try_cancel fails, so each block is launched for its own work. "
         "On a GPU, running blocks take it over and save the cost of starting."

@@ -14,7 +14,7 @@ _REDUCTIONS = {"SUM": "reduce_add", "OR": "reduce_or", "XOR": "reduce_xor"}
 def shuffle(s: Lifting) -> None:
     pattern = s.choice(Shuffle.__members__)
     p, d, *sources = s.take(5)
-    value, within = s.ops("shuffle", *map(s.read, sources), results=2, mode=pattern)
+    value, within = s.emit("shuffle", *map(s.read, sources), results=2, mode=pattern)
     s.write(d, value)
     s.write(p, within)
 

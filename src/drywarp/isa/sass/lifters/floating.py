@@ -107,7 +107,7 @@ def double_arithmetic(s: Lifting) -> None:
     name, count = arithmetic_of(s.opcode)
     d, *sources = s.take(1 + count)
     words = [word for source in sources for word in read_float(s, source, F64)]
-    s.write(d, *s.ops(f"{name}_f64", *words, results=2, mode=s.choice(ROUNDINGS, NEAREST)))
+    s.write(d, *s.emit(f"{name}_f64", *words, results=2, mode=s.choice(ROUNDINGS, NEAREST)))
 
 
 def _read_all(s: Lifting, *sources: Operand) -> list[Value]:

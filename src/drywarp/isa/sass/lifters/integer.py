@@ -93,11 +93,11 @@ def _sum(
             return [_sum_word(s, terms, carries)]
         terms = [term for term in terms if term != Term((ZERO, ZERO))] or terms[:1]
         if len(terms) == 2 and not carries and all(map(_is_plain, terms)):
-            return s.ops("add64", *terms[0].words, *terms[1].words, results=2)
+            return s.emit("add64", *terms[0].words, *terms[1].words, results=2)
     words: list[Value] = []
     for word in range(size):
         sources = [*_column(terms, word), *[*carries, ZERO, ZERO][:2]]
-        total, first, second = s.ops("add_carry", *sources, results=3, mode=_sum_mode(terms, word))
+        total, first, second = s.emit("add_carry", *sources, results=3, mode=_sum_mode(terms, word))
         words.append(total)
         carries = [first, second]
     for destination, carry in zip(carries_out, carries, strict=False):
@@ -126,7 +126,7 @@ def multiply_add(s: Lifting) -> None:
 
     words: Sequence[Value]
     if kept.stop == 2:
-        words = s.ops("multiply_add_wide", x, y, *start, results=2, mode=signed)
+        words = s.emit("multiply_add_wide", x, y, *start, results=2, mode=signed)
     elif ZERO in (x, y):
         words = start
     elif y == as_value(1):

@@ -115,7 +115,7 @@ def funnel_shift(s: Lifting) -> None:
         return
     mode = ShiftMode(kind.size, wraps, kind.signed)
     name = "shift_right64" if right else "shift_left64"
-    s.write(d, s.ops(name, *words, count, results=2, mode=mode)[high])
+    s.write(d, s.emit(name, *words, count, results=2, mode=mode)[high])
 
 
 @lifts("PRMT", "UPRMT")
@@ -144,7 +144,7 @@ def bit_mask(s: Lifting) -> None:
     d, a, b = s.take(3)
     start, length = _bit_counts(s, a, b)
     ones = s.op("extract", TRUE, 0, length)
-    s.write(d, s.ops("shift_left64", ones, 0, start, results=2, mode=ShiftMode(width=32))[0])
+    s.write(d, s.emit("shift_left64", ones, 0, start, results=2, mode=ShiftMode(width=32))[0])
 
 
 @lifts("POPC", "UPOPC")

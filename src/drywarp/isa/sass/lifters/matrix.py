@@ -126,7 +126,7 @@ def multiply_in_warpgroup(s: Lifting) -> None:
         results = s.registers(d, shape.accumulator_words)
         s.into(results, "wgmma", *sources, mode=shape)
     if commits:
-        s.effect("commit_group", mode=decode.WARPGROUP_SCOREBOARD)
+        s.emit("commit_group", mode=decode.WARPGROUP_SCOREBOARD)
 
 
 @lifts("WARPGROUP")
@@ -134,7 +134,7 @@ def warpgroup(s: Lifting) -> None:
     """The compiler keeps registers apart until the wait, so its fence has nothing to do."""
     if s.choice({"ARRIVE": False, "DEPBAR": True}):
         s.choice({"LE": True})
-        s.effect("await_groups", s.read(s.take(2)[1]), mode=decode.WARPGROUP_SCOREBOARD)
+        s.emit("await_groups", s.read(s.take(2)[1]), mode=decode.WARPGROUP_SCOREBOARD)
 
 
 @lifts("USETMAXREG")
@@ -142,7 +142,7 @@ def set_register_limit(s: Lifting) -> None:
     s.choice({"CTAPOOL": True})
     tries = s.choice({"TRY_ALLOC": True, "DEALLOC": False})
     *result, count = s.take(1 + tries)
-    (enough,) = s.effect("set_register_limit", s.read(count), results=1)
+    (enough,) = s.emit("set_register_limit", s.read(count), results=1)
     if tries:
         s.write(result[0], enough)
 
@@ -159,14 +159,14 @@ def _matrices(s: Lifting) -> MemoryMode:
 def load_matrices(s: Lifting) -> None:
     mode, (to, place) = _matrices(s), s.take(2)
     where = address(s, place, Space.SHARED)
-    s.write(to, *s.effect("load_matrices", *where, results=mode.matrices, mode=mode))
+    s.write(to, *s.emit("load_matrices", *where, results=mode.matrices, mode=mode))
 
 
 @lifts("STSM")
 def store_matrices(s: Lifting) -> None:
     mode, (place, data) = _matrices(s), s.take(2)
     where = address(s, place, Space.SHARED)
-    s.effect("store_matrices", *where, *s.read_words(data, mode.matrices), mode=mode)
+    s.emit("store_matrices", *where, *s.read_words(data, mode.matrices), mode=mode)
 
 
 @lifts("MOVM")

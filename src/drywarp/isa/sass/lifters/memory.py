@@ -36,7 +36,7 @@ def address(s: Lifting, operand: Operand, space: Space) -> tuple[Source, Source,
                 raise Refusal(f"the address {operand.text}")
         if count:
             term = (
-                s.ops("add64", *total, *term, results=2)
+                s.emit("add64", *total, *term, results=2)
                 if wide
                 else (s.op("add", total[0], term[0]), 0)
             )
@@ -77,9 +77,9 @@ def load(s: Lifting) -> None:
     low, high, offset = address(s, place, space)
     if reads:
         if offset:
-            low, high = s.ops("add64", low, high, offset, offset >> 32, results=2)
+            low, high = s.emit("add64", low, high, offset, offset >> 32, results=2)
         high, offset = s.op("select", reads, high, DROPPED_LANE), 0
-    words = s.effect("load", low, high, offset, results=_words(size), mode=mode)
+    words = s.emit("load", low, high, offset, results=_words(size), mode=mode)
     if size < 32:
         s.write(registers[0], *words)
         return
@@ -94,7 +94,7 @@ def store(s: Lifting) -> None:
     place, *registers = s.take(3 if size == 32 else 2)
     data = (word for register in registers for word in s.read_words(register, min(4, _words(size))))
     mode = ordering(s).replace(bytes=size, space=space)
-    s.effect("store", *address(s, place, space), *data, mode=mode)
+    s.emit("store", *address(s, place, space), *data, mode=mode)
 
 
 @lifts("LDC", "ULDC", "LDCU")
@@ -111,9 +111,7 @@ def load_constant(s: Lifting) -> None:
     for register in registers:
         total = s.op("add", total, s.read(register))
     mode = MemoryMode(size, sign_extends=signed)
-    s.write(
-        to, *s.effect("load_constant", total, place.number or 0, results=_words(size), mode=mode)
-    )
+    s.write(to, *s.emit("load_constant", total, place.number or 0, results=_words(size), mode=mode))
 
 
 @lifts("QSPC")

@@ -25,22 +25,22 @@ def _special(s: Lifting, name: str) -> tuple[Source, ...]:
         case ["SR_CTAID", "X" | "Y" | "Z" as axis]:
             return (s.op("block_index", mode="XYZ".index(axis)),)
         case ["SR_CLOCKLO" | "SR_CLOCKHI" | "SR_GLOBALTIMERLO" | "SR_GLOBALTIMERHI"]:
-            time = s.effect("clock", results=2, mode=1 if "TIMER" in name else 0)  # ns a tick
+            time = s.emit("clock", results=2, mode=1 if "TIMER" in name else 0)  # ns a tick
             return time[1:] if name.endswith("HI") else time
         case ["SR_LANEID"]:
-            return s.ops("lane_index", results=3)[:1]
+            return s.emit("lane_index", results=3)[:1]
         case ["SR_EQMASK" | "SR_LTMASK" | "SR_LEMASK" | "SR_GTMASK" | "SR_GEMASK"]:
-            _, own, below = s.ops("lane_index", results=3)
+            _, own, below = s.emit("lane_index", results=3)
             masks = {"EQ": own, "LT": below, "LE": s.op("or", own, below)}
             masks |= {"GE": s.op("xor", below, ALL_ONES), "GT": s.op("xor", masks["LE"], ALL_ONES)}
             return (masks[name[3:5]],)
         case ["SR_VIRTID"]:
             s.assumption = "%warpid is the warp's number in its block, not its place in the SM."
-            return (s.op("multiply_add", s.ops("placement", results=2)[0], 1 << 8, 0),)
+            return (s.op("multiply_add", s.emit("placement", results=2)[0], 1 << 8, 0),)
         case ["SR_VIRTUALSMID"]:
             return (s.op("sm_index"),)
         case ["SR_CgaCtaId"]:
-            return s.ops("placement", results=2)[1:]
+            return s.emit("placement", results=2)[1:]
         case ["SR_VIRTCFG"]:
             return (s.op("multiply_add", AddressOf(WARP_LIMIT, 0, 0), 1 << 8, 32),)
         case ["SR_SMEMSZ"]:
