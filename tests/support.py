@@ -18,7 +18,7 @@ AMD_GPUS = ("mi100", "mi210", "mi300x")
 
 
 def has_reference_cuda():
-    """Whether the compilers are those that the docs' figures and `confirmed.txt` come from."""
+    """Whether the compilers are those that the docs' figures and `exercised.txt` come from."""
     return set(toolkit.wheel_releases().values()) == {"13.5"}
 
 

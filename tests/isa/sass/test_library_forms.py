@@ -1,16 +1,16 @@
-"""Forms that only NVIDIA's own kernels have, and what the report says of unconfirmed ones.
+"""Forms that only NVIDIA's own kernels have, and what the report says of unexercised ones.
 
-The compiler emits none of these, so the code is written here, and confirms nothing.
+The compiler emits none of these, so the code is written here, and does not count as exercising them.
 """
 
 import numpy as np
 import pytest
-from confirming import unwitnessed
+from exercising import unwitnessed
 from msgspec import structs
 from support import KERNELS, ONE_GPU_PER_FAMILY, code_of, line
 
 import drywarp
-from drywarp.isa import confirmed
+from drywarp.isa import exercised
 from drywarp.isa.amdgpu.lifting import lifter_of
 from drywarp.isa.sass.lifting import LIFTERS
 from drywarp.loader.code_object import Parameter
@@ -47,16 +47,16 @@ def test_a_load_whose_predicate_is_false_gives_zero_and_makes_no_access(kernel):
     assert out.tolist() == [*range(101, 108), *[100] * 25]
 
 
-def doubts(report):
-    return [note for note in report.method["assumptions"] if note.startswith("No test confirms")]
+def coverage_notes(report):
+    return [note for note in report.method["assumptions"] if note.startswith("No test exercises")]
 
 
-def test_the_report_names_the_unconfirmed_forms_that_executed(kernel):
+def test_the_report_names_the_unexercised_forms_that_executed(kernel):
     arrays = np.zeros(8, np.uint32), np.zeros(32, np.uint32)
     report = kernel.profile(*arrays, grid=1, block=32, what_if="none")
-    assert doubts(report) == [
-        "No test confirms the meaning given to LDG with a predicate.",
-        "No test confirms the meaning given to RET with an offset.",
+    assert coverage_notes(report) == [
+        "No test exercises LDG with a predicate.",
+        "No test exercises RET with an offset.",
     ]
 
 
@@ -64,12 +64,12 @@ def test_the_report_names_the_unconfirmed_forms_that_executed(kernel):
 def test_an_ordinary_kernel_has_no_such_note(gpu):
     x = np.ones(1000, np.float32)
     saxpy = drywarp.load(KERNELS / "saxpy.cu", gpu)
-    assert doubts(saxpy.profile(1000, 2.0, x, x, grid=4, block=256, what_if="none")) == []
+    assert coverage_notes(saxpy.profile(1000, 2.0, x, x, grid=4, block=256, what_if="none")) == []
 
 
 def test_all_that_is_listed_is_lifted():
     assert [
-        name for name in confirmed.read_list() if not (name in LIFTERS or lifter_of(name))
+        name for name in exercised.read_list() if not (name in LIFTERS or lifter_of(name))
     ] == []
 
 

@@ -12,7 +12,7 @@ from drywarp.isa.amdgpu.lifters import matrix
 from drywarp.isa.amdgpu.lifting import Lifting, lifter_of
 from drywarp.isa.amdgpu.syntax import Statement, parse
 from drywarp.isa.builder import UNFORESEEN, Refusal
-from drywarp.isa.confirmed import Form, with_doubt
+from drywarp.isa.exercised import Form, with_coverage_note
 from drywarp.isa.instruction import Instruction, Program
 from drywarp.isa.lines import own_lines
 from drywarp.loader.code_object import CodeObject, Location
@@ -95,7 +95,7 @@ def _lifted(decoded: Instruction, s: Lifting) -> Instruction:
         unmasked=s.unmasked,
         ops=ops,
         masks=masks,
-        assumption=with_doubt(s.assumption, form_of(s.statement)),
+        assumption=with_coverage_note(s.assumption, form_of(s.statement)),
         constant=s.constant,
         spill=s.is_spill,
     )

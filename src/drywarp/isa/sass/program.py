@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import drywarp.isa.sass.lifters  # noqa: F401
 from drywarp.isa.builder import UNFORESEEN, Refusal
-from drywarp.isa.confirmed import Form, with_doubt
+from drywarp.isa.exercised import Form, with_coverage_note
 from drywarp.isa.instruction import Instruction, Program, Register
 from drywarp.isa.lines import own_lines
 from drywarp.isa.sass import decode, tensor
@@ -174,5 +174,5 @@ def _lifted(decoded: Instruction, statement: Statement, lifting: Lifting) -> Ins
         uniform=lifting.uniform,
         ops=() if refusal else lifting.finish(),
         refusal=refusal,
-        assumption=None if refusal else with_doubt(lifting.assumption, form_of(statement)),
+        assumption=None if refusal else with_coverage_note(lifting.assumption, form_of(statement)),
     )

@@ -1,10 +1,10 @@
-"""Writes `isa/confirmed.txt`, and keeps it honest.
+"""Writes `isa/exercised.txt`, and keeps it honest.
 
 A witness is a test that compares what a compiled kernel computes with an independent answer.
-`pytest --confirm` adds to the list what the passing witnesses executed, in at least one thread.
-Counting that would keep the tests off the engine's usual path, so a plain run of the whole suite
-checks less: it fails if the list has anything that is in no passing witness's kernel. The list is
-that of CUDA 13.5 and Triton 3.9. Other releases emit a few forms less, and may lack a twentieth.
+`pytest --record-exercised` adds to the list what the passing witnesses executed, in at least one
+thread. Counting that would keep the tests off the engine's usual path, so a plain run of the whole
+suite checks less: it fails if the list has anything that is in no passing witness's kernel. The
+list is that of CUDA 13.5 and Triton 3.9. Other releases emit fewer forms, and may lack a twentieth.
 """
 
 from contextlib import suppress
@@ -15,7 +15,7 @@ import pytest
 from support import has_reference_cuda
 
 from drywarp import Error
-from drywarp.isa import confirmed
+from drywarp.isa import exercised
 
 WITNESSES = tuple(
     f"tests/{name}"
@@ -30,7 +30,7 @@ _seen = set()
 
 
 def pytest_addoption(parser):
-    parser.addoption("--confirm", action="store_true", help="add to isa/confirmed.txt")
+    parser.addoption("--record-exercised", action="store_true", help="add to isa/exercised.txt")
 
 
 @lru_cache(maxsize=4)
@@ -54,7 +54,7 @@ def _watch_runs(request):
     def watched(function, *launch):
         program = function.program
         forms = _forms(program)
-        if request.config.getoption("confirm"):
+        if request.config.getoption("record_exercised"):
             ran = []
             with suppress(Error):  # the run itself raises it, and leaves its arrays as it should
                 ran = _executed(function, *launch)
@@ -86,7 +86,7 @@ def pytest_runtest_makereport(item, call):
 def pytest_runtest_logreport(report):
     """With xdist, the controller gets each worker's reports."""
     _seen.update(
-        confirmed.Form(first, tuple(rest)) for first, *rest in getattr(report, "forms", ())
+        exercised.Form(first, tuple(rest)) for first, *rest in getattr(report, "forms", ())
     )
 
 
@@ -99,19 +99,19 @@ def unwitnessed(listed, seen):
 
 
 def pytest_sessionfinish(session, exitstatus):
-    config, listed = session.config, confirmed.read_list()
+    config, listed = session.config, exercised.read_list()
     if hasattr(config, "workerinput"):
         return
-    if config.getoption("confirm"):
-        confirmed.write_list(confirmed.merged([*listed.items(), *_seen]))
+    if config.getoption("record_exercised"):
+        exercised.write_list(exercised.merged([*listed.items(), *_seen]))
         return
     narrowing = ("keyword", "markexpr", "deselect", "ignore", "ignore_glob", "lf", "collectonly")
     is_whole = config.args_source == config.ArgsSource.TESTPATHS
     if exitstatus or not is_whole or any(config.getoption(name, None) for name in narrowing):
         return
     is_reference = has_reference_cuda() and metadata.version("triton").startswith("3.9.")
-    stale = unwitnessed(listed, confirmed.merged(_seen))
+    stale = unwitnessed(listed, exercised.merged(_seen))
     if len(stale) > (0 if is_reference else len(listed) // 20):
-        print(f"\nNo test confirms these any more. Take them out of {confirmed.LIST.name}:")
+        print(f"\nNo test exercises these any more. Take them out of {exercised.LIST.name}:")
         print(*stale, sep="\n")
         session.exitstatus = pytest.ExitCode.TESTS_FAILED

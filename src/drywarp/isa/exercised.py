@@ -1,7 +1,8 @@
-"""Which opcodes and modifiers have a meaning that a test confirms.
+"""The opcodes and modifiers that some test exercises.
 
-`confirmed.txt` has a line for each opcode, with its modifiers. The test suite writes it, from the
-compiled instructions that ran in kernels whose results it checked: see `tests/confirming.py`.
+A form is exercised if it ran in a compiled kernel whose results a test checked. That does not prove
+that the test would fail if the form's lifter changed. `exercised.txt` has a line for each opcode,
+with its modifiers, and `tests/exercising.py` writes it.
 """
 
 from __future__ import annotations
@@ -17,6 +18,8 @@ LIST = Path(__file__).with_suffix(".txt")
 
 
 class Form(NamedTuple):
+    """An opcode with the modifiers that change its meaning."""
+
     opcode: str
     modifiers: tuple[str, ...]  # with those of its operands
 
@@ -25,8 +28,8 @@ def read_list() -> dict[str, set[str]]:
     return {opcode: set(rest) for opcode, *rest in map(str.split, LIST.read_text().splitlines())}
 
 
-def write_list(confirmed: dict[str, set[str]]) -> None:
-    lines = (" ".join([opcode, *sorted(confirmed[opcode])]) for opcode in sorted(confirmed))
+def write_list(exercised: dict[str, set[str]]) -> None:
+    lines = (" ".join([opcode, *sorted(exercised[opcode])]) for opcode in sorted(exercised))
     with atomic_write(LIST) as stream:
         stream.write("".join(f"{line}\n" for line in lines).encode())
 
@@ -42,8 +45,8 @@ _shipped = cache(read_list)
 
 
 @cache
-def with_doubt(assumption: str | None, form: Form) -> str | None:
-    """An instruction's assumption, with a sentence more if no test confirms its meaning."""
+def with_coverage_note(assumption: str | None, form: Form) -> str | None:
+    """An instruction's assumption, with one sentence more if no test exercises its form."""
     known = _shipped().get(form.opcode)
     if known is None:
         part = form.opcode
@@ -51,4 +54,4 @@ def with_doubt(assumption: str | None, form: Form) -> str | None:
         part = f"{form.opcode} with {' and '.join(unknown).replace('-', ' ')}"
     else:
         return assumption
-    return f"No test confirms the meaning given to {part}. {assumption or ''}".strip()
+    return f"No test exercises {part}. {assumption or ''}".strip()
