@@ -41,6 +41,7 @@ def test_a_wave_with_no_lane_enabled_stops_at_the_end_of_the_code(method):
         (sass, "MOV R1, [R2\nR3]"),
         (gcn, "ds_write_b18446744073709551615 v0, v1"),
         (sass, "HMMA.16x8x999.F32 R8, R12, R16, R8"),
+        (gcn, "v_min3_f64 v[0:1], v[2:3], v[4:5], v[6:7]"),
         (gcn, "ds_add_u24 v0, v1"),
         (gcn, "v_mfma_f32_4x4x1_300b_f32 v[0:3], v4, v5, 0"),
         (gcn, "v_mfma_f32_4x4x1_16b_f32 v[0:3], v4, v5, 0 cbsz:8"),

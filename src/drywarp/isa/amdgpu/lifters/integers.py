@@ -44,6 +44,8 @@ def _then(inner: str, outer: str) -> Function:
 def define_extremes(kind: str, least: Function, most: Function) -> None:
     define(f"min_{kind}", f"{kind} " * 3, least)
     define(f"max_{kind}", f"{kind} " * 3, most)
+    if kind == "f64":  # which has no forms with three sources
+        return
     low, high = (partial(_by_name, f"{name}_{kind}") for name in ("min", "max"))
     for name, function in {
         "min3": lambda s, a, b, c: low(s, low(s, a, b), c),
