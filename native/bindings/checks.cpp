@@ -5,7 +5,7 @@
 namespace drywarp {
 namespace {
 
-constexpr u32 kLongestRun = 1024, kMostListed = 512;
+constexpr u32 kLongestRun = 1024, kMaxListed = 512;
 
 void mark_runs(std::vector<Instruction>& instructions) {
     u32 length = 0;
@@ -36,7 +36,7 @@ void link_mode(const EncodedOp& encoded, const Mode& default_mode, Program& prog
 
 const Operation& find_operation(const EncodedOp& op) {
     const auto fits = [](std::size_t given, int wanted, std::size_t most) {
-        if (wanted == kListed) return given <= kMostListed;
+        if (wanted == kListed) return given <= kMaxListed;
         return given <= most && (wanted == kAny || given == std::size_t(wanted));
     };
     const auto found = operations().find(op.name);

@@ -23,7 +23,7 @@ struct EncodedInstruction {
     DRYWARP_FIELDS(ops, guard, guard_negated, uniform, unmasked)
 };
 
-// What `link_program` makes a `Program` of.
+// The input of `link_program`.
 struct EncodedProgram {
     std::vector<EncodedInstruction> instructions;
     EncodedInstruction entry;

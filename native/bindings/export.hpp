@@ -20,7 +20,7 @@ namespace nb = nanobind;
 template <class T>
 concept ArrayRecord = T::kIsArrayRecord && std::is_trivially_copyable_v<T>;
 
-// The names in a list with commas. They live for ever, since nanobind keeps pointers to them.
+// Splits a list of names at its commas. They live for ever, since nanobind points to them.
 inline std::vector<const char*> split_names(const char* list) {
     static std::deque<std::string> kept;
     std::vector<const char*> names;
@@ -180,7 +180,7 @@ void export_records(nb::module_& m);
 
 }  // namespace drywarp
 
-// Converts between a vector of records and a NumPy array, which must have just their dtype.
+// Converts between a vector of records and a NumPy array, which must have exactly their dtype.
 template <drywarp::ArrayRecord T>
 struct nanobind::detail::type_caster<std::vector<T>> {
     NB_TYPE_CASTER(std::vector<T>, const_name("NDArray[Any]"))

@@ -32,7 +32,7 @@ nb::bytes raw(const std::vector<T>& items) {
     return nb::bytes(items.data(), items.size() * sizeof(T));
 }
 
-// L2 with its tags if there is a `cache`, and otherwise by the plan's rates.
+// Models L2 by its tags if there is a `cache`, and otherwise by the plan's hit rates.
 std::unique_ptr<L2Dram> make_l2_dram(const Timing& timing, L2Cache* cache, TimingPlan& plan) {
     const MemoryTiming& memory = timing.machine.memory;
     if (cache) return std::make_unique<ExactL2>(memory, plan.dirty_sectors, *cache);

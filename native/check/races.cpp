@@ -1,7 +1,5 @@
 #include "check/races.hpp"
 
-#include <algorithm>
-
 #include "exec/cluster.hpp"
 
 namespace drywarp {
@@ -17,7 +15,7 @@ RaceChecker::RaceChecker(RaceLog& log, u32 blocks, u32 warps, u32 shared_bytes)
     : log_(log),
       warps_(warps),
       all_warps_(blocks * warps),
-      agents_(3 * all_warps_ + blocks * kCountedAgents),
+      agents_(3 * all_warps_ + blocks * kMbarrierAgents),
       words_(shared_bytes / 4 + 1),
       states_(all_warps_, {Clock(agents_)}),
       shadow_(u64(blocks) * words_) {
@@ -29,11 +27,11 @@ u32 RaceChecker::agent_of(const Warp& warp, bool products) const {
     return products ? 2 * all_warps_ + id(warp) - warp.index % kWarpgroup : all_warps_ + id(warp);
 }
 
-RaceChecker::Counted* RaceChecker::counted(u32 rank, u32 barrier) {
+RaceChecker::MbarrierAgent* RaceChecker::mbarrier_agent(u32 rank, u32 barrier) {
     const u64 key = u64(rank) << 32 | barrier;
-    const u32 next = 3 * all_warps_ + u32(counted_.size());
-    if (next == agents_ && !counted_.contains(key)) return nullptr;
-    return &counted_.try_emplace(key, Counted{next, 1}).first->second;
+    const u32 next = 3 * all_warps_ + u32(mbarrier_agents_.size());
+    if (next == agents_ && !mbarrier_agents_.contains(key)) return nullptr;
+    return &mbarrier_agents_.try_emplace(key, MbarrierAgent{next, 1}).first->second;
 }
 
 RaceChecker::Clock& RaceChecker::clock_of(Sync sync) {
@@ -44,24 +42,26 @@ RaceChecker::Clock& RaceChecker::clock_of(Sync sync) {
 inline void RaceChecker::check(const Stamp& old, const Stamp& now, const Clock& clock) {
     if (old.time <= clock[old.agent] || old.agent == now.agent || !(old.bytes & now.bytes)) return;
     // Atomics and signals may meet one another, and the reads that wait for them.
-    constexpr u8 kTolerant = Touch::kAtomic | Touch::kSteers;
-    if ((old.flags | now.flags) & Touch::kAtomic && old.flags & kTolerant && now.flags & kTolerant)
+    constexpr u8 kTolerant = RaceAccess::kAtomic | RaceAccess::kSteers;
+    if ((old.flags | now.flags) & RaceAccess::kAtomic && old.flags & kTolerant &&
+        now.flags & kTolerant)
         return;
-    if (log_.found.size() < RaceLog::kMost)
-        log_.found.insert(
-            {old.pc, now.pc, bool(old.flags & Touch::kWrites), bool(now.flags & Touch::kWrites)});
+    if (log_.found.size() < RaceLog::kMaxRaces)
+        log_.found.insert({old.pc, now.pc, bool(old.flags & RaceAccess::kWrites),
+                           bool(now.flags & RaceAccess::kWrites)});
 }
 
-void RaceChecker::touch(const Warp& warp, u32 rank, u32 offset, u32 bytes, const Touch& touch) {
+void RaceChecker::record(const Warp& warp, u32 rank, u32 offset, u32 bytes,
+                         const RaceAccess& access) {
     const WarpState& state = states_[id(warp)];
     const Clock& clock = state.clock;
-    Stamp now{clock[id(warp)], touch.pc, u16(id(warp)), 15, touch.flags};
-    if (touch.agent == Touch::kCounted) {
-        const Counted* agent = counted(rank, touch.barrier);
+    Stamp now{clock[id(warp)], access.pc, u16(id(warp)), 15, access.flags};
+    if (access.agent == RaceAccess::kMbarrier) {
+        const MbarrierAgent* agent = mbarrier_agent(rank, access.barrier);
         if (!agent) return;
         now.agent = u16(agent->agent), now.time = agent->phase;
-    } else if (touch.agent != Touch::kWarp) {
-        const bool products = touch.agent == Touch::kProducts;
+    } else if (access.agent != RaceAccess::kWarp) {
+        const bool products = access.agent == RaceAccess::kProducts;
         now.agent = u16(agent_of(warp, products));
         now.time = products ? state.products : state.copies;
     }
@@ -70,12 +70,12 @@ void RaceChecker::touch(const Warp& warp, u32 rank, u32 offset, u32 bytes, const
     for (u32 at = offset / 4; at < end; ++at) {
         Word& word = shadow_[u64(rank) * words_ + at];
         check(word.write, now, clock);
-        if (touch.flags & Touch::kLeavesNoTrace) continue;
+        if (access.flags & RaceAccess::kUnrecorded) continue;
         check(word.atomic, now, clock);
-        if (touch.flags & Touch::kWrites) {
+        if (access.flags & RaceAccess::kWrites) {
             for (const Stamp& read : word.reads) check(read, now, clock);
             // An atomic must not hide what came before it from the other warps' atomics.
-            if (touch.flags & Touch::kAtomic)
+            if (access.flags & RaceAccess::kAtomic)
                 word.atomic = now;
             else if (now.bytes == 15)
                 word = {now, {}, {}};
@@ -90,8 +90,8 @@ void RaceChecker::touch(const Warp& warp, u32 rank, u32 offset, u32 bytes, const
     if ((log_.budget -= bytes / 4 + 1) < 0) warp.block->cluster->stop_checking();
 }
 
-void RaceChecker::touch_exited(u32 pc, bool writes) {
-    if (log_.found.size() < RaceLog::kMost) log_.found.insert({kNone, pc, true, writes});
+void RaceChecker::note_exited_block(u32 pc, bool writes) {
+    if (log_.found.size() < RaceLog::kMaxRaces) log_.found.insert({kNone, pc, true, writes});
 }
 
 void RaceChecker::release(const Warp& warp, Sync to) {
@@ -109,15 +109,16 @@ void RaceChecker::publish(Sync from, Sync to) { join(clock_of(to), clock_of(from
 void RaceChecker::complete_phase(u32 rank, u32 barrier) {
     const Sync phase{Sync::kPhase, rank, barrier};
     publish({Sync::kArrivals, rank, barrier}, phase);
-    if (Counted* agent = counted(rank, barrier)) clock_of(phase)[agent->agent] = agent->phase++;
+    if (MbarrierAgent* agent = mbarrier_agent(rank, barrier))
+        clock_of(phase)[agent->agent] = agent->phase++;
 }
 
 void RaceChecker::commit(const Warp& warp, u32 queue) {
-    constexpr std::size_t kDeepest = 64;
+    constexpr std::size_t kMaxGroups = 64;
     WarpState& state = states_[id(warp)];
     std::deque<u32>& groups = state.groups[queue];
     groups.push_back(queue == kProductQueue ? state.products++ : state.copies++);
-    if (groups.size() > kDeepest) groups.pop_front();
+    if (groups.size() > kMaxGroups) groups.pop_front();
 }
 
 void RaceChecker::await(const Warp& warp, u32 queue, u32 pending) {

@@ -1,7 +1,7 @@
 // Finds accesses to shared memory that nothing puts in order, whichever came first in this run.
 //
 // Each agent has a vector clock. The agents are the warps, each warp's asynchronous copies, each
-// warpgroup's products, and the copies that each barrier in memory counts. A warp learns that an
+// warpgroup's products, and the copies that each mbarrier counts. A warp learns that an
 // asynchronous agent has got somewhere only by waiting for it.
 #pragma once
 
@@ -21,6 +21,7 @@ struct Sync {
     auto operator<=>(const Sync&) const = default;
 };
 
+// Two accesses to the same bytes, with no order between them.
 struct Race {
     u32 first, second;  // instructions, in the order of this run; the first is kNone for an exit
     bool first_writes, second_writes;
@@ -30,19 +31,19 @@ struct Race {
 };
 
 struct RaceLog {
-    static constexpr std::size_t kMost = 256;
+    static constexpr std::size_t kMaxRaces = 256;
     std::set<Race> found;
     i64 budget = 0;  // words that may still be checked
 };
 
-// How some bytes are touched.
-struct Touch {
-    enum Agent : u8 { kWarp, kCopies, kProducts, kCounted };
-    enum Flag : u8 { kWrites = 1, kAtomic = 2, kSteers = 4, kLeavesNoTrace = 8 };
+// An access to shared memory: its instruction, its kind, and the agent that makes it.
+struct RaceAccess {
+    enum Agent : u8 { kWarp, kCopies, kProducts, kMbarrier };
+    enum Flag : u8 { kWrites = 1, kAtomic = 2, kSteers = 4, kUnrecorded = 8 };
     u32 pc;
     u8 flags;
     Agent agent = kWarp;
-    u32 barrier = 0;  // that counts it, in the block that is touched
+    u32 barrier = 0;  // the offset of the mbarrier that counts it, in the accessed block
 };
 
 class RaceChecker {
@@ -51,8 +52,8 @@ class RaceChecker {
 
     RaceChecker(RaceLog& log, u32 blocks, u32 warps, u32 shared_bytes);
 
-    void touch(const Warp& warp, u32 rank, u32 offset, u32 bytes, const Touch& touch);
-    void touch_exited(u32 pc, bool writes);
+    void record(const Warp& warp, u32 rank, u32 offset, u32 bytes, const RaceAccess& access);
+    void note_exited_block(u32 pc, bool writes);
 
     void release(const Warp& warp, Sync to);
     void acquire(const Warp& warp, Sync from);
@@ -70,8 +71,9 @@ class RaceChecker {
 
   private:
     using Clock = std::vector<u32>;
-    static constexpr u32 kCountedAgents = 64;  // a block
+    static constexpr u32 kMbarrierAgents = 64;  // for each block
 
+    // Each word of shared memory has a shadow, with stamps of its latest accesses.
     struct Stamp {
         u32 time = 0, pc = 0;
         u16 agent = 0;
@@ -86,13 +88,13 @@ class RaceChecker {
         std::array<std::deque<u32>, kQueues> groups = {};
         bool fenced = false;
     };
-    struct Counted {
+    struct MbarrierAgent {
         u32 agent, phase;
     };
 
     u32 id(const Warp& warp) const { return warp.block->rank * warps_ + warp.index; }
     u32 agent_of(const Warp& warp, bool products) const;
-    Counted* counted(u32 rank, u32 barrier);
+    MbarrierAgent* mbarrier_agent(u32 rank, u32 barrier);
     Clock& clock_of(Sync sync);
     void check(const Stamp& old, const Stamp& now, const Clock& clock);
 
@@ -101,7 +103,7 @@ class RaceChecker {
     std::vector<WarpState> states_;
     std::vector<Word> shadow_;
     std::map<Sync, Clock> syncs_;
-    std::map<u64, Counted> counted_;
+    std::map<u64, MbarrierAgent> mbarrier_agents_;
 };
 
 }  // namespace drywarp

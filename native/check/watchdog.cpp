@@ -1,7 +1,5 @@
 #include "check/watchdog.hpp"
 
-#include <algorithm>
-
 namespace drywarp {
 namespace {
 
@@ -13,7 +11,7 @@ u64 state_hash(const Execution& execution, const std::vector<Block*>& blocks) {
             hash = mix(mix(hash, barrier.arrived), barrier.votes);
         for (const Warp& warp : block->warps) {
             hash = mix(mix(hash, warp.pc), warp.active);
-            if (warp.patience == Warp::kLeastPatience) hash = mix(hash, warp.yields);
+            if (warp.yield_limit == Warp::kMinYieldLimit) hash = mix(hash, warp.yields);
             // The order of the splits only decides whose turn is next.
             for (const Split& split : warp.parked)
                 hash += mix(mix(split.lanes, split.pc), u64(split.wait));
@@ -22,22 +20,22 @@ u64 state_hash(const Execution& execution, const std::vector<Block*>& blocks) {
     return hash;
 }
 
-// Where a warp went round during the watch.
-struct Circuit {
+// The loop that a warp ran during the watch.
+struct Loop {
     Mask lanes = 0;
     u32 widest_branch = kNone, span = 0;
     Warp::Poll poll;
     bool waits = false;  // it reads a few places again and again, and does not scan many
 };
 
-// Brent's method over rounds in which each warp runs to its next backward branch.
+// Finds a cycle by Brent's method, over rounds in which each warp runs to its next backward branch.
 bool repeats(Execution& e, const std::vector<Block*>& blocks, u64 budget,
-             const std::function<void(Warp&)>& step, std::vector<Circuit>& circuits) {
-    constexpr u32 kLongestTurn = 1 << 16, kFewestRounds = 40;
+             const std::function<void(Warp&)>& step, std::vector<Loop>& loops) {
+    constexpr u32 kLongestTurn = 1 << 16, kMinRounds = 40;
     const u64 round_cost = blocks.size() * blocks[0]->registers.size() / 16;
     u64 saved = state_hash(e, blocks), spent = 0;
-    for (u64 round = 1; spent < budget || round < kFewestRounds; ++round) {
-        Circuit* circuit = circuits.data();
+    for (u64 round = 1; spent < budget || round < kMinRounds; ++round) {
+        Loop* loop = loops.data();
         for (Block* block : blocks) {
             for (Warp& warp : block->warps) {
                 for (u32 n = 0; n < kLongestTurn && warp.state == WarpState::kRunning;
@@ -45,19 +43,18 @@ bool repeats(Execution& e, const std::vector<Block*>& blocks, u64 budget,
                     const Mask lanes = warp.active;
                     const u64 polls = e.polls;
                     step(warp);
-                    circuit->lanes |= lanes;
+                    loop->lanes |= lanes;
                     const bool polled = warp.poll.pc == e.pc;
-                    if (polled && (warp.poll.global || !circuit->poll.global))
-                        circuit->poll = warp.poll;
-                    circuit->waits |= polled && e.polls != polls;
+                    if (polled && (warp.poll.global || !loop->poll.global)) loop->poll = warp.poll;
+                    loop->waits |= polled && e.polls != polls;
                     if (warp.pc > e.pc || !(warp.active & lanes)) continue;
-                    if (e.pc - warp.pc >= circuit->span) {
-                        circuit->widest_branch = e.pc;
-                        circuit->span = e.pc - warp.pc;
+                    if (e.pc - warp.pc >= loop->span) {
+                        loop->widest_branch = e.pc;
+                        loop->span = e.pc - warp.pc;
                     }
                     break;
                 }
-                ++circuit;
+                ++loop;
             }
             if (!block->cluster->live_warps) return false;
             if (!block->cluster->has_running_warp()) block->cluster->time_out();
@@ -67,39 +64,40 @@ bool repeats(Execution& e, const std::vector<Block*>& blocks, u64 budget,
         if (hash == saved) return true;
         if (std::has_single_bit(round)) {
             saved = hash;
-            std::fill(circuits.begin(), circuits.end(), Circuit{});
+            std::fill(loops.begin(), loops.end(), Loop{});
         }
     }
     return false;
 }
 
-// Lanes that have had no turn, or that sleep, might yet set the others free. True if there are any.
-bool lose_patience(const std::vector<Block*>& blocks) {
+// Lanes that have had no turn, or that sleep, might yet set the others free. This lets
+// them run soon, and returns whether there are any.
+bool wake_starved_lanes(const std::vector<Block*>& blocks) {
     bool any = false;
     for (Block* block : blocks) {
         any |= block->cluster->time_out();
         for (Warp& warp : block->warps) {
             any |= !warp.parked.empty() && warp.state == WarpState::kRunning;
-            warp.patience = Warp::kLeastPatience;
+            warp.yield_limit = Warp::kMinYieldLimit;
         }
     }
     return any;
 }
 
-// For a state that only time can end. A wait that polls memory, and in hours changes nothing that
-// others can see, is a deadlock that backs off. Any other is a delay, and will end.
-bool outlasts_time(Execution& e, const std::vector<Block*>& blocks, u64 budget,
-                   const std::function<void(Warp&)>& step, std::vector<Circuit>& circuits) {
-    const auto polls = [](const Circuit& c) { return !c.lanes || c.poll.pc != kNone; };
-    bool stuck = std::all_of(circuits.begin(), circuits.end(), polls), wrote = false;
-    const auto watchful_step = [&](Warp& warp) {
+// Tests a repeating state that reads the clock. A wait that polls memory, and in hours changes
+// nothing that others can see, is a deadlock that backs off. Any other is a delay, and will end.
+bool stays_stuck(Execution& e, const std::vector<Block*>& blocks, u64 budget,
+                 const std::function<void(Warp&)>& step, std::vector<Loop>& loops) {
+    const auto polls = [](const Loop& c) { return !c.lanes || c.poll.pc != kNone; };
+    bool stuck = std::all_of(loops.begin(), loops.end(), polls), wrote = false;
+    const auto step_and_note_writes = [&](Warp& warp) {
         const u64 before = e.memory.changes;
         step(warp);
         wrote |= e.memory.changes != before && !e.access.local;
     };
     for (int bit = 20; stuck && bit <= 44; bit += 2) {
         e.clock += u64(1) << bit;
-        stuck = repeats(e, blocks, budget, watchful_step, circuits) && !wrote;
+        stuck = repeats(e, blocks, budget, step_and_note_writes, loops) && !wrote;
     }
     return stuck;
 }
@@ -108,23 +106,23 @@ bool outlasts_time(Execution& e, const std::vector<Block*>& blocks, u64 budget,
 
 std::vector<Waiter> find_repetition(Execution& e, const std::vector<Block*>& blocks, u64 budget,
                                     const std::function<void(Warp&)>& step) {
-    std::vector<Circuit> circuits(blocks.size() * blocks[0]->warps.size());
+    std::vector<Loop> loops(blocks.size() * blocks[0]->warps.size());
     e.memory.watched = true;
     e.clock_was_read = false;
-    bool repeated = repeats(e, blocks, budget, step, circuits);  // the clock stands still here
-    if (repeated && lose_patience(blocks)) repeated = repeats(e, blocks, budget, step, circuits);
-    if (repeated && e.clock_was_read) repeated = outlasts_time(e, blocks, budget, step, circuits);
+    bool repeated = repeats(e, blocks, budget, step, loops);  // the clock stands still here
+    if (repeated && wake_starved_lanes(blocks)) repeated = repeats(e, blocks, budget, step, loops);
+    if (repeated && e.clock_was_read) repeated = stays_stuck(e, blocks, budget, step, loops);
     e.memory.watched = false;
 
     std::vector<Waiter> waiters;
-    const Circuit* circuit = circuits.data();
+    const Loop* loop = loops.data();
     for (Block* block : repeated ? blocks : std::vector<Block*>{}) {
         for (Warp& warp : block->warps) {
-            const Mask lanes = circuit->lanes & warp.alive;
-            const Warp::Poll& poll = circuit->poll;
-            const u32 pc = circuit->waits ? poll.pc : circuit->widest_branch;
-            const char* what = circuit->waits ? (poll.global ? "poll" : "poll-shared")
-                                              : (poll.global ? "scan" : "loop");
+            const Mask lanes = loop->lanes & warp.alive;
+            const Warp::Poll& poll = loop->poll;
+            const u32 pc = loop->waits ? poll.pc : loop->widest_branch;
+            const char* what = loop->waits ? (poll.global ? "poll" : "poll-shared")
+                                           : (poll.global ? "scan" : "loop");
             const auto found = block->phases.find(u32(poll.address));
             const Phase phase =
                 poll.global || found == block->phases.end() ? Phase{} : found->second;
@@ -132,7 +130,7 @@ std::vector<Waiter> find_repetition(Execution& e, const std::vector<Block*>& blo
                 waiters.push_back({block->index, warp.index, lanes, pc, what, poll.address,
                                    phase.landed_bytes, phase.expected_bytes,
                                    warp.caller(std::countr_zero(lanes))});
-            ++circuit;
+            ++loop;
         }
         add_blocked_lanes(*block, waiters);
     }

@@ -6,19 +6,11 @@
 
 namespace drywarp {
 
-void add_integer_ops(Operations&);
-void add_float_ops(Operations&);
-void add_cross_lane_ops(Operations&);
-void add_control_ops(Operations&);
-void add_memory_ops(Operations&);
-void add_atomic_ops(Operations&);
-void add_barrier_ops(Operations&);
-void add_copy_ops(Operations&);
-void add_fragment_ops(Operations&);
-void add_matrix_ops(Operations&);
-void add_wave_ops(Operations&);
-void add_wave_matrix_ops(Operations&);
-void add_exponent_ops(Operations&);
+// Each of these functions is defined in the file of the same name.
+using AddOps = void(Operations&);
+AddOps add_atomic_ops, add_control_ops, add_conversion_ops, add_copy_ops, add_cross_lane_ops,
+    add_exponent_ops, add_float_ops, add_fragment_ops, add_integer_ops, add_mbarrier_ops,
+    add_memory_ops, add_mfma_ops, add_mma_ops, add_wave_ops;
 
 Operation::Operation(Handler handler, Effect effect, Mode mode, int results, int sources,
                      Batch batch)
@@ -36,10 +28,10 @@ Operation::Operation(Handler handler, Effect effect, Mode mode, int results, int
 const Operations& operations() {
     static const Operations table = [] {
         Operations all;
-        for (auto add :
-             {add_integer_ops, add_float_ops, add_cross_lane_ops, add_control_ops, add_memory_ops,
-              add_atomic_ops, add_barrier_ops, add_copy_ops, add_fragment_ops, add_matrix_ops,
-              add_wave_ops, add_wave_matrix_ops, add_exponent_ops})
+        for (AddOps* add :
+             {add_atomic_ops, add_control_ops, add_conversion_ops, add_copy_ops, add_cross_lane_ops,
+              add_exponent_ops, add_float_ops, add_fragment_ops, add_integer_ops, add_mbarrier_ops,
+              add_memory_ops, add_mfma_ops, add_mma_ops, add_wave_ops})
             add(all);
         return all;
     }();

@@ -9,33 +9,39 @@
 
 namespace drywarp {
 
-using Mask = u64;  // one bit a lane
+using Mask = u64;  // one bit for each lane
 constexpr int kMaxLanes = 64;
 constexpr int kChunk = 32;  // lanes that the vector loops take at once
 
-// A value lives in a slot: one word for each lane. A slot's name is its byte offset in its file,
-// with the file in the two low bits.
+// A value lives in a slot: one word for each lane. A `Slot` is its byte offset in its file, plus
+// the `File` in the two low bits. The pool holds the values that are fixed for the launch.
 enum File : u32 { kWarpFile, kPoolFile, kTemporaryFile, kFiles };
 using Slot = u32;
 
 struct Execution;
 
-// Where one instruction of one warp finds its values.
+// A frame says where one instruction of one warp finds its values.
 struct Frame {
-    char* files[kFiles];  // each less its own number, so that a slot's name is the offset
+    char* files[kFiles];  // each base minus its `File`, so that adding a `Slot` gives an address
     Mask active;          // the lanes that take part
     Mask written;         // the lanes that get results: all of them for a uniform instruction
     int lanes;
     Execution* execution;  // for operations with effects
 
     u32* operator[](Slot slot) const { return reinterpret_cast<u32*>(files[slot & 3] + slot); }
+
+    // Returns one lane's 64-bit value, whose low word is in the first of two slots.
+    u64 wide(const Slot* slots, int lane) const {
+        return u64((*this)[slots[1]][lane]) << 32 | (*this)[slots[0]][lane];
+    }
+    int first_lane() const { return std::countr_zero(active); }
 };
 
 struct MicroOp;
 using Handler = void (*)(const MicroOp&, const Frame&);
 using Batch = void (*)(const MicroOp*, u32 count, const Frame&);
 
-// A result may share its slot with a source, so a handler reads before it writes.
+// A linked micro-op. A result may share a source's slot, so a handler reads before it writes.
 struct MicroOp {
     static constexpr int kMaxResults = 8, kMaxSources = 14;
     static constexpr u32 kUnlisted = ~0u;
@@ -116,7 +122,7 @@ inline void for_each_lane(Mask mask, F&& f) {
 // Copies the lanes of one chunk that `mask` names.
 inline void store_chunk(u32* __restrict to, const u32* __restrict from, u32 mask) {
     if (mask == ~0u) {
-        // As wide as the loads that follow, which could not take their data from narrower stores.
+        // The stores are as wide as the loads that follow, so that the host can forward them.
         typedef u32 Eight __attribute__((vector_size(32), aligned(4)));
         for (int i = 0; i < kChunk / 8; ++i)
             reinterpret_cast<Eight*>(to)[i] = reinterpret_cast<const Eight*>(from)[i];
@@ -139,7 +145,7 @@ inline void store_broadcast(const Frame& frame, Slot slot, u32 value) {
     store_lanes(frame, slot, values);
 }
 
-// The lanes in which a predicate holds.
+// Returns the lanes in which a predicate holds.
 Mask true_lanes(const u32* predicate, int lanes);
 
 }  // namespace drywarp

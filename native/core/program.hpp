@@ -12,6 +12,7 @@ namespace drywarp {
 
 constexpr u32 kNone = ~0u;
 
+// What the executor knows of an instruction.
 struct Instruction {
     u32 first_op = 0, end_op = 0;
     Slot guard = kNone;
@@ -21,12 +22,12 @@ struct Instruction {
     u16 idle_run = 0;       // unguarded instructions from here on that compute nothing
     u16 extra_steps = 0;    // of its micro-ops
 
-    // Unguarded instructions from here on that have micro-ops of only one kind. Untimed,
-    // they run in one call, which spares an indirect call for each.
+    // The number of unguarded instructions from here on that all use one lane-wise micro-op. An
+    // untimed run executes them in one call, which saves an indirect call for each.
     u16 batch_run = 0;
     Batch batch = nullptr;
 
-    // What executing it adds to timing it, in steps. Those are longer than an untimed run's.
+    // Returns the steps that executing it adds to timing it. A timed step is worth four untimed.
     u32 timed_steps() const { return idle_run ? 0 : 1 + extra_steps / 4; }
 };
 
@@ -35,9 +36,9 @@ struct Program {
     std::vector<MicroOp> ops;
     std::vector<Slot> operands;
     std::vector<std::shared_ptr<const void>> large_modes;  // copies of a program share them
-    Instruction entry;  // it sets up a warp. If it has ops, a mask says which lanes take part.
+    Instruction entry;  // sets up each warp; it has micro-ops only if the ISA has an EXEC mask
     std::vector<u32> offsets;  // in bytes, ascending
-    std::vector<u32> pool;     // slots of values that are fixed for the launch
+    std::vector<u32> pool;     // the values that are fixed for the launch
     u32 lanes = 0, warp_slots = 0, temporary_slots = 0;
     bool polls_global_memory = false;
 

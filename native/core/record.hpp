@@ -26,7 +26,7 @@ using i64 = std::int64_t;
         return std::tie(__VA_ARGS__);                        \
     }
 
-// The same for a struct that comes in bulk. A vector of them is a structured NumPy array.
+// Lists the fields of a struct that comes in bulk. A vector of them is a structured NumPy array.
 #define DRYWARP_ARRAY_FIELDS(...)                \
     static constexpr bool kIsArrayRecord = true; \
     DRYWARP_FIELDS(__VA_ARGS__)

@@ -1,4 +1,4 @@
-// Why a launch cannot go on. Python turns this into a message.
+// The exception that ends a launch early. `execute/faults.py` turns it into a message.
 #pragma once
 
 #include <string>
@@ -8,7 +8,7 @@
 
 namespace drywarp {
 
-// What some lanes of a warp are doing when nothing can finish.
+// What some lanes of a warp are waiting for in a deadlock.
 struct Waiter {
     u64 block;
     u32 warp;
@@ -21,6 +21,7 @@ struct Waiter {
     DRYWARP_FIELDS(block, warp, lanes, pc, what, object, arrived, expected, caller)
 };
 
+// A fault, refusal or deadlock, with the instruction, thread and access that it happened at.
 struct Stop {
     std::string kind;
     u32 pc = 0;

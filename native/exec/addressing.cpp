@@ -10,7 +10,7 @@ namespace {
 alignas(32) char zeros[32];  // only ever read
 constexpr u32 kSharedOverreadBytes = 1024;
 
-// A sliced program must not use what it has not computed.
+// Notes how a buffer is used, and stops a sliced program that needs what it has not computed.
 void note_use(Execution& e, Buffer& buffer, const MemoryMode& mode) {
     const AccessKind kind = e.access.kind;
     buffer.read |= kind != AccessKind::kStore;
@@ -61,14 +61,14 @@ u32 own_offsets(const Execution& e) {
     const bool signals =
         is_one_word && writes && (is_atomic || races.fenced(warp) || mode.allows_unaligned);
     if (is_one_word && mode.steers) races.acquire(warp, word);
-    const u8 flags = writes * Touch::kWrites | (is_atomic || signals) * Touch::kAtomic |
-                     mode.steers * Touch::kSteers;
+    const u8 flags = writes * RaceAccess::kWrites | (is_atomic || signals) * RaceAccess::kAtomic |
+                     mode.steers * RaceAccess::kSteers;
     u32 last = kNone;
     for_each_lane(access.shared, [&](int lane) {
         if (std::exchange(last, access.offsets[lane]) == access.offsets[lane]) return;
         const u32 rank = rank_of(lane);
-        if (!warp.block->cluster->blocks[rank]->live_warps) races.touch_exited(e.pc, writes);
-        races.touch(warp, rank, last & kOffsetMask, access.bytes, {e.pc, flags});
+        if (!warp.block->cluster->blocks[rank]->live_warps) races.note_exited_block(e.pc, writes);
+        races.record(warp, rank, last & kOffsetMask, access.bytes, {e.pc, flags});
     });
     if (signals) races.release(warp, word);
 }
@@ -76,11 +76,7 @@ u32 own_offsets(const Execution& e) {
 char* resolve_lane(Execution& e, const MemoryMode& mode, int lane, u64 address) {
     Access& access = e.access;
     Block& block = *e.warp->block;
-    Space space = mode.space;
-    if (space == Space::kGeneric)
-        space = address >> 32 == kSharedWindow  ? Space::kShared
-                : address >> 32 == kLocalWindow ? Space::kLocal
-                                                : Space::kGlobal;
+    const Space space = mode.space == Space::kGeneric ? space_of(address) : mode.space;
     if (space == Space::kShared && e.geometry.cluster_size() > 1) {
         if (mode.space == Space::kGeneric && u32(address) >> kRankShift != block.rank) {
             access.shared |= Mask(1) << lane;
@@ -140,19 +136,17 @@ char* resolve_lane(Execution& e, const MemoryMode& mode, int lane, u64 address) 
 // Inactive lanes take the first active lane's value, so that loops need not look at the mask.
 template <class T>
 void fill_inactive(T* values, const Frame& frame) {
-    const T filler = values[std::countr_zero(frame.active)];
+    const T filler = values[frame.first_lane()];
     for_each_lane(frame.execution->all_lanes & ~frame.active,
                   [&](int lane) { values[lane] = filler; });
 }
 
-// The common cases, where all lanes are aligned and inside one piece of memory.
-bool resolve_shared(const Frame& frame, const MemoryMode& mode, const u32* __restrict low,
-                    u32 offset, char** __restrict pointers) {
-    Execution& e = *frame.execution;
-    u32* __restrict offsets = e.access.offsets;
+// Fills `access.offsets`. Returns whether every lane is aligned and lies from `begin` up to `end`.
+inline bool fill_offsets(const Frame& frame, const MemoryMode& mode, const u32* __restrict low,
+                         u32 offset, u32 kept_bits, u32 begin, u32 end) {
+    u32* __restrict offsets = frame.execution->access.offsets;
     const int lanes = frame.lanes & ~(kChunk - 1);
-    const u32 kept = own_offsets(e);
-    for (int lane = 0; lane < lanes; ++lane) offsets[lane] = (low[lane] + offset) & kept;
+    for (int lane = 0; lane < lanes; ++lane) offsets[lane] = (low[lane] + offset) & kept_bits;
     fill_inactive(offsets, frame);
     u32 any = 0, lowest = ~0u, highest = 0;
     for (int lane = 0; lane < lanes; ++lane) {
@@ -160,13 +154,23 @@ bool resolve_shared(const Frame& frame, const MemoryMode& mode, const u32* __res
         lowest = std::min(lowest, offsets[lane]);
         highest = std::max(highest, offsets[lane]);
     }
-    if ((!mode.allows_unaligned && any & (mode.bytes - 1)) || lowest < e.geometry.shared_begin ||
-        u64(highest) + mode.bytes > shared_end(e))
+    const bool is_aligned = mode.allows_unaligned || !(any & (mode.bytes - 1));
+    return is_aligned && lowest >= begin && u64(highest) + mode.bytes <= end;
+}
+
+// The next three are the fast paths, for lanes that are all aligned and inside one piece of memory.
+// They return false if the access needs `resolve_lane`.
+bool resolve_shared(const Frame& frame, const MemoryMode& mode, const u32* low, u32 offset,
+                    char** __restrict pointers) {
+    Execution& e = *frame.execution;
+    if (!fill_offsets(frame, mode, low, offset, own_offsets(e), e.geometry.shared_begin,
+                      shared_end(e)))
         return false;
+    const int lanes = frame.lanes & ~(kChunk - 1);
     e.access.shared = frame.active;
     char* shared = e.warp->block->shared.data();
     if (!mode.skips_data)
-        for (int lane = 0; lane < lanes; ++lane) pointers[lane] = shared + offsets[lane];
+        for (int lane = 0; lane < lanes; ++lane) pointers[lane] = shared + e.access.offsets[lane];
     return true;
 }
 
@@ -206,26 +210,17 @@ bool resolve_global(const Frame& frame, const MemoryMode& mode, const u32* __res
     return true;
 }
 
-bool resolve_local(const Frame& frame, const MemoryMode& mode, const u32* __restrict low,
-                   u32 offset, char** __restrict pointers) {
+bool resolve_local(const Frame& frame, const MemoryMode& mode, const u32* low, u32 offset,
+                   char** __restrict pointers) {
     Execution& e = *frame.execution;
-    u32* __restrict offsets = e.access.offsets;
-    const int lanes = frame.lanes & ~(kChunk - 1);
-    for (int lane = 0; lane < lanes; ++lane) offsets[lane] = low[lane] + offset;
-    fill_inactive(offsets, frame);
-    u32 any = 0, highest = 0;
-    for (int lane = 0; lane < lanes; ++lane) {
-        any |= offsets[lane];
-        highest = std::max(highest, offsets[lane]);
-    }
     const u64 size = e.geometry.local_bytes;
-    if ((!mode.allows_unaligned && any & (mode.bytes - 1)) || u64(highest) + mode.bytes > size)
-        return false;
+    if (!fill_offsets(frame, mode, low, offset, ~0u, 0, size)) return false;
+    const int lanes = frame.lanes & ~(kChunk - 1);
     e.access.local = frame.active;
     char* stack = e.warp->block->local->data() + e.warp->index * lanes * size;
     if (!mode.skips_data)
         for (int lane = 0; lane < lanes; ++lane)
-            pointers[lane] = stack + lane * size + offsets[lane];
+            pointers[lane] = stack + lane * size + e.access.offsets[lane];
     return true;
 }
 
@@ -251,8 +246,7 @@ void resolve_bounded(const MicroOp& op, const Frame& frame, char** pointers) {
 const char* resolve_scalar(const MicroOp& op, const Frame& frame) {
     Execution& e = *frame.execution;
     const MemoryMode& mode = op.mode<MemoryMode>();
-    const u64 base = u64(*frame[op.sources[1]]) << 32 | *frame[op.sources[0]];
-    const u64 address = (base + i32(*frame[op.sources[2]])) & ~u64(3);
+    const u64 address = (frame.wide(op.sources, 0) + i32(*frame[op.sources[2]])) & ~u64(3);
     e.access.begin(AccessKind::kLoad, mode.bytes);
     char* data = resolve_lane(e, mode, 0, address);
     if (e.snapshots) e.snapshots->redirect(e, e.access.global, &data);
@@ -265,13 +259,10 @@ const char* resolve_scalar(const MicroOp& op, const Frame& frame) {
 void resolve_lanes(const Frame& frame, const MemoryMode& mode, const u32* low, const u32* high,
                    i32 offset, char** pointers) {
     Execution& e = *frame.execution;
-    if (mode.space == Space::kShared) {
-        if (resolve_shared(frame, mode, low, offset, pointers)) return;
-    } else if ((mode.space == Space::kLocal
-                    ? resolve_local(frame, mode, low, offset, pointers)
-                    : resolve_global(frame, mode, low, high, offset, pointers))) {
+    if (mode.space == Space::kShared  ? resolve_shared(frame, mode, low, offset, pointers)
+        : mode.space == Space::kLocal ? resolve_local(frame, mode, low, offset, pointers)
+                                      : resolve_global(frame, mode, low, high, offset, pointers))
         return;
-    }
     std::fill_n(pointers, frame.lanes, &zeros[0]);
     for_each_lane(frame.active, [&](int lane) {
         pointers[lane] = resolve_lane(e, mode, lane, (u64(high[lane]) << 32 | low[lane]) + offset);
@@ -354,9 +345,9 @@ void note_poll(const Frame& frame, char* const* pointers) {
         std::memcpy(&value, pointers[lane], std::min(access.bytes, 8u));
         signature += mix(address(lane) + lane, value);
     });
-    const u64 first = address(std::countr_zero(frame.active));
+    const u64 first = address(frame.first_lane());
     e.polled(signature, first, access.global != 0);
-    // It may be a barrier at which copies have yet to arrive.
+    // The address may be an mbarrier at which copies have yet to arrive.
     auto& phases = e.warp->block->phases;
     if (access.global || phases.empty()) return;
     if (const auto found = phases.find(u32(first) & ~7u); found != phases.end())

@@ -8,21 +8,29 @@ namespace drywarp {
 // The high words of addresses that a buffer descriptor drops, and of those that are not modelled.
 constexpr u32 kOutOfRange = ~0u, kStraddlesRange = ~1u, kSwizzled = ~2u;
 
+inline Space space_of(u64 generic_address) {
+    const u32 high = generic_address >> 32;
+    return high == kSharedWindow  ? Space::kShared
+           : high == kLocalWindow ? Space::kLocal
+                                  : Space::kGlobal;
+}
+
 // Fills `execution.access`, and `pointers` unless the data is skipped. Every lane gets a pointer
 // that can be read; those of active lanes can be written if the access writes.
 void resolve(const MicroOp& op, const Frame& frame, AccessKind kind, char** pointers);
 
-// One lane's bytes, through the scalar cache.
+// Returns the bytes that a scalar load reads.
 const char* resolve_scalar(const MicroOp& op, const Frame& frame);
 
-// The same for one side of an access that has begun, with no check for races.
+// Does the work of `resolve` for one side of an access that has begun, with no check for races.
 void resolve_lanes(const Frame& frame, const MemoryMode& mode, const u32* low, const u32* high,
                    i32 offset, char** pointers);
 
-// The buffer that holds all of these bytes, which the current access reads or writes.
+// Returns the buffer that holds all of these bytes, which the current access reads or writes.
 Buffer& global_range(Execution& execution, int lane, const MemoryMode& mode, u64 address,
                      u32 bytes);
 
+// An offset in one block's shared memory.
 struct SharedPlace {
     Block& block;
     u32 offset;
@@ -30,14 +38,17 @@ struct SharedPlace {
     char* data() const { return block.shared.data() + offset; }
 };
 
-// Checked bytes of shared memory: in the block that the address names, or in the warp's own.
+// These check a range of shared memory: in the block that the address names, or in the warp's own.
 SharedPlace cluster_shared(Execution& execution, int lane, u32 address, u32 bytes, u32 alignment);
 SharedPlace own_shared(Execution& execution, int lane, u32 address, u32 bytes, u32 alignment);
 
-// Where a sliced program skips some writes to shared memory and not others: notes the bytes that
-// it skips, and stops it if it needs one of them.
+// A sliced program may skip some writes to shared memory and not others. This notes the bytes that
+// it skips, which are the gaps, and stops the program if it needs one of them.
 void track_gaps(Execution& execution, const MemoryMode& mode, AccessKind kind, SharedPlace place,
                 u32 bytes);
+
+// Applies an atomic operation to `words`, which are a copy of the bytes in memory.
+void apply_atomic(const MemoryMode& mode, bool global, u32* words, const u32* operands);
 
 // Tells the warp what the active lanes read, so that it notices when it polls.
 void note_poll(const Frame& frame, char* const* pointers);

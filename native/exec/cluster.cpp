@@ -1,15 +1,17 @@
 #include "exec/cluster.hpp"
 
-#include <algorithm>
-
 namespace drywarp {
 namespace {
 
+std::span<Warp> warpgroup_of(const Warp& warp) {
+    const std::span rest = std::span(warp.block->warps).subspan(warp.index & -kWarpgroup);
+    return rest.first(std::min<std::size_t>(kWarpgroup, rest.size()));
+}
+
+// Returns whether every live warp of the warpgroup has committed `count` groups of products.
 bool has_products(const Warp& warp, u64 count) {
-    const auto& warps = warp.block->warps;
-    const u32 first = warp.index & -kWarpgroup;
-    for (u32 w = first; w < std::min<u32>(first + kWarpgroup, warps.size()); ++w)
-        if (warps[w].products < count && warps[w].state != WarpState::kDone) return false;
+    for (const Warp& it : warpgroup_of(warp))
+        if (it.products < count && it.state != WarpState::kDone) return false;
     return true;
 }
 
@@ -56,7 +58,7 @@ bool Cluster::time_out() {
         for (Warp& warp : block->warps) {
             if (warp.awaited.what != Await::kPhase) continue;
             for_each_lane(warp.awaited.lanes, [&](int n) { warp.awaited.result[n] = 0; });
-            warp.impatient = true;
+            warp.timed_out = true;
             warp.wake();
         }
     suspended = 0;
@@ -79,12 +81,9 @@ void await_products(Warp& warp, u32 count) {
 }
 
 void wake_warpgroup(Warp& warp) {
-    auto& warps = warp.block->warps;
-    const u32 first = warp.index & -kWarpgroup;
-    for (u32 w = first; w < std::min<u32>(first + kWarpgroup, warps.size()); ++w)
-        if (warps[w].awaited.what == Await::kWarpgroup &&
-            has_products(warp, warps[w].awaited.object))
-            warps[w].wake();
+    for (Warp& it : warpgroup_of(warp))
+        if (it.awaited.what == Await::kWarpgroup && has_products(warp, it.awaited.object))
+            it.wake();
 }
 
 }  // namespace drywarp

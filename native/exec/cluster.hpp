@@ -13,17 +13,17 @@ struct Cluster {
     u64 index = 0;
     std::vector<std::unique_ptr<Block>> blocks;  // by rank
     u32 live_warps = 0;
-    u32 suspended = 0;      // warps that sleep until a barrier in memory changes its phase
-    bool has_read = false;  // global memory that other blocks may be changing
+    u32 suspended = 0;      // warps that sleep until an mbarrier changes its phase
+    bool has_read = false;  // it has read global memory that other blocks may be changing
     std::unique_ptr<RaceChecker> races;
 
-    // The barrier of all its warps, whose arrival and wait are apart.
+    // These are the two halves of the cluster's barrier, which all its warps take part in.
     void arrive(Warp& warp, u64 time);
     void wait(Warp& warp);
 
     void retire(Warp& warp);
 
-    // Ends the sleep of the suspended warps, as a time limit would. False if there were none.
+    // Ends the sleep of the suspended warps, as a time limit would. Returns whether any slept.
     bool time_out();
     bool has_running_warp() const;
 
@@ -36,7 +36,7 @@ struct Cluster {
     u64 phase_ = 0, last_arrival_ = 0, opened_ = 0;
 };
 
-// A matrix product is the work of four warps, so a wait for it is a wait for all of them.
+// A WGMMA is the work of four warps, so a wait for it is a wait for all of them.
 constexpr u32 kWarpgroup = 4;
 void await_products(Warp& warp, u32 count);
 void wake_warpgroup(Warp& warp);

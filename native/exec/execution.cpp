@@ -1,7 +1,5 @@
 #include "exec/execution.hpp"
 
-#include <algorithm>
-
 #include "sampling/affine_check.hpp"
 
 namespace drywarp {
@@ -99,10 +97,9 @@ Stop Execution::stop(const char* kind, int lane, Space space, u64 address, u32 b
 }
 
 void Execution::polled(u64 signature, u64 address, bool global) {
-    constexpr u64 kReadsPerPoll = 1 << 14, kMostFirstReaders = 1 << 16;
+    constexpr u64 kReadsPerPoll = 1 << 14, kMaxFirstReaders = 1 << 16;
     Cluster& cluster = *warp->block->cluster;
-    if (global && !std::exchange(cluster.has_read, true) &&
-        first_readers.size() < kMostFirstReaders)
+    if (global && !std::exchange(cluster.has_read, true) && first_readers.size() < kMaxFirstReaders)
         first_readers.push_back(cluster.index);
     auto& history = warp->poll_history;
     signature = mix(signature, pc);

@@ -14,16 +14,17 @@ class Snapshots;
 
 struct ConstantBank {
     std::vector<char> data;
-    std::vector<char> known;  // one flag a byte
+    std::vector<char> known;  // for each byte, whether its value is known
 };
 
+// The shape of a launch, and the memory and registers that its blocks have.
 struct Geometry {
     std::array<u32, 3> grid, block;
     int lanes;
     u32 shared_begin, shared_end;  // the addresses that a block may use
-    u32 local_bytes;               // a thread
+    u32 local_bytes;               // for each thread
     std::array<u32, 3> cluster = {1, 1, 1};
-    u32 registers = 0;  // a thread, at the launch
+    u32 registers = 0;  // for each thread, at the launch
 
     u32 threads() const { return block[0] * block[1] * block[2]; }
     u32 warps() const { return (threads() + lanes - 1) / lanes; }
@@ -34,14 +35,14 @@ struct Geometry {
     DRYWARP_FIELDS(grid, block, lanes, shared_begin, shared_end, local_bytes, cluster, registers)
 };
 
-// The addresses of the last instruction, for those who count or time them.
+// The memory access of the last instruction, which the counters and the timing read.
 struct Access {
     AccessKind kind = AccessKind::kNone;
     u32 bytes;
-    bool coherent;    // it goes past L1
+    bool coherent;    // it bypasses L1
     bool serialised;  // lanes on one address take turns
     bool whole_rows;  // its lanes' addresses are those of rows, which never pair up
-    bool bulk;        // it is of `rows`, and no lanes
+    bool bulk;        // `rows` has its addresses, and no lane has any
     bool unaligned;   // a lane's bytes may lie in two sectors
     bool twice;       // the instruction makes another access of the same pattern
     Mask global, shared, local, constant;
@@ -59,6 +60,7 @@ struct Access {
     }
 };
 
+// A warp's call to a driver function, such as `vprintf`, which Python carries out.
 struct HostCall {
     static constexpr int kWords = 8;
     Execution* execution;
@@ -91,7 +93,7 @@ struct Execution {
     double nanoseconds_per_cycle = 1;
     bool clock_was_read = false;
 
-    // Of the last step.
+    // The rest describes the last step.
     Warp* warp = nullptr;
     u32 pc = 0;
     Mask active = 0;
@@ -107,7 +109,7 @@ struct Execution {
     u64 extra_steps = 0;              // for work that takes as long as many instructions
     std::vector<u64*> landings;       // times that can be no earlier than its data's arrival
 
-    // What a wait on a barrier in memory was for, and whether it was the warp's first such.
+    // What a wait on an mbarrier was for, and whether it was the warp's first such.
     enum Waited : u8 { kNoWait, kForCopies = 1, kForWarps = 2, kFirst = 4 };
     u8 waited = kNoWait;
     void note_wait(bool for_copies) {
@@ -115,11 +117,12 @@ struct Execution {
         if (!(warp->waits & waited)) warp->waits |= std::exchange(waited, waited | kFirst);
     }
 
+    // Executes the warp's next instruction.
     void step(Warp& w) {
         step(w, [&](const MicroOp& op) { op.handler(op, frame); });
     }
 
-    // The same, where `apply` executes each micro-op.
+    // Executes the warp's next instruction, with `apply` executing each micro-op.
     template <class Apply>
     void step(Warp& w, Apply apply) {
         const Instruction& instruction = program.instructions[w.pc];
@@ -155,15 +158,15 @@ struct Execution {
         w.executed += first.batch_run;
     }
 
-    // Its blocks are on the SMs from `first_sm` on.
+    // Starts a cluster, with its blocks on the SMs from `first_sm` on.
     Cluster* start_cluster(u64 index, u32 first_sm);
     void end_cluster(Cluster* cluster);
 
-    // A stop at the current instruction.
+    // Makes a `Stop` at the current instruction.
     Stop stop(const char* kind, int lane, Space space = Space::kGeneric, u64 address = 0,
               u32 bytes = 0) const;
 
-    // `simulate/faults.py` has the words for each rule.
+    // Makes a `Stop` for a misused instruction. `execute/faults.py` has the message for each rule.
     Stop broken_rule(int lane, const char* rule) const {
         return stop((std::string("rule:") + rule).c_str(), lane);
     }
@@ -171,7 +174,7 @@ struct Execution {
     // Notes what a polling instruction saw.
     void polled(u64 signature, u64 address, bool global);
 
-    // Up to `bytes` at a generic address, as a thread of the current block sees them.
+    // Reads up to `bytes` at a generic address, as a thread of the current block sees them.
     std::string peek(u32 thread, u64 address, u64 bytes);
 
   private:

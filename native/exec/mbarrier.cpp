@@ -1,13 +1,11 @@
 #include "exec/mbarrier.hpp"
 
-#include <algorithm>
-
 #include "exec/addressing.hpp"
 
 namespace drywarp {
 namespace {
 
-// In 64 bits. Each count is kept negated, modulo 2^20.
+// The fields of an mbarrier's 64 bits. The counts of arrivals are stored negated, modulo 2^20.
 struct Mbarrier {
     static constexpr i64 kLimit = 1 << 20;
     static constexpr int kExpectedAt = 1, kBytesAt = 21, kPendingAt = 43, kPhaseAt = 63;
@@ -37,7 +35,7 @@ u32 operand(const MicroOp& op, const Frame& frame, int number, int lane) {
 
 // The barrier unit serves all lanes at once.
 void note_access(Execution& e, AccessKind kind, u32 address) {
-    const int lane = std::countr_zero(e.frame.active);
+    const int lane = e.frame.first_lane();
     e.access.begin(kind, 8);
     e.access.shared = Mask(1) << lane;
     e.access.offsets[lane] = address & kOffsetMask;
@@ -46,7 +44,7 @@ void note_access(Execution& e, AccessKind kind, u32 address) {
 // Every use of a barrier must come after its initialisation.
 void check_for_races(Execution& e, const SharedPlace& place, u8 flags) {
     if (RaceChecker* races = place.block.races)
-        races->touch(*e.warp, place.block.rank, place.offset, 8, {e.pc, flags});
+        races->record(*e.warp, place.block.rank, place.offset, 8, {e.pc, flags});
 }
 
 void complete_phase(Block& block, u32 offset, Phase& phase) {
@@ -62,7 +60,7 @@ void complete_phase(Block& block, u32 offset, Phase& phase) {
     }
 }
 
-// After the address come the two words.
+// After the address come the mbarrier's two words. The results are the words as they were.
 void initialise(const MicroOp& op, const Frame& frame) {
     Execution& e = *frame.execution;
     u32 old[2][kMaxLanes] = {};
@@ -72,14 +70,14 @@ void initialise(const MicroOp& op, const Frame& frame) {
         for (int w = 0; w < 2; ++w) std::memcpy(&old[w][lane], place.data() + 4 * w, 4);
         e.memory.write(place.data(), words, 8);
         place.block.phases[place.offset] = {};
-        check_for_races(e, place, Touch::kWrites);
+        check_for_races(e, place, RaceAccess::kWrites);
     });
-    note_access(e, AccessKind::kAtomic, address_of(op, frame, std::countr_zero(frame.active)));
+    note_access(e, AccessKind::kAtomic, address_of(op, frame, frame.first_lane()));
     for (int w = 0; w < 2; ++w) store_lanes(frame, op.results[w], old[w]);
 }
 
-// After the address: the arrivals, the bytes, and the arrivals to drop. The results are the barrier
-// as it was. With `after_copies`, it arrives once the thread's earlier copies have landed.
+// After the address come the arrivals, the bytes, and the arrivals to drop. The results are the old
+// words. With `after_copies`, it arrives once the thread's earlier copies have landed.
 void arrive(const MicroOp& op, const Frame& frame, bool after_copies) {
     Execution& e = *frame.execution;
     u32 old[2][kMaxLanes] = {};
@@ -95,7 +93,7 @@ void arrive(const MicroOp& op, const Frame& frame, bool after_copies) {
         old[0][lane] = u32(bits), old[1][lane] = u32(bits >> 32);
     });
     if (!after_copies && e.access.kind == AccessKind::kNone)
-        note_access(e, AccessKind::kAtomic, address_of(op, frame, std::countr_zero(frame.active)));
+        note_access(e, AccessKind::kAtomic, address_of(op, frame, frame.first_lane()));
     for (int w = 0; w < 2; ++w) store_lanes(frame, op.results[w], old[w]);
 }
 
@@ -104,8 +102,8 @@ bool others_can_run(const Warp& warp) {
                        [](const Split& split) { return split.wait == Wait::kNothing; });
 }
 
-// Whether the phase in the top bit of the operand has ended. With `sleeps`, the warp sleeps until
-// it has, so that how often it would have asked is no part of its work.
+// Tests whether the phase in the top bit of the operand has ended. With `sleeps`, the warp sleeps
+// until it has, so that how often it would have asked is no part of its work.
 void test(const MicroOp& op, const Frame& frame, bool sleeps) {
     Execution& e = *frame.execution;
     Warp& warp = *e.warp;
@@ -116,7 +114,7 @@ void test(const MicroOp& op, const Frame& frame, bool sleeps) {
     bool is_one_barrier = true;
     for_each_lane(frame.active, [&](int lane) {
         const SharedPlace place = own_shared(e, lane, address_of(op, frame, lane), 8, 8);
-        if (place.offset != offset) check_for_races(e, place, Touch::kLeavesNoTrace);
+        if (place.offset != offset) check_for_races(e, place, RaceAccess::kUnrecorded);
         u32 high;
         std::memcpy(&high, place.data() + 4, 4);
         ended[lane] = u32(i32(high ^ operand(op, frame, 0, lane)) >> 31);
@@ -132,8 +130,8 @@ void test(const MicroOp& op, const Frame& frame, bool sleeps) {
     e.note_wait(phase.counts_copies);
     warp.not_before = &phase.completed;
     if (!waiting) {
-        warp.impatient = warp.polling = false;
-    } else if (sleeps && !warp.impatient && is_one_barrier && !others_can_run(warp) &&
+        warp.timed_out = warp.polling = false;
+    } else if (sleeps && !warp.timed_out && is_one_barrier && !others_can_run(warp) &&
                op.results[0] % 4 == kWarpFile) {
         std::fill_n(ended, kMaxLanes, ~0u);
         warp.polling = false;
@@ -150,7 +148,7 @@ void test(const MicroOp& op, const Frame& frame, bool sleeps) {
 u64 change_barrier(Execution& e, int lane, u32 address, const BarrierChange& change) {
     const SharedPlace place = cluster_shared(e, lane, address, 8, 8);
     Block& block = place.block;
-    check_for_races(e, place, Touch::kLeavesNoTrace);
+    check_for_races(e, place, RaceAccess::kUnrecorded);
     u64 old;
     std::memcpy(&old, place.data(), 8);
     Mbarrier barrier(old);
@@ -188,7 +186,7 @@ u64 change_barrier(Execution& e, int lane, u32 address, const BarrierChange& cha
     return old;
 }
 
-void add_barrier_ops(Operations& table) {
+void add_mbarrier_ops(Operations& table) {
     table["mbarrier_init"] = operation<initialise>(Effect::kControl, 2, kAddressSources + 2);
     table["mbarrier_arrive"] = operation<arrive>(Effect::kControl, 2, kAddressSources + 3);
     table["mbarrier_test"] = operation<test>(Effect::kControl, 1, kAddressSources + 1);

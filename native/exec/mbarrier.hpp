@@ -1,4 +1,4 @@
-// A barrier in shared memory that counts arrivals and bytes.
+// Hopper's mbarrier: a barrier in shared memory that counts arrivals and bytes.
 #pragma once
 
 #include "exec/execution.hpp"
@@ -12,7 +12,7 @@ struct BarrierChange {
     bool lands = false;  // it takes effect when the data of this instruction does
 };
 
-// Checks the address, which names its block, and gives the barrier as it was.
+// Applies a change to the mbarrier at an address that names its block. Returns its old bits.
 u64 change_barrier(Execution& execution, int lane, u32 address, const BarrierChange& change);
 
 }  // namespace drywarp

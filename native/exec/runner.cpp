@@ -55,7 +55,7 @@ Runner::Runner(Execution& execution, RunPlan plan, Tally* tally)
                                   : plan_.blocks.size()),
       watch_after_(kFirstWatch * plan_.width) {
     if (!plan_.whole_launch) return;
-    next_helper_ = planned_;
+    next_awaited_ = planned_;
     next_ = std::min(plan_.first, planned_);
 }
 
@@ -66,8 +66,9 @@ bool Runner::advance(u64 budget) {
             }
             if (tally_) tally_->begin_round();
         }
-        const bool sits_out = plan_.staggered && uniform(rounds_, resident_[cursor_]->index) < 0.5;
-        round_was_busy_ |= sits_out || run_block(cursor_);
+        const bool skips_round =
+            plan_.staggered && uniform(rounds_, resident_[cursor_]->index) < 0.5;
+        round_was_busy_ |= skips_round || run_block(cursor_);
         if (resident_[cursor_]->live_warps)
             ++cursor_;
         else
@@ -80,26 +81,25 @@ bool Runner::advance(u64 budget) {
 bool Runner::help() {
     constexpr u64 kBudget = 1 << 22;
     next_ = planned_;
-    while (resident_.size() + planned_ < plan_.capacity && admit_helper()) {
+    while (resident_.size() + planned_ < plan_.capacity && admit_awaited()) {
     }
     const u64 end = steps + kBudget;
-    // A block that stops polling runs on to its next wait, and polls there before it counts as
-    // idle.
+    // A block that stops polling runs on to its next wait, and must poll there to count as idle.
     for (bool busy = true; busy && steps < end;) {
         busy = false;
-        for (std::size_t block_slot = 0; block_slot < resident_.size();) {
-            busy |= run_block(block_slot);
-            if (resident_[block_slot]->live_warps)
-                ++block_slot;
+        for (std::size_t slot = 0; slot < resident_.size();) {
+            busy |= run_block(slot);
+            if (resident_[slot]->live_warps)
+                ++slot;
             else
-                retire(block_slot), admit_helper();
+                retire(slot), admit_awaited();
         }
     }
     return steps < end;
 }
 
 void Runner::wind_down() {
-    if (plan_.whole_launch) next_helper_ = next_;
+    if (plan_.whole_launch) next_awaited_ = next_;
     plan_.runs_awaited_blocks = true;
     planned_ = next_;
 }
@@ -112,10 +112,10 @@ bool Runner::admit_planned() {
     return true;
 }
 
-bool Runner::admit_helper() {
-    while (in_plan_.contains(next_helper_)) ++next_helper_;
-    if (next_helper_ >= execution_.geometry.clusters() || !plan_.runs_awaited_blocks) return false;
-    admit(next_helper_++, false);
+bool Runner::admit_awaited() {
+    while (in_plan_.contains(next_awaited_)) ++next_awaited_;
+    if (next_awaited_ >= execution_.geometry.clusters() || !plan_.runs_awaited_blocks) return false;
+    admit(next_awaited_++, false);
     ++helpers;
     return true;
 }
@@ -127,20 +127,20 @@ void Runner::admit(u64 index, bool planned) {
     planned_resident_ += planned;
 }
 
-// Starts as many blocks again as are running, if the GPU has room. False if none could start.
-bool Runner::widen() {
+// Doubles the number of running blocks, as far as the GPU has room. Returns whether any started.
+bool Runner::admit_more() {
     const std::size_t before = resident_.size(), most = std::min<u64>(2 * before, plan_.capacity);
-    while (resident_.size() < most && (admit_planned() || admit_helper())) {
+    while (resident_.size() < most && (admit_planned() || admit_awaited())) {
     }
     widened |= resident_.size() > before;
     return resident_.size() > before;
 }
 
-// Gives each warp a turn. False if all that the block does is poll, some of it global memory.
-bool Runner::run_block(std::size_t block_slot) {
+// Gives each warp a turn. Returns false if the block only polls, at least partly in global memory.
+bool Runner::run_block(std::size_t slot) {
     Execution& e = execution_;
-    Cluster& cluster = *resident_[block_slot];
-    BlockSlot& own = block_slots_[block_slot];
+    Cluster& cluster = *resident_[slot];
+    BlockSlot& own = block_slots_[slot];
     const u64 polls_before = e.global_polls, lines_before = own.traffic.effort;
     bool runnable = false, busy = false;
     for (const auto& block : cluster.blocks) {
@@ -163,18 +163,18 @@ bool Runner::run_block(std::size_t block_slot) {
     if (!runnable && cluster.live_warps && !cluster.time_out()) {
         std::vector<Waiter> waiters;
         for (const auto& block : cluster.blocks) add_blocked_lanes(*block, waiters);
-        give_up(std::move(waiters));
+        throw Stop{.kind = "stuck", .waiters = std::move(waiters)};
     }
     return busy || e.global_polls == polls_before;
 }
 
-void Runner::retire(std::size_t block_slot) {
-    Cluster* cluster = resident_[block_slot];
-    if (block_slots_[block_slot].planned) {
+void Runner::retire(std::size_t slot) {
+    Cluster* cluster = resident_[slot];
+    if (block_slots_[slot].planned) {
         --planned_resident_;
         ++finished;
         if (tally_) {
-            const BlockSlot& own = block_slots_[block_slot];
+            const BlockSlot& own = block_slots_[slot];
             BlockWork& w = work.emplace_back(BlockWork{cluster->index, 0, own.steps});
             w.memory = float(own.traffic.memory);
             w.lines = float(own.traffic.effort);
@@ -187,8 +187,8 @@ void Runner::retire(std::size_t block_slot) {
         }
     }
     execution_.end_cluster(cluster);
-    resident_.erase(resident_.begin() + block_slot);
-    block_slots_.erase(block_slots_.begin() + block_slot);
+    resident_.erase(resident_.begin() + slot);
+    block_slots_.erase(block_slots_.begin() + slot);
     steps_at_last_finish_ = steps;
     instructions_at_last_finish = instructions;
 }
@@ -196,10 +196,11 @@ void Runner::retire(std::size_t block_slot) {
 void Runner::end_round() {
     cursor_ = 0;
     ++rounds_;
-    if (!std::exchange(round_was_busy_, false)) widen();
+    if (!std::exchange(round_was_busy_, false)) admit_more();
     if (!resident_.empty() && steps - steps_at_last_finish_ > watch_after_) watch();
 }
 
+// Looks for a deadlock, after no block has finished for a long time.
 void Runner::watch() {
     const auto counted_step = [&](Warp& warp) {
         Tally::Traffic traffic;
@@ -218,23 +219,19 @@ void Runner::watch() {
         watch_after_ += watch_after_ / 2;
         // A wait for another block need not repeat its state, so let others start in any case.
         if (execution_.global_polls > polls_before || execution_.global_reads > reads_before)
-            widen();
+            admit_more();
         return;
     }
     const bool polls = std::any_of(waiters.begin(), waiters.end(), [](const Waiter& w) {
         return w.what == "poll" || w.what == "scan";
     });
-    if (polls && widen()) {
-        while (widen()) {
+    if (polls && admit_more()) {
+        while (admit_more()) {
         }
         return;
     }
     if (polls && !plan_.whole_launch && resident_.size() < execution_.geometry.clusters())
         throw Stop{"needs-other-blocks"};
-    give_up(std::move(waiters));
-}
-
-void Runner::give_up(std::vector<Waiter> waiters) const {
     throw Stop{.kind = "stuck", .waiters = std::move(waiters)};
 }
 

@@ -17,32 +17,35 @@ struct RunPlan {
     bool runs_awaited_blocks = false;  // other blocks may run when those in the plan wait for them
     u64 first = 0, end = ~u64(0);      // of `whole_launch`, if it runs in parts
     std::vector<u64> opening = {};     // of `whole_launch`: its first blocks, in another order
-    bool staggered = false;  // each block sits out half of the rounds, so none keeps ahead
+    bool staggered = false;            // each block skips half of the rounds, so none keeps ahead
     DRYWARP_FIELDS(blocks, whole_launch, width, capacity, sms, runs_awaited_blocks, first, end,
                    opening, staggered)
 };
 
-// Runs a warp for up to `limit` instructions, or until it should let others run. Gives the steps
+// Runs a warp for up to `limit` instructions, or until it should let others run. Returns the steps
 // that this took; a run of instructions that compute nothing is one step.
 u64 run_turn(Execution& execution, Warp& warp, u64 limit, Tally* tally, Tally::Traffic& traffic);
 
+// Runs blocks in rounds, in which each of their warps has one turn.
 class Runner {
   public:
     Runner(Execution& execution, RunPlan plan, Tally* tally);
 
-    // Goes on for about this many steps. True when the planned blocks are done.
+    // Runs for about this many steps. Returns whether the planned blocks are done.
     bool advance(u64 budget);
 
-    // For a plan whose blocks run elsewhere: runs the others until they too wait, or are done.
+    // Runs the blocks outside the plan, while those in it are timed elsewhere and wait for them.
+    // Returns false if the budget ran out before they all waited too, or were done.
     bool help();
 
-    // Stops starting planned blocks, but for those that running ones wait for.
+    // Stops starting planned blocks, except for those that running ones wait for.
     void wind_down();
 
     u64 steps = 0, instructions = 0;
     u64 lines = 0;  // the `Footprint::effort` of their accesses, if there is a tally
     u64 instructions_at_last_finish = 0;
-    u64 finished = 0, helpers = 0;
+    u64 finished = 0;
+    u64 helpers = 0;              // blocks outside the plan that ran because planned ones waited
     bool widened = false;         // blocks waited for ones that had not started
     std::vector<BlockWork> work;  // of finished blocks of the plan, if there is a tally
 
@@ -55,20 +58,19 @@ class Runner {
 
     bool done() const { return next_ == planned_ && !planned_resident_; }
     bool admit_planned();
-    bool admit_helper();
+    bool admit_awaited();
     void admit(u64 index, bool planned);
-    bool widen();
-    bool run_block(std::size_t block_slot);
-    void retire(std::size_t block_slot);
+    bool admit_more();
+    bool run_block(std::size_t slot);
+    void retire(std::size_t slot);
     void end_round();
     void watch();
-    [[noreturn]] void give_up(std::vector<Waiter> waiters) const;
 
     Execution& execution_;
     RunPlan plan_;
     Tally* tally_;
     std::unordered_set<u64> in_plan_;
-    u64 planned_, next_ = 0, next_helper_ = 0, admitted_ = 0;
+    u64 planned_, next_ = 0, next_awaited_ = 0, admitted_ = 0;
     u32 planned_resident_ = 0;
     std::vector<Cluster*> resident_;
     std::vector<BlockSlot> block_slots_;

@@ -34,7 +34,7 @@ TensorMap::TensorMap(Execution& e, int lane, u64 address, int rank) : rank_(rank
     rounds_ = flags >> 16 & 1;
     if (!base_ || base_ % 16 || type_ >= std::size(kTypes))
         throw e.broken_rule(lane, "map-contents");
-    if (rank < 1 || rank > kMostDimensions || u32(rank) != (flags >> 4 & 7) + 1)
+    if (rank < 1 || rank > kMaxDimensions || u32(rank) != (flags >> 4 & 7) + 1)
         throw e.broken_rule(lane, "map-rank");
     if (flags >> 11 & 3) throw e.broken_rule(lane, "map-interleaved");
     element_bytes = kTypes[type_].bytes;

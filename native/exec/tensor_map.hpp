@@ -1,4 +1,5 @@
-// The 128 bytes that describe a tensor and a box in it. `simulate/tensor_map.py` has the layout.
+// A TMA tensor map: 128 bytes that describe a tensor and a box in it. Its layout is described in
+// `frontends/python/tensor_map.py`, which writes it.
 #pragma once
 
 #include "exec/addressing.hpp"
@@ -7,7 +8,7 @@ namespace drywarp {
 
 class TensorMap {
   public:
-    static constexpr int kMostDimensions = 5;
+    static constexpr int kMaxDimensions = 5;
 
     // Reads and checks the map at a global address, for an instruction with so many coordinates.
     TensorMap(Execution& execution, int lane, u64 address, int rank);
@@ -19,7 +20,7 @@ class TensorMap {
         const i64 left = i64(corner[0]) * element_bytes, width = extents_[0] * element_bytes;
         const u32 first = u32(std::clamp<i64>(-left, 0, row_bytes));
         const u32 end = u32(std::clamp<i64>(width - left, 0, row_bytes));
-        u32 place[kMostDimensions + 1] = {};
+        u32 place[kMaxDimensions + 1] = {};
         for (u32 row = 0; row < box_bytes; row += row_bytes) {
             u64 address = base_ + left;
             bool inside = true;
@@ -38,7 +39,7 @@ class TensorMap {
     // Makes 16 bytes of the box from the first `inside` of them.
     void load(char* piece, const char* data, u32 inside) const;
 
-    // The mode with the map's type of element.
+    // Returns a reduction's mode with the map's type of element, if that type has the operation.
     MemoryMode reduction(Execution& execution, int lane, const MemoryMode& mode) const;
 
     u32 element_bytes, row_bytes, box_bytes;
@@ -47,9 +48,9 @@ class TensorMap {
     int rank_;
     u32 type_, swizzle_mask_;
     bool fills_nan_, rounds_;
-    u64 base_, strides_[kMostDimensions];
-    i64 extents_[kMostDimensions];
-    u32 steps_[kMostDimensions], counts_[kMostDimensions];
+    u64 base_, strides_[kMaxDimensions];
+    i64 extents_[kMaxDimensions];
+    u32 steps_[kMaxDimensions], counts_[kMaxDimensions];
 };
 
 }  // namespace drywarp

@@ -1,7 +1,5 @@
 #include "exec/warp.hpp"
 
-#include <algorithm>
-
 #include "exec/cluster.hpp"
 
 namespace drywarp {
@@ -17,10 +15,10 @@ void Warp::reset(Mask lanes) {
     poll = {};
     poll_history = {};
     voters = votes = yields = 0;
-    patience = kMostPatience;
+    yield_limit = kMaxYieldLimit;
     awaited = {};
     not_before = nullptr;
-    impatient = false;
+    timed_out = false;
     cluster_ticket = products = waits = 0;
 }
 
@@ -54,8 +52,8 @@ void Warp::exit(Mask lanes) {
     active &= ~lanes;
 }
 
-void Warp::yield(bool release, int lane_count) {
-    if (release) abandon_reconvergence(lane_count);
+void Warp::yield(bool release) {
+    if (release) abandon_reconvergence();
     parked.insert(parked.begin(), {active, pc});
     active = 0;
 }
@@ -71,7 +69,7 @@ void Warp::reschedule() {
     }
     if (resume_ready()) return;
     // Lanes that wait to reconverge with lanes at a barrier must go on alone.
-    if (abandon_reconvergence(block->lanes) && resume_ready()) return;
+    if (abandon_reconvergence() && resume_ready()) return;
 
     const u64 number = parked.front().object;
     const auto at_barrier = [&](const Split& s) {
@@ -125,20 +123,20 @@ bool Warp::release_synchronised() {
     return false;
 }
 
-bool Warp::abandon_reconvergence(int lane_count) {
+bool Warp::abandon_reconvergence() {
     Mask leaving = 0;
     for (const Split& split : parked)
         if (split.wait == Wait::kReconverge) leaving |= split.lanes;
     for (const Split& split : parked) {
         if (split.wait != Wait::kReconverge) continue;
         u32* groups = slot(Slot(split.object));
-        for (int lane = 0; lane < lane_count; ++lane) groups[lane] &= ~u32(split.lanes);
+        for (int lane = 0; lane < block->lanes; ++lane) groups[lane] &= ~u32(split.lanes);
     }
     release(leaving, false);
     return leaving != 0;
 }
 
-// Makes the splits within `lanes` the next to run. Those at one address, or all, become one.
+// Makes the splits within `lanes` the next to run. It merges those at one address, or all.
 void Warp::release(Mask lanes, bool as_one) {
     Split freed[kMaxLanes];
     int count = 0;

@@ -17,7 +17,7 @@ class RaceChecker;
 enum class Wait : u8 { kNothing, kReconverge, kWarpSync, kCollective, kBarrier };
 enum class WarpState : u8 { kRunning, kAtBarrier, kStuck, kDone };
 
-// Lanes of a warp that are not running now.
+// A group of a warp's lanes that has diverged, and is not running now.
 struct Split {
     Mask lanes;
     u32 pc;  // where they go on
@@ -37,7 +37,7 @@ struct Arrival {
 struct Await {
     enum What : u8 { kNothing, kPhase, kCluster, kWarpgroup };
     What what = kNothing;
-    u32 object = 0;  // a barrier's offset, or a number of products
+    u32 object = 0;  // an mbarrier's offset, or a number of products
 
     // The predicate that says the phase has ended, to be cleared if the sleep ends without that.
     u32* result = nullptr;
@@ -48,7 +48,7 @@ struct Warp {
     u32 pc;
     Mask active;  // the running lanes
     Mask alive;
-    Mask enabled;  // where the program masks lanes itself, and all of them run
+    Mask enabled;  // AMD's EXEC mask; on NVIDIA, the lanes that the warp started with
     WarpState state;
     char* registers;
     Block* block;
@@ -60,13 +60,13 @@ struct Warp {
 
     Await awaited;
     const u64* not_before;  // the time of what it last waited for, once that has happened
-    bool impatient;         // a sleep has timed out, so it polls
+    bool timed_out;         // a sleep on an mbarrier has timed out, so the warp polls
     u8 waits;               // whether it has waited for copies, and for other warps
-    u32 products;           // groups committed
+    u32 products;           // the groups of WGMMAs that it has committed
     u32 register_limit;
     u64 cluster_ticket;  // the phase of its cluster's barrier that follows its arrival
 
-    // A warp is polling when an instruction reads just what it read the last time.
+    // A warp is polling when an instruction reads exactly what it read the last time.
     struct Poll {
         u32 pc = kNone;
         u64 address = 0;
@@ -77,10 +77,10 @@ struct Warp {
     std::array<u64, 4> poll_history;
 
     // A wait need not look like polling, so running lanes also give way after this many yields.
-    static constexpr u32 kMostPatience = 4096, kLeastPatience = 4;
-    u32 yields, patience;
+    static constexpr u32 kMaxYieldLimit = 4096, kMinYieldLimit = 4;
+    u32 yields, yield_limit;
 
-    // Each lane's last call from a line of the user's, to which faults in library code are put.
+    // Each lane's last call from a line of the user's, where faults in library code are reported.
     Mask has_called;
     std::array<u32, kMaxLanes> callers;
     u32 caller(int lane) const { return has_called >> lane & 1 ? callers[lane] : kNone; }
@@ -95,7 +95,7 @@ struct Warp {
     void exit(Mask lanes);
 
     // Lets other lanes run. With `release`, those that wait to reconverge give up waiting.
-    void yield(bool release, int lane_count);
+    void yield(bool release);
 
     // Picks lanes to run when none are running.
     void reschedule();
@@ -105,20 +105,21 @@ struct Warp {
   private:
     bool release_reconverged();
     bool release_synchronised();
-    bool abandon_reconvergence(int lane_count);
+    bool abandon_reconvergence();
     bool resume_ready();
     void release(Mask lanes, bool as_one);
 
     friend struct Block;
 };
 
+// One of a block's 16 hardware barriers.
 struct Barrier {
     u32 arrived = 0, expected = 0;  // warps; an `expected` of 0 is all that are alive
     u64 waiting = 0;
     u32 voters = 0, votes = 0;
 };
 
-// What is known of a barrier in memory besides its bits.
+// What is known of an mbarrier's current phase, besides the bits in memory.
 struct Phase {
     u64 last_arrival = 0, completed = 0;  // times
     u32 expected_bytes = 0, landed_bytes = 0;
@@ -141,7 +142,7 @@ struct Block {
     u32 sm = 0, rank = 0;
     Cluster* cluster = nullptr;
     RaceChecker* races = nullptr;  // while it is checked
-    u32 spare_registers = 0;       // a thread, summed over the warps that gave them up
+    u32 spare_registers = 0;       // for each thread, summed over the warps that gave them up
     u32 live_warps = 0;
     u64 released = 0;  // warps that a barrier has let go since this was last cleared
     std::vector<Warp> warps;

@@ -86,7 +86,7 @@ void GlobalMemory::begin_pass(bool commits) {
     }
 }
 
-// A sum over bytes, so that writes of different widths to one place cancel.
+// The hash is a sum over bytes, so that writes of different widths to one place cancel.
 u64 GlobalMemory::place_hash(u64 place, const void* data, u32 bytes) {
     u64 sum = 0;
     for (u32 i = 0; i < bytes; ++i) sum += mix(place + i, static_cast<const u8*>(data)[i]);

@@ -33,7 +33,7 @@ inline u64 mix(u64 a, u64 b) {
 
 u64 hash_bytes(u64 seed, const void* data, u64 bytes);
 
-// Which words of a buffer have been read and written.
+// A bitmap of which words of a buffer have been read and written.
 class Marks {
   public:
     static constexpr u64 kPageWords = 1024;
@@ -82,7 +82,7 @@ class Buffer : public BufferUse {
     bool needed = false;      // a value from it was used by a sliced program
     bool incomplete = false;  // a sliced program left out a write to it
 
-    // In a draft. Reads are marked only once some draft has written to the buffer.
+    // These are for speculative memory, which marks reads only once the buffer has been written.
     std::unique_ptr<Marks> marks;
     bool marks_reads = false;
 
@@ -103,9 +103,8 @@ class Buffer : public BufferUse {
     }
 
     char* readable(u64 offset) const {
-        return (!copied_pages_.empty() && copied_->data()[offset / kPage] ? copies_->data()
-                                                                          : data_) +
-               offset;
+        const bool is_copied = has_private_writes() && copied_->data()[offset / kPage];
+        return (is_copied ? copies_->data() : data_) + offset;
     }
     char* writable(u64 offset) {
         if (in_place_) return data_ + offset;
@@ -118,8 +117,8 @@ class Buffer : public BufferUse {
   private:
     friend class GlobalMemory;
     static constexpr u64 kPage = 4 * Marks::kPageWords;
-    bool collides(const Buffer& draft) const;
-    void take_writes(const Buffer& draft);
+    bool collides(const Buffer& view) const;
+    void take_writes(const Buffer& view);
     void copy_page(u64 page);
 
     char* data_;
@@ -150,14 +149,14 @@ class GlobalMemory {
     // writes reach host memory.
     void begin_pass(bool commits);
 
-    // The same memory, for blocks that run beside others. What they write stays in the draft.
+    // Makes a speculative view of this memory for another host thread. Writes stay in the view.
     std::unique_ptr<GlobalMemory> speculate() const;
 
-    // Takes in the drafts in order, up to the first that touched what an earlier one wrote. So the
-    // result is that of running them one after another. Gives how many were taken.
-    std::size_t commit(const std::vector<GlobalMemory*>& drafts);
+    // Commits the views in order, up to the first that touched what an earlier one wrote, so the
+    // result is that of running them one after another. Returns how many were committed.
+    std::size_t commit(const std::vector<GlobalMemory*>& views);
 
-    // The allocation that holds the address, if any does. Otherwise a neighbour, or null.
+    // Returns the allocation that holds the address. If none does, it returns a neighbour or null.
     Buffer* nearest(u64 address) {
         const u64 number = address >> kRegionBits;
         if (number >= kRegions || regions_[number].empty()) return nullptr;

@@ -1,4 +1,4 @@
-// Blocks on several threads, with the results that they would give on one.
+// Speculative memory lets blocks run on several host threads, with the results of running on one.
 #include <algorithm>
 #include <stdexcept>
 
@@ -15,33 +15,33 @@ std::unique_ptr<GlobalMemory> GlobalMemory::speculate() const {
     return memory;
 }
 
-// `marks` holds what the earlier drafts wrote.
-bool Buffer::collides(const Buffer& draft) const {
-    if (!in_place_) return draft.has_private_writes() || (draft.read && has_private_writes());
+// `marks` holds what the earlier views wrote.
+bool Buffer::collides(const Buffer& view) const {
+    if (!in_place_) return view.has_private_writes() || (view.read && has_private_writes());
     if (marks->touched.empty()) return false;
-    if (draft.read && !draft.marks_reads) return true;
+    if (view.read && !view.marks_reads) return true;
     u64 both = 0;
-    for (u64 number : draft.marks->touched) {
-        const Marks::Page &earlier = marks->page(number), &own = draft.marks->page(number);
+    for (u64 number : view.marks->touched) {
+        const Marks::Page &earlier = marks->page(number), &own = view.marks->page(number);
         for (u64 i = 0; i < std::size(own.read); ++i)
             both |= earlier.written[i] & (own.read[i] | own.written[i]);
     }
     return both;
 }
 
-void Buffer::take_writes(const Buffer& draft) {
-    read |= draft.read;
-    written |= draft.written;
-    steers |= draft.steers;
-    for (u64 number : draft.copied_pages_) {
+void Buffer::take_writes(const Buffer& view) {
+    read |= view.read;
+    written |= view.written;
+    steers |= view.steers;
+    for (u64 number : view.copied_pages_) {
         Marks::Page& all = marks->touch(number);
         for (u64 i = 0; i < std::size(all.written); ++i) {
-            u64 words = draft.marks->page(number).written[i];
+            u64 words = view.marks->page(number).written[i];
             all.written[i] |= words;
             while (words) {
                 const int first = std::countr_zero(words), count = std::countr_one(words >> first);
                 const u64 at = number * kPage + 4 * (64 * i + first);
-                std::memcpy(data_ + at, draft.copies_->data() + at,
+                std::memcpy(data_ + at, view.copies_->data() + at,
                             std::min<u64>(4 * count, size - at));
                 words &= words + (u64(1) << first);
             }
@@ -49,24 +49,24 @@ void Buffer::take_writes(const Buffer& draft) {
     }
 }
 
-std::size_t GlobalMemory::commit(const std::vector<GlobalMemory*>& drafts) {
-    for (const GlobalMemory* draft : drafts)
-        if (draft->buffers_.size() != buffers_.size()) throw std::invalid_argument("not a draft");
+std::size_t GlobalMemory::commit(const std::vector<GlobalMemory*>& views) {
+    for (const GlobalMemory* view : views)
+        if (view->buffers_.size() != buffers_.size()) throw std::invalid_argument("not a view");
     for (Buffer* buffer : buffers_) buffer->marks = std::make_unique<Marks>(buffer->size);
     std::size_t taken = 0;
-    for (const GlobalMemory* draft : drafts) {
+    for (const GlobalMemory* view : views) {
         bool collides = false;
         for (std::size_t b = 0; b < buffers_.size(); ++b)
-            collides |= buffers_[b]->collides(*draft->buffers_[b]);
+            collides |= buffers_[b]->collides(*view->buffers_[b]);
         if (collides) break;
         for (std::size_t b = 0; b < buffers_.size(); ++b)
-            buffers_[b]->take_writes(*draft->buffers_[b]);
+            buffers_[b]->take_writes(*view->buffers_[b]);
         ++taken;
     }
     for (std::size_t b = 0; b < buffers_.size(); ++b) {
         buffers_[b]->marks_reads |= !std::exchange(buffers_[b]->marks, nullptr)->touched.empty();
-        for (GlobalMemory* draft : drafts) {
-            Buffer& own = *draft->buffers_[b];
+        for (GlobalMemory* view : views) {
+            Buffer& own = *view->buffers_[b];
             own.marks_reads = buffers_[b]->marks_reads;
             own.read = own.written = false;
             own.marks->clear();

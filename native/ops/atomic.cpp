@@ -1,10 +1,6 @@
 // Micro-ops that read, change and write memory in one step.
-#include "ops/atomic.hpp"
-
-#include <algorithm>
-#include <cmath>
-
-#include "ops/narrow_float.hpp"
+#include "exec/addressing.hpp"
+#include "ops/floating.hpp"
 
 namespace drywarp {
 namespace {
@@ -22,17 +18,14 @@ T integer_change(AtomicOp change, T old, T operand) {
     return change == kXor ? old ^ operand : old + operand;
 }
 
-u16 narrow_change(AtomicOp change, u16 old, u16 operand, u16 (*add)(u16, u16),
-                  float (*widen)(u16)) {
-    if (change == kAdd) return add(old, operand);
-    const float a = widen(old), b = widen(operand);
+u16 narrow_change(AtomicOp change, u16 old, u16 operand, NarrowFloat format) {
+    const float a = widen(old, format), b = widen(operand, format);
+    // fp32 has more than twice the precision, so rounding the sum twice is harmless.
+    if (change == kAdd) return u16(narrow(a + b, format));
     if (std::isnan(a)) return std::isnan(b) ? 0x7FFF : operand;
     const bool less = b < a || (b == a && operand > old), more = b > a || (b == a && operand < old);
     return (change == kMin ? less : more) ? operand : old;
 }
-
-float flushed(float x) { return std::fpclassify(x) == FP_SUBNORMAL ? std::copysign(0.0f, x) : x; }
-float canonical(float x) { return std::isnan(x) ? std::bit_cast<float>(0x7FFFFFFFu) : x; }
 
 template <class T, class F>
 void each_element(u32* words, const u32* operands, u32 bytes, F f) {
@@ -45,59 +38,11 @@ void each_element(u32* words, const u32* operands, u32 bytes, F f) {
     }
 }
 
-// A barrier of two words: the first holds minus its count, and the second counts up from there
-// to a carry into its top bit, which is the phase.
+// Arrives at an Ampere mbarrier. Its first word holds minus its count. The second counts up from
+// there until it carries into its top bit, which is the phase.
 void arrive(u32* words) {
     constexpr u32 kPhase = 1u << 31;
     if (++words[1] << 1 == 0) words[1] |= (words[0] | kPhase >> 1) & ~kPhase;
-}
-
-// A generic atomic on shared memory stands for a loop of plain additions, which flush nothing.
-void apply(const MemoryMode& mode, bool global, u32* words, const u32* operands) {
-    const AtomicOp change = mode.atomic_op;
-    const u32 bytes = mode.bytes;
-    if (change == kArrive) return arrive(words);
-    if (change == kExch || change == kCas) {
-        if (change == kExch)
-            std::memcpy(words, operands, bytes);
-        else if (std::memcmp(words, operands, bytes) == 0)
-            std::memcpy(words, operands + (bytes + 3) / 4, bytes);
-        return;
-    }
-    const auto integer = [&](auto old, auto operand) {
-        return integer_change(change, old, operand);
-    };
-    const auto real = [&](auto a, auto b) {
-        return change == kMin ? std::fmin(a, b) : change == kMax ? std::fmax(a, b) : a + b;
-    };
-    switch (mode.atomic_type == AtomicType::kF32Ftz && !global ? AtomicType::kF32
-                                                               : mode.atomic_type) {
-        case AtomicType::kS32:
-            return each_element<i32>(words, operands, bytes, integer);
-        case AtomicType::kU64:
-            return each_element<u64>(words, operands, bytes, integer);
-        case AtomicType::kS64:
-            return each_element<i64>(words, operands, bytes, integer);
-        case AtomicType::kF16:
-            return each_element<u16>(words, operands, bytes, [&](u16 a, u16 b) {
-                return narrow_change(change, a, b, add_f16, widen_f16);
-            });
-        case AtomicType::kBF16:
-            return each_element<u16>(words, operands, bytes, [&](u16 a, u16 b) {
-                return narrow_change(change, a, b, add_bf16, widen_bf16);
-            });
-        case AtomicType::kF32:
-            return each_element<float>(words, operands, bytes,
-                                       [&](float a, float b) { return canonical(real(a, b)); });
-        case AtomicType::kF32Ftz:
-            return each_element<float>(words, operands, bytes, [](float a, float b) {
-                return canonical(flushed(flushed(a) + flushed(b)));
-            });
-        case AtomicType::kF64:
-            return each_element<double>(words, operands, bytes, real);
-        default:
-            return each_element<u32>(words, operands, bytes, integer);
-    }
 }
 
 // After the address come the operand's words; for a compare-and-swap, those to compare and then
@@ -121,14 +66,14 @@ void atomic(const MicroOp& op, const Frame& frame, const MemoryMode& mode) {
             operands[w] = frame[op.sources[kAddressSources + w]][lane];
         std::memcpy(words, pointers[lane], bytes);
         for (int w = 0; w < kWords / 2; ++w) old[w][lane] = words[w];
-        apply(mode, e.access.global >> lane & 1, words, operands);
+        apply_atomic(mode, e.access.global >> lane & 1, words, operands);
         e.memory.write(pointers[lane], words, bytes);
     });
     for (int w = 0; w < std::min<int>(op.result_count, kWords / 2); ++w)
         store_lanes(frame, op.results[w], old[w]);
 }
 
-// The lanes arrive at a barrier of two words once the warp's earlier copies have landed.
+// The lanes arrive at an Ampere mbarrier once the warp's earlier copies have landed.
 void arrive_after_copies(const MicroOp& op, const Frame& frame) {
     Execution& e = *frame.execution;
     e.landings.clear();
@@ -148,7 +93,34 @@ void arrive_after_copies(const MicroOp& op, const Frame& frame) {
 }  // namespace
 
 void apply_atomic(const MemoryMode& mode, bool global, u32* words, const u32* operands) {
-    apply(mode, global, words, operands);
+    const AtomicOp change = mode.atomic_op;
+    const u32 bytes = mode.bytes;
+    if (change == kArrive) return arrive(words);
+    if (change == kExch || change == kCas) {
+        if (change == kExch)
+            std::memcpy(words, operands, bytes);
+        else if (std::memcmp(words, operands, bytes) == 0)
+            std::memcpy(words, operands + (bytes + 3) / 4, bytes);
+        return;
+    }
+    const auto each = [&]<class T>(T, auto f) { each_element<T>(words, operands, bytes, f); };
+    const auto integer = [&](auto a, auto b) { return integer_change(change, a, b); };
+    const auto real = [&](auto a, auto b) {
+        return change == kMin ? std::fmin(a, b) : change == kMax ? std::fmax(a, b) : a + b;
+    };
+    const AtomicType type = mode.atomic_type;
+    if (type == AtomicType::kU32) return each(u32{}, integer);
+    if (type == AtomicType::kS32) return each(i32{}, integer);
+    if (type == AtomicType::kU64) return each(u64{}, integer);
+    if (type == AtomicType::kS64) return each(i64{}, integer);
+    if (type == AtomicType::kF64) return each(0.0, real);
+    // A generic atomic on shared memory stands for a loop of plain additions, which flush nothing.
+    if (type == AtomicType::kF32Ftz && global)
+        return each(0.0f, [](float a, float b) { return canonical(flush(flush(a) + flush(b))); });
+    if (type == AtomicType::kF32 || type == AtomicType::kF32Ftz)
+        return each(0.0f, [&](float a, float b) { return canonical(real(a, b)); });
+    const NarrowFloat format = type == AtomicType::kF16 ? kF16 : kBF16;
+    each(u16{}, [&](u16 a, u16 b) { return narrow_change(change, a, b, format); });
 }
 
 void add_atomic_ops(Operations& table) {

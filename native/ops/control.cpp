@@ -1,14 +1,14 @@
 // Micro-ops for branches, calls, convergence, barriers and the registers that name a thread.
-#include <algorithm>
-
 #include "exec/execution.hpp"
 #include "ops/lanewise.hpp"
 
 namespace drywarp {
 namespace {
 
-int first_lane(const Frame& frame) { return std::countr_zero(frame.active); }
-u32 scalar(const Frame& frame, Slot slot) { return frame[slot][first_lane(frame)]; }
+u32 scalar(const Frame& frame, Slot slot) { return frame[slot][frame.first_lane()]; }
+Mask active_where(const Frame& frame, Slot slot) {
+    return frame.active & true_lanes(frame[slot], frame.lanes);
+}
 
 // Calls `f` with each distinct key among the active lanes, and the lanes that have it.
 template <class Key, class F>
@@ -29,11 +29,10 @@ void take_branch(Execution& e, Mask lanes, u32 target) {
 
 // The source is a condition besides the guard. The target is an instruction's index.
 void branch(const MicroOp& op, const Frame& frame, u32 target) {
-    const Mask taken = frame.active & true_lanes(frame[op.sources[0]], frame.lanes);
-    take_branch(*frame.execution, taken, target);
+    take_branch(*frame.execution, active_where(frame, op.sources[0]), target);
 }
 
-// Whether some living lane of a mask is not running, or a predicate fails in a running one.
+// Tests whether some live lane of a mask is not running, or a predicate fails in a running one.
 void is_divergent(const MicroOp& op, const Frame& frame) {
     const Warp& warp = *frame.execution->warp;
     const Mask present = warp.active & true_lanes(frame[op.sources[1]], frame.lanes);
@@ -42,12 +41,7 @@ void is_divergent(const MicroOp& op, const Frame& frame) {
 }
 
 void any_lane(const MicroOp& op, const Frame& frame) {
-    const Mask holds = frame.active & true_lanes(frame[op.sources[0]], frame.lanes);
-    store_broadcast(frame, op.results[0], holds ? ~0u : 0);
-}
-
-u64 address_in(const Frame& frame, const MicroOp& op, int lane) {
-    return u64(frame[op.sources[1]][lane]) << 32 | frame[op.sources[0]][lane];
+    store_broadcast(frame, op.results[0], predicate(active_where(frame, op.sources[0])));
 }
 
 void jump_to(Execution& e, u64 address, Mask lanes) {
@@ -60,12 +54,12 @@ void jump_to(Execution& e, u64 address, Mask lanes) {
 
 void jump(const MicroOp& op, const Frame& frame) {
     for_each_group(
-        frame, [&](int lane) { return address_in(frame, op, lane); },
+        frame, [&](int lane) { return frame.wide(op.sources, lane); },
         [&](u64 address, Mask lanes) { jump_to(*frame.execution, address, lanes); });
 }
 
-// A jump that may lead to a function of the host's. After the address come that function's
-// arguments. The results are its value, or else the first two arguments unchanged.
+// Jumps, or calls a driver function such as `vprintf` in Python. After the address come that
+// function's arguments. The results are its value, or else the first two arguments unchanged.
 void call(const MicroOp& op, const Frame& frame) {
     Execution& e = *frame.execution;
     u32 value[2][kMaxLanes];
@@ -87,10 +81,11 @@ void call(const MicroOp& op, const Frame& frame) {
             value[1][lane] = u32(answers.at(next++) >> 32);
         });
     };
-    for_each_group(frame, [&](int lane) { return address_in(frame, op, lane); }, call_group);
+    for_each_group(frame, [&](int lane) { return frame.wide(op.sources, lane); }, call_group);
     for (int word = 0; word < 2; ++word) store_lanes(frame, op.results[word], value[word]);
 }
 
+// Remembers a call from the user's code, so that a fault in library code can be reported there.
 void note_call(const MicroOp&, const Frame& frame) {
     Execution& e = *frame.execution;
     e.warp->has_called |= frame.active;
@@ -98,18 +93,18 @@ void note_call(const MicroOp&, const Frame& frame) {
 }
 
 void exit_lanes(const MicroOp& op, const Frame& frame) {
-    frame.execution->warp->exit(frame.active & true_lanes(frame[op.sources[0]], frame.lanes));
+    frame.execution->warp->exit(active_where(frame, op.sources[0]));
 }
 
 void trap(const MicroOp&, const Frame& frame) {
-    throw frame.execution->stop("trap", first_lane(frame));
+    throw frame.execution->stop("trap", frame.first_lane());
 }
 
 void refuse(const MicroOp&, const Frame& frame) {
-    throw frame.execution->stop("refused", first_lane(frame));
+    throw frame.execution->stop("refused", frame.first_lane());
 }
 
-// The value of a convergence barrier.
+// Gives the value with which BSSY sets up a convergence barrier.
 void active_lanes(const MicroOp& op, const Frame& frame) {
     store_broadcast(frame, op.results[0], u32(frame.active));
 }
@@ -127,7 +122,7 @@ void reconverge(const MicroOp& op, const Frame& frame) {
 
 // Takes the lanes in which the second source holds out of a convergence barrier.
 void leave(const MicroOp& op, const Frame& frame) {
-    const u32 leaving = u32(frame.active & true_lanes(frame[op.sources[1]], frame.lanes));
+    const u32 leaving = u32(active_where(frame, op.sources[1]));
     u32* groups = frame[convergence_barrier(op, frame)];
     for (int lane = 0; lane < frame.lanes; ++lane) groups[lane] &= ~leaving;
 }
@@ -154,13 +149,13 @@ void warp_sync(const MicroOp& op, const Frame& frame, WarpSyncMode mode) {
 void yield(const MicroOp&, const Frame& frame, bool release) {
     Warp& warp = *frame.execution->warp;
     if (warp.parked.empty() || warp.state != WarpState::kRunning) return;
-    if (++warp.yields >= warp.patience)
-        warp.patience = std::max(warp.patience / 4, Warp::kLeastPatience);
+    if (++warp.yields >= warp.yield_limit)
+        warp.yield_limit = std::max(warp.yield_limit / 4, Warp::kMinYieldLimit);
     else if (!warp.polling)
         return;
     warp.polling = false;
     warp.yields = 0;
-    warp.yield(release, frame.lanes);
+    warp.yield(release);
 }
 
 // The source is the time, in nanoseconds or in cycles.
@@ -180,8 +175,7 @@ void barrier(const MicroOp& op, const Frame& frame, bool only_arrives) {
     warp.arrival.threads = scalar(frame, op.sources[1]) & 0xFFF;
     warp.arrival.blocks = !only_arrives;
     warp.arrival.voters += std::popcount(frame.active);
-    warp.arrival.votes +=
-        std::popcount(frame.active & true_lanes(frame[op.sources[2]], frame.lanes));
+    warp.arrival.votes += std::popcount(active_where(frame, op.sources[2]));
     warp.wait(frame.active, Wait::kBarrier, scalar(frame, op.sources[0]) % Block::kBarriers);
     warp.poll_history = {};
     warp.polling = false;
@@ -211,7 +205,7 @@ void set_register_limit(const MicroOp& op, const Frame& frame) {
     store_broadcast(frame, op.results[0], enough ? ~0u : 0);
 }
 
-// The votes at the last barrier, and whether they were unanimous.
+// Gives the number of true votes at the last barrier, and whether all and whether any were true.
 void barrier_votes(const MicroOp& op, const Frame& frame) {
     const Warp& warp = *frame.execution->warp;
     store_broadcast(frame, op.results[0], warp.votes);
@@ -231,7 +225,7 @@ void block_index(const MicroOp& op, const Frame& frame, u32 axis) {
     store_broadcast(frame, op.results[0], u32(index % e.geometry.grid[axis % 3]));
 }
 
-// The lane's number, its bit, and the bits of the lanes below it.
+// Gives the lane's number, its bit, and the bits of the lanes below it.
 void lane_index(const MicroOp& op, const Frame& frame) {
     u32 values[3][kMaxLanes];
     for (u32 lane = 0; lane < kMaxLanes; ++lane) {
@@ -242,7 +236,7 @@ void lane_index(const MicroOp& op, const Frame& frame) {
     for (int r = 0; r < 3; ++r) store_lanes(frame, op.results[r], values[r]);
 }
 
-// The warp's number in its block, the SM's, and the block's rank in its cluster.
+// Gives the warp's number in its block, and the block's rank in its cluster.
 void placement(const MicroOp& op, const Frame& frame) {
     const Warp& warp = *frame.execution->warp;
     store_broadcast(frame, op.results[0], warp.index);

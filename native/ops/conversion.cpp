@@ -23,7 +23,7 @@ Operation from_integer() {
     });
 }
 
-// Saturates. A NaN gives zero or the top bit alone.
+// The conversion saturates. A NaN gives zero or the top bit alone.
 template <class F, class Unsigned>
 Operation to_integer() {
     return lanewise([](F a, Conversion m) {

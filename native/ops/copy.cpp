@@ -1,20 +1,16 @@
 // Micro-ops that copy between global and shared memory, and those that wait for them.
 //
-// The data moves at once. When it counts as there is for the timing and the race checker to say.
-#include <algorithm>
-
+// The data moves at once. The timing and the race checker decide when it counts as having landed.
 #include "exec/addressing.hpp"
 #include "exec/mbarrier.hpp"
 #include "exec/tensor_map.hpp"
-#include "ops/atomic.hpp"
 
 namespace drywarp {
 namespace {
 
 constexpr u32 kPiece = 16;  // bytes in which bulk copies are aligned and swizzled
 
-// After the global address: the shared one, its offset, and whether to read at all. With
-// `zero_fills`, the low bits of the global address count the bytes at the end that are zeros.
+// After the global address come the shared one, its offset, and whether to read at all.
 void copy_async(const MicroOp& op, const Frame& frame, const MemoryMode& mode) {
     Execution& e = *frame.execution;
     const u32 size = mode.bytes;
@@ -27,8 +23,8 @@ void copy_async(const MicroOp& op, const Frame& frame, const MemoryMode& mode) {
     resolve_lanes(frame, in_shared, frame[op.sources[3]], high, i32(*frame[op.sources[4]]), to);
     if (RaceChecker* races = e.warp->block->races)
         for_each_lane(frame.active, [&](int lane) {
-            races->touch(*e.warp, e.warp->block->rank, e.access.offsets[lane], size,
-                         {e.pc, Touch::kWrites, Touch::kCopies});
+            races->record(*e.warp, e.warp->block->rank, e.access.offsets[lane], size,
+                          {e.pc, RaceAccess::kWrites, RaceAccess::kCopies});
         });
     if (mode.tracks_gaps)
         for_each_lane(frame.active, [&](int lane) {
@@ -51,7 +47,7 @@ void copy_async(const MicroOp& op, const Frame& frame, const MemoryMode& mode) {
             e.memory.write(to[lane], whole.active >> lane & 1 ? from[lane] : kZeros, size);
         });
     for_each_lane(partial, [&](int lane) {
-        const u64 marked = (u64(high[lane]) << 32 | low[lane]) + offset;
+        const u64 marked = frame.wide(op.sources, lane) + offset;
         const u64 address = e.access.addresses[lane] = marked & -u64(size);
         const u32 bytes = size - marked % size;
         e.access.global |= Mask(1) << lane;
@@ -61,12 +57,12 @@ void copy_async(const MicroOp& op, const Frame& frame, const MemoryMode& mode) {
     });
 }
 
-// The sources of a bulk copy, which are the same in all lanes.
+// A bulk copy in progress. Its sources are the same in all lanes.
 struct Bulk {
     enum Source { kLow, kHigh, kShared, kBarrier, kReceivers, kExtent };
 
     Bulk(const MicroOp& op, const Frame& frame, const MemoryMode& mode)
-        : e(*frame.execution), op(op), lane(std::countr_zero(frame.active)), mode(mode) {
+        : e(*frame.execution), op(op), lane(frame.first_lane()), mode(mode) {
         e.landings.clear();
         const AccessKind writing = mode.reduces ? AccessKind::kReduction : AccessKind::kStore;
         e.access.begin(mode.route == Route::kToGlobal ? writing : AccessKind::kLoad, kPiece);
@@ -75,7 +71,7 @@ struct Bulk {
     }
 
     u32 operator[](int source) const { return e.frame[op.sources[source]][lane]; }
-    u64 global() const { return u64((*this)[kHigh]) << 32 | (*this)[kLow]; }
+    u64 global() const { return e.frame.wide(op.sources, lane); }
 
     void put(char* to, const char* from, u32 bytes, const MemoryMode& how) const {
         if (!mode.reduces) return e.memory.write(to, from, bytes);
@@ -86,7 +82,7 @@ struct Bulk {
         e.memory.write(to, words, bytes);
     }
 
-    // Calls `fill` with each block's place for the data, and has its barrier count the bytes.
+    // Calls `fill` with each block's place for the data, and has its mbarrier count the bytes.
     template <class F>
     void deliver(u32 bytes, u32 alignment, F fill) const {
         const u32 receivers = (*this)[kReceivers], address = (*this)[kShared];
@@ -99,9 +95,9 @@ struct Bulk {
             if (!mode.skips_data) fill(place);
             if (mode.tracks_gaps) track_gaps(e, mode, AccessKind::kStore, place, bytes);
             if (RaceChecker* races = place.block.races) {
-                const u8 flags = Touch::kWrites | mode.reduces * Touch::kAtomic;
-                races->touch(*e.warp, place.block.rank, place.offset, bytes,
-                             {e.pc, flags, Touch::kCounted, barrier & kOffsetMask});
+                const u8 flags = RaceAccess::kWrites | mode.reduces * RaceAccess::kAtomic;
+                races->record(*e.warp, place.block.rank, place.offset, bytes,
+                              {e.pc, flags, RaceAccess::kMbarrier, barrier & kOffsetMask});
             }
             change_barrier(e, lane, barrier, {0, -i64(bytes), 0, true});
             e.access.copied_bytes += bytes;
@@ -111,7 +107,8 @@ struct Bulk {
     SharedPlace source(u32 address, u32 bytes, u32 alignment) const {
         const SharedPlace place = own_shared(e, lane, address, bytes, alignment);
         if (RaceChecker* races = place.block.races; races && mode.route == Route::kToGlobal)
-            races->touch(*e.warp, place.block.rank, place.offset, bytes, {e.pc, 0, Touch::kCopies});
+            races->record(*e.warp, place.block.rank, place.offset, bytes,
+                          {e.pc, 0, RaceAccess::kCopies});
         e.access.copied_bytes += bytes;
         return place;
     }
@@ -159,7 +156,7 @@ void copy_tensor(const MicroOp& op, const Frame& frame, const MemoryMode& mode) 
     Execution& e = bulk.e;
     const int rank = op.source_count - Bulk::kExtent;
     const TensorMap map(e, bulk.lane, bulk.global(), rank);
-    i32 corner[TensorMap::kMostDimensions] = {};
+    i32 corner[TensorMap::kMaxDimensions] = {};
     for (int d = 0; d < rank; ++d) corner[d] = i32(bulk[Bulk::kExtent + d]);
     if (i64(corner[0]) * map.element_bytes % kPiece)
         throw e.broken_rule(bulk.lane, "tensor-corner");

@@ -33,7 +33,7 @@ void ballot(const MicroOp& op, const Frame& frame) {
     store_broadcast(frame, op.results[0], u32(votes & frame.active));
 }
 
-// Whether each lane is one of those that a mask names.
+// Tests whether each lane is one of those that a mask names.
 void is_member(const MicroOp& op, const Frame& frame) {
     const u32* masks = frame[op.sources[0]];
     u32 members[kMaxLanes];
@@ -42,7 +42,7 @@ void is_member(const MicroOp& op, const Frame& frame) {
     store_lanes(frame, op.results[0], members);
 }
 
-// For each lane, the active lanes that hold the same word.
+// Gives each lane the active lanes that hold the same word.
 void match(const MicroOp& op, const Frame& frame) {
     const u32* values = frame[op.sources[0]];
     u32 peers[kMaxLanes] = {};
@@ -60,7 +60,7 @@ Operation reduction(F) {
     const Handler handler = [](const MicroOp& op, const Frame& frame) {
         if (!frame.active) return;
         const u32* values = frame[op.sources[0]];
-        u32 total = values[std::countr_zero(frame.active)];
+        u32 total = values[frame.first_lane()];
         for_each_lane(frame.active & (frame.active - 1),
                       [&](int lane) { total = F{}(total, values[lane], op.mode<M>()); });
         store_broadcast(frame, op.results[0], total);

@@ -20,7 +20,7 @@ using Quad = __float128;
 using Quad = long double;
 #endif
 
-// The powers of two that keep the steps of a division in the normal range.
+// Returns the powers of two, for divisor and dividend, that keep a division in the normal range.
 template <class F>
 std::pair<int, int> scales(F divisor, F dividend) {
     using T = Format<F>;
@@ -36,7 +36,7 @@ std::pair<int, int> scales(F divisor, F dividend) {
 }
 
 template <class F>
-void add_division(Operations& table, const std::string& type) {
+void add_ops_of(Operations& table, const std::string& type) {
     using T = Format<F>;
     table["division_scale_" + type] = lanewise([](F which, F divisor, F dividend) {
         if (divisor == 0 || dividend == 0) return T::Limits::quiet_NaN();
@@ -48,7 +48,7 @@ void add_division(Operations& table, const std::string& type) {
         const auto [below, above] = scales(divisor, dividend);
         return predicate(below != above && divisor != 0 && dividend != 0);
     });
-    // The last step, which undoes the scaling and rounds once.
+    // This last step undoes the scaling and rounds once.
     table["division_fma_" + type] = lanewise([](F a, F b, F c, u32 is_scaled) {
         if (!is_scaled) return std::fma(a, b, c);
         const double scale = std::ldexp(1.0, T::exponent(c) > T::kBias ? T::kStep : -T::kStep);
@@ -63,10 +63,7 @@ void add_division(Operations& table, const std::string& type) {
                                                         : T::Limits::infinity();
         return std::signbit(divisor) == std::signbit(dividend) ? size : -size;
     });
-}
 
-template <class F>
-void add_parts(Operations& table, const std::string& type) {
     table["scale_" + type] = lanewise([](F a, i32 power) { return std::ldexp(a, power); });
     table["significand_" + type] = lanewise([](F a) {
         int exponent;
@@ -95,7 +92,7 @@ constexpr u64 kTwoOverPi[] = {
     0xef2f118b5a0a6d1f, 0x6d367ecf27cb09b7, 0x4f463f669e5fea2d, 0x7527bac7ebe5f17b,
     0x3d0739f78a5292ea, 0x6bfb5fb11f8d5d08, 0x56033046fc7b0000};
 
-// One of the pieces of 53 bits that matter for reducing this angle.
+// This is V_TRIG_PREOP: one of the 53-bit pieces of 2 / pi that matter for reducing an angle.
 constexpr auto two_over_pi = [](double angle, u32 piece) {
     const int exponent = Format<double>::exponent(angle);
     const u32 skipped = piece % 32 * 53 + std::max(exponent - 1077, 0), at = skipped / 64;
@@ -107,10 +104,8 @@ constexpr auto two_over_pi = [](double angle, u32 piece) {
 }  // namespace
 
 void add_exponent_ops(Operations& table) {
-    add_division<float>(table, "f32");
-    add_division<double>(table, "f64");
-    add_parts<float>(table, "f32");
-    add_parts<double>(table, "f64");
+    add_ops_of<float>(table, "f32");
+    add_ops_of<double>(table, "f64");
     table["classify"] = lanewise(classify);
     table["two_over_pi"] = lanewise(two_over_pi);
 }

@@ -4,9 +4,6 @@
 #include "ops/floating.hpp"
 
 namespace drywarp {
-
-void add_conversion_ops(Operations&);
-
 namespace {
 
 // An fp64 NaN keeps the payload of a source. The last one listed takes precedence.
@@ -60,7 +57,32 @@ Operation comparison() {
     });
 }
 
-void add_arithmetic(Operations& table) {
+// Working in fp64 makes the rounded result all but independent of the host's library.
+template <class F>
+Operation approximation(F) {
+    return lanewise([](float a) { return canonical(flush(float(F{}(double(flush(a)))))); });
+}
+
+// Approximates a function of fp64 from the high word of its argument, and gives a high word.
+template <class F>
+Operation high_word_approximation(F) {
+    return lanewise([](u32 a) {
+        const auto flushed = [](u32 high) { return high & 0x7ff00000 ? high : high & kSignBit; };
+        const double result = F{}(std::bit_cast<double>(u64(flushed(a)) << 32));
+        return result == result ? flushed(u32(bits_of(result) >> 32)) : ~kSignBit;
+    });
+}
+
+// Folds the angle into the quarter turns either side of zero, so that the zeros are exact.
+double sine_of_turns(double turns) {
+    const double near = std::fabs(turns) <= 0.5 ? turns : turns - std::round(turns);
+    const double folded = std::fabs(near) <= 0.25 ? near : std::copysign(0.5, near) - near;
+    return std::sin(2 * std::numbers::pi * folded);
+}
+
+}  // namespace
+
+void add_float_ops(Operations& table) {
     table["add_f32"] = rounded([](float a, float b) { return canonical(a + b); });
     table["multiply_f32"] = rounded([](float a, float b) { return canonical(a * b); });
     table["fma_f32"] =
@@ -81,51 +103,23 @@ void add_arithmetic(Operations& table) {
     table["fma_f64"] = rounded(
         [](double a, double b, double c) { return propagated(std::fma(a, b, c), a, c, b); });
 
-    // For widened f16, to be narrowed again.
+    // This takes widened f16 values, and its result is to be narrowed again.
     table["fma_to_odd_f32"] =
         lanewise([](float a, float b, float c) { return sum_to_odd(a * b, c); });
     table["fma_f16x2"] = in_each_half<fma_f16>();
     table["fma_bf16x2"] = in_each_half<fma_bf16>();
-}
 
-void add_selections(Operations& table) {
     table["compare_f32"] = comparison<float>();
     table["compare_f64"] = comparison<double>();
-    table["extreme_f32"] = lanewise([](float a, float b, u32 least, bool keeps_nan) {
-        return extreme(a, b, least, keeps_nan);
-    });
+    table["extreme_f32"] = lanewise(
+        [](float a, float b, u32 least, bool keep_nan) { return extreme(a, b, least, keep_nan); });
     table["extreme_f64"] = lanewise([](double a, double b, u32 least) {
         const bool less = a < b || (a == b && std::signbit(a));
         return a != a ? b : b != b || less == bool(least) ? a : b;
     });
     table["flush_f32"] = lanewise([](float a, u32 least) { return flush(a, least); });
     table["saturate_f32"] = lanewise([](float a) { return a > 0 ? (a < 1 ? a : 1.0f) : 0.0f; });
-}
 
-// Working in fp64 makes the rounded result all but independent of the host's library.
-template <class F>
-Operation approximation(F) {
-    return lanewise([](float a) { return canonical(flush(float(F{}(double(flush(a)))))); });
-}
-
-// The same on the high word of an fp64 number.
-template <class F>
-Operation high_word_approximation(F) {
-    return lanewise([](u32 a) {
-        const auto flushed = [](u32 high) { return high & 0x7ff00000 ? high : high & kSignBit; };
-        const double result = F{}(std::bit_cast<double>(u64(flushed(a)) << 32));
-        return result == result ? flushed(u32(bits_of(result) >> 32)) : ~kSignBit;
-    });
-}
-
-// Folds the angle into the quarter turns either side of zero, so that the zeros are exact.
-double sine_of_turns(double turns) {
-    const double near = std::fabs(turns) <= 0.5 ? turns : turns - std::round(turns);
-    const double folded = std::fabs(near) <= 0.25 ? near : std::copysign(0.5, near) - near;
-    return std::sin(2 * std::numbers::pi * folded);
-}
-
-void add_approximations(Operations& table) {
     const auto reciprocal = [](double a) { return 1 / a; };
     const auto reciprocal_root = [](double a) { return 1 / std::sqrt(a); };
     table["reciprocal_f32"] = approximation(reciprocal);
@@ -145,15 +139,6 @@ void add_approximations(Operations& table) {
     for (const char* name :
          {"exp2_f32", "log2_f32", "sine_of_turns_f32", "cosine_of_turns_f32", "tanh_f32"})
         table[name].extra_steps = 10;  // each lane calls the host's library
-}
-
-}  // namespace
-
-void add_float_ops(Operations& table) {
-    add_arithmetic(table);
-    add_selections(table);
-    add_approximations(table);
-    add_conversion_ops(table);
 }
 
 }  // namespace drywarp

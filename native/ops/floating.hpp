@@ -1,4 +1,4 @@
-// What the floating-point micro-ops share.
+// Helpers that the floating-point micro-ops share.
 #pragma once
 
 #include <cfenv>
@@ -15,13 +15,13 @@ inline u64 bits_of(double x) { return std::bit_cast<u64>(x); }
 // A GPU gives one fp32 NaN, whatever went in.
 inline float canonical(float x) { return std::bit_cast<float>(x == x ? bits_of(x) : ~kSignBit); }
 
-// Zero, with its sign, for a magnitude whose bits are less than `least`.
+// Flushes a number to a zero of the same sign, if the bits of its magnitude are less than `least`.
 inline float flush(float x, u32 least = 1 << 23) {
     const u32 kept = kSignBit | predicate(i32(bits_of(x) & ~kSignBit) >= i32(least));
     return std::bit_cast<float>(bits_of(x) & kept);
 }
 
-// -0 is less than +0. Unless `keep_nan`, a number is preferred to a NaN.
+// Returns the minimum or maximum. -0 is less than +0. Unless `keep_nan`, a number beats a NaN.
 inline float extreme(float a, float b, bool least, bool keep_nan) {
     const auto rank = [](float x) { return i32(bits_of(x) ^ (u32(i32(bits_of(x)) >> 31) >> 1)); };
     const float of_numbers = (rank(a) < rank(b)) == least ? a : b;

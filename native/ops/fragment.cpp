@@ -1,4 +1,4 @@
-// Micro-ops that move 8 x 8 matrices of 16-bit elements, each in one register of a warp.
+// LDSM, STSM and MOVM, which move 8 x 8 matrices of 16-bit elements, each in one warp register.
 #include "exec/addressing.hpp"
 
 namespace drywarp {
@@ -20,8 +20,7 @@ u32 resolve_rows(const MicroOp& op, const Frame& frame, AccessKind kind, char** 
     const MemoryMode& mode = op.mode<MemoryMode>();
     const u32 count = mode.matrices;
     if (!count || mode.bytes != kRowBytes) throw e.stop("refused", 0);
-    if (frame.active != e.all_lanes)
-        throw e.broken_rule(std::countr_zero(frame.active), "whole-warp");
+    if (frame.active != e.all_lanes) throw e.broken_rule(frame.first_lane(), "whole-warp");
     Frame rows = frame;
     rows.active = (Mask(1) << kRows * count) - 1;
     resolve(op, rows, kind, pointers);

@@ -17,7 +17,7 @@ u32 field(u32 a, u32 position, u32 length, bool is_signed) {
     return ((a >> (position & 31) & mask) ^ top) - top;
 }
 
-// The word of high:low that starts at a bit from 0 to 31.
+// Returns the word of high:low that starts at a bit from 0 to 31.
 u32 funnel(u32 low, u32 high, u32 start) {
     return low >> (start & 31) | high << 1 << (~start & 31);
 }
@@ -28,7 +28,15 @@ u32 shift_count(u32 count, ShiftMode mode) {
 
 u32 invert_if(bool inverts, u32 a) { return a ^ predicate(inverts); }
 
-void add_sums(Operations& table) {
+}  // namespace
+
+void add_integer_ops(Operations& table) {
+    table["move"] = lanewise([](u32 a) { return a; });
+    table["select"] = lanewise([](u32 p, u32 a, u32 b) { return (p & a) | (~p & b); });
+    table["add"] = lanewise([](u32 a, u32 b) { return a + b; });
+    table["add64"] = lanewise([](u32 a, u32 a_high, u32 b, u32 b_high) {
+        return Words<2>{a + b, a_high + b_high + (a + b < a)};
+    });
     table["add3"] = lanewise([](u32 a, u32 b, u32 c, AddMode m) {
         return invert_if(m.inverts_a, a) + invert_if(m.inverts_b, b) + invert_if(m.inverts_c, c) +
                m.addend;
@@ -45,6 +53,7 @@ void add_sums(Operations& table) {
         return i32(std::clamp<i64>(sum + m.addend, INT32_MIN, INT32_MAX));
     });
     table["subtract"] = lanewise([](u32 a, u32 b) { return a - b; });
+    table["multiply_add"] = lanewise([](u32 a, u32 b, u32 c) { return a * b + c; });
     table["multiply_add_wide"] = lanewise([](u32 a, u32 b, u32 c, u32 c_high, bool is_signed) {
         const u32 excess = ((i32(a) >> 31 & b) + (i32(b) >> 31 & a)) & predicate(is_signed);
         const u32 low = a * b + c;
@@ -59,9 +68,7 @@ void add_sums(Operations& table) {
         }
         return sum;
     });
-}
 
-void add_comparisons(Operations& table) {
     // The third source is the answer for equal numbers, so that wide ones go a word at a time.
     table["compare"] = lanewise([](u32 a, u32 b, u32 if_equal, Comparison m) {
         const u32 below = predicate(less(a, b, m.is_signed));
@@ -74,9 +81,10 @@ void add_comparisons(Operations& table) {
     });
     table["distance"] = lanewise(
         [](u32 a, u32 b, bool is_signed) { return less(a, b, is_signed) ? b - a : a - b; });
-}
 
-void add_bit_ops(Operations& table) {
+    table["and"] = lanewise([](u32 a, u32 b) { return a & b; });
+    table["or"] = lanewise([](u32 a, u32 b) { return a | b; });
+    table["xor"] = lanewise([](u32 a, u32 b) { return a ^ b; });
     // This is LOP3. Its truth table is indexed by 4a + 2b + c.
     table["lookup"] = lanewise([](u32 a, u32 b, u32 c, Literal truths) {
         const auto entry = [&](int i) { return -(truths.value >> i & 1); };
@@ -106,7 +114,7 @@ void add_bit_ops(Operations& table) {
     table["extract"] = lanewise([](u32 a, u32 position, u32 length, bool is_signed) {
         return field(a, position, length, is_signed);
     });
-    // Each of four nibbles picks a byte of high:low, or with its top bit that byte's sign.
+    // This is PRMT. Each nibble picks a byte of high:low, or with its top bit that byte's sign.
     table["permute"] = lanewise([](u32 low, u32 high, u32 selectors) {
         u32 result = 0;
         for (u32 i = 0; i < 4; ++i) {
@@ -116,7 +124,7 @@ void add_bit_ops(Operations& table) {
         }
         return result;
     });
-    // Each of four bytes picks a byte of high:low; from 8, an odd byte's sign; from 12, 0 or 255.
+    // This is V_PERM_B32. Selectors from 8 pick an odd byte's sign, and from 12 give 0 or 255.
     table["permute_bytes"] = lanewise([](u32 low, u32 high, u32 selectors) {
         u32 result = 0;
         for (u32 i = 0; i < 4; ++i) {
@@ -135,24 +143,6 @@ void add_bit_ops(Operations& table) {
         a = (a & 0x33333333) << 2 | (a >> 2 & 0x33333333);
         return __builtin_bswap32((a & 0x0f0f0f0f) << 4 | (a >> 4 & 0x0f0f0f0f));
     });
-}
-
-}  // namespace
-
-void add_integer_ops(Operations& table) {
-    table["move"] = lanewise([](u32 a) { return a; });
-    table["and"] = lanewise([](u32 a, u32 b) { return a & b; });
-    table["or"] = lanewise([](u32 a, u32 b) { return a | b; });
-    table["xor"] = lanewise([](u32 a, u32 b) { return a ^ b; });
-    table["select"] = lanewise([](u32 p, u32 a, u32 b) { return (p & a) | (~p & b); });
-    table["add"] = lanewise([](u32 a, u32 b) { return a + b; });
-    table["add64"] = lanewise([](u32 a, u32 a_high, u32 b, u32 b_high) {
-        return Words<2>{a + b, a_high + b_high + (a + b < a)};
-    });
-    table["multiply_add"] = lanewise([](u32 a, u32 b, u32 c) { return a * b + c; });
-    add_sums(table);
-    add_comparisons(table);
-    add_bit_ops(table);
 }
 
 }  // namespace drywarp

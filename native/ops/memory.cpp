@@ -1,6 +1,4 @@
 // Micro-ops that load and store.
-#include <algorithm>
-
 #include "exec/addressing.hpp"
 #include "ops/lanewise.hpp"
 
@@ -136,7 +134,7 @@ void load_constant(const MicroOp& op, const Frame& frame, const MemoryMode& mode
     access.begin(AccessKind::kLoad, bytes);
     access.constant = frame.active;
     // The lanes of a uniform load that are not active get the value too.
-    const int first = std::countr_zero(frame.active);
+    const int first = frame.first_lane();
     for_each_lane(frame.written & ~frame.active,
                   [&](int lane) { pointers[lane] = pointers[first]; });
     deliver(op, frame, pointers);
@@ -147,10 +145,7 @@ void in_space(const MicroOp& op, const Frame& frame, SpaceQuery query) {
     const Block& block = *frame.execution->warp->block;
     u32 out[kMaxLanes];
     for (int lane = 0; lane < frame.lanes; ++lane) {
-        const u32 high = frame[op.sources[1]][lane];
-        const Space space = high == kSharedWindow  ? Space::kShared
-                            : high == kLocalWindow ? Space::kLocal
-                                                   : Space::kGlobal;
+        const Space space = space_of(frame.wide(op.sources, lane));
         const bool is_own = frame[op.sources[0]][lane] >> kRankShift == block.rank;
         const bool counts = space != Space::kShared || is_own || query.whole_cluster;
         out[lane] = space == query.space && counts ? ~0u : 0;

@@ -65,8 +65,8 @@ void multiply(const Frame& frame, MfmaShape shape, const Slot* results, const Sl
             b[e][lane] = given[lane_of_b(shape.blgp, lane)];
     }
     const Slot* addends = sources + 2 * shape.input_words();
-    const u32 side_by_side = std::max(1u, kGroups * kHeight / kSide);  // blocks in a register
-    const u32 registers = shape.sums() * side_by_side / blocks;        // of such blocks
+    const u32 side_by_side = std::max(1u, kGroups * kHeight / kSide);  // blocks in one register
+    const u32 registers = shape.sums() * side_by_side / blocks;        // that hold those blocks
     u32 out[MfmaShape::kMaxWords][kMaxLanes];
     for (u32 r = 0; r < shape.sums(); ++r)
         for (u32 group = 0; group < kGroups; ++group) {
@@ -122,7 +122,7 @@ void mfma(const MicroOp& op, const Frame& frame, MfmaShape shape) {
 
 }  // namespace
 
-void add_wave_matrix_ops(Operations& table) {
+void add_mfma_ops(Operations& table) {
     table["mfma"] = operation<mfma>(Effect::kMatrixProduct, kListed, kListed);
 }
 

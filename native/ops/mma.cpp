@@ -1,4 +1,4 @@
-// Micro-ops that multiply matrices whose elements are spread over a warp's registers.
+// The micro-ops of NVIDIA's tensor cores, whose matrices are spread over a warp's registers.
 //
 // A register holds 8 rows of a matrix, each in four neighbouring lanes. Products are exact, and
 // floats are summed in order, in fp32 or fp64.
@@ -15,43 +15,34 @@ namespace drywarp {
 namespace {
 
 using Type = NumberFormat;
-constexpr u32 kLanes = 32, kMostRows = 16, kMostDepth = 256;
+constexpr u32 kLanes = 32, kMaxRows = 16, kMaxDepth = 256;
 constexpr u32 kDescriptors = 4;  // the first sources of `wgmma`: two words each, of A and B
 
 // The accumulator words that each lane has of one tile of 8 columns.
 u32 tile_words(const MmaShape& shape) { return shape.m * element_bits(shape.accumulator) / 128; }
 
-template <class Stored, class T, class F>
-void convert(const void* data, u32 count, T* __restrict out, F f) {
-    const Stored* __restrict stored = static_cast<const Stored*>(data);
-    for (u32 i = 0; i < count; ++i) out[i] = f(stored[i]);
-}
-
-void unpack(Type type, const void* data, u32 count, float* out) {
-    switch (type) {
-        case Type::kF16:
+void unpack(Type type, const void* data, u32 count, float* __restrict out) {
+    const auto expand = [&]<class Stored>(Stored, auto f) {
+        const Stored* __restrict stored = static_cast<const Stored*>(data);
+        for (u32 i = 0; i < count; ++i) out[i] = f(stored[i]);
+    };
+    if (type == Type::kF16) {
 #ifdef __F16C__
-            for (u32 i = 0; i < count; i += 8)
-                _mm256_storeu_ps(
-                    out + i,
-                    _mm256_cvtph_ps(_mm_loadu_si128(static_cast<const __m128i*>(data) + i / 8)));
-            return;
+        const auto* eights = static_cast<const __m128i*>(data);
+        for (u32 i = 0; i < count; i += 8)
+            _mm256_storeu_ps(out + i, _mm256_cvtph_ps(_mm_loadu_si128(eights + i / 8)));
 #else
-            return convert<u16>(data, count, out, widen_f16);
+        expand(u16{}, [](u32 x) { return widen(x, kF16); });
 #endif
-        case Type::kBF16:
-            return convert<u16>(data, count, out,
-                                [](u32 x) { return std::bit_cast<float>(x << 16); });
-        case Type::kE4M3:
-            return convert<u8>(data, count, out, [](u32 x) { return widen(x, {4, 3, 1}); });
-        case Type::kE5M2:
-            return convert<u8>(data, count, out, [](u32 x) { return widen(x, {5, 2, 4}); });
-        case Type::kTF32:
-            return convert<u32>(data, count, out,
-                                [](u32 x) { return std::bit_cast<float>(x & ~0x1FFFu); });
-        default:
-            std::fill_n(out, count, 0.0f);
+        return;
     }
+    if (type == Type::kBF16)
+        return expand(u16{}, [](u32 x) { return std::bit_cast<float>(x << 16); });
+    if (type == Type::kE4M3) return expand(u8{}, [](u32 x) { return widen(x, {4, 3, 1}); });
+    if (type == Type::kE5M2) return expand(u8{}, [](u32 x) { return widen(x, {5, 2, 4}); });
+    if (type == Type::kTF32)
+        return expand(u32{}, [](u32 x) { return std::bit_cast<float>(x & ~0x1FFFu); });
+    std::fill_n(out, count, 0.0f);
 }
 
 void unpack(Type type, const void* data, u32 count, i32* out) {
@@ -69,6 +60,7 @@ void unpack(Type, const void* data, u32 count, double* out) { std::memcpy(out, d
 // One 8 by 8 tile of sums holds its even columns and then its odd ones, as two registers do.
 constexpr u32 column_place(u32 column) { return column % 2 * 4 + column / 2; }
 
+// Holds A and one tile of B, unpacked to the type of the sums, and adds their product to a tile.
 template <class T>
 class Product {
   public:
@@ -112,7 +104,7 @@ class Product {
 
     // Without `addends` the sums start from zero.
     void add_tile(const Slot* addends, const Slot* results) {
-        alignas(64) T sums[kMostRows][8] = {};
+        alignas(64) T sums[kMaxRows][8] = {};
         const u32 halves = shape_.m / 8, words = tile_words(shape_) / halves;
         for (u32 h = 0; addends && h < halves; ++h) read_sums(addends + h * words, sums + 8 * h);
         for (u32 h = 0; h < halves; ++h) accumulate(&a_[8 * h * depth_], sums + 8 * h);
@@ -169,7 +161,7 @@ class Product {
         if (shape_.accumulator == Type::kF16) {
             const u32* pairs = frame_[slots[0]];
             for (u32 n = 0; n < 2 * kLanes; ++n)
-                sums[n / 8][column_place(n % 8)] = T(widen_f16(u16(pairs[n / 2] >> n % 2 * 16)));
+                sums[n / 8][column_place(n % 8)] = T(widen(pairs[n / 2] >> n % 2 * 16, kF16));
             return;
         }
         for_each_run(slots, sums,
@@ -204,25 +196,24 @@ class Product {
     const MmaShape shape_;
     const Frame& frame_;
     const u32 depth_;
-    alignas(32) T a_[kMostRows * kMostDepth], b_[kMostDepth * 8], scratch_[8 * kMostDepth];
+    alignas(32) T a_[kMaxRows * kMaxDepth], b_[kMaxDepth * 8], scratch_[8 * kMaxDepth];
 };
 
 template <class F>
 void with_product(const MmaShape& shape, const Frame& frame, F f) {
-    constexpr u32 kStepsATile = 6;
-    frame.execution->extra_steps += kStepsATile * shape.n / 8u;
+    constexpr u32 kStepsPerTile = 6;
+    frame.execution->extra_steps += kStepsPerTile * shape.n / 8u;
     if (shape.accumulator == Type::kF64) return f(Product<double>(shape, frame));
     if (shape.accumulator == Type::kS32) return f(Product<i32>(shape, frame));
     f(Product<float>(shape, frame));
 }
 
-// The results, and then the sources.
+// Checks the operand counts and the lanes. Returns the results, which the sources follow.
 const Slot* operands(const MicroOp& op, const Frame& frame, bool fits, u32 results, u32 sources) {
     Execution& e = *frame.execution;
     if (!fits || frame.lanes != kLanes || op.result_count != results || op.source_count != sources)
         throw e.stop("refused", 0);
-    if (frame.active != e.all_lanes)
-        throw e.broken_rule(std::countr_zero(frame.active), "whole-warp");
+    if (frame.active != e.all_lanes) throw e.broken_rule(frame.first_lane(), "whole-warp");
     return &e.program.operands[op.listed];
 }
 
@@ -260,7 +251,8 @@ class SharedMatrix {
             at ^= ((at >> 7) - phase_) << 4 & (pitch_ - 1);
             std::memcpy(pieces + 16 * n, own_shared(e_, 0, at, 16, 16).data(), 16);
             if (block.races)
-                block.races->touch(*e_.warp, block.rank, at, 16, {e_.pc, 0, Touch::kProducts});
+                block.races->record(*e_.warp, block.rank, at, 16,
+                                    {e_.pc, 0, RaceAccess::kProducts});
         }
     }
 
@@ -278,8 +270,8 @@ class SharedMatrix {
     u32 start_, leading_, stride_, phase_, pitch_;
 };
 
-// This warp's 16 rows of its warpgroup's product. Sources: the descriptors of A and B, whether to
-// add, A unless it is shared, and the addends. If the data is skipped, there are only the first.
+// Computes this warp's 16 rows of its warpgroup's product. Sources: the descriptors of A and B and,
+// unless the data is skipped, whether to add, A if it is not shared, and the addends.
 void wgmma(const MicroOp& op, const Frame& frame, const MmaShape& shape) {
     Execution& e = *frame.execution;
     const u32 sums = shape.skips_data ? 0 : shape.accumulator_words();
@@ -315,13 +307,13 @@ void wgmma(const MicroOp& op, const Frame& frame, const MmaShape& shape) {
     });
 }
 
-// One step of four 8 x 8 x 4 products of fp16, each in lanes 4n to 4n + 3 and those 16 above.
+// Does one step of four 8 x 8 x 4 products of fp16, each in lanes 4n to 4n + 3 and those 16 above.
 // Sources: two words each of A, B and the addends.
 void mma_884(const MicroOp& op, const Frame& frame, const MmaShape& shape) {
     const Slot* results = operands(op, frame, true, 2, 6);
     const Slot *sources = results + 2, *addends = sources + 4;
     const auto half = [&](const Slot* words, u32 lane, u32 n) {
-        return widen_f16(u16(frame[words[n / 2]][lane] >> n % 2 * 16));
+        return widen(frame[words[n / 2]][lane] >> n % 2 * 16, kF16);
     };
     const bool is_wide = shape.accumulator == Type::kF32;
     const u32 count = is_wide ? 2 : 4;
@@ -352,7 +344,7 @@ void mma_884(const MicroOp& op, const Frame& frame, const MmaShape& shape) {
 
 }  // namespace
 
-void add_matrix_ops(Operations& table) {
+void add_mma_ops(Operations& table) {
     table["mma"] = operation<mma>(Effect::kMatrixProduct, kListed, kListed);
     table["wgmma"] = operation<wgmma>(Effect::kMatrixProduct, kListed, kListed);
     table["wgmma"].address_sources = kDescriptors;

@@ -9,7 +9,7 @@ constexpr u32 kSignBit = 0x80000000, kInfinityBits = 0x7f800000;
 
 constexpr NarrowFloat kF16{5, 10, 1 << 10}, kBF16{8, 7, 1 << 7};
 
-// Exact. A NaN keeps its payload.
+// Widens a value to fp32, which is exact. A NaN keeps its payload.
 inline float widen(u32 bits, NarrowFloat format) {
     const u32 magnitude = bits & (format.sign() - 1), sign = bits & format.sign() ? kSignBit : 0;
     const u32 aligned = magnitude << (23 - format.fraction_bits);
@@ -60,12 +60,5 @@ inline u32 narrow_fnuz(float value, NarrowFloat format) {
     const u32 bits = narrow(2 * value, format);
     return !fits ? 128 : bits == 128 ? 0 : bits;
 }
-
-inline float widen_f16(u16 bits) { return widen(bits, kF16); }
-inline float widen_bf16(u16 bits) { return widen(bits, kBF16); }
-
-// fp32 has more than twice the precision of either, so rounding a sum twice is harmless.
-inline u16 add_f16(u16 a, u16 b) { return u16(narrow(widen_f16(a) + widen_f16(b), kF16)); }
-inline u16 add_bf16(u16 a, u16 b) { return u16(narrow(widen_bf16(a) + widen_bf16(b), kBF16)); }
 
 }  // namespace drywarp

@@ -1,6 +1,4 @@
-// Micro-ops for waves, whose program enables lanes by a mask. A mask is two words, the low first.
-#include <algorithm>
-
+// Micro-ops for AMD's waves, whose EXEC mask enables lanes. A mask is two words, the low one first.
 #include "exec/execution.hpp"
 #include "ops/lanewise.hpp"
 
@@ -9,7 +7,7 @@ namespace {
 
 Mask enabled(const Frame& frame) { return frame.execution->warp->enabled; }
 Mask mask_in(const MicroOp& op, const Frame& frame) {
-    return (Mask(*frame[op.sources[1]]) << 32 | *frame[op.sources[0]]) & frame.execution->all_lanes;
+    return frame.wide(op.sources, 0) & frame.execution->all_lanes;
 }
 void fill(const Frame& frame, Slot slot, u32 value) {
     std::fill_n(frame[slot], frame.lanes, value);
@@ -21,7 +19,7 @@ void set_mask(const MicroOp& op, const Frame& frame) {
     frame.execution->diverged = now && now != before && !(now & ~before);
 }
 
-// The enabled lanes in which a predicate holds. Every lane gets the result.
+// Gives every lane the mask of the enabled lanes in which a predicate holds.
 void to_mask(const MicroOp& op, const Frame& frame) {
     const Mask lanes = true_lanes(frame[op.sources[0]], frame.lanes) & enabled(frame);
     fill(frame, op.results[0], u32(lanes));
@@ -65,33 +63,22 @@ void gather_lanes(const MicroOp& op, const Frame& frame) {
     gather(op, frame, [&](int lane) { return sources[lane] % kMaxLanes; });
 }
 
-// The lane that a DPP control has this one read, or kNone.
+// Returns the lane that a DPP control makes this lane read. It may be out of range.
 u32 neighbour(u32 control, u32 lane) {
     const u32 row = lane & ~15u, place = lane & 15, n = control & 15;
-    if (control < 0x100) return (lane & ~3u) | (control >> 2 * (lane & 3) & 3);
-    if (control < 0x110) return place + n < 16 ? lane + n : kNone;
-    if (control < 0x120) return place >= n ? lane - n : kNone;
-    if (control < 0x130) return row | (place - n) % 16;
-    switch (control) {
-        case 0x130:
-            return lane + 1;
-        case 0x134:
-            return (lane + 1) % kMaxLanes;
-        case 0x138:
-            return lane - 1;
-        case 0x13C:
-            return (lane - 1) % kMaxLanes;
-        case 0x140:
-            return lane ^ 15;
-        case 0x141:
-            return lane ^ 7;
-        case 0x142:
-            return row - 1;
-        case 0x143:
-            return (lane & 32) - 1;
-        default:
-            return row | n;
-    }
+    if (control < 0x100) return (lane & ~3u) | (control >> 2 * (lane & 3) & 3);  // quad_perm
+    if (control < 0x110) return place + n < 16 ? lane + n : kNone;               // row_shl
+    if (control < 0x120) return place >= n ? lane - n : kNone;                   // row_shr
+    if (control < 0x130) return row | (place - n) % 16;                          // row_ror
+    if (control == 0x130) return lane + 1;                                       // wave_shl
+    if (control == 0x134) return (lane + 1) % kMaxLanes;                         // wave_rol
+    if (control == 0x138) return lane - 1;                                       // wave_shr
+    if (control == 0x13C) return (lane - 1) % kMaxLanes;                         // wave_ror
+    if (control == 0x140) return lane ^ 15;                                      // row_mirror
+    if (control == 0x141) return lane ^ 7;                                       // row_half_mirror
+    if (control == 0x142) return row - 1;                                        // row_bcast:15
+    if (control == 0x143) return (lane & 32) - 1;                                // row_bcast:31
+    return row | n;                                                              // row_newbcast
 }
 
 void gather_neighbours(const MicroOp& op, const Frame& frame, u32 dpp_control) {
@@ -107,14 +94,14 @@ void scatter_lanes(const MicroOp& op, const Frame& frame) {
     store_lanes(frame, op.results[0], received);
 }
 
-// It lists its operands. The sources are an index, a value, and the registers among which
-// the index chooses. If it writes, its results are those same registers.
+// Reads or writes an indexed register. The sources are an index, a value, and the registers among
+// which the index chooses. The results of a write are those same registers.
 template <bool kWrites>
 void move_indexed(const MicroOp& op, const Frame& frame) {
     Execution& e = *frame.execution;
     const Slot *results = e.program.operands.data() + op.listed,
                *sources = results + op.result_count;
-    const int lane = std::countr_zero(frame.active) % frame.lanes;
+    const int lane = frame.first_lane() % frame.lanes;
     if (!op.result_count || op.source_count < 3 || frame[sources[0]][lane] >= op.source_count - 2u)
         throw e.broken_rule(lane, "register-index");
     const Slot chosen = sources[2 + frame[sources[0]][lane]];

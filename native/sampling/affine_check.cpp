@@ -1,7 +1,5 @@
 #include "sampling/affine_check.hpp"
 
-#include <algorithm>
-
 namespace drywarp {
 namespace {
 
@@ -26,7 +24,7 @@ AffineCheck::AffineCheck(Execution& execution)
     const auto list = [&](Kind kind, std::initializer_list<const char*> names) {
         for (const char* name : names) rules_.at(handler_of(name)).kind = kind;
     };
-    list(Kind::kRing, {"move", "add", "add3", "subtract"});
+    list(Kind::kLinear, {"move", "add", "add3", "subtract"});
     list(Kind::kProduct, {"multiply_add"});
     list(Kind::kShift, {"shift_left"});
     list(Kind::kSelect, {"select"});
@@ -70,7 +68,7 @@ Mask AffineCheck::varying(Slot slot, Mask lanes) {
     return it.varying & ~it.opaque & lanes;
 }
 
-// One bit for each axis along which the value changes inside the box.
+// Returns one bit for each axis along which the value changes inside the box.
 u32 AffineCheck::varying_axes(Slot slot, Mask lanes) {
     const Slopes& it = slopes(slot);
     u32 axes = 0;
@@ -164,7 +162,8 @@ void AffineCheck::apply_arithmetic(const MicroOp& op, Kind kind) {
     }
 }
 
-// Finds the slopes of the results, and shrinks the box to where they hold. False if nowhere much.
+// Finds the slopes of the results, and shrinks the box to where they hold. Returns false if the
+// results are opaque.
 bool AffineCheck::stays_affine(const MicroOp& op, Kind kind, Mask lanes, u32 axes) {
     const auto varies = [&](int source) { return varying_axes(op.sources[source], lanes) != 0; };
     static const Handler kWideProduct = handler_of("multiply_add_wide");
@@ -197,8 +196,9 @@ bool AffineCheck::stays_affine(const MicroOp& op, Kind kind, Mask lanes, u32 axe
     return true;
 }
 
-// What the micro-op would give in the block at this offset from the corner.
-void AffineCheck::evaluate(const MicroOp& op, const Offset& offset, Values& results) {
+// Runs a micro-op on copies of its sources, after `change` has had each one's number and lanes.
+template <class Change>
+void AffineCheck::run_on_copies(const MicroOp& op, Values& results, Change change) {
     alignas(32) u32 scratch[MicroOp::kMaxResults + MicroOp::kMaxSources][kMaxLanes] = {};
     const auto slot = [](int row) { return Slot(row * sizeof(u32) * kMaxLanes); };
     MicroOp moved = op;
@@ -207,12 +207,7 @@ void AffineCheck::evaluate(const MicroOp& op, const Offset& offset, Values& resu
         u32* values = scratch[MicroOp::kMaxResults + s];
         moved.sources[s] = slot(MicroOp::kMaxResults + s);
         std::copy_n(e_.frame[op.sources[s]], e_.frame.lanes, values);
-        const Slopes& it = slopes(op.sources[s]);
-        for (int axis = 0; axis < 3; ++axis)
-            if (offset[axis])
-                for_each_lane(it.varying, [&](int lane) {
-                    values[lane] += it.along[axis][lane] * offset[axis];
-                });
+        change(s, values);
     }
     Frame frame = e_.frame;
     frame.files[kWarpFile] = reinterpret_cast<char*>(scratch);
@@ -220,7 +215,17 @@ void AffineCheck::evaluate(const MicroOp& op, const Offset& offset, Values& resu
     std::memcpy(results, scratch, op.result_count * sizeof scratch[0]);
 }
 
-// The least and the most that a lane's value would be over the box, were it never to wrap.
+// Works out what the micro-op would give in the block at this offset from the corner.
+void AffineCheck::evaluate(const MicroOp& op, const Offset& offset, Values& results) {
+    run_on_copies(op, results, [&](int s, u32* values) {
+        const Slopes& it = slopes(op.sources[s]);
+        for (int axis = 0; axis < 3; ++axis)
+            for_each_lane(offset[axis] ? it.varying : 0,
+                          [&](int lane) { values[lane] += it.along[axis][lane] * offset[axis]; });
+    });
+}
+
+// Returns the least and the most that a lane's value would be over the box, if it never wrapped.
 std::pair<i64, i64> AffineCheck::range(Slot slot, int lane) {
     const Slopes& it = slopes(slot);
     i64 least = e_.frame[slot][lane], most = least;
@@ -249,7 +254,7 @@ bool AffineCheck::shrink_until_no_wrap(Slot slot, Mask lanes) {
     return true;
 }
 
-// How far any result is from its line, at the corners of the box. A staircase is furthest there.
+// Returns how far any result is from its line at the box's corners, where a staircase is furthest.
 u32 AffineCheck::deviation(const MicroOp& op, Mask lanes, u32 axes) {
     u32 most = 0;
     for (u32 corner = axes; corner; corner = (corner - 1) & axes) {
@@ -283,8 +288,8 @@ bool AffineCheck::keeps_its_sign(Slot a, Slot b, Mask lanes) {
     return holds;
 }
 
-// True if no two sources vary in the same bits, and the op copies, inverts or drops each source's
-// varying bits as a whole. So `block * 1024 | thread` is affine, and `block & 7` is not.
+// Tests that no two sources vary in the same bits, and that the op copies, inverts or drops each
+// source's varying bits as a whole. So `block * 1024 | thread` passes, and `block & 7` does not.
 bool AffineCheck::passes_varying_bits(const MicroOp& op, Mask lanes) {
     u32 taken[kMaxLanes] = {};
     bool holds = true;
@@ -292,14 +297,7 @@ bool AffineCheck::passes_varying_bits(const MicroOp& op, Mask lanes) {
         const Slopes& it = slopes(op.sources[s]);
         const Mask own = varying(op.sources[s], lanes);
         if (!own) continue;
-        alignas(32) u32 scratch[1 + MicroOp::kMaxSources][kMaxLanes] = {};
-        u32 bits[kMaxLanes];
-        MicroOp flipped = op;
-        flipped.results[0] = 0;
-        for (int other = 0; other < op.source_count; ++other) {
-            flipped.sources[other] = Slot((1 + other) * sizeof scratch[0]);
-            std::copy_n(e_.frame[op.sources[other]], e_.frame.lanes, scratch[1 + other]);
-        }
+        u32 bits[kMaxLanes] = {};
         for_each_lane(own, [&](int lane) {
             const auto [least, most] = range(op.sources[s], lane);
             u32 steps = 0;
@@ -307,14 +305,14 @@ bool AffineCheck::passes_varying_bits(const MicroOp& op, Mask lanes) {
                 steps |= extent[axis] > 1 ? it.along[axis][lane] : 0;
             bits[lane] = u32((u64(1) << std::bit_width(u64(least ^ most))) - 1) & -(steps & -steps);
             holds &= !(std::exchange(taken[lane], taken[lane] | bits[lane]) & bits[lane]);
-            scratch[1 + s][lane] ^= bits[lane];
         });
-        Frame frame = e_.frame;
-        frame.files[kWarpFile] = reinterpret_cast<char*>(scratch);
-        op.handler(flipped, frame);
+        Values flipped;
+        run_on_copies(op, flipped, [&](int source, u32* values) {
+            if (source == s) for_each_lane(own, [&](int lane) { values[lane] ^= bits[lane]; });
+        });
         for_each_lane(own, [&](int lane) {
-            const u32 changed = scratch[0][lane] ^ at_corner_[0][lane];
-            const u32 inverted = (scratch[0][lane] ^ scratch[1 + s][lane]) & bits[lane];
+            const u32 changed = flipped[0][lane] ^ at_corner_[0][lane];
+            const u32 inverted = (flipped[0][lane] ^ ~e_.frame[op.sources[s]][lane]) & bits[lane];
             holds &= !changed || (changed == bits[lane] && (!inverted || inverted == bits[lane]));
         });
     }

@@ -28,9 +28,9 @@ class AffineCheck {
     void begin(const Extent& box, u32 most_breaks);
 
     void step(Warp& warp);
-    void apply(const MicroOp& op);  // executes it, too
+    void apply(const MicroOp& op);  // executes a micro-op, and follows its slopes
 
-    // Whether the launch wrote to a buffer from which all blocks were taken to read the same value.
+    // Tells whether the launch wrote to a buffer that was assumed to give all blocks one value.
     bool common_reads_changed() const;
 
     Extent extent;
@@ -38,10 +38,10 @@ class AffineCheck {
 
   private:
     enum class Kind : u8 {
-        kRing,        // affine modulo 2^32 in each source
-        kProduct,     // the same, unless both of its first two sources vary
-        kShift,       // the same, unless its count varies
-        kSelect,      // the same, once its predicate is fixed
+        kLinear,      // affine modulo 2^32 in each source
+        kProduct,     // linear, unless both of its first two sources vary
+        kShift,       // linear, unless its count varies
+        kSelect,      // linear, once its predicate is fixed
         kBitwise,     // each bit of the result follows from that bit of the sources
         kMonotonic,   // a line plus a staircase: carries, high words and right shifts
         kComparison,  // it follows the sign of the difference of its first two sources
@@ -74,6 +74,8 @@ class AffineCheck {
     void check_address(Slot slot);
     bool stays_affine(const MicroOp& op, Kind kind, Mask lanes, u32 axes);
 
+    template <class Change>
+    void run_on_copies(const MicroOp& op, Values& results, Change change);
     void evaluate(const MicroOp& op, const Offset& offset, Values& results);
     std::pair<i64, i64> range(Slot slot, int lane);
     bool shrink_until_no_wrap(Slot slot, Mask lanes);
