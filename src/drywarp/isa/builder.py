@@ -15,11 +15,11 @@ _REMOVABLE = (Effect.PURE, Effect.READS_STATE)  # if nothing uses their results
 
 
 class Refusal(Exception):
-    """The instruction is not modelled. The text names the part that is not."""
+    """The instruction is not modelled. The message names the part that is not."""
 
 
 UNFORESEEN = (LookupError, ValueError, OverflowError)
-"""What a lifter raises on a form that it has no table entry or no place for. That is refused."""
+"""The errors that a lifter raises on a form that it did not foresee. They count as refusals."""
 
 
 def as_value(source: Source) -> Value:
@@ -33,7 +33,7 @@ def comparison(relation: str, signed: bool = False) -> Comparison:
 
 
 class Builder:
-    """Every operation writes fresh temporaries, and all `assign`s happen together at the end.
+    """Collects micro-ops. Each writes new temporaries, and all assignments happen at the end.
 
     So a lifter need not care whether a destination is also a source.
     """
@@ -85,6 +85,7 @@ class Builder:
         self._assignments[register] = as_value(source)
 
     def finish(self) -> tuple[MicroOp, ...]:
+        """Gives the micro-ops that matter, with as few moves as the assignments allow."""
         ops = self._live_ops()
         moves = dict(self._assignments)
         for register, value in self._assignments.items():
@@ -115,7 +116,7 @@ class Builder:
     def _can_write_directly(
         ops: list[MicroOp], moves: dict[Register, Value], register: Register, value: Value
     ) -> bool:
-        """Whether the operation that makes `value` may put it straight into `register`."""
+        """Whether the micro-op that makes `value` may put it straight into `register`."""
         moved = list(moves.values())
         if register in moved or moved.count(value) > 1:
             return False

@@ -10,15 +10,7 @@ from numpy.typing import NDArray
 
 from drywarp.engine import native
 from drywarp.isa.dataflow.slicing import polling_reads
-from drywarp.isa.instruction import (
-    AddressOf,
-    Constant,
-    Immediate,
-    Instruction,
-    MicroOp,
-    Register,
-    Value,
-)
+from drywarp.isa.instruction import AddressOf, Constant, Immediate, Instruction, MicroOp, Register
 from drywarp.machine.schema import Machine
 
 Costs = NDArray[Any]  # of COST records
@@ -26,11 +18,12 @@ Resolver = Callable[[Constant | AddressOf], int]
 """Gives the bits of a value that the launch supplies, or raises `Unresolved`."""
 
 _FLOWS = {flow.name.lower(): flow.value for flow in native.Flow}
+_REFUSE = native.EncodedOp("refuse", [], [])
 _NO_READS = np.zeros((), native.COST)["reads"].tolist()
 
 
 class Unresolved(Exception):
-    """An instruction needs a value that no launch supplies. The text names it."""
+    """An instruction needs a value that no launch supplies. The message names it."""
 
 
 class Encoded:
@@ -53,7 +46,7 @@ class Encoded:
         self._temporaries = 0
         self.refusals = {len(instructions): "running past the end of the code"}
         # It is unmasked, so that a wave with no lane enabled stops too.
-        end = native.EncodedInstruction([_refuse()], unmasked=True)
+        end = native.EncodedInstruction([_REFUSE], unmasked=True)
         self.native = native.link_program(
             native.EncodedProgram(
                 instructions=[*map(self._instruction, instructions), end],
@@ -83,7 +76,7 @@ class Encoded:
             ops = [self._op(op) for op in instruction.ops]
         except Unresolved as error:
             self.refusals[self._index[instruction.offset]] = str(error)
-            ops = [_refuse()]
+            ops = [_REFUSE]
         return native.EncodedInstruction(
             ops,
             guard,
@@ -102,10 +95,10 @@ class Encoded:
         results, sources = [*map(self._slot, op.results)], [*map(self._slot, op.sources)]
         return native.EncodedOp(op.name, results, sources, mode)  # type: ignore[arg-type]
 
-    def _slot(self, value: Value) -> int:
+    def _slot(self, value: Register | Immediate | Constant | AddressOf) -> int:
         if not isinstance(value, Register):
             if value not in self._pool and not isinstance(value, Immediate):
-                self._resolve(value)  # for its `Unresolved`
+                self._resolve(value)  # raises `Unresolved` if no launch supplies it
             return 4 * self._pool.setdefault(value, len(self._pool)) + native.POOL_FILE
         if value.file == "temp":
             self._temporaries = max(self._temporaries, value.number + 1)
@@ -113,14 +106,10 @@ class Encoded:
         return 4 * self._registers.setdefault(value, len(self._registers)) + native.WARP_FILE
 
 
-def _refuse() -> native.EncodedOp:
-    return native.EncodedOp("refuse", [], [])
-
-
 def unit_demands(
     instructions: Sequence[Instruction], machine: Machine
 ) -> dict[str, NDArray[np.float64]]:
-    """The cycles for which one execution of each instruction takes each of the machine's units."""
+    """For each of the machine's units, the cycles that each instruction occupies it for."""
     names = np.array([instruction.timing_class for instruction in instructions])
     work = np.array([instruction.work for instruction in instructions])
     demands = {unit: np.zeros(len(names)) for unit in machine.units}

@@ -26,6 +26,8 @@ class Register(NamedTuple):
 
 
 class Immediate(NamedTuple):
+    """A 32-bit literal."""
+
     bits: int
 
 
@@ -94,8 +96,8 @@ class Waits:
     write_scoreboard: int | None = None
     read_scoreboard: int | None = None
     wait_mask: int = 0
-    wait_until: tuple[int, int] | None = None  # the next one waits for scoreboard <= count
-    counts: tuple[int | None, int | None] = (None, None)  # this one, for scoreboards 0 and 1
+    wait_until: tuple[int, int] | None = None  # a scoreboard and limit for the next instruction
+    counts: tuple[int | None, int | None] = (None, None)  # `s_waitcnt` limits, for this one
 
 
 Flow = Literal[
@@ -114,14 +116,14 @@ Flow = Literal[
 Access = Literal["load", "store", "atomic", "reduction"]
 
 
-EXEC_WORDS = (Register("s", 126), Register("s", 127))  # the mask of the enabled lanes
-ANY_LANES = Register("any", 0)
+EXEC_WORDS = (Register("s", 126), Register("s", 127))  # AMD's mask of the enabled lanes
+ANY_LANES = Register("any", 0)  # stands for a mask of which nothing is known
 
 
 class MaskFlow(NamedTuple):
     """What an instruction does to masks of lanes, where the program keeps those in registers."""
 
-    sources: dict[Register, tuple[Register, ...]]  # the lanes of a result are among those of these
+    sources: dict[Register, tuple[Register, ...]]  # each mask's lanes are among these others'
     narrows: bool = False  # it may disable lanes
     reads_any_lane: bool = False
 
@@ -134,8 +136,18 @@ class ProductSize(NamedTuple):
     shared_bytes: int
 
 
+class BankRead(NamedTuple):
+    """A source operand that is read from a bank of the register file."""
+
+    slot: int  # its position among the sources
+    register: int
+    reuse: bool
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Instruction:
+    """One machine instruction, with what it costs and what it computes."""
+
     offset: int
     text: str
     opcode: str
@@ -150,11 +162,11 @@ class Instruction:
     targets: tuple[int, ...] = ()  # the offsets that it can jump to
     falls_through: bool = True
     access: Access | None = None
-    access_bytes: int = 0  # a thread
+    access_bytes: int = 0  # for each thread
     is_float: bool = False  # of an atomic
     product: ProductSize | None = None
-    is_bulk: bool = False  # a copy engine makes its access
-    bank_reads: tuple[tuple[int, int, bool], ...] = ()  # operand slot, register, kept for reuse
+    is_bulk: bool = False  # the TMA unit makes its access
+    bank_reads: tuple[BankRead, ...] = ()
     constant: Constant | None = None  # an operand in a constant bank, less any index register
     spill: bool = False
 
@@ -171,6 +183,8 @@ class Instruction:
 
 @dataclass(frozen=True, eq=False)
 class Program:
+    """A kernel's code object, with its decoded and lifted instructions."""
+
     code: CodeObject
     instructions: tuple[Instruction, ...]
     entry: tuple[MicroOp, ...] = ()  # they set up each wave, on AMD

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from drywarp.loader.code_object import CodeObject, Location
 
 
-def own_lines(code: CodeObject) -> Iterator[Location | None]:
+def user_lines(code: CodeObject) -> Iterator[Location | None]:
     """Each instruction's line in a file of the user's.
 
-    A debug build does not say where it inlined a header's code, so that takes the line before it.
+    A debug build does not say where it inlined a header's code, so that code takes the line before.
     """
     functions = {offset for name, offset in code.labels.items() if not name.startswith(".")}
     last = None

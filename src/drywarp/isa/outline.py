@@ -1,4 +1,4 @@
-"""What can be said of any instruction without knowing what it computes."""
+"""The registers, memory space and role of an instruction, which are known without lifting it."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ class Varies(IntFlag):
     BLOCK_Z = auto()
     DATA = auto()  # memory that differs from thread to thread
     TIME = auto()  # a clock, or whether something has happened yet
-    TRIP = auto()  # of a loop
+    TRIP = auto()  # a loop's iteration
     THREAD = THREAD_X | THREAD_Y | THREAD_Z
     BLOCK = BLOCK_X | BLOCK_Y | BLOCK_Z
 
@@ -39,10 +39,12 @@ Role = Literal[
 
 
 class Outline(NamedTuple):
+    """What one instruction reads, writes and synchronises on."""
+
     writes: tuple[Register, ...]
     reads: tuple[Register, ...]  # without the guard
     guard: Register | None = None
-    source: int = 0  # of `Varies`: what it reads besides registers
+    source: int = 0  # the `Varies` flags of what it reads besides registers
     role: Role | None = None
     space: Space | None = None
     address: tuple[Register, ...] = ()

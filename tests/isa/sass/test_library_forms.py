@@ -1,6 +1,6 @@
 """Forms that only NVIDIA's own kernels have, and what the report says of unexercised ones.
 
-The compiler emits none of these, so the code is written here, and does not count as exercising them.
+The compiler emits none of these, so the code is written here, and does not count as exercising.
 """
 
 import numpy as np

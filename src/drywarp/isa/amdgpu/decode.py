@@ -8,8 +8,9 @@ from functools import cache
 from drywarp.isa.amdgpu.syntax import Statement, immediate
 from drywarp.isa.instruction import Access, Flow, Waits
 
-TURN = 4  # cycles
-VMCNT, LGKMCNT = 0, 1  # as scoreboards
+_ISSUE_CYCLES = 4  # between one wave's instructions
+VMCNT, LGKMCNT = 0, 1  # the scoreboards that stand for these counters
+_COUNTERS = {"global": VMCNT, "shared": LGKMCNT, "scalar_memory": LGKMCNT}
 
 _SCALAR_MEMORY = r"s_(buffer_|scratch_)?(load|store|atomic)|s_dcache|s_mem(real)?time"
 _CLASSES = {
@@ -65,7 +66,7 @@ def access(statement: Statement) -> Access | None:
 
 @cache
 def element_bytes(opcode: str) -> int:
-    """Of an instruction that reaches memory: what a lane moves at one address."""
+    """The bytes that a memory instruction moves for each lane, at one address."""
     if found := re.search(r"(byte|short|dword)(?:x(\d\d?))?", opcode):
         return _BYTES[found[1]] * int(found[2] or 1)
     if "pk_" not in opcode and (found := re.search(r"_[biuf](\d{1,3})", opcode)):
@@ -80,13 +81,11 @@ def access_bytes(opcode: str) -> int:
 def waits(statement: Statement, encoding: bytes) -> Waits:
     opcode, bits = statement.opcode, immediate(encoding)
     if opcode == "s_nop":
-        return Waits(TURN * (bits % 16 + 1))
+        return Waits(_ISSUE_CYCLES * (bits % 16 + 1))
     if opcode == "s_waitcnt":
         counts = (bits >> 10 & 48 | bits & 15, 63), (bits >> 8 & 15, 15)
         vector, other = (count if count < most else None for count, most in counts)
-        return Waits(TURN, counts=(vector, other))
-    counter = {"global": VMCNT, "shared": LGKMCNT, "scalar_memory": LGKMCNT}.get(
-        timing_class(opcode)
-    )
+        return Waits(_ISSUE_CYCLES, counts=(vector, other))
+    counter = _COUNTERS.get(timing_class(opcode))
     also = LGKMCNT if opcode.startswith("flat_") else None
-    return Waits(TURN, write_scoreboard=counter, read_scoreboard=also)
+    return Waits(_ISSUE_CYCLES, write_scoreboard=counter, read_scoreboard=also)

@@ -10,15 +10,15 @@ from drywarp.loader.code_object import CodeObject
 
 # The constant bank of each pointer that a wave is given. The launch has a symbol of the same name.
 BANKS = {"kernarg_segment_ptr": 0, "dispatch_ptr": 1}
-WAVES = "waves"  # a symbol: those of a workgroup
-_SWIZZLED = 1 << 31  # in a descriptor's second word
+WAVES = "waves"  # the symbol whose value is the number of waves in a workgroup
+_OTHER_WORDS = {(SCRATCH, 1): 1 << 31}  # the scratch descriptor says that it is swizzled
 
 
 def entry_ops(code: CodeObject) -> tuple[MicroOp, ...]:
     setup, build = code.wave, Builder()
     assert setup
     user: list[Source] = [
-        AddressOf(name, 0, word) if name in BANKS else _SWIZZLED * ((name, word) == (SCRATCH, 1))
+        AddressOf(name, 0, word) if name in BANKS else _OTHER_WORDS.get((name, word), 0)
         for name, word in user_sgprs(setup)
     ]
     for number, value in enumerate(user + [Constant(0, offset) for offset in setup.preloaded]):

@@ -1,6 +1,6 @@
-"""What is known before each instruction of its scalar registers, and of the wave's modes.
+"""Propagates what is known of the scalar registers and the wave's modes to each instruction.
 
-It tells arguments from data, scratch from buffers, and where a call goes.
+This tells arguments from data, scratch from buffers, and where a call goes.
 """
 
 from __future__ import annotations
@@ -24,11 +24,12 @@ _FIRST_SAVED = 32  # a callee may return values below this SGPR
 
 
 def user_sgprs(setup: WaveSetup) -> Iterator[tuple[str, int]]:
-    """From s0 on, the name of each and which of its words it is."""
+    """Yields the name of the value in each user SGPR from s0 on, and which of its words that is."""
     return ((name, word) for name in setup.user_sgprs for word in range(_USER_WORDS.get(name, 2)))
 
 
 def find_facts(code: CodeObject, statements: Sequence[Statement]) -> list[Facts]:
+    """The facts that hold before each instruction, on every path to it."""
     assert code.wave
     index = {listed.offset: i for i, listed in enumerate(code.listing)}
     starts = {name: index[at] for name, at in code.labels.items() if at in index}
@@ -36,7 +37,7 @@ def find_facts(code: CodeObject, statements: Sequence[Statement]) -> list[Facts]
     everywhere |= {3: (SCRATCH + HIGH, 0)} if SCRATCH in code.wave.user_sgprs else {}
     found: dict[int, Facts] = {i: everywhere for name, i in starts.items() if name[:2] != ".L"}
     found[0] = everywhere | {
-        number: (name + HIGH * bool(word), 0)
+        number: (name + HIGH if word else name, 0)
         for number, (name, word) in enumerate(user_sgprs(code.wave))
     }
     waiting = sorted(found, reverse=True)
@@ -105,7 +106,7 @@ def _made(statement: Statement, facts: Facts) -> Iterator[tuple[int, Fact]]:
         known = facts.get(sources[0].number) if sources[0].file == "s" else None
         step = integer(sources[1].text)
         if named := symbol(sources[1].text):
-            yield to.number, (f"@{named[0]}{HIGH * named[2]}", named[1])
+            yield to.number, (f"@{named.symbol}{HIGH if named.word else ''}", named.addend)
         elif known and step is not None and known[0].endswith(HIGH) == (opcode == "s_addc_u32"):
             yield to.number, (known[0], known[1] + step)
 
@@ -120,7 +121,7 @@ def _with_modes(statement: Statement, encoding: bytes, facts: Facts) -> Facts:
             return {**facts, INDEXING: ("", 0)}
         case "s_setreg_imm32_b32" if MODE in facts:
             register, first, bits = hardware_field(encoding)
-            mask = ((1 << bits) - 1 << first) * (register == MODE_REGISTER)
+            mask = (1 << bits) - 1 << first if register == MODE_REGISTER else 0
             value = int.from_bytes(encoding[4:], "little") << first
             return {**facts, MODE: ("", facts[MODE][1] & ~mask | value & mask)}
     return facts

@@ -1,17 +1,18 @@
-"""What a lifter works with: one statement, what is known before it, and a builder."""
+"""The context in which one AMD instruction is lifted, and the registry of lifters."""
 
 from __future__ import annotations
 
 import re
 import struct
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache
 
 from drywarp.engine.native import LOCAL_WINDOW, SHARED_WINDOW, Rounding
 from drywarp.isa.amdgpu.facts import MODE, Facts
 from drywarp.isa.amdgpu.syntax import EXEC, Operand, Statement, integer
 from drywarp.isa.builder import ALL_ONES, Builder, Refusal, Source
-from drywarp.isa.instruction import ANY_LANES, EXEC_WORDS, Constant, MaskFlow, MicroOp, Register
+from drywarp.isa.instruction import ANY_LANES, EXEC_WORDS, Constant, Instruction, MaskFlow, Register
 from drywarp.loader.code_object import CodeObject, ListedInstruction
 
 Words = Sequence[Source]  # of one number, the low one first
@@ -34,7 +35,7 @@ _ROUNDINGS = (Rounding.NEAREST_EVEN, Rounding.UP, Rounding.DOWN, Rounding.TOWARD
 
 
 class Lifting(Builder):
-    """A lifter must consume every modifier, or the instruction is refused.
+    """One statement and its builder. A modifier that its lifter does not consume refuses it.
 
     A kind of number is named as in the opcodes: "f32", "i16", "b64".
     """
@@ -109,7 +110,7 @@ class Lifting(Builder):
             self.assign(register, word)
 
     def write_mask(self, operand: Operand, predicate: Source) -> None:
-        """As a last step: the enabled lanes in which it holds."""
+        """Writes the mask of the enabled lanes in which a predicate holds. This must come last."""
         registers = self.registers(operand, 2)
         if operand.file != "s" or operand.number >= EXEC:
             raise Refusal(f"the destination {operand.text}")
@@ -158,23 +159,33 @@ class Lifting(Builder):
         return self.op("extract", word, first, bits, mode=signed)
 
     def insert(self, old: Source, new: Source, first: int, bits: int) -> Source:
-        """`old`, with whole bytes from the low end of `new`."""
+        """Replaces whole bytes of `old`, from bit `first` on, with the low end of `new`."""
         places = range(first // 8, (first + bits) // 8)
         picks = (4 + byte - places[0] if byte in places else byte for byte in range(4))
         return self.op("permute", old, new, sum(pick << 4 * n for n, pick in enumerate(picks)))
 
-    def lifted(self) -> tuple[tuple[MicroOp, ...], MaskFlow]:
+    def complete(self, decoded: Instruction) -> Instruction:
+        """Adds to a decoded instruction what its lifter has found."""
         sets_mask = any(word in self._assignments for word in EXEC_WORDS)
         if sets_mask:
             self.emit("set_mask", *(self._assignments.get(word, word) for word in EXEC_WORDS))
         ops = self.finish()
         written = (it for op in ops for it in op.results if it.file == "s")
         sources = {it: self._masks.get(it, (ANY_LANES,)) for it in written}
-        return ops, MaskFlow(sources, sets_mask and not self.widens, self.reads_any_lane)
+        return replace(
+            decoded,
+            uniform=self.uniform,
+            unmasked=self.unmasked,
+            ops=ops,
+            masks=MaskFlow(sources, sets_mask and not self.widens, self.reads_any_lane),
+            assumption=self.assumption,
+            constant=self.constant,
+            spill=self.is_spill,
+        )
 
 
 def _constant(text: str, kind: str) -> int | None:
-    """A literal has 32 bits. For a double, those are the high ones."""
+    """The bits of an inline constant or a literal. A double's literal is its high 32 bits."""
     if _FLOAT.fullmatch(text):
         number = _INVERSE_TURN if text.startswith("0.159") else float(text)
         packed = struct.pack({"64": "<d", "16": "<e"}.get(kind[1:], "<f"), number)
@@ -200,6 +211,8 @@ def lifts(pattern: str) -> Callable[[Lifter], Lifter]:
 
 
 @cache
-def lifter_of(opcode: str) -> tuple[Lifter, re.Match[str]] | None:
-    matches = ((lifter, pattern.fullmatch(opcode)) for pattern, lifter in _LIFTERS)
-    return next(((lifter, match) for lifter, match in matches if match), None)
+def lifter_of(opcode: str) -> Callable[[Lifting], None] | None:
+    for pattern, lifter in _LIFTERS:
+        if match := pattern.fullmatch(opcode):
+            return lambda s: lifter(s, match)
+    return None

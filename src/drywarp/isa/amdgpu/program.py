@@ -1,4 +1,4 @@
-"""A listing becomes a program: each line is parsed, decoded and lifted."""
+"""Builds a program from an AMD listing, by parsing, decoding and lifting each line."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from drywarp.isa.amdgpu.syntax import Statement, parse
 from drywarp.isa.builder import UNFORESEEN, Refusal
 from drywarp.isa.exercised import Form, with_coverage_note
 from drywarp.isa.instruction import Instruction, Program
-from drywarp.isa.lines import own_lines
+from drywarp.isa.lines import user_lines
 from drywarp.loader.code_object import CodeObject, Location
 
 _FEATURES = {
@@ -36,7 +36,7 @@ def build_program(code: CodeObject) -> Program:
     unknown_targets = {"s_setpc_b64": returns + functions, "s_swappc_b64": functions}
     instructions = []
     lines = zip(
-        statements, code.listing, find_facts(code, statements), own_lines(code), strict=True
+        statements, code.listing, find_facts(code, statements), user_lines(code), strict=True
     )
     for statement, listed, facts, own in lines:
         lifting = Lifting(statement, listed, code, facts)
@@ -76,26 +76,17 @@ def _decoded(s: Lifting, own_line: Location | None, targets: tuple[int, ...]) ->
 
 def _lifted(decoded: Instruction, s: Lifting) -> Instruction:
     try:
-        if not (found := lifter_of(s.opcode)):
+        if not (lifter := lifter_of(s.opcode)):
             named = (f" ({name})" for name, it in _FEATURES.items() if re.match(it, s.opcode))
             raise Refusal(f"the opcode {s.opcode}{next(named, '')}")
         if s.facts.get(INDEXING) != ("", 0) and s.opcode[:2] == "v_" and s.opcode != "v_mov_b32":
             raise Refusal(f"{s.opcode} with indexed registers")
-        found[0](s, found[1])
+        lifter(s)
         for name in s.modifiers:
             raise Refusal(f"the modifier {name} of {s.opcode}")
     except Refusal as error:
         return replace(decoded, refusal=str(error), unmasked=s.unmasked)
     except UNFORESEEN:
         return replace(decoded, refusal=f"this form of {s.opcode}", unmasked=s.unmasked)
-    ops, masks = s.lifted()
-    return replace(
-        decoded,
-        uniform=s.uniform,
-        unmasked=s.unmasked,
-        ops=ops,
-        masks=masks,
-        assumption=with_coverage_note(s.assumption, form_of(s.statement)),
-        constant=s.constant,
-        spill=s.is_spill,
-    )
+    s.assumption = with_coverage_note(s.assumption, form_of(s.statement))
+    return s.complete(decoded)

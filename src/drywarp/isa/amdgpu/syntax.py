@@ -1,10 +1,12 @@
-"""One line of AMD disassembly, as its opcode, operands and modifiers."""
+"""Parses one line of AMD disassembly into its opcode, operands and modifiers."""
 
 from __future__ import annotations
 
 import re
 from functools import lru_cache
 from typing import NamedTuple
+
+from drywarp.isa.instruction import AddressOf
 
 # Special registers go by their numbers in the encoding, as if they were SGPRs.
 VCC, M0, EXEC = 106, 124, 126
@@ -26,6 +28,8 @@ _WRAPPED = re.compile(r"(neg|abs|sext|lit)\((.*)\)")
 
 
 class Operand(NamedTuple):
+    """A range of registers, a constant or a name."""
+
     text: str  # without its signs
     file: str = ""  # "s", "v" or "a"; none for a constant or a name
     number: int = 0
@@ -40,6 +44,8 @@ class Operand(NamedTuple):
 
 
 class Statement(NamedTuple):
+    """A parsed line."""
+
     opcode: str  # without its variant
     variant: str  # "e32", "e64", "sdwa", "dpp" or none
     operands: tuple[Operand, ...]
@@ -86,10 +92,10 @@ def integer(text: str) -> int | None:
     return int(text, 0) if re.fullmatch(r"-?(0x[0-9a-f]{1,16}|0|[1-9]\d{0,19})", text) else None
 
 
-def symbol(text: str) -> tuple[str, int, int] | None:
-    """The name, addend and word of an address that the loader has named."""
+def symbol(text: str) -> AddressOf | None:
+    """Parses a word of an address that the loader has named."""
     found = re.fullmatch(r"(.+)@rel32@(lo|hi)([+-]\d+)", text)
-    return (found[1], int(found[3]), int(found[2] == "hi")) if found else None
+    return AddressOf(found[1], int(found[3]), int(found[2] == "hi")) if found else None
 
 
 def immediate(encoding: bytes) -> int:
@@ -97,7 +103,14 @@ def immediate(encoding: bytes) -> int:
     return int.from_bytes(encoding[:2], "little")
 
 
-def hardware_field(encoding: bytes) -> tuple[int, int, int]:
-    """The register, first bit and bits that `s_getreg` or `s_setreg` names."""
+class HardwareField(NamedTuple):
+    """The bits of a hardware register that `s_getreg` or `s_setreg` names."""
+
+    register: int
+    first: int
+    bits: int
+
+
+def hardware_field(encoding: bytes) -> HardwareField:
     bits = immediate(encoding)
-    return bits & 63, bits >> 6 & 31, (bits >> 11) + 1
+    return HardwareField(bits & 63, bits >> 6 & 31, (bits >> 11) + 1)

@@ -8,17 +8,9 @@ from operator import or_
 from typing import NamedTuple
 
 from drywarp.engine.native import Effect, MemoryMode, Route, Space
+from drywarp.isa import instruction as ir
 from drywarp.isa.dataflow.liveness import NONE, Live, Masks
-from drywarp.isa.instruction import (
-    ANY_LANES,
-    EXEC_WORDS,
-    Immediate,
-    Instruction,
-    MaskFlow,
-    MicroOp,
-    Register,
-    Value,
-)
+from drywarp.isa.instruction import Immediate, Instruction, MaskFlow, MicroOp, Register, Value
 
 # A slice drops a micro-op with one of these effects, or only its data, unless a needed value
 # depends on it. It keeps every other micro-op whole.
@@ -32,12 +24,7 @@ _NARROWING = ("move", "and", "permute")
 # that it should have written.
 _SHARED, _LOCAL, _ANY_SLOT = 1, 2, 4
 _STACK_POINTER = Register("R", 1)
-_SPACE_BITS = {
-    Space.GLOBAL: 0,
-    Space.SHARED: _SHARED,
-    Space.LOCAL: _LOCAL,
-    Space.GENERIC: _SHARED | _LOCAL,
-}
+_SPACE_BITS = {Space.SHARED: _SHARED, Space.LOCAL: _LOCAL, Space.GENERIC: _SHARED | _LOCAL}
 
 
 def is_always_kept(op: MicroOp) -> bool:
@@ -51,12 +38,12 @@ def _spaces(op: MicroOp) -> tuple[int, int]:
         return _SHARED, 0
     if op.effect == Effect.COPY:
         return 0, 0 if op.mode.route == Route.TO_GLOBAL else _SHARED
-    space = _SPACE_BITS[op.mode.space]
+    space = _SPACE_BITS.get(op.mode.space, 0)
     return 0 if op.effect == Effect.STORE else space, 0 if op.effect == Effect.LOAD else space
 
 
 class _Step(NamedTuple):
-    """A micro-op, with sets of registers as bits, two each: for the low half and the high."""
+    """A micro-op with its registers as sets of bits. Each half of a register has one bit."""
 
     results: int
     always: int  # sources that are needed in any case
@@ -68,7 +55,7 @@ class _Step(NamedTuple):
 
 
 class Dependences:
-    """Which micro-ops make a value that is needed: liveness, where only needed uses count."""
+    """Finds the micro-ops whose results are `needed`, by liveness in which only such uses count."""
 
     def __init__(
         self, instructions: Sequence[Instruction], all_guards: bool, gaps: frozenset[int]
@@ -102,14 +89,14 @@ class Dependences:
             self._set([mask]): [self._set([it]) for it in others]
             for mask, others in flow.sources.items()
         }
-        return Masks(sources, self._set(EXEC_WORDS), self._set([ANY_LANES]), *flow[1:])
+        return Masks(sources, self._set(ir.EXEC_WORDS), self._set([ir.ANY_LANES]), *flow[1:])
 
     def _half(self, value: Value, high: int = 0) -> int:
         both = self._set([value])
         return both // 3 << high
 
     def _narrow_step(self, op: MicroOp) -> _Step | None:
-        """A compiler keeps a small value in the low half, and leaves what was there in the high."""
+        """Follows a register's halves apart, since a compiler may leave the high one stale."""
         results, first, last = self._set(op.results), op.sources[0], op.sources[-1]
         if op.name == "move":
             return _Step(results, 0, self._set([first]), for_low_half=self._half(first))
@@ -179,7 +166,7 @@ class Dependences:
             wanted = bool(step.results & live or step.writes & self._spaces)
             if step.results & live:
                 self._spaces |= step.reads
-            sources = step.always | step.sources * wanted
+            sources = step.always | step.sources if wanted else step.always
             if step.for_low_half is not None and step.results & live == step.results // 3:
                 sources = step.for_low_half
             live, used = live & ~step.results | sources, used & ~step.results | sources

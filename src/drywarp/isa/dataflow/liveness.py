@@ -28,15 +28,17 @@ class Masks(NamedTuple):
 
 
 class Live(NamedTuple):
+    """The registers that are needed at one point of the program."""
+
     all: int
     only_if: dict[Guard, int]  # those of them that are needed only where a guard holds
-    dormant: Mapping[int, int] = {}  # what the lanes of a mask need once they are enabled
+    disabled: Mapping[int, int] = {}  # what the lanes of a mask need once they are enabled
 
     def __or__(self, other: Live) -> Live:
-        if self.dormant or other.dormant:
-            keys = {*self.dormant, *other.dormant}
-            dormant = {key: self.dormant.get(key, 0) | other.dormant.get(key, 0) for key in keys}
-            return Live(self.all | other.all, {}, dormant)
+        if self.disabled or other.disabled:
+            keys = {*self.disabled, *other.disabled}
+            disabled = {key: self.disabled.get(key, 0) | other.disabled.get(key, 0) for key in keys}
+            return Live(self.all | other.all, {}, disabled)
         if not self.all or not other.all:
             return self if self.all else other
         both = self.all | other.all
@@ -50,22 +52,23 @@ class Live(NamedTuple):
         return self.all & ~self.only_if.get(guard, 0)
 
     def before_masked(self, masks: Masks, vectors: int, written: int, used: int) -> Live:
+        """What is needed ahead of an AMD instruction, where these are needed after it."""
         live = self.all & ~written | used
         if not masks.sources:
-            return Live(live, {}, self.dormant)
-        dormant = {key: bits for key, bits in self.dormant.items() if key not in masks.sources}
+            return Live(live, {}, self.disabled)
+        disabled = {key: bits for key, bits in self.disabled.items() if key not in masks.sources}
         for mask, sources in masks.sources.items():
-            needed = self.all & vectors if mask & masks.enabled else self.dormant.get(mask, 0)
+            needed = self.all & vectors if mask & masks.enabled else self.disabled.get(mask, 0)
             for source in sources if needed else ():
                 if source & masks.enabled:
                     live |= needed
                 else:
-                    dormant[source] = dormant.get(source, 0) | needed
+                    disabled[source] = disabled.get(source, 0) | needed
         if masks.reads_any_lane and used & vectors:
-            dormant[masks.any_lanes] = dormant.get(masks.any_lanes, 0) | used & vectors
+            disabled[masks.any_lanes] = disabled.get(masks.any_lanes, 0) | used & vectors
         if masks.narrows:
-            live = reduce(or_, self.dormant.values(), live)
-        return Live(live, {}, dormant)
+            live = reduce(or_, self.disabled.values(), live)
+        return Live(live, {}, disabled)
 
     def before(self, guard: Guard, written: int, used: int, needs_guard: bool) -> Live:
         """What is needed ahead of an instruction, where these are needed after it."""
@@ -73,7 +76,7 @@ class Live(NamedTuple):
         if not bit and negated:  # it never executes
             return Live(self.all | used, {})
         if not bit and not self.only_if:
-            return Live(self.all & ~written | used, {}, self.dormant)
+            return Live(self.all & ~written | used, {}, self.disabled)
         only_if = {it: bits for it, bits in self.only_if.items() if not it[0] & written}
         if not bit:
             return Live(self.all & ~written | used, _without(only_if, used | written))

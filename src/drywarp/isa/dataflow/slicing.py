@@ -1,4 +1,4 @@
-"""Programs that compute only what addresses and branches depend on."""
+"""Slices a program, so that it computes only what its addresses and branches depend on."""
 
 from __future__ import annotations
 
@@ -21,10 +21,10 @@ def _for_slice(program: Program, left_out: frozenset[int], all_guards: bool) -> 
 
 @lru_cache(maxsize=_KEPT_PROGRAMS)
 def gaps(program: Program) -> frozenset[int]:
-    """The instructions whose writes to shared memory are taken to be tiles, and are never needed.
+    """The instructions that are taken to write tiles to shared memory, which a slice leaves out.
 
-    So a table beside the tiles does not make all products needed. The engine notices if a sliced
-    program reads from a gap.
+    Otherwise a table beside the tiles would make all products needed. The engine notices if a
+    sliced program reads from such a gap.
     """
     instructions = program.instructions
     found = tile_writers(instructions)
@@ -93,11 +93,11 @@ def sliced(program: Program, all_guards: bool) -> Sequence[Instruction]:
     """
     instructions = mark_steering(program)
     dependences = _for_slice(program, gaps(program), all_guards)
-    minds_gaps = bool(gaps(program)) and dependences.reads_shared
+    tracks_gaps = bool(gaps(program)) and dependences.reads_shared
     polls = bool(polling_reads(instructions))
 
     def kept(op: MicroOp, needed: bool) -> Iterable[MicroOp]:
-        if minds_gaps and isinstance(op.mode, MemoryMode) and op.effect != Effect.LOAD_CONSTANT:
+        if tracks_gaps and isinstance(op.mode, MemoryMode) and op.effect != Effect.LOAD_CONSTANT:
             op = op.with_mode(tracks_gaps=True)
         if needed or is_always_kept(op) or (polls and _stores_a_constant(op)):
             yield op
@@ -117,7 +117,7 @@ def sliced(program: Program, all_guards: bool) -> Sequence[Instruction]:
 
 
 def _stores_a_constant(op: MicroOp) -> bool:
-    """As when the last block resets a counter. To skip that saves nothing and spoils the slice."""
+    """Such a store may reset a counter. Skipping it saves nothing, and would spoil the slice."""
     return op.name == "store" and not any(isinstance(it, Register) for it in op.data)
 
 

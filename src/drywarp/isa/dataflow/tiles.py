@@ -9,7 +9,7 @@ from drywarp.isa.instruction import Instruction, Value
 
 
 def tile_writers(instructions: Sequence[Instruction]) -> frozenset[int]:
-    """In a kernel with matrix products: its copies, and the stores of what the products make."""
+    """Finds the copies and the stores of products' results, if the kernel has matrix products."""
     if not any(op.effect == Effect.MATRIX_PRODUCT for each in instructions for op in each.ops):
         return frozenset()
     index = {instruction.offset: i for i, instruction in enumerate(instructions)}

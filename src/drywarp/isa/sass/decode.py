@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from drywarp.isa.instruction import Access, Constant, Flow, Waits
+from drywarp.isa.instruction import Access, BankRead, Constant, Flow, Waits
 from drywarp.isa.sass import tensor
 from drywarp.isa.sass.syntax import Statement
 
@@ -73,11 +73,12 @@ def timing_class(statement: Statement) -> str:
     return _CLASSES.get(opcode, "uniform" if opcode.startswith("U") else "alu")
 
 
-def is_classed(opcode: str) -> bool:
+def has_timing_class(opcode: str) -> bool:
     return opcode in (*_CLASSES, *tensor.WARP_OPCODES, *tensor.WARPGROUP_OPCODES)
 
 
 def work(statement: Statement) -> float:
+    """How many times over an instruction occupies the units of its class."""
     if timing_class(statement).startswith("tensor"):
         return tensor.work(statement)
     is_slow_atomic = (
@@ -91,6 +92,7 @@ def is_float(statement: Statement) -> bool:
 
 
 def waits(statement: Statement, encoding: bytes) -> Waits:
+    """Decodes the control bits, which start at bit 105."""
     control = int.from_bytes(encoding, "little") >> 105
     write, read = control >> 5 & 7, control >> 8 & 7
     wait_until = None
@@ -121,7 +123,7 @@ def flow(statement: Statement) -> Flow:
 
 
 def access(statement: Statement) -> Access | None:
-    if statement.opcode == "UBLKCP":  # .S.G or .G.S: to, and then from
+    if statement.opcode == "UBLKCP":  # .S.G or .G.S names the destination first
         return "store" if statement.modifiers[:1] == ("G",) else "load"
     return _ACCESSES.get(statement.opcode)
 
@@ -141,17 +143,17 @@ def access_bytes(statement: Statement) -> int:
     return 4
 
 
-def bank_reads(statement: Statement) -> tuple[tuple[int, int, bool], ...]:
+def bank_reads(statement: Statement) -> tuple[BankRead, ...]:
     """The sources that a fixed-latency instruction reads from the register banks as it issues."""
     if timing_class(statement) not in _FIXED_LATENCY:
         return ()
     values = [operand for operand in statement.operands if operand.file not in ("P", "UP")]
     if not statement.opcode.endswith(("SETP", "SETP2", "PLOP3", "R2P")):
         values = values[1:]
-    reads: dict[int, tuple[int, int, bool]] = {}  # a register that comes twice is read once
+    reads: dict[int, BankRead] = {}  # a register that comes twice is read once
     for slot, operand in enumerate(values[:3]):
         if operand.file == "R" and operand.number is not None:
-            reads.setdefault(operand.number, (slot, operand.number, operand.reuse))
+            reads.setdefault(operand.number, BankRead(slot, operand.number, operand.reuse))
     return tuple(reads.values())
 
 

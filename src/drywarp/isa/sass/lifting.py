@@ -1,4 +1,4 @@
-"""What a lifter works with: one statement, its modifiers to consume, and a builder."""
+"""The context in which one SASS instruction is lifted, and the registry of lifters."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _SYMBOL_SUM = re.compile(r"\((\S+) \+ (\S+?)(?:@srel)?\)")
 
 
 class Lifting(Builder):
-    """A lifter must consume every modifier, or the instruction is refused."""
+    """One statement and its builder. A modifier that its lifter does not consume refuses it."""
 
     def __init__(self, statement: Statement, listed: ListedInstruction, code: CodeObject) -> None:
         super().__init__()
@@ -38,7 +38,7 @@ class Lifting(Builder):
         return len(self.modifiers) < before
 
     def choice(self, meanings: Mapping[str, T], default: T | None = None) -> T:
-        """Consumes the first modifier that has a meaning here. With no default, one must."""
+        """Consumes the first modifier that has a meaning here. With no default, it must exist."""
         for modifier in self.modifiers:
             if modifier in meanings:
                 self.modifiers.remove(modifier)
@@ -69,6 +69,14 @@ class Lifting(Builder):
         """One word of an operand that has no sign or suffix."""
         require_plain(operand)
         return self.bits(operand, word)
+
+    def pop_predicate(self, index: int) -> Value | None:
+        """Consumes the first or the last operand, if that is a predicate."""
+        if not self.operands or not is_predicate(self.operands[index]):
+            return None
+        operands = list(self.operands)
+        operand, self.operands = operands.pop(index), tuple(operands)
+        return self.predicate(operand)
 
     def read_words(self, operand: Operand, count: int) -> tuple[Value, ...]:
         return tuple(self.read(operand, word) for word in range(count))

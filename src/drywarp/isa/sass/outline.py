@@ -56,7 +56,7 @@ def outline(text: str) -> Outline:
 
 
 def _split(statement: Statement) -> tuple[tuple[Operand, ...], tuple[Operand, ...]]:
-    """Results come first: predicates, a register, and then the predicates of its carries."""
+    """Splits off the results, which come first: predicates, a register, and then its carries."""
     operands, count = statement.operands, 0
     if decode.flow(statement) != "next" or statement.opcode in ("BREAK", "BSSY", "R2P"):
         return (), operands

@@ -21,6 +21,8 @@ _TARGET = re.compile(r"\b(?:BRA|BSSY|CALL|JMP)\b.*\b0x([0-9a-f]+)$")
 
 
 class Pasted(NamedTuple):
+    """A listing that was read from text."""
+
     code: CodeObject  # each instruction's location is its line in the text
     leaders: set[int]  # the instructions that can be jumped to
     has_control_bits: bool
@@ -94,7 +96,7 @@ def read_pasted(text: str, name: str, arch: str) -> Pasted:
 
 def _check(statement: str, place: str) -> None:
     opcode = parse(statement).opcode
-    if opcode not in LIFTERS and not decode.is_classed(opcode):
+    if opcode not in LIFTERS and not decode.has_timing_class(opcode):
         hint = suggest(opcode[:40].upper(), LIFTERS, or_list=False)
         if opcode.islower():
             hint = "SASS is in capitals. For RISC-V, name a core such as simple-core."

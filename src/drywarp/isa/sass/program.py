@@ -1,4 +1,4 @@
-"""A listing becomes a program: each line is parsed, decoded and lifted."""
+"""Builds a program from a SASS listing, by parsing, decoding and lifting each line."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import drywarp.isa.sass.lifters  # noqa: F401
 from drywarp.isa.builder import UNFORESEEN, Refusal
 from drywarp.isa.exercised import Form, with_coverage_note
 from drywarp.isa.instruction import Instruction, Program, Register
-from drywarp.isa.lines import own_lines
+from drywarp.isa.lines import user_lines
 from drywarp.isa.sass import decode, tensor
 from drywarp.isa.sass.lifting import LIFTERS, Lifting, is_predicate
 from drywarp.isa.sass.syntax import Operand, Statement, parse
@@ -28,7 +28,7 @@ def build_program(code: CodeObject) -> Program:
     statements = [parse(listed.text) for listed in code.listing]
     jumps = _Jumps(code, statements)
     instructions = []
-    for listed, statement, own in zip(code.listing, statements, own_lines(code), strict=True):
+    for listed, statement, own in zip(code.listing, statements, user_lines(code), strict=True):
         lifting = Lifting(statement, listed, code)
         if own and statement.opcode == "CALL":
             lifting.emit("note_call")
@@ -38,11 +38,11 @@ def build_program(code: CodeObject) -> Program:
 
 
 def decode_program(code: CodeObject) -> Program:
-    """What each instruction costs, and nothing of what it computes."""
+    """Decodes a kernel without lifting it, so the program has costs but no micro-ops."""
     statements = [parse(listed.text) for listed in code.listing]
     jumps = _Jumps(code, statements)
-    lines = zip(code.listing, statements, own_lines(code), strict=True)
-    return Program(code, tuple(_if_unknown(_decoded(code, *line, jumps)) for line in lines))
+    lines = zip(code.listing, statements, user_lines(code), strict=True)
+    return Program(code, tuple(_noted_if_unknown(_decoded(code, *line, jumps)) for line in lines))
 
 
 def form_of(statement: Statement) -> Form:
@@ -68,9 +68,9 @@ def form_of(statement: Statement) -> Form:
     return Form(statement.opcode, tuple(names))
 
 
-def _if_unknown(decoded: Instruction) -> Instruction:
+def _noted_if_unknown(decoded: Instruction) -> Instruction:
     opcode = decoded.opcode
-    if opcode in LIFTERS or decode.is_classed(opcode):
+    if opcode in LIFTERS or decode.has_timing_class(opcode):
         return decoded
     return replace(
         decoded, assumption=f"{opcode} is not modelled. It is timed as plain arithmetic."

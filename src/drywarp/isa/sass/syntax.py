@@ -19,7 +19,7 @@ _SUFFIXED = re.compile(r"(.*?)((?:\.[A-Za-z0-9_]+)*)", re.DOTALL)
 
 
 class Operand(NamedTuple):
-    """`text` is the operand without its signs and suffixes.
+    """One operand. `text` is without its signs and suffixes.
 
     A register has a `file` and a `number`, which is None for RZ, PT and their uniform twins.
     A constant or memory operand adds up its `terms`; a constant's `number` is its bank. An
@@ -34,11 +34,13 @@ class Operand(NamedTuple):
     negated: bool = False  # -x
     absolute: bool = False  # |x|
     inverted: bool = False  # ~x or !p
-    suffixes: tuple[str, ...] = ()  # but for `.reuse`
+    suffixes: tuple[str, ...] = ()  # other than `.reuse`
     reuse: bool = False
 
 
 class Statement(NamedTuple):
+    """A parsed line: `@guard OPCODE.MODIFIERS operands`."""
+
     guard: Operand | None
     opcode: str
     modifiers: tuple[str, ...]
@@ -46,7 +48,7 @@ class Statement(NamedTuple):
 
 
 def parse(text: str) -> Statement:
-    """Never fails: what it does not recognise becomes a `name` operand for a lifter to refuse."""
+    """Parses any text. What is not recognised becomes a `name` operand, which a lifter refuses."""
     rest = _REMARK.sub("", text).strip(" ;").replace("] [", "][")  # HADD2 has `c[0x0] [0x168]`
     guard = None
     if rest.startswith("@"):

@@ -36,14 +36,14 @@ def timing_class(statement: Statement) -> str:
 
 
 def work(statement: Statement) -> float:
-    """In units of an m16n8k16 product of 16-bit inputs, for each warp."""
+    """Each warp's work, in units of an m16n8k16 product of 16-bit inputs."""
     opcode, modifiers = statement.opcode, statement.modifiers
     if (shape := next(filter(None, map(shape_of, modifiers)), None)) is None:
         return 1
     m, n, k = shape
     if opcode in WARPGROUP_OPCODES:
         # Every type takes as long for its own k. Operands in shared memory set a floor.
-        return max(n / 8, n / 16 + 4 * _a_is_shared(statement))
+        return max(n / 8, n / 16 + (4 if _a_is_shared(statement) else 0))
     if any(modifier.startswith("STEP") for modifier in modifiers):  # Volta: a part of four 8x8x4
         return 1 / 8 if "F32" in modifiers else 1 / 4
     bits = math.prod((m, n, k, _input_bits(statement)))
@@ -57,7 +57,7 @@ def size(statement: Statement) -> ProductSize | None:
     m, n, k = shape
     a, b = (rows * k * _input_bits(statement) // 8 for rows in (m, n))
     if statement.opcode in WARPGROUP_OPCODES:
-        shared = b + a * _a_is_shared(statement)
+        shared = a + b if _a_is_shared(statement) else b
         return ProductSize(*(it // _WARPGROUP for it in (2 * m * n * k, a + b - shared, shared)))
     # Four products take four steps if their sums have 32 bits, and otherwise two.
     in_steps = any(modifier.startswith("STEP") for modifier in statement.modifiers)

@@ -13,6 +13,8 @@ from drywarp.isa.builder import Refusal, Source
 
 
 class Place(NamedTuple):
+    """The address sources of a memory micro-op, and the start of its mode."""
+
     low: Source
     high: Source
     offset: int
@@ -24,7 +26,7 @@ def address_operands(family: str) -> int:
 
 
 def place_of(s: Lifting, family: str, operands: Sequence[Operand], size: int) -> Place:
-    """The first operand is the lanes' part, and the others are the wave's."""
+    """Works out an address. The first operand is each lane's part, and the rest the wave's."""
     lanes, offset = operands[0], s.setting("offset")
     if family == "buffer":
         return _in_buffer(s, lanes, operands[1], operands[2], offset, size)

@@ -28,7 +28,7 @@ def logic(s: Lifting, name: str, a: Source, b: Source) -> Source:
 
 
 def shift(s: Lifting, name: str, words: Words, count: Source) -> Words:
-    """`name` is lshl, lshr or ashr."""
+    """Shifts one word or two. `name` is lshl, lshr or ashr."""
     operation, signed = "shift_left" if name == "lshl" else "shift_right", name == "ashr"
     if len(words) == 1:
         return (s.op(operation, words[0], count, mode=None if name == "lshl" else signed),)
@@ -45,7 +45,7 @@ def ones(s: Lifting, width: int, count: Source, position: Source) -> Words:
 
 
 def leading_zeros(s: Lifting, words: Words) -> Source:
-    """It is -1 where there is no one."""
+    """Counts leading zeros, and gives -1 if no bit is set."""
     count: Source = ALL_ONES
     for place, word in zip(range(32 * len(words) - 1, 0, -32), words, strict=True):
         here = s.op("subtract", place, s.op("highest_one", word))
@@ -58,6 +58,6 @@ def reversed_bits(s: Lifting, words: Words) -> Words:
 
 
 def without_sign(s: Lifting, words: Words) -> Words:
-    """With the bits that equal the sign as zeros."""
+    """Inverts a negative number, so that its leading sign bits become zeros."""
     sign = s.op("shift_right", words[-1], 31, mode=SIGNED)
     return [s.op("xor", word, sign) for word in words]

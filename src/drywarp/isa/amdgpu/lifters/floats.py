@@ -6,16 +6,8 @@ import struct
 from functools import partial
 
 from drywarp.engine.native import Conversion, NarrowFloat, Rounding
-from drywarp.isa.amdgpu.lifters.forms import (
-    HALF,
-    Function,
-    define,
-    first,
-    limited,
-    narrowed,
-    op,
-    widened,
-)
+from drywarp.isa.amdgpu.lifters import forms
+from drywarp.isa.amdgpu.lifters.forms import Function, apply, clamped, define, op, widened
 from drywarp.isa.amdgpu.lifters.integers import define_extremes
 from drywarp.isa.amdgpu.lifting import Lifting, Words
 from drywarp.isa.amdgpu.syntax import VCC
@@ -29,13 +21,13 @@ _BELOW_ONE = {"f32": (0x3F7FFFFF,), "f16": (0x3F7FE000,), "f64": (ALL_ONES, 0x3F
 
 
 def constant(number: float, kind: str) -> tuple[int, ...]:
-    """Its words, as functions take them."""
+    """A number's words, as the table's functions take them."""
     packed = struct.pack("<d" if kind == "f64" else "<f", number)
     return struct.unpack(f"<{len(packed) // 4}I", packed)
 
 
 def arithmetic(name: str, kind: str) -> Function:
-    """`add`, `multiply` or `fma`, in the wave's modes."""
+    """Makes `add`, `multiply` or `fma`, in the wave's rounding and denormal modes."""
 
     def function(s: Lifting, *words: Source) -> Words:
         operation = f"{name}_{'f64' if kind == 'f64' else 'f32'}{'_ftz' * s.flushes(kind)}"
@@ -50,8 +42,8 @@ def flushed(s: Lifting, word: Source, kind: str) -> Source:
     return s.op("flush_f32", word, 1 << 23) if kind == "f32" and s.flushes(kind) else word
 
 
-def _minding_denormals(name: str, kind: str, *more: int, mode: Mode = None) -> Function:
-    """A micro-op of one float, and perhaps other sources after it."""
+def _with_flushing(name: str, kind: str, *more: int, mode: Mode = None) -> Function:
+    """Makes a function that flushes its first source and its result, if the wave's mode does."""
 
     def function(s: Lifting, *words: Source) -> Words:
         if kind == "f64":
@@ -63,13 +55,15 @@ def _minding_denormals(name: str, kind: str, *more: int, mode: Mode = None) -> F
 
 
 def _unfused(s: Lifting, a: Source, b: Source, c: Source, kind: str) -> Source:
-    """It flushes denormals in any mode."""
-    flush = partial(lambda word: s.op("flush_f32", word, _LEAST_NORMAL[kind]))
+    """Multiplies and adds with two roundings, and flushes denormals in any mode."""
+
+    def flush(word: Source) -> Source:
+        return s.op("flush_f32", word, _LEAST_NORMAL[kind])
+
     product: Source = s.op("multiply_f32", flush(a), flush(b), mode=s.rounding(kind))
     if kind == "f16":
-        product = widened(s, narrowed(s, product, kind), kind)
-    total: Source = flush(s.op("add_f32", flush(product), flush(c), mode=s.rounding(kind)))
-    return total
+        product = widened(s, forms.narrowed(s, product, kind), kind)
+    return flush(s.op("add_f32", flush(product), flush(c), mode=s.rounding(kind)))
 
 
 def _fraction(kind: str) -> Function:
@@ -112,22 +106,21 @@ def _define_by_kind(kind: str) -> None:
     define(f"fma_{kind} fmaak_{kind} fmamk_{kind}", three, fma, keeps_half=True)
     define(f"fma_legacy_{kind}", three, fma)
     define(f"fmac_{kind}", three, fma, accumulates=True, keeps_half=True)
-    define_extremes(kind, *(_minding_denormals("extreme", kind, least) for least in (ALL_ONES, 0)))
+    define_extremes(kind, *(_with_flushing("extreme", kind, least) for least in (ALL_ONES, 0)))
     for rounding, opcode in zip(Rounding, ("rndne", "floor", "ceil", "trunc"), strict=True):
-        define(f"{opcode}_{kind}", one, _minding_denormals("integral", kind, mode=rounding))
+        define(f"{opcode}_{kind}", one, _with_flushing("integral", kind, mode=rounding))
     define(f"fract_{kind}", one, _fraction(kind))
     power = "i16" if is_half else "i32"
-    define(f"ldexp_{kind}", f"{one} {power}", _minding_denormals("scale", kind))
-    define(f"frexp_mant_{kind}", one, _minding_denormals("significand", kind))
-    define(f"frexp_exp_{power}_{kind}", f"{power} {kind}", _minding_denormals("exponent", kind))
+    define(f"ldexp_{kind}", f"{one} {power}", _with_flushing("scale", kind))
+    define(f"frexp_mant_{kind}", one, _with_flushing("significand", kind))
+    define(f"frexp_exp_{power}_{kind}", f"{power} {kind}", _with_flushing("exponent", kind))
     fix = op(f"division_fix_{name}", results=words)
     define(f"div_fixup_{kind}", three, fix, keeps_half=True)
     define(f"div_fixup_legacy_{kind}", three, fix)
     define(f"div_fmas_{kind}", three, _last_step(name))
     for opcode, operation in (("rcp", "reciprocal"), ("rsq", "reciprocal_root"), ("sqrt", "root")):
-        define(
-            f"{opcode}_{kind} {opcode}_iflag_{kind}", one, op(f"{operation}_{name}", results=words)
-        )
+        function = op(f"{operation}_{name}", results=words)
+        define(f"{opcode}_{kind} {opcode}_iflag_{kind}", one, function)
     for letter in "iu":
         whole, signed = f"{letter}{16 if is_half else 32}", letter == "i"
         define(f"cvt_{kind}_{whole}", f"{kind} {whole}", _from_integer(name, signed))
@@ -146,34 +139,34 @@ def _define_by_kind(kind: str) -> None:
 
 
 def _normalised(s: Lifting, word: Source, kind: str) -> Source:
-    """A number up to 1 becomes an integer over the whole range."""
+    """Scales a number of magnitude up to 1 to the whole range of a 16-bit integer."""
     most = 32767 if kind == "i16" else 65535
     scaled = s.op("multiply_f32", word, *constant(most, "f32"))
     whole = s.op("f32_to_i32", scaled, mode=Conversion(is_signed=True, nan_to_zero=True))
-    return s.op("extreme", limited(s, whole, kind), -most, 0, mode=SIGNED)
+    return s.op("extreme", clamped(s, whole, kind), -most, 0, mode=SIGNED)
 
 
 def _define_short(kind: str) -> None:
-    define(
-        f"cvt_{kind}_f16", f"{kind} f16", lambda s, a: limited(s, first(s, "cvt_i32_f32", a), kind)
-    )
+    def convert(s: Lifting, a: Source) -> Source:
+        return clamped(s, apply("cvt_i32_f32", s, a), kind)
+
+    def pack(s: Lifting, a: Source, b: Source) -> Source:
+        return s.insert(_normalised(s, a, kind), _normalised(s, b, kind), 16, 16)
+
+    define(f"cvt_{kind}_f16", f"{kind} f16", convert)
     define(f"cvt_norm_{kind}_f16", f"{kind} f16", partial(_normalised, kind=kind))
     for source in ("f16", "f32"):
-        define(
-            f"cvt_pknorm_{kind}_{source}",
-            f"b32 {source} {source}",
-            lambda s, a, b: s.insert(_normalised(s, a, kind), _normalised(s, b, kind), 16, 16),
-        )
+        define(f"cvt_pknorm_{kind}_{source}", f"b32 {source} {source}", pack)
 
 
 def _pack_toward_zero(s: Lifting, *words: Source) -> Source:
-    mode = HALF.replace(rounding=_TOWARD_ZERO)
+    mode = forms.HALF.replace(rounding=_TOWARD_ZERO)
     low, high = (s.op("narrow_from_f32", word, mode=mode) for word in words)
     return s.insert(low, high, 16, 16)
 
 
 def _pack_byte(s: Lifting, number: Source, place: Source, old: Source) -> Source:
-    byte = limited(s, s.op("f32_to_i32", number, mode=Conversion(nan_to_zero=True)), "u8", False)
+    byte = clamped(s, s.op("f32_to_i32", number, mode=Conversion(nan_to_zero=True)), "u8", False)
     mask = s.op("shift_left", 255, s.op("shift_left", place, 3))
     return s.op("select", mask, s.op("multiply_add", byte, 0x01010101, 0), old)
 
@@ -197,33 +190,39 @@ def _dot(s: Lifting, a: Source, b: Source, total: Source) -> Source:
 def _legacy_multiply(s: Lifting, a: Source, b: Source) -> Source:
     """Zero times anything is zero."""
     is_zero = s.op("or", *(s.op("compare_f32", word, 0, mode=comparison("=")) for word in (a, b)))
-    return s.op("select", is_zero, 0, first(s, "mul_f32", a, b))
+    return s.op("select", is_zero, 0, apply("mul_f32", s, a, b))
 
 
-def _define_byte_floats(name: str) -> None:
-    widen = partial(lambda s, word: s.op("widen_fnuz", word, mode=FP8[name]))
+def _define_fp8(name: str) -> None:
+    def widen(s: Lifting, word: Source) -> Source:
+        return s.op("widen_fnuz", word, mode=FP8[name])
+
+    def widen_pair(s: Lifting, word: Source) -> Words:
+        return widen(s, word), widen(s, s.op("shift_right", word, 8))
+
+    def pack(s: Lifting, *words: Source) -> Source:
+        low, high = (s.op("narrow_fnuz", word, mode=FP8[name]) for word in words)
+        return s.insert(low, high, 8, 8)
+
     define(f"cvt_f32_{name}", "f32 b32", widen)
-    define(
-        f"cvt_pk_f32_{name}",
-        "b64 b32",
-        lambda s, a: [widen(s, a), widen(s, s.op("shift_right", a, 8))],
-    )
-    define(
-        f"cvt_pk_{name}_f32",
-        "b16 f32 f32",
-        lambda s, *words: s.insert(
-            *(s.op("narrow_fnuz", it, mode=FP8[name]) for it in words), 8, 8
-        ),
-        keeps_half=True,
-    )
+    define(f"cvt_pk_f32_{name}", "b64 b32", widen_pair)
+    define(f"cvt_pk_{name}_f32", "b16 f32 f32", pack, keeps_half=True)
 
 
 def _to_single(s: Lifting, *words: Source) -> Source:
     return flushed(s, s.op("f64_to_f32", *words, mode=Conversion(s.rounding("f32"))), "f32")
 
 
-def _byte_to_float(byte: int) -> Function:
-    return lambda s, word: s.op("i32_to_f32", s.field(word, 8 * byte, 8))
+def _byte_to_float(s: Lifting, word: Source, byte: int) -> Source:
+    return s.op("i32_to_f32", s.field(word, 8 * byte, 8))
+
+
+def _round_half_up(s: Lifting, a: Source) -> Source:
+    return apply("cvt_flr_i32_f32", s, s.op("add_f32", a, *constant(0.5, "f32"), mode=_DOWN))
+
+
+def _sixteenths(s: Lifting, a: Source) -> Source:
+    return s.op("scale_f32", apply("cvt_f32_i32", s, s.field(a, 0, 4, signed=True)), -4)
 
 
 for _kind in ("f16", "f32", "f64"):
@@ -231,24 +230,16 @@ for _kind in ("f16", "f32", "f64"):
 for _kind in ("i16", "u16"):
     _define_short(_kind)
 for _kind in FP8:
-    _define_byte_floats(_kind)
+    _define_fp8(_kind)
 for _byte in range(4):
-    define(f"cvt_f32_ubyte{_byte}", "f32 b32", _byte_to_float(_byte))
+    define(f"cvt_f32_ubyte{_byte}", "f32 b32", partial(_byte_to_float, byte=_byte))
 define("cvt_f16_f32", "f16 f32", lambda s, a: (a,))
 define("cvt_f32_f16", "f32 f16", lambda s, a: (a,))
 define("cvt_f64_f32", "f64 f32", lambda s, a: s.emit("f32_to_f64", flushed(s, a, "f32"), results=2))
 define("cvt_f32_f64", "f32 f64", _to_single)
 define("cvt_flr_i32_f32", "i32 f32", _to_integer("f32", True, _DOWN))
-define(
-    "cvt_rpi_i32_f32",
-    "i32 f32",
-    lambda s, a: first(s, "cvt_flr_i32_f32", s.op("add_f32", a, *constant(0.5, "f32"), mode=_DOWN)),
-)
-define(
-    "cvt_off_f32_i4",
-    "f32 b32",
-    lambda s, a: s.op("scale_f32", first(s, "cvt_f32_i32", s.field(a, 0, 4, True)), -4),
-)
+define("cvt_rpi_i32_f32", "i32 f32", _round_half_up)
+define("cvt_off_f32_i4", "f32 b32", _sixteenths)
 define("cvt_pkrtz_f16_f32", "b32 f32 f32", _pack_toward_zero)
 define("pack_b32_f16", "b32 h16 h16", lambda s, a, b: s.insert(a, b, 16, 16))
 define("cvt_pk_u8_f32", "b32 f32 b32 b32", _pack_byte)

@@ -1,7 +1,6 @@
-"""The table of vector operations: each a function of numbers, with the kinds of those.
+"""The table of vector operations. Each is a function, with the kinds of its sources and result.
 
-A function gets the words of its sources. Those of 16 or 24 bits come extended to 32, and halves as
-floats. It gives its result likewise.
+A function takes and gives words. Integers of 16 or 24 bits are extended to 32, and f16 to f32.
 """
 
 from __future__ import annotations
@@ -19,6 +18,8 @@ HALF = NarrowFloat(exponent_bits=5, fraction_bits=10, specials=1 << 10)
 
 
 class Form(NamedTuple):
+    """One vector operation."""
+
     result: str
     sources: tuple[str, ...]
     function: Function
@@ -32,14 +33,14 @@ FORMS: dict[str, Form] = {}  # by opcode, without "v_"
 def define(
     names: str, kinds: str, function: Function, accumulates: bool = False, keeps_half: bool = False
 ) -> None:
-    """`kinds` are the result's and then the sources'."""
+    """Adds opcodes to the table. `kinds` lists the result's kind and then the sources'."""
     result, *sources = kinds.split()
     for name in names.split():
         FORMS[name] = Form(result, tuple(sources), function, accumulates, keeps_half)
 
 
 def op(name: str, *more: int, mode: Mode = None, results: int = 1) -> Function:
-    """A micro-op, with constants after the sources."""
+    """Makes a function of one micro-op, whose last sources are the constants in `more`."""
     return lambda s, *words: s.emit(name, *words, *more, results=results, mode=mode)
 
 
@@ -48,8 +49,8 @@ def compute(s: Lifting, form: Form, *words: Source) -> Words:
     return (result,) if isinstance(result, int | Value) else result
 
 
-def first(s: Lifting, name: str, *words: Source) -> Source:
-    """The one word that another vector operation gives."""
+def apply(name: str, s: Lifting, *words: Source) -> Source:
+    """Applies another vector operation, whose result is one word."""
     return compute(s, FORMS[name], *words)[0]
 
 
@@ -62,7 +63,7 @@ def widened(s: Lifting, word: Source, kind: str, position: int = 0) -> Source:
 
 
 def narrowed(s: Lifting, number: Source, kind: str) -> Source:
-    """Of 16 bits, with zeros above."""
+    """Narrows a function's result to 16 bits, with zeros above."""
     if kind == "f16":
         return s.op("narrow_from_f32", number, mode=HALF.replace(rounding=s.rounding(kind)))
     return s.op("and", number, 0xFFFF)
@@ -74,8 +75,8 @@ def signed(s: Lifting, word: Source, absolute: bool, negated: bool) -> Source:
     return s.op("xor", word, SIGN) if negated else word
 
 
-def limited(s: Lifting, word: Source, kind: str, is_signed: bool = True) -> Source:
-    """An integer, held to the range of a narrower kind."""
+def clamped(s: Lifting, word: Source, kind: str, is_signed: bool = True) -> Source:
+    """Clamps an integer to the range of a narrower kind."""
     bits, has_sign = int(kind[1:]), kind[0] == "i"
     if is_signed:
         word = s.op("extreme", word, -(has_sign << bits - 1), 0, mode=SIGNED)

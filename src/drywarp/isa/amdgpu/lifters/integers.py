@@ -6,11 +6,11 @@ from functools import partial
 
 from drywarp.engine.native import AddMode, DotMode, ShiftMode
 from drywarp.isa.amdgpu.lifters import bits
-from drywarp.isa.amdgpu.lifters.forms import FORMS, Function, define, first, limited, op
+from drywarp.isa.amdgpu.lifters.forms import FORMS, Function, apply, clamped, define, op
 from drywarp.isa.amdgpu.lifting import BELOW_HIGH, BELOW_LOW, Lifting, Words
 from drywarp.isa.builder import ALL_ONES, Source
 
-_ONE, _TWO, _THREE = (" ".join(["b32"] * count) for count in (2, 3, 4))
+_ONE, _TWO, _THREE = "b32 " * 2, "b32 " * 3, "b32 " * 4  # a result and so many sources
 
 
 def _add(s: Lifting, a: Source, b: Source, signed: bool, subtracts: bool) -> Source:
@@ -26,7 +26,7 @@ def _add(s: Lifting, a: Source, b: Source, signed: bool, subtracts: bool) -> Sou
 
 
 def _multiply_add(s: Lifting, a: Source, b: Source, c: Source, signed: bool) -> Source:
-    """Of narrow factors."""
+    """Multiplies factors of 16 or 24 bits and adds. Only the 16-bit forms clamp."""
     if "clamp" not in s.modifiers or not s.opcode.endswith(("32_i16", "32_u16")):
         return s.op("multiply_add", a, b, c)
     return _add(s, s.op("multiply_add", a, b, 0), c, signed, False)
@@ -46,17 +46,13 @@ def define_extremes(kind: str, least: Function, most: Function) -> None:
     define(f"max_{kind}", f"{kind} " * 3, most)
     if kind == "f64":  # which has no forms with three sources
         return
-    low, high = (partial(_by_name, f"{name}_{kind}") for name in ("min", "max"))
+    low, high = (partial(apply, f"{name}_{kind}") for name in ("min", "max"))
     for name, function in {
         "min3": lambda s, a, b, c: low(s, low(s, a, b), c),
         "max3": lambda s, a, b, c: high(s, high(s, a, b), c),
         "med3": lambda s, a, b, c: high(s, low(s, a, b), low(s, high(s, a, b), c)),
     }.items():
         define(f"{name}_{kind}", f"{kind} " * 4, function, keeps_half=True)
-
-
-def _by_name(name: str, s: Lifting, *words: Source) -> Source:
-    return first(s, name, *words)
 
 
 def _dot(s: Lifting, a: Source, b: Source, c: Source, size: int, signed: bool) -> Source:
@@ -77,9 +73,9 @@ def _differences(s: Lifting, a: Source, b: Source, size: int, skips_zeros: bool 
     for position in range(0, 32, size):
         x, y = (s.field(word, position, size) for word in (a, b))
         distance = s.op("distance", x, y)
-        total = s.op(
-            "add", total, s.op("and", distance, s.nonzero([y])) if skips_zeros else distance
-        )
+        if skips_zeros:
+            distance = s.op("and", distance, s.nonzero([y]))
+        total = s.op("add", total, distance)
     return total
 
 
@@ -122,6 +118,10 @@ def _count_below(below: Source) -> Function:
     return lambda s, mask, start: s.op("add", s.op("count_ones", s.op("and", mask, below)), start)
 
 
+def _clamp_and_pack(s: Lifting, a: Source, b: Source, kind: str, signed: bool) -> Source:
+    return s.insert(clamped(s, a, kind, signed), clamped(s, b, kind, signed), 16, 16)
+
+
 def _define_by_sign(letter: str) -> None:
     signed, short, narrow = letter == "i", f"{letter}16", f"{letter}24"
     define(f"add_{letter}32", _TWO, partial(_add, signed=signed, subtracts=False))
@@ -134,12 +134,9 @@ def _define_by_sign(letter: str) -> None:
     high = partial(bits.multiply_high, signed=signed)
     define(f"mul_hi_{letter}32_{narrow}", f"b32 {narrow} {narrow}", high)
     define(f"mul_hi_{letter}32", _TWO, high)
+    mad = partial(_multiply_add, signed=signed)
     for kind in (short, narrow):
-        define(
-            f"mad_{letter}32_{kind}",
-            f"b32 {kind} {kind} b32",
-            partial(_multiply_add, signed=signed),
-        )
+        define(f"mad_{letter}32_{kind}", f"b32 {kind} {kind} b32", mad)
     for kind in (short, f"{letter}32"):
         define_extremes(kind, op("extreme", ALL_ONES, mode=signed), op("extreme", 0, mode=signed))
     define(f"bfe_{letter}32", _THREE, partial(_extract, signed=signed))
@@ -147,13 +144,7 @@ def _define_by_sign(letter: str) -> None:
         dot, kinds = partial(_dot, size=size, signed=signed), f"{letter}32_{letter}{size}"
         define(f"dot{32 // size}_{kinds}", _THREE, dot)
         define(f"dot{32 // size}c_{kinds}", _THREE, dot, accumulates=True)
-    define(
-        f"cvt_pk_{short}_{letter}32",
-        _TWO,
-        lambda s, a, b: s.insert(
-            limited(s, a, short, signed), limited(s, b, short, signed), 16, 16
-        ),
-    )
+    define(f"cvt_pk_{short}_{letter}32", _TWO, partial(_clamp_and_pack, kind=short, signed=signed))
 
 
 _define_by_sign("i")
@@ -210,5 +201,5 @@ define("lerp_u8", _THREE, _average)
 define(
     "sat_pk_u8_i16",
     "b16 b32",
-    lambda s, a: s.insert(*(limited(s, s.field(a, at, 16, True), "u8") for at in (0, 16)), 8, 8),
+    lambda s, a: s.insert(*(clamped(s, s.field(a, at, 16, True), "u8") for at in (0, 16)), 8, 8),
 )

@@ -33,7 +33,7 @@ _FLOATS = {
     "f32": AtomicType.F32,
     "f64": AtomicType.F64,
 }
-_MOST_WORDS = 8  # of one micro-op
+_MOST_WORDS = 8  # that one micro-op loads
 
 
 def _caching(s: Lifting) -> dict[str, bool]:
@@ -71,7 +71,7 @@ def _store(s: Lifting, place: Place, data: Operand, **flags: bool) -> None:
 def _atomic(
     s: Lifting, place: Place, name: str, kind: str, data: Words, to: Sequence[Operand]
 ) -> None:
-    """To compare and swap, `data` is what to compare and then what to store."""
+    """Emits an atomic. For a compare-and-swap, `data` has the comparand and then the value."""
     size = element_bytes(s.opcode)
     integers = (
         (AtomicType.S32, AtomicType.S64)
@@ -104,16 +104,17 @@ def load(s: Lifting, name: re.Match[str]) -> None:
     s.emit("store", address, 0, offset, *words, mode=mode)
 
 
-def _data_and_place(s: Lifting, family: str, operands: Sequence[Operand]) -> tuple[Operand, Place]:
+def _data_last(family: str, operands: Sequence[Operand]) -> list[Operand]:
+    """Puts the data of a store or an atomic after the operands of its address."""
     rest = list(operands)
     data = rest.pop(0 if family == "buffer" else 1)
-    return data, place_of(s, family, rest, element_bytes(s.opcode))
+    return [*rest, data]
 
 
 @lifts(rf"{_FAMILY}_store_{_DATA}")
 def store(s: Lifting, name: re.Match[str]) -> None:
-    data, place = _data_and_place(s, name[1], s.take(address_operands(name[1]) + 1))
-    _store(s, place, data, **_caching(s))
+    *address, data = _data_last(name[1], s.take(address_operands(name[1]) + 1))
+    _store(s, place_of(s, name[1], address, element_bytes(s.opcode)), data, **_caching(s))
 
 
 @lifts(rf"{_FAMILY}_atomic_([su]??)({_CHANGE})(?:_(x2|b?f\d\d))?")
@@ -122,9 +123,10 @@ def atomic(s: Lifting, name: re.Match[str]) -> None:
     _caching(s)
     count, width = address_operands(name[1]) + 1, element_bytes(s.opcode) // 4
     operands = s.take(count + (returns and not is_buffer))
-    data, place = _data_and_place(s, name[1], operands[-count:])
+    *address, data = _data_last(name[1], operands[-count:])
+    place = place_of(s, name[1], address, element_bytes(s.opcode))
     words = s.registers(data, width * (2 if name[3] == "cmpswap" else 1))
-    to = [operands[0]._replace(width=width)] * returns
+    to = [operands[0]._replace(width=width)] if returns else []
     kind = "i" if name[2] == "s" else name[4] or "u"
     _atomic(s, place, name[3], kind, words[width:] + words[:width], to)
 
@@ -170,9 +172,8 @@ def atomic_in_lds(s: Lifting, name: re.Match[str]) -> None:
     operands = s.take(results + 2 + (name[1] == "cmpst"))
     address, *data = operands[results:]
     words = [word for it in data for word in s.registers(it, element_bytes(s.opcode) // 4)]
-    _atomic(
-        s, _in_lds(s, address, s.setting("offset")), name[1], name[3], words, operands[:results]
-    )
+    place = _in_lds(s, address, s.setting("offset"))
+    _atomic(s, place, name[1], name[3], words, operands[:results])
 
 
 @lifts(r"s_(buffer_)?load_dword(?:x(?:2|4|8|16))?")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from drywarp.isa.amdgpu.lifters.floats import constant
-from drywarp.isa.amdgpu.lifters.forms import FORMS, compute, limited, narrowed, signed, widened
+from drywarp.isa.amdgpu.lifters.forms import FORMS, clamped, compute, narrowed, signed, widened
 from drywarp.isa.amdgpu.lifting import Lifting, Words
 from drywarp.isa.amdgpu.syntax import Operand
 from drywarp.isa.builder import ALL_ONES, Refusal, Source
@@ -20,12 +20,12 @@ _DPP = (
 
 
 class Operands:
-    """A source of the kind "h16" is a half that stays one, with its signs."""
+    """Reads and writes one instruction's operands. The kind "h16" is an f16 that is not widened."""
 
     def __init__(self, s: Lifting) -> None:
         self._s = s
         self._halves = s.selection("op_sel") if "op_sel" in s.modifiers else []
-        self.takes_part: Source = ALL_ONES  # a predicate, which DPP sets
+        self.takes_part: Source = ALL_ONES  # a predicate: the lanes that DPP lets write
 
     def read(self, number: int, operand: Operand, kind: str) -> Words:
         s = self._s
@@ -60,9 +60,8 @@ class Operands:
         elif bits < 32:
             words = [s.insert(old[0] if unused == "UNUSED_PRESERVE" else 0, words[0], first, bits)]
         if self.takes_part != ALL_ONES:
-            words = [
-                s.op("select", self.takes_part, *pair) for pair in zip(words, old, strict=True)
-            ]
+            pairs = zip(words, old, strict=True)
+            words = [s.op("select", self.takes_part, *pair) for pair in pairs]
         s.write(to, *words)
 
     def _part(self, modifier: str) -> tuple[int, int]:
@@ -85,10 +84,10 @@ class Operands:
 
 
 def finished(s: Lifting, words: Words, kind: str) -> Words:
-    """A result with its output modifier and its clamp."""
+    """Applies the output modifier and the clamp to a result."""
     if kind[0] != "f":
         if kind.endswith("16") and s.flag("clamp"):
-            return [limited(s, words[0], kind, kind[0] == "i" or "sub" in s.opcode)]
+            return [clamped(s, words[0], kind, kind[0] == "i" or "sub" in s.opcode)]
         return words
     factor = (s.setting("mul") or 1) / (s.setting("div") or 1)
     if factor != 1:

@@ -1,4 +1,4 @@
-"""Two operations in one instruction, and those that mix halves with floats."""
+"""Packed math (VOP3P): two operations in one instruction, and those that mix f16 with f32."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def packed(s: Lifting, name: Match[str]) -> None:
     if not (form := FORMS.get(name[1])):
         raise Refusal(f"the opcode {s.opcode}")
     to, *sources = s.take(len(form.sources) + 1 - form.accumulates)
-    sources += [to] * form.accumulates
+    sources += [to] if form.accumulates else []
     if form.result == "f16" and name[1][:3] in ("add", "mul", "fma") and not s.modifiers:
         s.write(to, _plain_halves(s, name[1][:3], [s.read(it, "f16")[0] for it in sources]))
         return
@@ -29,7 +29,9 @@ def packed(s: Lifting, name: Match[str]) -> None:
     clamps = s.flag("clamp")
     results: list[Source] = []
     for pick, negated in zip(picks, signs, strict=True):
-        numbers = map(_element, [s] * len(sources), sources, form.sources, pick, negated)
+        numbers = (
+            _element(s, *it) for it in zip(sources, form.sources, pick, negated, strict=False)
+        )
         s.modifiers |= {"clamp": ""} if clamps else {}
         results += finished(s, compute(s, form, *numbers), form.result)
     if form.result != "f32":
@@ -55,7 +57,7 @@ def _element(s: Lifting, operand: Operand, kind: str, is_high: int, negated: int
 
 
 def _pair(s: Lifting, operand: Operand) -> Words:
-    """A constant is a float in the low word."""
+    """Reads two f32 values. A float constant is the low one, and the high one is then zero."""
     if operand.file or integer(operand.text) is not None:
         return s.read(operand, "b64")
     return s.word(operand), 0
@@ -72,9 +74,8 @@ def move(s: Lifting, _: Match[str]) -> None:
 def mixed(s: Lifting, name: Match[str]) -> None:
     to, *sources = s.take(4)
     numbers = []
-    for it, is_half, is_high in zip(
-        sources, s.selection("op_sel_hi"), s.selection("op_sel"), strict=False
-    ):
+    halves, highs = s.selection("op_sel_hi"), s.selection("op_sel")
+    for it, is_half, is_high in zip(sources, halves, highs, strict=False):
         # A constant is printed as a half, but has the width that the instruction reads.
         (word,) = s.bits(it, "f16" if is_half else "f32")
         word = widened(s, word, "f16", 16 * is_high) if is_half else word

@@ -8,21 +8,21 @@ from drywarp.isa.amdgpu.lifters import bits
 from drywarp.isa.amdgpu.lifting import SCC, Lifting, Words, lifts
 from drywarp.isa.amdgpu.syntax import M0, Operand, immediate, symbol
 from drywarp.isa.builder import ALL_ONES, SIGNED, Refusal, Source, comparison
-from drywarp.isa.instruction import EXEC_WORDS, AddressOf, Register
+from drywarp.isa.instruction import EXEC_WORDS, Register
 
 _LOGIC = "|".join(bits.LOGIC)
 _INDEXED = 32  # the registers that an index may reach, as in the widest vector
 
 
 def _result(s: Lifting, *words: Source) -> None:
-    """With SCC for whether it is not zero."""
+    """Writes the result, and sets SCC if it is not zero."""
     s.write(s.operands[0], *words)
     s.assign(SCC, s.nonzero(words))
 
 
 def _short(s: Lifting, signed: bool = True) -> int:
     value = immediate(s.listed.encoding)
-    return value - (value >> 15 << 16) * signed
+    return value - (value >> 15 << 16) if signed else value
 
 
 def _two(s: Lifting, has_short: str | None = None) -> tuple[Source, Source]:
@@ -38,8 +38,9 @@ def move(s: Lifting, name: Match[str]) -> None:
     to, source = s.take(2)
     words: Words = [_short(s)] if name[2] else s.read(source, name[3])
     old = s.registers(to, len(words))
-    s.lanes_come_from(old, words, *[old] * bool(name[1]))
+    s.lanes_come_from(old, words)
     if name[1]:
+        s.lanes_come_from(old, words, old)
         words = [s.op("select", SCC, *pair) for pair in zip(words, old, strict=True)]
     s.write(to, *words)
 
@@ -55,7 +56,7 @@ def select(s: Lifting, name: Match[str]) -> None:
 @lifts(r"s_(add|sub)([cb]?)_u32")
 def add(s: Lifting, name: Match[str]) -> None:
     if named := symbol(s.take(3)[2].text):
-        s.write(s.operands[0], AddressOf(*named))
+        s.write(s.operands[0], named)
         return
     total, carry = add_with_carry(s, *_two(s), SCC if name[2] else 0, name[1] == "sub")
     s.write(s.operands[0], total)
@@ -63,7 +64,7 @@ def add(s: Lifting, name: Match[str]) -> None:
 
 
 def add_with_carry(s: Lifting, a: Source, b: Source, carry: Source, subtracts: bool) -> Words:
-    """The result, and the carry or the borrow."""
+    """Adds or subtracts. Gives the result, and the carry or the borrow as a predicate."""
     if not subtracts:
         return s.emit("add_carry", a, b, 0, carry, 0, results=3)[:2]
     total = s.op("subtract", a, b)
@@ -152,9 +153,8 @@ def extract(s: Lifting, name: Match[str]) -> None:
     length = s.op("extreme", s.field(s.word(control), 16, 7), int(name[2]), ALL_ONES)
     spare = s.op("subtract", 0, length)
     at_top = bits.shift(s, "lshl", bits.shift(s, right, words, s.word(control)), spare)
-    _result(
-        s, *(s.op("and", it, s.nonzero([length])) for it in bits.shift(s, right, at_top, spare))
-    )
+    field = bits.shift(s, right, at_top, spare)
+    _result(s, *(s.op("and", word, s.nonzero([length])) for word in field))
 
 
 @lifts(r"s_bfm_b(32|64)")
@@ -242,7 +242,7 @@ def move_relative(s: Lifting, name: Match[str]) -> None:
 def move_indexed(
     s: Lifting, to: Operand, source: Operand, indexes_result: bool, index: Source, end: int
 ) -> None:
-    """`end` is the number of registers in the file."""
+    """Moves to or from an indexed register. `end` is the number of registers in its file."""
     first = s.registers(to if indexes_result else source, 1)[0]
     numbers = range(first.number, max(first.number + 1, min(first.number + _INDEXED, end)))
     window = tuple(Register(first.file, number) for number in numbers)

@@ -36,7 +36,7 @@ def from_table(s: Lifting, name: Match[str]) -> None:
         index = s.field(Register("s", M0), 0, 8)
         move_indexed(s, to, sources[0], indexing[1] == _INDEXES_RESULT, index, s.code.registers)
         return
-    numbers = _read(io, sources + [to] * form.accumulates, form.sources)
+    numbers = _read(io, [*sources, to] if form.accumulates else sources, form.sources)
     result = compute(s, form, *(word for number in numbers for word in number))
     io.write(to, result, form.result, form.keeps_half)
 
@@ -102,7 +102,7 @@ def compare(s: Lifting, name: Match[str]) -> None:
     s.flag("clamp")  # it asks for an exception on a NaN
     s.uniform = s.unmasked = True
     mask = s.emit("to_mask", holds, results=2)
-    for registers in (s.registers(to, 2), *[EXEC_WORDS] * bool(name[1])):
+    for registers in [s.registers(to, 2), EXEC_WORDS] if name[1] else [s.registers(to, 2)]:
         s.lanes_come_from(registers, EXEC_WORDS)
         for register, word in zip(registers, mask, strict=True):
             s.assign(register, word)

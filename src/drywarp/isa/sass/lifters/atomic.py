@@ -1,10 +1,10 @@
-"""Atomics, reductions, and barriers that live in shared memory."""
+"""Atomics, reductions, and mbarriers."""
 
 from __future__ import annotations
 
 from drywarp.engine.native import AtomicOp, AtomicType, MemoryMode, Space
 from drywarp.isa.builder import ALL_ONES, Source
-from drywarp.isa.sass.lifters.memory import SPACES, address, ordering
+from drywarp.isa.sass.lifters.memory import SPACES, Address, address, ordering
 from drywarp.isa.sass.lifting import Lifting, is_predicate, lifts
 
 _CHANGES = {**AtomicOp.__members__, "CAST": AtomicOp.CAS}
@@ -64,12 +64,12 @@ def atomic(s: Lifting) -> None:
 
 
 def _makes_maps(s: Lifting) -> bool:
-    """A kernel builds a tensor map in shared memory, and copies it out with exchanges."""
+    """Whether the kernel builds tensor maps, which it then copies out with atomic exchanges."""
     return any("UTMACCTL.IV" in listed.text for listed in s.code.listing)
 
 
 @lifts("SYNCS")
-def memory_barrier(s: Lifting) -> None:
+def mbarrier(s: Lifting) -> None:
     kind = s.choice({name: name for name in ("EXCH", "ARRIVE", "PHASECHK", "CCTL")})
     if kind == "CCTL":
         s.choice({"IV": True, "IVALL": True})
@@ -81,17 +81,15 @@ def memory_barrier(s: Lifting) -> None:
         s.write(result, *s.emit("mbarrier_init", *where, *s.read_words(value, 2), results=2))
     elif kind == "PHASECHK":
         sleeps = s.flag("TRYWAIT")
-        s.write(
-            result,
-            *s.emit("mbarrier_test", *where, s.read(value), results=1, mode=sleeps),
-        )
+        ended = s.op("mbarrier_test", *where, s.read(value), mode=sleeps)
+        s.write(result, ended)
         if sleeps:
             s.emit("yield")
     else:
         _arrive(s, where)
 
 
-def _arrive(s: Lifting, where: tuple[Source, Source, int]) -> None:
+def _arrive(s: Lifting, where: Address) -> None:
     """The modifier names the arrivals (A) and the bytes (T): 0, 1, or R for the operand."""
     result, _, operand = s.operands
     value = s.read(operand)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from drywarp.engine.native import CODE_WINDOW, WarpSyncMode
 from drywarp.isa.builder import ALL_ONES, Refusal, Source
 from drywarp.isa.instruction import Register
-from drywarp.isa.sass.lifting import Lifting, integer, is_predicate, lifts
+from drywarp.isa.sass.lifters.operands import TRUE, read_invertible
+from drywarp.isa.sass.lifting import Lifting, integer, lifts
 from drywarp.isa.sass.syntax import Operand, parse
 
 _INSTRUCTION_BYTES = 16
@@ -16,15 +17,8 @@ _LONGEST_COLLECTIVE = 32
 _RETURN_ADDRESS = {"LO": Register("Rpc", 0), "HI": Register("Rpc", 1)}
 
 
-def _condition(s: Lifting) -> tuple[Source, tuple[Operand, ...]]:
-    """A predicate that may come before the other operands, and those."""
-    if s.operands and is_predicate(s.operands[0]):
-        return s.predicate(s.operands[0]), s.operands[1:]
-    return ALL_ONES, s.operands
-
-
 def _guard_as_value(s: Lifting) -> Source:
-    """For an instruction that all active lanes execute, whatever the guard says of each."""
+    """Turns the guard into a predicate, so that all active lanes execute the instruction."""
     guard, s.guard = s.guard, None
     return s.predicate(guard) if guard else ALL_ONES
 
@@ -41,11 +35,6 @@ def _only(operands: tuple[Operand, ...]) -> Operand:
     return operands[0]
 
 
-def _lane_mask(s: Lifting, operand: Operand) -> Source:
-    mask = s.read(operand._replace(inverted=False))
-    return s.op("xor", mask, ALL_ONES) if operand.inverted else mask
-
-
 def _relative(s: Lifting, register: Operand, base: int) -> tuple[Register, ...]:
     address = (CODE_WINDOW << 32) + base
     return s.emit("add64", *s.read_words(register, 2), address, address >> 32, results=2)
@@ -53,9 +42,10 @@ def _relative(s: Lifting, register: Operand, base: int) -> tuple[Register, ...]:
 
 @lifts("BRA", "JMP")
 def branch(s: Lifting) -> None:
-    condition, operands = _condition(s)
+    is_uniform = bool(s.operands) and s.operands[0].file == "UP"
+    condition, operands = s.pop_predicate(0) or TRUE, s.operands
     if kind := s.choice({"DIV": "DIV", "CONV": "CONV"}, ""):
-        mask = _lane_mask(s, operands[0]) if len(operands) == 2 else ALL_ONES
+        mask = read_invertible(s, operands[0]) if len(operands) == 2 else ALL_ONES
         operands = operands[-1:]
         condition = s.op("is_divergent", mask, s.op("and", condition, _guard_as_value(s)))
         if kind == "CONV":
@@ -65,7 +55,7 @@ def branch(s: Lifting) -> None:
         condition = s.op("and", condition, _guard_as_value(s))
         flip = 0 if s.flag("ANY") else ALL_ONES
         condition = s.op("xor", s.op("any_lane", s.op("xor", condition, flip)), flip)
-    elif s.operands and s.operands[0].file == "UP":  # on which all lanes agree
+    elif is_uniform:  # all lanes agree on the predicate
         s.flag("ANY")
     s.emit("branch", condition, mode=_offset(s, _only(operands)))
 
@@ -73,21 +63,20 @@ def branch(s: Lifting) -> None:
 @lifts("BRX", "BRXU")
 def branch_through_register(s: Lifting) -> None:
     register, distance = s.take(2)
-    s.emit(
-        "jump", *_relative(s, register, s.listed.offset + _INSTRUCTION_BYTES + integer(distance))
-    )
+    base = s.listed.offset + _INSTRUCTION_BYTES + integer(distance)
+    s.emit("jump", *_relative(s, register, base))
 
 
 @lifts("CALL", "RET")
 def call_or_return(s: Lifting) -> None:
-    """Neither keeps a stack: the caller puts the return address in registers."""
+    """Neither CALL nor RET keeps a stack: the caller puts the return address in registers."""
     s.flag("NOINC", "NODEC")
     absolute = s.choice({"ABS": True, "REL": False})
-    condition, operands = _condition(s)
+    condition, operands = s.pop_predicate(0) or TRUE, s.operands
     if len(operands) == 1 and operands[0].text in s.code.labels:
         s.emit("branch", condition, mode=_offset(s, operands[0]))
         return
-    if condition != ALL_ONES or not operands:
+    if condition != TRUE or not operands:
         raise Refusal("a conditional jump through a register")
     target: tuple[Source, ...]
     if operands[0].kind == "label":
@@ -154,7 +143,7 @@ def reconverge(s: Lifting) -> None:
 @lifts("BREAK")
 def leave_region(s: Lifting) -> None:
     s.flag("RELIABLE")
-    condition, operands = _condition(s)
+    condition, operands = s.pop_predicate(0) or TRUE, s.operands
     s.emit("leave", s.read(_only(operands)), condition)
 
 
@@ -185,7 +174,9 @@ def synchronise_warp(s: Lifting) -> None:
         mode = WarpSyncMode(collective=1 + _collective(s))
         s.assign(_RESUME, _offset(s, _only(operands[-1:])))
         operands = operands[:-1]
-    s.emit("warp_sync", ALL_ONES if s.flag("ALL") else _lane_mask(s, _only(operands)), mode=mode)
+    s.emit(
+        "warp_sync", ALL_ONES if s.flag("ALL") else read_invertible(s, _only(operands)), mode=mode
+    )
 
 
 @lifts("ENDCOLLECTIVE")

@@ -7,21 +7,10 @@ from collections.abc import Sequence
 from drywarp.engine.native import Conversion, Rounding
 from drywarp.isa.builder import SIGN, SIGNED
 from drywarp.isa.instruction import Value
-from drywarp.isa.sass.lifters import formats
-from drywarp.isa.sass.lifters.formats import F16, F32, F64, FORMATS, NEAREST, ROUNDINGS, Format
+from drywarp.isa.sass.lifters import formats, operands
+from drywarp.isa.sass.lifters.formats import F16, F32, F64, FORMATS, NEAREST, Format
 from drywarp.isa.sass.lifters.logic import word_at
-from drywarp.isa.sass.lifters.operands import (
-    BYTES,
-    HALVES,
-    S32,
-    ZERO,
-    IntegerType,
-    clamp,
-    extract,
-    integer_types,
-    pack,
-    suffix,
-)
+from drywarp.isa.sass.lifters.operands import HALVES, ZERO, IntegerType, integer_types, pack, suffix
 from drywarp.isa.sass.lifting import Lifting, lifts
 from drywarp.isa.sass.syntax import Operand
 
@@ -29,18 +18,13 @@ _TO_INTEGRAL = {"FLOOR": Rounding.DOWN, "CEIL": Rounding.UP, "TRUNC": Rounding.T
 _TF32 = Format(32, 8, 10, 1 << 10)
 _E8 = Format(8, 8, 0, 1)  # a scale: no sign, and its least code stands for 2^-127 rather than 0
 _LEAST_SCALE = 0x00400000
-_PACKED_FORMATS = {
-    "F32": F32,
-    "TF32": _TF32,
-    "F16": F16,
-    "BF16": formats.BF16,
-    "E5M2": Format(8, 5, 2, 1 << 2),
-    "E4M3": Format(8, 4, 3, 1),
-    "E3M2": Format(8, 3, 2, 0),
-    "E2M3": Format(8, 2, 3, 0),
-    "E2M1": Format(4, 2, 1, 0),
-    "E8": _E8,
-}
+_PACKED_FORMATS = {"F32": F32, "TF32": _TF32, **formats.HALF_FORMATS, "E8": _E8}
+_PACKED_FORMATS |= {"E5M2": Format(8, 5, 2, 1 << 2), "E4M3": Format(8, 4, 3, 1)}  # FP8
+_PACKED_FORMATS |= {"E3M2": Format(8, 3, 2, 0), "E2M3": Format(8, 2, 3, 0)}  # FP6
+_PACKED_FORMATS |= {"E2M1": Format(4, 2, 1, 0)}  # FP4
+# The number of sources that each form of F2FP converts, besides one that it merges.
+_PACKINGS = {"PACK_AB": 2, "PACK_AB_MERGE_C": 2, "PACK_B": 1, "MERGE_C": 1}
+_PACKINGS |= {"UNPACK_B": 1, "UNPACK_B_MERGE_C": 1}
 
 
 def _round_to(
@@ -68,7 +52,7 @@ def _round_to(
 @lifts("F2F", "UF2F")
 def float_to_float(s: Lifting) -> None:
     to, form = s.choice(FORMATS), s.choice(FORMATS)
-    rounding, ftz = s.choice(ROUNDINGS, NEAREST), s.flag("FTZ")
+    rounding, ftz = formats.rounding(s), s.flag("FTZ")
     d, a = s.take(2)
     words = _round_to(
         s, form.wide_name, formats.read_float(s, a, form, ftz and form == F32), to, rounding
@@ -87,11 +71,11 @@ def round_to_integral(s: Lifting) -> None:
 
 @lifts("I2F", "I2FP", "UI2F", "UI2FP")
 def integer_to_float(s: Lifting) -> None:
-    to, kind = s.choice(FORMATS, F32), s.choice(integer_types(8, 16, 32, 64), S32)
+    to, kind = s.choice(FORMATS, F32), s.choice(integer_types(8, 16, 32, 64), operands.S32)
     d, a = s.take(2)
-    a, position = suffix(a, {8: BYTES, 16: HALVES}.get(kind.size, {}), 0)
-    words = [extract(s, word, position, kind) for word in s.read_words(a, kind.words)]
-    rounding = s.choice(ROUNDINGS, NEAREST)
+    a, position = suffix(a, {8: operands.BYTES, 16: HALVES}.get(kind.size, {}), 0)
+    words = [operands.extract(s, word, position, kind) for word in s.read_words(a, kind.words)]
+    rounding = formats.rounding(s)
     s.write(d, *_round_to(s, f"i{32 * kind.words}", words, to, rounding, kind.signed))
 
 
@@ -105,7 +89,7 @@ def _to_integers(
         words = formats.read_float(s, source, form, ftz)
         name = f"{form.wide_name}_to_i{32 * kind.words}"
         whole = s.emit(name, *words, results=kind.words, mode=mode)
-        clamped = [clamp(s, word, kind, kind.signed) for word in whole]
+        clamped = [operands.clamp(s, word, kind, kind.signed) for word in whole]
         if kind.size < 32 and not (nan_to_zero or kind.signed):  # a NaN gives the top bit alone
             is_nan = formats.compare_floats(s, "?", *words, *words)
             clamped = [s.op("select", is_nan, 1 << kind.size - 1, *clamped)]
@@ -115,7 +99,7 @@ def _to_integers(
 
 @lifts("F2I", "UF2I")
 def float_to_integer(s: Lifting) -> None:
-    kind, form = s.choice(integer_types(8, 16, 32, 64), S32), s.choice(FORMATS, F32)
+    kind, form = s.choice(integer_types(8, 16, 32, 64), operands.S32), s.choice(FORMATS, F32)
     d, a = s.take(2)
     s.write(d, *_to_integers(s, [a], form, kind))
 
@@ -141,20 +125,18 @@ def saturate(s: Lifting) -> None:
     kind = s.choice(integer_types(8, 16))
     s.flag("S32", "SAT")  # every form has these
     d, a = s.take(2)
-    s.write(d, clamp(s, s.read(a), kind))
+    s.write(d, operands.clamp(s, s.read(a), kind))
 
 
 @lifts("I2IP", "UI2IP")
 def saturate_and_pack(s: Lifting) -> None:
     kind = s.choice(integer_types(2, 4, 8, 16))
     s.flag("S32")
-    if s.choice({"SAT": False, "SATRELU": True}):
-        kind_kept = IntegerType(kind.size - kind.signed, False)
-    else:
-        kind_kept = kind
+    relu = s.choice({"SAT": False, "SATRELU": True})
+    kind_kept = IntegerType(kind.size - kind.signed, False) if relu else kind
     d, a, b, c = s.take(4)
     c, _ = suffix(c, {str(32 - 2 * kind.size): True}, False)  # the number of its bits that are kept
-    parts = [clamp(s, s.read(source), kind_kept) for source in (b, a)]
+    parts = [operands.clamp(s, s.read(source), kind_kept) for source in (b, a)]
     s.write(d, pack(s, parts, kind.size, _merged_half(s, c)))
 
 
@@ -169,28 +151,20 @@ def _widen_part(s: Lifting, word: Value, form: Format, position: int) -> Value:
 @lifts("F2FP", "UF2FP")
 def convert_and_pack(s: Lifting) -> None:
     to, form = s.choice(_PACKED_FORMATS, F16), s.choice(_PACKED_FORMATS, F32)
-    rounding, finite = s.choice(ROUNDINGS, NEAREST), s.flag("SATFINITE")
-    count, merges = s.choice(
-        {
-            "PACK_AB": (2, False),
-            "PACK_AB_MERGE_C": (2, True),
-            "PACK_B": (1, False),
-            "MERGE_C": (1, True),
-            "UNPACK_B": (1, False),
-            "UNPACK_B_MERGE_C": (1, True),
-        }
-    )
+    rounding, finite = formats.rounding(s), s.flag("SATFINITE")
+    merges = any(modifier.endswith("MERGE_C") for modifier in s.modifiers)
+    count = s.choice(_PACKINGS)
     d, *sources = s.take(1 + count + merges)
     above = _merged_half(s, sources.pop()) if merges else ZERO
     if form == F32:
         values = [formats.read_float(s, source)[0] for source in reversed(sources)]
     else:
-        source, start = suffix(sources[0], HALVES | BYTES, 0)
+        source, start = suffix(sources[0], HALVES | operands.BYTES, 0)
         # An immediate is printed as the fp32 value that has its bits.
         word = formats.read_float(s, source)[0] if source.kind == "number" else s.read(source)
         values = [_widen_part(s, word, form, start + step) for step in (0, form.size)]
     if s.flag("RELU"):
-        values = [formats.rectify(s, value) for value in values]
+        values = [formats.relu(s, value) for value in values]
     if to == _E8:
         values = [s.op("flush_f32", s.op("and", x, ~SIGN), _LEAST_SCALE + 1) for x in values]
     parts = [formats.narrow(s, value, to, rounding, finite) for value in values]

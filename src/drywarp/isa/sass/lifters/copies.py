@@ -9,9 +9,9 @@ from drywarp.engine.native import AtomicOp, AtomicType, MemoryMode, Route, Space
 from drywarp.isa.builder import ALL_ONES, Refusal, Source
 from drywarp.isa.instruction import AddressOf, Value
 from drywarp.isa.sass import decode
-from drywarp.isa.sass.lifters.memory import address, ordering
+from drywarp.isa.sass.lifters.memory import HINTS_IGNORED, address, ordering
 from drywarp.isa.sass.lifters.special import CLUSTER_SIZE
-from drywarp.isa.sass.lifting import Lifting, is_predicate, lifts, split_terms
+from drywarp.isa.sass.lifting import Lifting, lifts, split_terms
 from drywarp.isa.sass.syntax import Operand, parse
 
 _REDUCTIONS = {change.name: change for change in AtomicOp if change <= AtomicOp.XOR}
@@ -20,7 +20,6 @@ _DIMENSIONS = {f"{rank}D": rank for rank in range(1, 6)}
 _NO_QUEUE = 7
 _LARGEST_CLUSTER = 16
 _OFFSET_MASK = (1 << native.RANK_SHIFT) - 1
-_PREFETCH = "Prefetches into L2 have no effect."
 
 
 @lifts("LDGSTS")
@@ -30,9 +29,7 @@ def copy_by_thread(s: Lifting) -> None:
     mode = ordering(s).replace(bytes=size, space=Space.GLOBAL, zero_fills=s.flag("ZFILL"))
     if s.flag("BYPASS"):
         mode = mode.replace(coherent=True)
-    reads: Source = ALL_ONES
-    if s.operands and is_predicate(s.operands[-1]):
-        reads, s.operands = s.predicate(s.operands[-1]), s.operands[:-1]
+    reads = s.pop_predicate(-1) or ALL_ONES
     to, source = s.take(2)
     where = address(s, source, Space.GLOBAL)
     shared, _, offset = address(s, to, Space.SHARED)
@@ -76,10 +73,10 @@ def _words(s: Lifting, operand: Operand, count: int) -> tuple[Value, ...]:
 
 
 def _operands(s: Lifting, count: int) -> tuple[Operand, ...]:
-    """Without the cache policy that may end them."""
+    """Takes the operands, without the cache policy that may end them."""
     if s.operands and s.operands[-1].text.startswith("desc["):
         s.operands = s.operands[:-1]
-        s.assumption = "Eviction and prefetch hints on loads and stores have no effect."
+        s.assumption = HINTS_IGNORED
     return s.take(count)
 
 
@@ -134,12 +131,12 @@ def prefetch(s: Lifting) -> None:
     if s.flag("IM2COL"):
         raise Refusal("im2col")
     s.flag("L2", *_DIMENSIONS)
-    s.assumption = _PREFETCH
+    s.assumption = "Prefetches into L2 have no effect."
 
 
 @lifts("UTMACCTL")
 def tensor_map_cache(s: Lifting) -> None:
-    """A map is read anew for each copy, at no cost."""
+    """This does nothing, since a map is read anew for each copy, at no cost."""
     s.choice({"PF": True, "IV": True, "IVALL": True})
 
 

@@ -6,23 +6,9 @@ from collections.abc import Sequence
 
 from drywarp.isa.builder import SIGN, Refusal, as_value
 from drywarp.isa.instruction import Value
-from drywarp.isa.sass.lifters import formats
-from drywarp.isa.sass.lifters.formats import (
-    F32,
-    F64,
-    NEAREST,
-    ROUNDINGS,
-    compare_floats,
-    read_float,
-)
-from drywarp.isa.sass.lifters.operands import (
-    bitwise,
-    combine,
-    invert,
-    select,
-    set_predicates,
-    suffix,
-)
+from drywarp.isa.sass.lifters import formats, operands
+from drywarp.isa.sass.lifters.formats import F32, F64, compare_floats, read_float
+from drywarp.isa.sass.lifters.operands import invert, set_predicates, suffix
 from drywarp.isa.sass.lifting import Lifting, lifts
 from drywarp.isa.sass.syntax import Operand
 
@@ -58,7 +44,7 @@ def write_f32(s: Lifting, destination: Operand, value: Value) -> None:
 @lifts("FADD", "FMUL", "FFMA", "UFADD", "UFMUL", "UFFMA")
 def arithmetic(s: Lifting) -> None:
     name, count = arithmetic_of(s.opcode)
-    rounding, ftz = s.choice(ROUNDINGS, NEAREST), s.flag("FTZ")
+    rounding, ftz = formats.rounding(s), s.flag("FTZ")
     d, *sources = s.take(1 + count)
     scale = s.choice(_SCALES, 0) if name == "multiply" else 0
     words = [read_float(s, source, ftz=ftz and scale != 0)[0] for source in sources]
@@ -80,13 +66,13 @@ def _read_pair(s: Lifting, operand: Operand) -> list[Value]:
         formats.apply_signs(s, operand, x)
         for x in s.read_words(formats.unsigned(operand), 2)[::order]
     )
-    return [low, bitwise(s, "xor", high, high_sign)]
+    return [low, operands.bitwise(s, "xor", high, high_sign)]
 
 
 @lifts("FADD2", "FMUL2", "FFMA2")
 def paired_arithmetic(s: Lifting) -> None:
     name, count = arithmetic_of(s.opcode)
-    rounding, name = s.choice(ROUNDINGS, NEAREST), f"{name}_f32{'_ftz' * s.flag('FTZ')}"
+    rounding, name = formats.rounding(s), f"{name}_f32{'_ftz' * s.flag('FTZ')}"
     d, *sources = s.take(1 + count)
     columns = zip(*(_read_pair(s, source) for source in sources), strict=True)
     s.write(d, *(s.op(name, *words, mode=rounding) for words in columns))
@@ -96,7 +82,7 @@ def paired_arithmetic(s: Lifting) -> None:
 def mixed_arithmetic(s: Lifting) -> None:
     """All but the last source are 16 bits wide."""
     name, count = arithmetic_of(s.opcode)
-    rounding, form = s.choice(ROUNDINGS, NEAREST), s.choice(formats.HALF_FORMATS, formats.F16)
+    rounding, form = formats.rounding(s), s.choice(formats.HALF_FORMATS, formats.F16)
     d, *halves, last = s.take(1 + count)
     words = [read_float(s, half, form)[0] for half in halves] + read_float(s, last)
     write_f32(s, d, s.op(f"{name}_f32", *words, mode=rounding))
@@ -107,7 +93,7 @@ def double_arithmetic(s: Lifting) -> None:
     name, count = arithmetic_of(s.opcode)
     d, *sources = s.take(1 + count)
     words = [word for source in sources for word in read_float(s, source, F64)]
-    s.write(d, *s.emit(f"{name}_f64", *words, results=2, mode=s.choice(ROUNDINGS, NEAREST)))
+    s.write(d, *s.emit(f"{name}_f64", *words, results=2, mode=formats.rounding(s)))
 
 
 def _read_all(s: Lifting, *sources: Operand) -> list[Value]:
@@ -119,7 +105,7 @@ def _read_all(s: Lifting, *sources: Operand) -> list[Value]:
 def choose(s: Lifting) -> None:
     d, a, b, condition = s.take(4)
     x, y = _read_all(s, a, b)
-    s.write(d, *select(s, condition, [x], [y]))
+    s.write(d, *operands.select(s, condition, [x], [y]))
 
 
 def extreme_of(s: Lifting, values: Sequence[Value], least: Operand, keep_nan: bool) -> Value:
@@ -130,7 +116,7 @@ def extreme_of(s: Lifting, values: Sequence[Value], least: Operand, keep_nan: bo
 
 
 def with_product_sign(s: Lifting, result: Value, a: Value, b: Value) -> Value:
-    """For .XORSIGN: gives `result`, unless it is a NaN, the sign of a times b."""
+    """Gives `result` the sign of a times b, unless it is a NaN. This is .XORSIGN."""
     is_number = compare_floats(s, "=", result, result)
     return s.op("select", s.op("and", is_number, SIGN), s.op("xor", a, b), result)
 
@@ -156,7 +142,7 @@ def set_predicate(s: Lifting) -> None:
 def set_register(s: Lifting) -> None:
     d, a, b, other = s.take(4)
     holds = compare_floats(s, s.choice(formats.RELATIONS), *_read_all(s, a, b))
-    s.write(d, s.op("and", *combine(s, other, holds), s.choice({"BF": formats.ONE})))
+    s.write(d, s.op("and", *operands.combine(s, other, holds), s.choice({"BF": formats.ONE})))
 
 
 @lifts("DSETP")

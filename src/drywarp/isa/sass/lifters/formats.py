@@ -14,7 +14,7 @@ from drywarp.isa.sass.lifting import Lifting
 from drywarp.isa.sass.syntax import Operand
 
 NEAREST = Rounding.NEAREST_EVEN
-ROUNDINGS = {"RN": NEAREST, "RM": Rounding.DOWN, "RP": Rounding.UP, "RZ": Rounding.TOWARD_ZERO}
+_ROUNDINGS = {"RN": NEAREST, "RM": Rounding.DOWN, "RP": Rounding.UP, "RZ": Rounding.TOWARD_ZERO}
 ONE = 0x3F800000
 
 _ORDERED = {"LT": "<", "EQ": "=", "LE": "<=", "GT": ">", "NE": "<>", "GE": ">="}
@@ -24,6 +24,8 @@ RELATIONS |= {f"{name}U": f"{relation}?" for name, relation in _ORDERED.items()}
 
 
 class Format(NamedTuple):
+    """A floating-point format."""
+
     size: int  # bits that it takes up in a register
     exponent_bits: int
     fraction_bits: int
@@ -48,6 +50,11 @@ FORMATS = {"F64": F64, "F32": F32, **HALF_FORMATS}
 @cache
 def _mode(form: Format, rounding: Rounding = NEAREST, saturates: bool = False) -> NarrowFloat:
     return NarrowFloat(form.exponent_bits, form.fraction_bits, form.specials, rounding, saturates)
+
+
+def rounding(s: Lifting) -> Rounding:
+    """Consumes the rounding modifier."""
+    return s.choice(_ROUNDINGS, NEAREST)
 
 
 def compare_floats(s: Lifting, relation: str, *words: Value) -> Value:
@@ -75,11 +82,11 @@ def unsigned(operand: Operand) -> Operand:
 def apply_signs(s: Lifting, operand: Operand, word: Source, signs: int = SIGN) -> Value:
     if operand.absolute:
         return bitwise(s, "or", word, signs) if operand.negated else bitwise(s, "and", word, ~signs)
-    return bitwise(s, "xor", word, signs * operand.negated)
+    return bitwise(s, "xor", word, signs if operand.negated else 0)
 
 
 def read_float(s: Lifting, operand: Operand, form: Format = F32, ftz: bool = False) -> list[Value]:
-    """The two words of an fp64 operand, or any other as one word of fp32."""
+    """Reads an fp64 operand as two words, and any other as one word of fp32."""
     position, count = 0, max(form.size // 32, 1)
     if form.size == 16:
         operand, position = suffix(operand, HALVES, 0)
@@ -111,5 +118,5 @@ def flush(s: Lifting, value: Value, form: Format = F32) -> Value:
     return s.op("flush_f32", value, 128 - form.bias << 23)
 
 
-def rectify(s: Lifting, value: Value) -> Value:
+def relu(s: Lifting, value: Value) -> Value:
     return s.op("extreme_f32", value, ZERO, ZERO, mode=True)

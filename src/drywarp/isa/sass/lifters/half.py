@@ -22,7 +22,7 @@ _MERGES = {"MRG_H0": 0x7610, "MRG_H1": 0x3254}
 
 
 def _operands(s: Lifting, form: Format, count: int) -> list[Operand]:
-    """An immediate is printed as two numbers, the high half first. This makes them one."""
+    """Takes the operands, and joins an immediate's two halves, which are printed high first."""
     operands = list(s.operands)
     numbers = [index for index, operand in enumerate(operands) if operand.kind == "number"]
     if numbers:
@@ -100,7 +100,7 @@ def arithmetic(s: Lifting) -> None:
     if s.flag("SAT"):
         result = each_half(result, lambda half: s.op("saturate_f32", half))
     if s.flag("RELU"):
-        result = each_half(result, lambda half: formats.rectify(s, half))
+        result = each_half(result, lambda half: formats.relu(s, half))
     if selectors := s.choice(_MERGES, 0):
         result = s.op("permute", result, s.read(d), selectors)
     s.write(d, result)

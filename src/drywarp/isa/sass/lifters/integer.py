@@ -8,30 +8,15 @@ from typing import NamedTuple
 from drywarp.engine.native import AddMode, DotMode
 from drywarp.isa.builder import SIGNED, Refusal, as_value
 from drywarp.isa.instruction import Value
+from drywarp.isa.sass.lifters import operands
 from drywarp.isa.sass.lifters.formats import INTEGER_RELATIONS
 from drywarp.isa.sass.lifters.logic import word_at
-from drywarp.isa.sass.lifters.operands import (
-    S32,
-    TRUE,
-    U32,
-    ZERO,
-    IntegerType,
-    bitwise,
-    clamp,
-    integer_types,
-    invert,
-    is_discarded,
-    pack,
-    require_true,
-    set_predicates,
-    unpack,
-    with_flags,
-)
+from drywarp.isa.sass.lifters.operands import S32, U32, ZERO, IntegerType, is_discarded, with_flags
 from drywarp.isa.sass.lifting import Lifting, integer, lifts
 from drywarp.isa.sass.syntax import Operand
 
 _PACKED_TYPES = {
-    **integer_types(32),
+    **operands.integer_types(32),
     "32": U32,
     "16x2": IntegerType(16, False),
     "U16x2": IntegerType(16, False),
@@ -71,7 +56,7 @@ def _column(terms: Sequence[Term], word: int = 0) -> list[Value]:
 
 
 def _sum_word(s: Lifting, terms: Sequence[Term], carries: Sequence[Value] = ()) -> Value:
-    """A 32-bit sum whose carry out nobody wants."""
+    """Adds 32-bit terms, where the carry out is not needed."""
     terms = [*terms, *(Term((carry,), negated=True) for carry in carries)]  # true is -1
     terms = [term for term in terms if term.words != (ZERO,) or term.inverted]
     while len(terms) > 3:
@@ -148,12 +133,8 @@ def shift_and_add(s: Lifting) -> None:
     (low,) = first.words
     above = s.read(rest.pop(0)) if pair else None
     count, carry_in = integer(rest[0]) & 31, rest[1:]
-    if (
-        not (high or carry_in)
-        and is_discarded(carry_out)
-        and _is_plain(first)
-        and _is_plain(second)
-    ):
+    has_carry = carry_in or not is_discarded(carry_out)
+    if not high and not has_carry and _is_plain(first) and _is_plain(second):
         s.write(d, s.op("multiply_add", low, 1 << count, *second.words))
         return
     words = [low] if above is None else [low, above]
@@ -163,20 +144,20 @@ def shift_and_add(s: Lifting) -> None:
 
 @lifts("ISETP", "UISETP")
 def set_predicate(s: Lifting) -> None:
-    relation, kind = s.choice(INTEGER_RELATIONS), s.choice(integer_types(32, 64), S32)
+    relation, kind = s.choice(INTEGER_RELATIONS), s.choice(operands.integer_types(32, 64), S32)
     extends = s.flag("EX")
     p, q, a, b, other, *lower = s.take(6 if extends and len(s.operands) > 5 else 5)
     if_equal = None
     if extends and relation not in ("", "<=>"):
-        if_equal = s.predicate(lower[0]) if lower else TRUE  # a last PT is not printed
+        if_equal = s.predicate(lower[0]) if lower else operands.TRUE  # a last PT is not printed
     x, y = s.read_words(a, kind.words), s.read_words(b, kind.words)
     holds = s.compare_words(x, relation, y, kind.signed, if_equal)
-    set_predicates(s, (p, q), other, holds, invert(s, holds))
+    operands.set_predicates(s, (p, q), other, holds, operands.invert(s, holds))
 
 
 @lifts("IMNMX", "UIMNMX")
 def extreme(s: Lifting) -> None:
-    kind = s.choice(integer_types(32, 64), S32)
+    kind = s.choice(operands.integer_types(32, 64), S32)
     if len(s.operands) == 7:
         p, q, d, a, b, least, extra = s.operands
         if not (is_discarded(p) and is_discarded(q) and s.predicate(extra) == ZERO):
@@ -187,14 +168,18 @@ def extreme(s: Lifting) -> None:
     if kind.words == 1:
         s.write(d, s.op("extreme", *x, *y, s.predicate(least), mode=kind.signed))
         return
-    second = bitwise(s, "xor", s.compare_words(x, "<", y, kind.signed), s.predicate(least))
+    second = operands.bitwise(s, "xor", s.compare_words(x, "<", y, kind.signed), s.predicate(least))
     s.write(d, *(s.op("select", second, *pair) for pair in zip(y, x, strict=True)))
 
 
 def _packed_sums(s: Lifting, a: Operand, b: Operand, kind: IntegerType) -> list[Value]:
     """The sum of each part, not yet wrapped to the part's size."""
     first, second = _term(s, a), _term(s, b)
-    pairs = zip(unpack(s, first.words[0], kind), unpack(s, second.words[0], kind), strict=True)
+    pairs = zip(
+        operands.unpack(s, first.words[0], kind),
+        operands.unpack(s, second.words[0], kind),
+        strict=True,
+    )
     return [_sum_word(s, [first.of(x), second.of(y)]) for x, y in pairs]
 
 
@@ -209,7 +194,12 @@ def packed_add(s: Lifting) -> None:
         s.write(d, s.op("add_saturating", *_column(terms)[:2], mode=_sum_mode(terms)))
         return
     sums = _packed_sums(s, a, b, kind)
-    s.write(d, pack(s, [clamp(s, x, kind) for x in sums] if saturates else sums, kind.size))
+    s.write(
+        d,
+        operands.pack(
+            s, [operands.clamp(s, x, kind) for x in sums] if saturates else sums, kind.size
+        ),
+    )
 
 
 @lifts("VIMNMX", "UVIMNMX", "VIMNMX3", "VIADDMNMX")
@@ -219,11 +209,13 @@ def packed_extreme(s: Lifting) -> None:
     d, p, q, *sources, least = with_flags(s, 2, 3 if s.opcode.endswith("VIMNMX") else 4)
     words = []
     if s.opcode == "VIADDMNMX":
-        words.append(pack(s, _packed_sums(s, sources.pop(0), sources.pop(0), kind), kind.size))
+        words.append(
+            operands.pack(s, _packed_sums(s, sources.pop(0), sources.pop(0), kind), kind.size)
+        )
     words += [s.read(source) for source in sources]
     wants_least = s.predicate(least)
     results, first_won = [], []
-    for first, *others in zip(*(unpack(s, word, kind) for word in words), strict=True):
+    for first, *others in zip(*(operands.unpack(s, word, kind) for word in words), strict=True):
         best = first
         for other in others:
             best = s.op("extreme", best, other, wants_least, mode=kind.signed)
@@ -234,7 +226,7 @@ def packed_extreme(s: Lifting) -> None:
         s.write(q, first_won[1])
     elif not (is_discarded(p) and is_discarded(q)):
         raise Refusal("a form that sets predicates")
-    s.write(d, pack(s, results, kind.size))
+    s.write(d, operands.pack(s, results, kind.size))
 
 
 @lifts("IABS", "UIABS")
@@ -246,22 +238,27 @@ def absolute(s: Lifting) -> None:
 @lifts("VABSDIFF", "VABSDIFF4")
 def absolute_difference(s: Lifting) -> None:
     size = 8 if s.opcode == "VABSDIFF4" else 32
-    kind = s.choice(integer_types(size), IntegerType(size, True))
+    kind = s.choice(operands.integer_types(size), IntegerType(size, True))
     d, flag, a, b, c = with_flags(s, 1, 3)
-    require_true(s, flag)
-    pairs = zip(unpack(s, s.read(a), kind), unpack(s, s.read(b), kind), strict=True)
+    operands.require_true(s, flag)
+    pairs = zip(
+        operands.unpack(s, s.read(a), kind), operands.unpack(s, s.read(b), kind), strict=True
+    )
     distances = [s.op("distance", x, y, mode=kind.signed) for x, y in pairs]
     if size == 32 or s.flag("ACC"):
         s.write(d, _sum_word(s, [Term((x,)) for x in (*distances, s.read(c))]))
     else:
-        s.write(d, pack(s, distances, size))
+        s.write(d, operands.pack(s, distances, size))
 
 
 @lifts("IDP")
 def dot_product(s: Lifting) -> None:
     halves = s.choice({"4A": False, "2A": True})
     start = s.choice({"LO": 0, "HI": 16}) if halves else 0
-    first, second = s.choice(integer_types(16 if halves else 8)), s.choice(integer_types(8))
+    first, second = (
+        s.choice(operands.integer_types(16 if halves else 8)),
+        s.choice(operands.integer_types(8)),
+    )
     d, a, b, c = s.take(4)
     sources = s.read(a), word_at(s, [s.read(b)], start), _sum_word(s, [_term(s, c)])
     s.write(d, s.op("dot_product", *sources, mode=DotMode(first.signed, second.signed, halves)))

@@ -7,23 +7,13 @@ from collections.abc import Sequence
 from drywarp.engine.native import ShiftMode
 from drywarp.isa.builder import SIGNED, Refusal
 from drywarp.isa.instruction import Immediate, Register, Value
-from drywarp.isa.sass.lifters.operands import (
-    BYTES,
-    TRUE,
-    ZERO,
-    bitwise,
-    integer_types,
-    invert,
-    read_invertible,
-    require_true,
-    select,
-    suffix,
-    with_flags,
-)
+from drywarp.isa.sass.lifters import operands
+from drywarp.isa.sass.lifters.operands import BYTES, TRUE, ZERO, bitwise, read_invertible, suffix
 from drywarp.isa.sass.lifting import Lifting, integer, is_predicate, lifts
 from drywarp.isa.sass.syntax import Operand
 
 _PREDICATES = 7  # in a file, not counting PT
+_ALL_PREDICATES = Operand("number", "0x7f")
 _TWO_INPUT_TABLES = {0xC0: "and", 0xFC: "or", 0x3C: "xor"}
 
 # PRMT's modes: four selectors of 16 bits, of which the low two bits of the source pick one.
@@ -48,7 +38,7 @@ def move(s: Lifting) -> None:
 def choose(s: Lifting) -> None:
     size = 1 + s.flag("64")
     d, a, b, condition = s.take(4)
-    s.write(d, *select(s, condition, s.read_words(a, size), s.read_words(b, size)))
+    s.write(d, *operands.select(s, condition, s.read_words(a, size), s.read_words(b, size)))
 
 
 def _lookup(s: Lifting, inputs: Sequence[Value], table: Operand) -> Value:
@@ -105,7 +95,7 @@ def word_at(s: Lifting, words: Sequence[Value], position: int, signed: bool = Fa
 
 @lifts("SHF", "USHF")
 def funnel_shift(s: Lifting) -> None:
-    right, kind = s.choice({"L": False, "R": True}), s.choice(integer_types(32, 64))
+    right, kind = s.choice({"L": False, "R": True}), s.choice(operands.integer_types(32, 64))
     wraps, high = s.flag("W"), s.flag("HI")
     d, a, b, c = s.take(4)
     words, count = (s.read(a), s.read(c)), s.read(b)
@@ -128,9 +118,9 @@ def permute(s: Lifting) -> None:
     s.write(d, s.op("permute", s.read(a), s.read(c), selectors))
 
 
-def _bit_counts(s: Lifting, *operands: Operand) -> list[Value]:
+def _bit_counts(s: Lifting, *sources: Operand) -> list[Value]:
     mask = 31 if s.flag("W") else -1
-    return [bitwise(s, "and", s.read(operand), mask) for operand in operands]
+    return [bitwise(s, "and", s.read(source), mask) for source in sources]
 
 
 @lifts("SGXT", "USGXT")
@@ -161,8 +151,8 @@ def reverse(s: Lifting) -> None:
 
 @lifts("FLO", "UFLO")
 def find_leading_one(s: Lifting) -> None:
-    d, flag, a = with_flags(s, 1, 1)
-    require_true(s, flag)
+    d, flag, a = operands.with_flags(s, 1, 1)
+    operands.require_true(s, flag)
     word = read_invertible(s, a)
     if not s.flag("U32"):
         word = s.op("xor", word, _sign(s, word))
@@ -183,13 +173,10 @@ def _masked_predicates(s: Lifting, file: Operand, mask: Operand) -> list[Registe
 def predicates_to_register(s: Lifting) -> None:
     start = s.choice(BYTES, 0)
     d, file, a, mask = s.take(4)
-    word = bitwise(s, "and", s.read(a), invert(s, (integer(mask) & 0xFF) << start))
+    word = bitwise(s, "and", s.read(a), operands.invert(s, (integer(mask) & 0xFF) << start))
     for predicate in _masked_predicates(s, file, mask):
         word = s.op("select", 1 << start + predicate.number, predicate, word)
     s.write(d, word)
-
-
-_ALL_PREDICATES = Operand("number", "0x7f")
 
 
 @lifts("R2P", "UR2UP")

@@ -10,7 +10,7 @@ from drywarp.isa.instruction import Value
 from drywarp.isa.sass import decode, tensor
 from drywarp.isa.sass.lifters.formats import apply_signs, unsigned
 from drywarp.isa.sass.lifters.memory import address
-from drywarp.isa.sass.lifting import Lifting, is_predicate, lifts
+from drywarp.isa.sass.lifting import Lifting, lifts
 from drywarp.isa.sass.syntax import Operand, parse_operand
 
 _FLOATS = {name: NumberFormat[name] for name in ("BF16", "TF32")}
@@ -85,7 +85,7 @@ def multiply(s: Lifting) -> None:
 
 
 def _multiply_quads(s: Lifting, shape: MmaShape) -> None:
-    """Volta's m8n8k4, which Turing keeps. Each step gives two registers of the result."""
+    """Lifts Volta's m8n8k4, which Turing keeps. Each step gives two registers of the result."""
     d, a, b, c = s.operands
     if s.choice(_SUMS) != shape.accumulator:
         raise Refusal("m8n8k4 with addends of another type than its result")
@@ -100,9 +100,9 @@ def _multiply_quads(s: Lifting, shape: MmaShape) -> None:
 def multiply_in_warpgroup(s: Lifting) -> None:
     """`D, [A,] gdesc[URn], C [, adds] [, gsb0]`. A's descriptor is in URn, and B's after it."""
     shape = _shape(s)
-    operands = list(s.operands)
-    commits = bool(operands) and operands[-1].text == "gsb0" and bool(operands.pop())
-    adds = s.predicate(operands.pop()) if operands and is_predicate(operands[-1]) else ALL_ONES
+    if commits := bool(s.operands) and s.operands[-1].text == "gsb0":
+        s.operands = s.operands[:-1]
+    adds, operands = s.pop_predicate(-1) or ALL_ONES, s.operands
     if len(operands) not in (3, 4) or not (named := _DESCRIPTORS.fullmatch(operands[-2].text)):
         raise Refusal("this form of a warpgroup's product")
     d, *a, described, c = operands

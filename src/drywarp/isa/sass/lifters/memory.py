@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from drywarp.engine.native import DROPPED_LANE, MemoryMode, Space, SpaceQuery
 from drywarp.isa.builder import Refusal, Source
-from drywarp.isa.sass.lifting import Lifting, integer, is_predicate, lifts, split_terms
+from drywarp.isa.sass.lifting import Lifting, integer, lifts, split_terms
 from drywarp.isa.sass.syntax import Operand
 
 SPACES = {"G": Space.GLOBAL, "S": Space.SHARED, "L": Space.LOCAL, "": Space.GENERIC}
@@ -12,10 +14,18 @@ _BYTES = {"U8": 1, "S8": 1, "U16": 2, "S16": 2, "32": 4, "64": 8, "128": 16, "25
 _SCALES = {"X4": 4, "X8": 8, "X16": 16}
 _CACHE_HINTS = ["EF", "EL", "LU", "EU", "NA", "LTC64B", "LTC128B", "LTC256B"]
 _CACHE_HINTS += ["ENL2", "EFL2", "ELL2"]
+HINTS_IGNORED = "Eviction and prefetch hints on loads and stores have no effect."
 
 
-def address(s: Lifting, operand: Operand, space: Space) -> tuple[Source, Source, int]:
+class Address(NamedTuple):
     """The first three sources of a memory micro-op."""
+
+    low: Source
+    high: Source
+    offset: int
+
+
+def address(s: Lifting, operand: Operand, space: Space) -> Address:
     if operand.kind != "memory":
         raise Refusal(f"{operand.text} in place of an address")
     wide = s.flag("E")
@@ -34,20 +44,18 @@ def address(s: Lifting, operand: Operand, space: Space) -> tuple[Source, Source,
                 term = (s.op("multiply_add", s.bits(register), _SCALES[scale], 0), 0)
             case _:
                 raise Refusal(f"the address {operand.text}")
-        if count:
-            term = (
-                s.emit("add64", *total, *term, results=2)
-                if wide
-                else (s.op("add", total[0], term[0]), 0)
-            )
+        if count and wide:
+            term = s.emit("add64", *total, *term, results=2)
+        elif count:
+            term = s.op("add", total[0], term[0]), 0
         total = term
-    return total[0], total[1], offset
+    return Address(total[0], total[1], offset)
 
 
 def ordering(s: Lifting) -> MemoryMode:
     """Consumes the modifiers for ordering and caching, and gives a mode with their flags."""
     if s.flag(*_CACHE_HINTS):
-        s.assumption = "Eviction and prefetch hints on loads and stores have no effect."
+        s.assumption = HINTS_IGNORED
     strong = s.flag("STRONG", "MMIO")
     s.flag("CONSTANT", "PRIVATE", "U")
     beyond_sm = s.choice({"CTA": False, "SM": False, "GPU": True, "SYS": True, "VC": True}, False)
@@ -69,9 +77,8 @@ def load(s: Lifting) -> None:
     wanted = 0xFF
     if size == 32 and len(s.operands) == 4:  # a mask of the words to deliver
         wanted, s.operands = integer(s.operands[3]), s.operands[:3]
-    reads = None  # where this is false, it gives zeros and makes no access
-    if space == Space.GLOBAL and s.operands and is_predicate(s.operands[-1]):
-        reads, s.operands = s.predicate(s.operands[-1]), s.operands[:-1]
+    # Where this predicate is false, the load gives zeros and makes no access.
+    reads = s.pop_predicate(-1) if space == Space.GLOBAL else None
     *registers, place = s.take(3 if size == 32 else 2)
     mode = ordering(s).replace(bytes=size, space=space, sign_extends=signed, bounded=bool(reads))
     low, high, offset = address(s, place, space)

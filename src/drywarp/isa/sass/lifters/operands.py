@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from itertools import takewhile
+from operator import and_, or_, xor
 from typing import NamedTuple, TypeVar
 
 from drywarp.isa.builder import ALL_ONES, SIGNED, Refusal, Source, as_value
@@ -19,7 +20,9 @@ _PT = parse_operand("PT")
 
 
 class IntegerType(NamedTuple):
-    size: int
+    """The type that a modifier such as `.U16` names."""
+
+    size: int  # in bits
     signed: bool
 
     @property
@@ -54,7 +57,7 @@ def is_discarded(destination: Operand) -> bool:
 
 
 def suffix(operand: Operand, meanings: Mapping[str, T], default: T) -> tuple[Operand, T]:
-    """Takes a suffix that has a meaning here off an operand."""
+    """Gives an operand without its suffix that is in `meanings`, and that suffix's meaning."""
     for name in operand.suffixes:
         if name in meanings:
             others = tuple(other for other in operand.suffixes if other != name)
@@ -77,12 +80,10 @@ def invert(s: Lifting, value: Source) -> Value:
 
 
 def bitwise(s: Lifting, name: str, first: Source, second: Source) -> Value:
-    """`and`, `or` or `xor`, with no micro-op where an immediate settles it."""
+    """Applies `and`, `or` or `xor`, with no micro-op where an immediate settles the result."""
     a, b = as_value(first), as_value(second)
     if isinstance(a, Immediate) and isinstance(b, Immediate):
-        return Immediate(
-            {"and": a.bits & b.bits, "or": a.bits | b.bits, "xor": a.bits ^ b.bits}[name]
-        )
+        return Immediate({"and": and_, "or": or_, "xor": xor}[name](a.bits, b.bits))
     return a if b == (TRUE if name == "and" else ZERO) else s.op(name, a, b)
 
 
@@ -118,7 +119,7 @@ def unpack(s: Lifting, word: Value, kind: IntegerType) -> list[Value]:
 
 
 def pack(s: Lifting, parts: Sequence[Source], size: int, above: Source = 0) -> Value:
-    """The low `size` bits of each part, the first lowest, and above them the low end of `above`."""
+    """Packs the low `size` bits of each part, the first lowest, below the low end of `above`."""
     if size == 32:
         return as_value(parts[0])
     if (size, len(parts)) == (16, 2):
