@@ -1,6 +1,5 @@
 // The extension module. It is built once for any processor, and on x86-64 once more with AVX2.
 #include <nanobind/stl/function.h>
-#include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/unique_ptr.h>
 
@@ -33,7 +32,7 @@ nb::bytes raw(const std::vector<T>& items) {
     return nb::bytes(items.data(), items.size() * sizeof(T));
 }
 
-// L2 with its tags if there is a `cache`, and otherwise by the plan's rates.
+// Models L2 by its tags if there is a `cache`, and otherwise by the plan's hit rates.
 std::unique_ptr<L2Dram> make_l2_dram(const Timing& timing, L2Cache* cache, TimingPlan& plan) {
     const MemoryTiming& memory = timing.machine.memory;
     if (cache) return std::make_unique<ExactL2>(memory, plan.dirty_sectors, *cache);
@@ -236,8 +235,8 @@ void bind_timed(nb::module_& m) {
                  check(script);
                  new (self) ScriptFeed(script);
              })
-        .def_ro("lived", &ScriptFeed::lived)
-        .def_ro("stretched", &ScriptFeed::stretched);
+        .def_ro("simulated_cycles", &ScriptFeed::simulated_cycles)
+        .def_ro("stretched_cycles", &ScriptFeed::stretched_cycles);
 
     nb::class_<Gpu>(m, "Gpu")
         .def(
@@ -254,8 +253,8 @@ void bind_timed(nb::module_& m) {
                               feed.cluster_size(),
                               plan.most_events,
                               std::move(plan.what_ifs)};
-                auto levels = make_l2_dram(timing, l2, plan);
-                new (self) Gpu(std::move(timing), feed, std::move(levels), plan.sms,
+                auto l2_dram = make_l2_dram(timing, l2, plan);
+                new (self) Gpu(std::move(timing), feed, std::move(l2_dram), plan.sms,
                                std::move(plan.blocks));
             },
             "feed"_a, "l2"_a.none(), "machine"_a, "costs"_a, "plan"_a, nb::keep_alive<1, 2>(),
@@ -266,7 +265,7 @@ void bind_timed(nb::module_& m) {
         .def_ro("skipped_cycles", &Gpu::skipped_cycles)
         .def_ro("skipped_instructions", &Gpu::skipped_instructions)
         .def_prop_ro("issued", [](const Gpu& self) { return self.timing.issued; })
-        .def_prop_ro("dirty_sectors", [](const Gpu& self) { return self.levels->dirty_sectors; })
+        .def_prop_ro("dirty_sectors", [](const Gpu& self) { return self.l2_dram->dirty_sectors; })
         .def("started", &Gpu::started)
         .def("now", &Gpu::now)
         .def("cycles", &Gpu::cycles)
@@ -290,7 +289,7 @@ void bind_timed(nb::module_& m) {
         .def("events", [](const Gpu& self) { return self.timing.events; })
         .def("unit_busy", [](const Gpu& self) { return self.timing.unit_busy; })
         .def("l1_busy", &Gpu::l1_busy)
-        .def("atomics_busy", [](const Gpu& self) { return self.levels->atomics_busy(); });
+        .def("atomics_busy", [](const Gpu& self) { return self.l2_dram->atomics_busy(); });
 }
 
 }  // namespace

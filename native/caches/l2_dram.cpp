@@ -7,7 +7,7 @@ namespace drywarp {
 L2Dram::L2Dram(const MemoryTiming& timing, u64 dirty_capacity)
     : timing_(timing),
       dirty_capacity_(dirty_capacity),
-      atomic_queues_(AtomicTurn::queues(timing)) {}
+      atomic_queues_(AtomicService::queues(timing)) {}
 
 double L2Dram::atomics_busy() const {
     double most = 0;
@@ -132,7 +132,7 @@ L2Dram::WriteTimes L2Dram::write(const Request& request, const Footprint::Line& 
 
 double L2Dram::apply_atomics(const Request& request, const Footprint::Line& line, double accepted) {
     const double queued = rivals(request);
-    for (const auto [queue, cycles] : AtomicTurn::of(timing_, request.cost, line)) {
+    for (const auto [queue, cycles] : AtomicService::of(timing_, request.cost, line)) {
         Server& server = atomic_queues_[queue];
         accepted = std::max(accepted, std::max(server.free, now_) + cycles);
         drained_ = std::max(drained_, server.serve(now_ - slack(queued), cycles * queued));

@@ -10,16 +10,16 @@ namespace {
 alignas(32) char zeros[32];  // only ever read
 constexpr u32 kSharedOverreadBytes = 1024;
 
-// A sliced program must not use what it has not computed.
-void note_use(Execution& e, Buffer& buffer, MemoryMode mode) {
+// Notes how a buffer is used, and stops a sliced program that needs what it has not computed.
+void note_use(Execution& e, Buffer& buffer, const MemoryMode& mode) {
     const AccessKind kind = e.access.kind;
     buffer.read |= kind != AccessKind::kStore;
     buffer.written |= kind != AccessKind::kLoad;
-    if (mode.skips_data()) {
+    if (mode.skips_data) {
         buffer.incomplete |= kind != AccessKind::kLoad;
     } else if (kind != AccessKind::kStore) {
         buffer.needed = true;
-        buffer.steers |= mode.steers();
+        buffer.steers |= mode.steers;
     }
     if (buffer.incomplete && buffer.needed) throw e.stop("needs-all-values", 0);
 }
@@ -42,7 +42,7 @@ u32 own_offsets(const Execution& e) {
     return e.geometry.cluster_size() > 1 ? kOffsetMask | 1u << 31 : ~0u;
 }
 
-[[gnu::noinline]] void check_for_races(Execution& e, MemoryMode mode) {
+[[gnu::noinline]] void check_for_races(Execution& e, const MemoryMode& mode) {
     const Access& access = e.access;
     Warp& warp = *e.warp;
     RaceChecker& races = *warp.block->races;
@@ -59,30 +59,26 @@ u32 own_offsets(const Execution& e) {
     const Sync word{Sync::kWord, rank_of(std::countr_zero(access.shared)),
                     first & kOffsetMask & ~7u};
     const bool signals =
-        is_one_word && writes && (is_atomic || races.fenced(warp) || mode.is_loose());
-    if (is_one_word && mode.steers()) races.acquire(warp, word);
-    const u8 flags = writes * Touch::kWrites | (is_atomic || signals) * Touch::kAtomic |
-                     mode.steers() * Touch::kSteers;
+        is_one_word && writes && (is_atomic || races.fenced(warp) || mode.allows_unaligned);
+    if (is_one_word && mode.steers) races.acquire(warp, word);
+    const u8 flags = writes * RaceAccess::kWrites | (is_atomic || signals) * RaceAccess::kAtomic |
+                     mode.steers * RaceAccess::kSteers;
     u32 last = kNone;
     for_each_lane(access.shared, [&](int lane) {
         if (std::exchange(last, access.offsets[lane]) == access.offsets[lane]) return;
         const u32 rank = rank_of(lane);
-        if (!warp.block->cluster->blocks[rank]->live_warps) races.touch_exited(e.pc, writes);
-        races.touch(warp, rank, last & kOffsetMask, access.bytes, {e.pc, flags});
+        if (!warp.block->cluster->blocks[rank]->live_warps) races.note_exited_block(e.pc, writes);
+        races.record(warp, rank, last & kOffsetMask, access.bytes, {e.pc, flags});
     });
     if (signals) races.release(warp, word);
 }
 
-char* resolve_lane(Execution& e, MemoryMode mode, int lane, u64 address) {
+char* resolve_lane(Execution& e, const MemoryMode& mode, int lane, u64 address) {
     Access& access = e.access;
     Block& block = *e.warp->block;
-    Space space = mode.space();
-    if (space == Space::kGeneric)
-        space = address >> 32 == kSharedWindow  ? Space::kShared
-                : address >> 32 == kLocalWindow ? Space::kLocal
-                                                : Space::kGlobal;
+    const Space space = mode.space == Space::kGeneric ? space_of(address) : mode.space;
     if (space == Space::kShared && e.geometry.cluster_size() > 1) {
-        if (mode.space() == Space::kGeneric && u32(address) >> kRankShift != block.rank) {
+        if (mode.space == Space::kGeneric && u32(address) >> kRankShift != block.rank) {
             access.shared |= Mask(1) << lane;
             access.remote |= Mask(1) << lane;
             access.offsets[lane] = u32(address);
@@ -92,7 +88,7 @@ char* resolve_lane(Execution& e, MemoryMode mode, int lane, u64 address) {
     }
     if (space != Space::kGlobal) address = access.offsets[lane] = u32(address);
     if (address % access.bytes || access.bytes == 12) {
-        if (!mode.is_loose()) throw e.stop("misaligned", lane, space, address, access.bytes);
+        if (!mode.allows_unaligned) throw e.stop("misaligned", lane, space, address, access.bytes);
         access.unaligned = true;
     }
 
@@ -117,13 +113,13 @@ char* resolve_lane(Execution& e, MemoryMode mode, int lane, u64 address) {
     note_use(e, *buffer, mode);
     const u64 offset = address - buffer->start;
     if (buffer->holds(address, access.bytes)) {
-        const bool writes = access.kind != AccessKind::kLoad && !mode.skips_data();
+        const bool writes = access.kind != AccessKind::kLoad && !mode.skips_data;
         buffer->mark(offset, access.bytes, writes);
         if (access.unaligned) buffer->join_pages(offset, access.bytes, writes);
         return writes ? buffer->writable(offset) : buffer->readable(offset);
     }
     // The compiler widens an aligned scalar load over what follows.
-    if (!mode.is_scalar() || offset >= buffer->size) {
+    if (!mode.scalar || offset >= buffer->size) {
         char* nothing =
             out_of_bounds(e, lane, space, address, offset < buffer->size + e.overread_bytes);
         if (offset >= buffer->size) return nothing;
@@ -140,19 +136,17 @@ char* resolve_lane(Execution& e, MemoryMode mode, int lane, u64 address) {
 // Inactive lanes take the first active lane's value, so that loops need not look at the mask.
 template <class T>
 void fill_inactive(T* values, const Frame& frame) {
-    const T filler = values[std::countr_zero(frame.active)];
+    const T filler = values[frame.first_lane()];
     for_each_lane(frame.execution->all_lanes & ~frame.active,
                   [&](int lane) { values[lane] = filler; });
 }
 
-// The common cases, where all lanes are aligned and inside one piece of memory.
-bool resolve_shared(const Frame& frame, MemoryMode mode, const u32* __restrict low, u32 offset,
-                    char** __restrict pointers) {
-    Execution& e = *frame.execution;
-    u32* __restrict offsets = e.access.offsets;
+// Fills `access.offsets`. Returns whether every lane is aligned and lies from `begin` up to `end`.
+inline bool fill_offsets(const Frame& frame, const MemoryMode& mode, const u32* __restrict low,
+                         u32 offset, u32 kept_bits, u32 begin, u32 end) {
+    u32* __restrict offsets = frame.execution->access.offsets;
     const int lanes = frame.lanes & ~(kChunk - 1);
-    const u32 kept = own_offsets(e);
-    for (int lane = 0; lane < lanes; ++lane) offsets[lane] = (low[lane] + offset) & kept;
+    for (int lane = 0; lane < lanes; ++lane) offsets[lane] = (low[lane] + offset) & kept_bits;
     fill_inactive(offsets, frame);
     u32 any = 0, lowest = ~0u, highest = 0;
     for (int lane = 0; lane < lanes; ++lane) {
@@ -160,17 +154,27 @@ bool resolve_shared(const Frame& frame, MemoryMode mode, const u32* __restrict l
         lowest = std::min(lowest, offsets[lane]);
         highest = std::max(highest, offsets[lane]);
     }
-    if ((!mode.is_loose() && any & (mode.bytes() - 1)) || lowest < e.geometry.shared_begin ||
-        u64(highest) + mode.bytes() > shared_end(e))
+    const bool is_aligned = mode.allows_unaligned || !(any & (mode.bytes - 1));
+    return is_aligned && lowest >= begin && u64(highest) + mode.bytes <= end;
+}
+
+// The next three are the fast paths, for lanes that are all aligned and inside one piece of memory.
+// They return false if the access needs `resolve_lane`.
+bool resolve_shared(const Frame& frame, const MemoryMode& mode, const u32* low, u32 offset,
+                    char** __restrict pointers) {
+    Execution& e = *frame.execution;
+    if (!fill_offsets(frame, mode, low, offset, own_offsets(e), e.geometry.shared_begin,
+                      shared_end(e)))
         return false;
+    const int lanes = frame.lanes & ~(kChunk - 1);
     e.access.shared = frame.active;
     char* shared = e.warp->block->shared.data();
-    if (!mode.skips_data())
-        for (int lane = 0; lane < lanes; ++lane) pointers[lane] = shared + offsets[lane];
+    if (!mode.skips_data)
+        for (int lane = 0; lane < lanes; ++lane) pointers[lane] = shared + e.access.offsets[lane];
     return true;
 }
 
-bool resolve_global(const Frame& frame, MemoryMode mode, const u32* __restrict low,
+bool resolve_global(const Frame& frame, const MemoryMode& mode, const u32* __restrict low,
                     const u32* __restrict high, i64 offset, char** __restrict pointers) {
     Execution& e = *frame.execution;
     u64* __restrict addresses = e.access.addresses;
@@ -179,25 +183,24 @@ bool resolve_global(const Frame& frame, MemoryMode mode, const u32* __restrict l
         addresses[lane] = (u64(high[lane]) << 32 | low[lane]) + offset;
     fill_inactive(addresses, frame);
     Buffer* buffer = e.memory.nearest(addresses[0]);
-    if (!buffer || buffer->size < mode.bytes()) return false;
-    const u64 start = buffer->start, last = start + buffer->size - mode.bytes();
+    if (!buffer || buffer->size < mode.bytes) return false;
+    const u64 start = buffer->start, last = start + buffer->size - mode.bytes;
     u64 any = 0, outside = 0;
     for (int lane = 0; lane < lanes; ++lane) {
         any |= addresses[lane];
         outside |= (addresses[lane] - start) | (last - addresses[lane]);
     }
     if (outside >> GlobalMemory::kRegionBits) return false;
-    e.access.unaligned = any & (mode.bytes() - 1) || mode.bytes() == 12;
-    if (e.access.unaligned && !mode.is_loose()) return false;
+    e.access.unaligned = any & (mode.bytes - 1) || mode.bytes == 12;
+    if (e.access.unaligned && !mode.allows_unaligned) return false;
     e.access.global = frame.active;
     note_use(e, *buffer, mode);
-    if (mode.skips_data()) return true;
+    if (mode.skips_data) return true;
     if (const bool writes = e.access.kind != AccessKind::kLoad; buffer->is_marking(writes))
         for (int lane = 0; lane < lanes; ++lane)
-            buffer->marks->add(addresses[lane] - start, mode.bytes(), writes);
+            buffer->marks->add(addresses[lane] - start, mode.bytes, writes);
     for (int lane = 0; e.access.unaligned && lane < lanes; ++lane)
-        buffer->join_pages(addresses[lane] - start, mode.bytes(),
-                           e.access.kind != AccessKind::kLoad);
+        buffer->join_pages(addresses[lane] - start, mode.bytes, e.access.kind != AccessKind::kLoad);
     if (e.access.kind == AccessKind::kLoad)
         for (int lane = 0; lane < lanes; ++lane)
             pointers[lane] = buffer->readable(addresses[lane] - start);
@@ -207,26 +210,17 @@ bool resolve_global(const Frame& frame, MemoryMode mode, const u32* __restrict l
     return true;
 }
 
-bool resolve_local(const Frame& frame, MemoryMode mode, const u32* __restrict low, u32 offset,
+bool resolve_local(const Frame& frame, const MemoryMode& mode, const u32* low, u32 offset,
                    char** __restrict pointers) {
     Execution& e = *frame.execution;
-    u32* __restrict offsets = e.access.offsets;
-    const int lanes = frame.lanes & ~(kChunk - 1);
-    for (int lane = 0; lane < lanes; ++lane) offsets[lane] = low[lane] + offset;
-    fill_inactive(offsets, frame);
-    u32 any = 0, highest = 0;
-    for (int lane = 0; lane < lanes; ++lane) {
-        any |= offsets[lane];
-        highest = std::max(highest, offsets[lane]);
-    }
     const u64 size = e.geometry.local_bytes;
-    if ((!mode.is_loose() && any & (mode.bytes() - 1)) || u64(highest) + mode.bytes() > size)
-        return false;
+    if (!fill_offsets(frame, mode, low, offset, ~0u, 0, size)) return false;
+    const int lanes = frame.lanes & ~(kChunk - 1);
     e.access.local = frame.active;
     char* stack = e.warp->block->local->data() + e.warp->index * lanes * size;
-    if (!mode.skips_data())
+    if (!mode.skips_data)
         for (int lane = 0; lane < lanes; ++lane)
-            pointers[lane] = stack + lane * size + offsets[lane];
+            pointers[lane] = stack + lane * size + e.access.offsets[lane];
     return true;
 }
 
@@ -240,7 +234,8 @@ void resolve_bounded(const MicroOp& op, const Frame& frame, char** pointers) {
         if (high[lane] == kSwizzled) throw e.broken_rule(lane, "buffer-swizzle");
         kept.active &= ~(Mask(high[lane] == kOutOfRange) << lane);
     });
-    if (kept.active) resolve_lanes(kept, {op.mode}, frame[op.sources[0]], high, 0, pointers);
+    if (kept.active)
+        resolve_lanes(kept, op.mode<MemoryMode>(), frame[op.sources[0]], high, 0, pointers);
     for_each_lane(e.all_lanes & ~kept.active, [&](int lane) {
         pointers[lane] = static_cast<char*>(std::memset(e.partial_reads[lane], 0, 32));
     });
@@ -250,28 +245,24 @@ void resolve_bounded(const MicroOp& op, const Frame& frame, char** pointers) {
 
 const char* resolve_scalar(const MicroOp& op, const Frame& frame) {
     Execution& e = *frame.execution;
-    const MemoryMode mode{op.mode};
-    const u64 base = u64(*frame[op.sources[1]]) << 32 | *frame[op.sources[0]];
-    const u64 address = (base + i32(*frame[op.sources[2]])) & ~u64(3);
-    e.access.begin(AccessKind::kLoad, mode.bytes());
+    const MemoryMode& mode = op.mode<MemoryMode>();
+    const u64 address = (frame.wide(op.sources, 0) + i32(*frame[op.sources[2]])) & ~u64(3);
+    e.access.begin(AccessKind::kLoad, mode.bytes);
     char* data = resolve_lane(e, mode, 0, address);
     if (e.snapshots) e.snapshots->redirect(e, e.access.global, &data);
-    if (mode.polls()) e.polled(hash_bytes(address, data, mode.bytes()), address, true);
+    if (mode.polls) e.polled(hash_bytes(address, data, mode.bytes), address, true);
     e.access.constant = std::exchange(e.access.global, 0);
     e.access.offsets[0] = u32(address + (address >> GlobalMemory::kRegionBits << 22));
     return data;
 }
 
-void resolve_lanes(const Frame& frame, MemoryMode mode, const u32* low, const u32* high, i32 offset,
-                   char** pointers) {
+void resolve_lanes(const Frame& frame, const MemoryMode& mode, const u32* low, const u32* high,
+                   i32 offset, char** pointers) {
     Execution& e = *frame.execution;
-    if (mode.space() == Space::kShared) {
-        if (resolve_shared(frame, mode, low, offset, pointers)) return;
-    } else if ((mode.space() == Space::kLocal
-                    ? resolve_local(frame, mode, low, offset, pointers)
-                    : resolve_global(frame, mode, low, high, offset, pointers))) {
+    if (mode.space == Space::kShared  ? resolve_shared(frame, mode, low, offset, pointers)
+        : mode.space == Space::kLocal ? resolve_local(frame, mode, low, offset, pointers)
+                                      : resolve_global(frame, mode, low, high, offset, pointers))
         return;
-    }
     std::fill_n(pointers, frame.lanes, &zeros[0]);
     for_each_lane(frame.active, [&](int lane) {
         pointers[lane] = resolve_lane(e, mode, lane, (u64(high[lane]) << 32 | low[lane]) + offset);
@@ -280,38 +271,39 @@ void resolve_lanes(const Frame& frame, MemoryMode mode, const u32* low, const u3
 
 void resolve(const MicroOp& op, const Frame& frame, AccessKind kind, char** pointers) {
     Execution& e = *frame.execution;
-    const MemoryMode mode{op.mode};
-    e.access.begin(kind, mode.bytes());
-    e.access.coherent = mode.coherent();
-    e.access.twice = mode.is_twice();
-    if (mode.is_bounded())
+    const MemoryMode& mode = op.mode<MemoryMode>();
+    e.access.begin(kind, mode.bytes);
+    e.access.coherent = mode.coherent;
+    e.access.twice = mode.paired;
+    if (mode.bounded)
         resolve_bounded(op, frame, pointers);
     else
         resolve_lanes(frame, mode, frame[op.sources[0]], frame[op.sources[1]],
                       i32(*frame[op.sources[2]]), pointers);
-    if (e.snapshots && !mode.skips_data()) e.snapshots->redirect(e, e.access.global, pointers);
+    if (e.snapshots && !mode.skips_data) e.snapshots->redirect(e, e.access.global, pointers);
     if (e.warp->block->races && e.access.shared) check_for_races(e, mode);
-    if (!mode.minds_gaps() || (mode.skips_data() && kind == AccessKind::kLoad)) return;
+    if (!mode.tracks_gaps || (mode.skips_data && kind == AccessKind::kLoad)) return;
     for_each_lane(e.access.shared, [&](int lane) {
         const u32 offset = e.access.offsets[lane];
         Block* block = e.warp->block;
         if (e.access.remote >> lane & 1) block = block->cluster->blocks[offset >> kRankShift].get();
-        mind_gaps(e, mode, kind, {*block, offset & kOffsetMask}, mode.bytes());
+        track_gaps(e, mode, kind, {*block, offset & kOffsetMask}, mode.bytes);
     });
 }
 
-void mind_gaps(Execution& e, MemoryMode mode, AccessKind kind, SharedPlace place, u32 bytes) {
+void track_gaps(Execution& e, const MemoryMode& mode, AccessKind kind, SharedPlace place,
+                u32 bytes) {
     std::vector<u8>& gaps = place.block.gaps;
     gaps.resize(place.block.shared.size());
     if (u64(place.offset) + bytes > gaps.size()) return;  // a read past the end, which gives zeros
     u8* first = gaps.data() + place.offset;
-    if (mode.skips_data() || kind == AccessKind::kStore)
-        std::memset(first, mode.skips_data(), bytes);
+    if (mode.skips_data || kind == AccessKind::kStore)
+        std::memset(first, mode.skips_data, bytes);
     else if (std::memchr(first, 1, bytes))
         throw e.stop("needs-all-values", 0);
 }
 
-Buffer& global_range(Execution& e, int lane, MemoryMode mode, u64 address, u32 bytes) {
+Buffer& global_range(Execution& e, int lane, const MemoryMode& mode, u64 address, u32 bytes) {
     Buffer* buffer = e.memory.nearest(address);
     if (!buffer || !buffer->holds(address, bytes))
         throw e.stop("out-of-bounds", lane, Space::kGlobal, address, bytes);
@@ -353,9 +345,9 @@ void note_poll(const Frame& frame, char* const* pointers) {
         std::memcpy(&value, pointers[lane], std::min(access.bytes, 8u));
         signature += mix(address(lane) + lane, value);
     });
-    const u64 first = address(std::countr_zero(frame.active));
+    const u64 first = address(frame.first_lane());
     e.polled(signature, first, access.global != 0);
-    // It may be a barrier at which copies have yet to arrive.
+    // The address may be an mbarrier at which copies have yet to arrive.
     auto& phases = e.warp->block->phases;
     if (access.global || phases.empty()) return;
     if (const auto found = phases.find(u32(first) & ~7u); found != phases.end())

@@ -77,8 +77,8 @@ Issued ScriptFeed::issue(u32 number, u32 warp, Cycle now, Counters& counters) {
     const InstructionProfile& profile = script_.profiles[pc];
     ++counters.executed;
     if (now > block_slot.last_issue) {
-        lived += i64(now - block_slot.last_issue);
-        stretched += i64(now - block_slot.last_issue) * profile.stretch;
+        simulated_cycles += i64(now - block_slot.last_issue);
+        stretched_cycles += i64(now - block_slot.last_issue) * profile.stretch;
     }
     if (now > block_slot.last_issue || block_slot.last_issue == kNever) block_slot.last_issue = now;
 

@@ -56,7 +56,7 @@ class ScriptFeed : public Feed {
     [[noreturn]] void report_deadlock() override;
 
     // The sum of the cycles between a block's issues: as simulated, and scaled by each `stretch`.
-    double lived = 0, stretched = 0;
+    double simulated_cycles = 0, stretched_cycles = 0;
 
   private:
     static constexpr u32 kBarriers =

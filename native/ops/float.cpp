@@ -4,9 +4,6 @@
 #include "ops/floating.hpp"
 
 namespace drywarp {
-
-void add_conversion_ops(Operations&);
-
 namespace {
 
 // An fp64 NaN keeps the payload of a source. The last one listed takes precedence.
@@ -40,9 +37,9 @@ u32 fma_f16(u32 a, u32 b, u32 c) {
 // A product of two bf16 needs the range of fp64.
 u32 fma_bf16(u32 a, u32 b, u32 c) {
     const double sum =
-        sum_to_odd<double>(double(widen(a, kBf16)) * widen(b, kBf16), widen(c, kBf16));
+        sum_to_odd<double>(double(widen(a, kBF16)) * widen(b, kBF16), widen(c, kBF16));
     const double whole = std::fabs(sum), kept = std::fabs(float(sum));
-    return narrow(to_odd(float(sum), (kept < whole) | (kept > whole), kept > whole), kBf16);
+    return narrow(to_odd(float(sum), (kept < whole) | (kept > whole), kept > whole), kBF16);
 }
 
 template <u32 (*fma)(u32, u32, u32)>
@@ -51,16 +48,41 @@ Operation in_each_half() {
         [](u32 a, u32 b, u32 c) { return fma(a, b, c) | fma(a >> 16, b >> 16, c >> 16) << 16; });
 }
 
-// Bits 0 to 3 of the mode are the answers for less, equal, greater and unordered.
 template <class F>
 Operation comparison() {
-    return lanewise([](F a, F b, Mode m) {
-        return (predicate(a < b) & m.mask(0)) | (predicate(a == b) & m.mask(1)) |
-               (predicate(a > b) & m.mask(2)) | (predicate((a != a) | (b != b)) & m.mask(3));
+    return lanewise([](F a, F b, Comparison m) {
+        return (predicate(a < b) & predicate(m.less)) | (predicate(a == b) & predicate(m.equal)) |
+               (predicate(a > b) & predicate(m.greater)) |
+               (predicate((a != a) | (b != b)) & predicate(m.unordered));
     });
 }
 
-void add_arithmetic(Operations& table) {
+// Working in fp64 makes the rounded result all but independent of the host's library.
+template <class F>
+Operation approximation(F) {
+    return lanewise([](float a) { return canonical(flush(float(F{}(double(flush(a)))))); });
+}
+
+// Approximates a function of fp64 from the high word of its argument, and gives a high word.
+template <class F>
+Operation high_word_approximation(F) {
+    return lanewise([](u32 a) {
+        const auto flushed = [](u32 high) { return high & 0x7ff00000 ? high : high & kSignBit; };
+        const double result = F{}(std::bit_cast<double>(u64(flushed(a)) << 32));
+        return result == result ? flushed(u32(bits_of(result) >> 32)) : ~kSignBit;
+    });
+}
+
+// Folds the angle into the quarter turns either side of zero, so that the zeros are exact.
+double sine_of_turns(double turns) {
+    const double near = std::fabs(turns) <= 0.5 ? turns : turns - std::round(turns);
+    const double folded = std::fabs(near) <= 0.25 ? near : std::copysign(0.5, near) - near;
+    return std::sin(2 * std::numbers::pi * folded);
+}
+
+}  // namespace
+
+void add_float_ops(Operations& table) {
     table["add_f32"] = rounded([](float a, float b) { return canonical(a + b); });
     table["multiply_f32"] = rounded([](float a, float b) { return canonical(a * b); });
     table["fma_f32"] =
@@ -81,51 +103,23 @@ void add_arithmetic(Operations& table) {
     table["fma_f64"] = rounded(
         [](double a, double b, double c) { return propagated(std::fma(a, b, c), a, c, b); });
 
-    // For widened f16, to be narrowed again.
+    // This takes widened f16 values, and its result is to be narrowed again.
     table["fma_to_odd_f32"] =
         lanewise([](float a, float b, float c) { return sum_to_odd(a * b, c); });
     table["fma_f16x2"] = in_each_half<fma_f16>();
     table["fma_bf16x2"] = in_each_half<fma_bf16>();
-}
 
-void add_selections(Operations& table) {
     table["compare_f32"] = comparison<float>();
     table["compare_f64"] = comparison<double>();
-    // Bit 0 of the mode keeps a NaN.
     table["extreme_f32"] = lanewise(
-        [](float a, float b, u32 least, Mode m) { return extreme(a, b, least, m.mask(0)); });
+        [](float a, float b, u32 least, bool keep_nan) { return extreme(a, b, least, keep_nan); });
     table["extreme_f64"] = lanewise([](double a, double b, u32 least) {
         const bool less = a < b || (a == b && std::signbit(a));
         return a != a ? b : b != b || less == bool(least) ? a : b;
     });
     table["flush_f32"] = lanewise([](float a, u32 least) { return flush(a, least); });
     table["saturate_f32"] = lanewise([](float a) { return a > 0 ? (a < 1 ? a : 1.0f) : 0.0f; });
-}
 
-// Working in fp64 makes the rounded result all but independent of the host's library.
-template <class F>
-Operation approximation(F) {
-    return lanewise([](float a) { return canonical(flush(float(F{}(double(flush(a)))))); });
-}
-
-// The same on the high word of an fp64 number.
-template <class F>
-Operation high_word_approximation(F) {
-    return lanewise([](u32 a) {
-        const auto flushed = [](u32 high) { return high & 0x7ff00000 ? high : high & kSignBit; };
-        const double result = F{}(std::bit_cast<double>(u64(flushed(a)) << 32));
-        return result == result ? flushed(u32(bits_of(result) >> 32)) : ~kSignBit;
-    });
-}
-
-// Folds the angle into the quarter turns either side of zero, so that the zeros are exact.
-double sine_of_turns(double turns) {
-    const double near = std::fabs(turns) <= 0.5 ? turns : turns - std::round(turns);
-    const double folded = std::fabs(near) <= 0.25 ? near : std::copysign(0.5, near) - near;
-    return std::sin(2 * std::numbers::pi * folded);
-}
-
-void add_approximations(Operations& table) {
     const auto reciprocal = [](double a) { return 1 / a; };
     const auto reciprocal_root = [](double a) { return 1 / std::sqrt(a); };
     table["reciprocal_f32"] = approximation(reciprocal);
@@ -145,15 +139,6 @@ void add_approximations(Operations& table) {
     for (const char* name :
          {"exp2_f32", "log2_f32", "sine_of_turns_f32", "cosine_of_turns_f32", "tanh_f32"})
         table[name].extra_steps = 10;  // each lane calls the host's library
-}
-
-}  // namespace
-
-void add_float_ops(Operations& table) {
-    add_arithmetic(table);
-    add_selections(table);
-    add_approximations(table);
-    add_conversion_ops(table);
 }
 
 }  // namespace drywarp

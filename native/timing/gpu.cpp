@@ -12,21 +12,21 @@ constexpr std::size_t kCachedSms = 16;  // the SMs whose state fits in the host'
 Gpu::Gpu(Timing setup, Feed& feed, std::unique_ptr<L2Dram> shared, u32 sms,
          std::vector<TimedBlock> planned)
     : timing(std::move(setup)),
-      levels(std::move(shared)),
+      l2_dram(std::move(shared)),
       blocks(std::move(planned)),
       feed_(feed),
       occupants_(sms * timing.blocks_per_sm),
       running_(occupants_.size()),
       ready_slots_(sms) {
-    for (u32 die = 0; die < std::min(levels->dies(), sms); ++die) next_block_.push_back(die);
+    for (u32 die = 0; die < std::min(l2_dram->dies(), sms); ++die) next_block_.push_back(die);
     timing.counters.resize(timing.costs.size());
     timing.stalls.resize(timing.costs.size() * timing.machine.reasons.count);
     timing.causes.resize(timing.stalls.size());
     timing.charges.resize(timing.costs.size());
     timing.unit_busy.resize(timing.machine.units.size());
     for (u32 sm = 0; sm < sms * timing.cluster_size; ++sm)
-        sms_.push_back(std::make_unique<Sm>(timing, feed, *levels, sm));
-    for (u32 dies = levels->dies(), sm = dies; sm < sms_.size(); ++sm)
+        sms_.push_back(std::make_unique<Sm>(timing, feed, *l2_dram, sm));
+    for (u32 dies = l2_dram->dies(), sm = dies; sm < sms_.size(); ++sm)
         sms_[sm]->share_caches_with(*sms_[sm - dies], sm / dies);
     for (u32 sm = 0; sm < sms; ++sm)
         for (u32 block_slot = 0; block_slot < timing.blocks_per_sm; ++block_slot)
@@ -70,10 +70,10 @@ Cycle Gpu::next_dispatch() const {
 // turn can be long while those are idle, provided that it stays a small part of a block's life.
 Cycle Gpu::next_turn() {
     const double served =
-        std::max(levels->l2.busy - l2_busy_before_, levels->dram.busy - dram_busy_before_);
+        std::max(l2_dram->l2.busy - l2_busy_before_, l2_dram->dram.busy - dram_busy_before_);
     const double use = served / turn_;
-    l2_busy_before_ = levels->l2.busy;
-    dram_busy_before_ = levels->dram.busy;
+    l2_busy_before_ = l2_dram->l2.busy;
+    dram_busy_before_ = l2_dram->dram.busy;
     if (feed_.blocks_may_communicate()) return kShortestTurn;
     const double life = started_ == blocks.size() ? kNever
                         : finished                ? block_cycles_ / finished
@@ -101,7 +101,7 @@ void Gpu::collect_ended(u32 sm) {
             end = std::max<double>(end, member(group, rank).block_slots[block_slot].end);
         TimedBlock& block = blocks[occupant(group, block_slot)];
         block.end = end + skipped_cycles;
-        block.backlog = std::max(0.0, levels->drained() - end);
+        block.backlog = std::max(0.0, l2_dram->drained() - end);
         // The dispatcher retires one block at a time, and the launch ends with the last.
         const double cycles = timing.machine.block_interval * block.weight * timing.cluster_size;
         const double retired =
@@ -118,7 +118,7 @@ bool Gpu::advance(u64 instructions) {
     for (const u64 end = timing.issued + instructions;
          finished < blocks.size() && timing.issued < end;) {
         const Cycle horizon = now_ + (turn_ = next_turn());
-        levels->begin_turn(double(now_), finished == 0);
+        l2_dram->begin_turn(double(now_), finished == 0);
         if (next_dispatch() < horizon) dispatch(horizon);
         for (u32 sm = 0; sm < sms_.size(); ++sm) {
             if (sms_.size() > kCachedSms) sms_[(sm + 1) % sms_.size()]->prefetch();
@@ -164,8 +164,8 @@ void Gpu::skip(double ratio) {
     });
     const double repeats = skipped ? double(skipped) / resident_issued : 0;
     skipped_cycles += repeats * (now_ - window_start_);
-    levels->dirty_sectors += repeats * (levels->dirty_sectors - dirty_before_window_);
-    dirty_before_window_ = levels->dirty_sectors;
+    l2_dram->dirty_sectors += repeats * (l2_dram->dirty_sectors - dirty_before_window_);
+    dirty_before_window_ = l2_dram->dirty_sectors;
     skipped_instructions += skipped;
     window_start_ = now_;
     issued_before_window_ = timing.issued;

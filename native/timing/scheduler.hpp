@@ -35,7 +35,7 @@ struct QueueState {
 // each class. That keeps the cost of simulating a cycle independent of the number of warps.
 class Scheduler {
   public:
-    static constexpr u32 kPlaces = 64, kClasses = 64;  // the most warps and timing classes
+    static constexpr u32 kWarpSlots = 64, kClasses = 64;  // the most warps and timing classes
 
     // A class's hazards are numbered: its queue, each unit it needs at issue, its dispatch port,
     // the register ports.
@@ -302,7 +302,7 @@ class Scheduler {
     u64 wheel_slots_ = 0, distant_ = 0;
     Cycle nearest_distant_ = kNever;
     std::array<u64, kWheel> wheel_ = {};
-    std::array<WarpSlot, kPlaces> slots_;
+    std::array<WarpSlot, kWarpSlots> slots_;
 };
 
 }  // namespace drywarp

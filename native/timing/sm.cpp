@@ -255,11 +255,11 @@ inline L1::Times Sm::access(TimedWarp& warp, const Footprint& footprint, Cycle n
     const bool returns = cost.write_scoreboard != kNone;
     if (returns || !is_load) {
         Cycle& bus = register_files_[warp.scheduler].bus_free[returns];
-        const Cycle first = std::max(bus, returns ? times.passed : now);
+        const Cycle first = std::max(bus, returns ? times.skipped_share : now);
         const Cycle last = first + (std::max(cost.registers, 1u) - 1) * machine_.transfer_cycles;
         bus = last + machine_.transfer_cycles;
         times.done = std::max(times.done, last + latency);
-        times.passed = std::max(times.passed, returns ? first : last);
+        times.skipped_share = std::max(times.skipped_share, returns ? first : last);
         if (!returns) times.read = std::max(times.read, last);
     }
     if (!footprint.line_count) return times;
@@ -321,8 +321,8 @@ inline std::pair<Cycle, Cycle> Sm::dispatch(Scheduler& scheduler, TimedWarp& war
         std::for_each_n(footprint->constants, footprint->constant_count, read_constant);
     } else if (footprint) {
         const L1::Times times = access(warp, *footprint, now, start);
-        if (times.passed > start + 1) queue_cause = l1.blamed_pc;
-        std::tie(read, start, done) = std::tie(times.read, times.passed, times.done);
+        if (times.skipped_share > start + 1) queue_cause = l1.blamed_pc;
+        std::tie(read, start, done) = std::tie(times.read, times.skipped_share, times.done);
     } else if (cost.flow == Flow::kCommit) {
         done = std::max(done, warp.copies_landed);
     } else if (cost.constant != kNone && cost.write_scoreboard != kNone) {
@@ -480,7 +480,7 @@ inline void Sm::await_scoreboards(TimedWarp& warp) {
 [[gnu::noinline]] bool Sm::skip_free_instructions(TimedWarp& warp) {
     for (;;) {
         const WhatIfOverride& what_if = timing_.what_ifs[warp.pc];
-        if (!what_if.passed || warp.skip_draws.next() >= what_if.passed) return true;
+        if (!what_if.skipped_share || warp.skip_draws.next() >= what_if.skipped_share) return true;
         const Cost& cost = timing_.costs[warp.pc];
         await_scoreboards(warp);
         const Cycle now = warp.last_issue;

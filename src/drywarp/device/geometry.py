@@ -92,7 +92,7 @@ def _cluster(code: CodeObject, machine: Machine, grid: Dim3, cluster: object) ->
         raise Error(
             f"Each dimension of the grid {grid} must be a multiple of the cluster's {dims}."
         )
-    if not machine.cluster_places(size):
+    if not machine.cluster_slots(size):
         raise Error(
             f"A cluster must fit in one GPC, and none of the {machine.title} has {size} SMs."
         )

@@ -1,11 +1,11 @@
 """Generated from `native/bindings` by `tests/engine/stubs.py`. Do not edit."""
 
 # fmt: off
-# ruff: noqa: E501
+# ruff: noqa: E501, RUF036
 
 from collections.abc import Callable, Sequence
 from enum import IntEnum
-from typing import Any, Self
+from typing import Any, Final, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,9 +20,9 @@ class AffineCheck:
     def __init__(self, arg: Execution, /) -> None: ...
     def begin(self, arg0: Sequence[int], arg1: int, /) -> None: ...
     def common_reads_changed(self) -> bool: ...
-    extent: list[int]
-    same_paths: bool
-    affine_addresses: bool
+    extent: Final[list[int]]
+    same_paths: Final[bool]
+    affine_addresses: Final[bool]
 BLOCK_DEMAND: np.dtype[np.void]
 BLOCK_WORK: np.dtype[np.void]
 class BufferUse:
@@ -69,13 +69,13 @@ class Execution:
     nanoseconds_per_cycle: float
     remote_cycles: int
     race_budget: int
-    checks_races: bool
+    checks_races: Final[bool]
     def races(self) -> list[Race]: ...
     affine_check: AffineCheck | None
     snapshots: Snapshots | None
     def timed_steps(self) -> list[int]: ...
-    polls: int
-    first_readers: list[int]
+    polls: Final[int]
+    first_readers: Final[list[int]]
     call_host: Callable[[HostCall], list[int]]
     def where(self) -> Stop: ...
     def overreads(self) -> dict[int, Stop]: ...
@@ -119,11 +119,11 @@ class Gpu:
     def __init__(self, feed: Feed, l2: L2Cache | None, machine: Machine, costs: NDArray[Any], plan: TimingPlan) -> None: ...
     def advance(self, arg: int, /) -> bool: ...
     def skip(self, arg: float, /) -> None: ...
-    finished: int
-    skipped_cycles: float
-    skipped_instructions: int
-    issued: int
-    dirty_sectors: float
+    finished: Final[int]
+    skipped_cycles: Final[float]
+    skipped_instructions: Final[int]
+    issued: Final[int]
+    dirty_sectors: Final[float]
     def started(self) -> int: ...
     def now(self) -> float: ...
     def cycles(self) -> float: ...
@@ -137,51 +137,49 @@ class Gpu:
     def l1_busy(self) -> tuple[float, float]: ...
     def atomics_busy(self) -> float: ...
 class HostCall:
-    function: int
+    function: Final[int]
     def place(self, arg: int, /) -> Stop: ...
-    threads: list[tuple[int, list[int]]]
+    threads: Final[list[tuple[int, list[int]]]]
     def peek(self, arg0: int, arg1: int, arg2: int, /) -> bytes: ...
 INSTRUCTION_PROFILE: np.dtype[np.void]
 class L2Cache:
-    def __init__(self, lines: int, ways: int, partitions: int, partition_shift: int, fetch_sectors: int, is_private: bool, last_level_lines: int) -> None: ...
+    def __init__(self, lines: int, ways: int, partitions: int, fetch_sectors: int, is_private: bool, last_level_lines: int) -> None: ...
     def copy(self) -> L2Cache: ...
     def settle(self) -> None: ...
 L2_RATES: np.dtype[np.void]
 class LiveFeed(Feed):
     def __init__(self, execution: Execution, shape: MemoryShape, others: Runner | None) -> None: ...
-    steps: int
-    lines: int
+    steps: Final[int]
+    lines: Final[int]
     logs_shared: bool
     def shared_requests(self) -> NDArray[Any]: ...
 class Machine:
-    def __init__(self, reasons: Reasons, schedulers: int, rotation: int, policy: Policy, pairing: Pairing, late_ports: bool, dispatch_buffer: int, units: Sequence[Unit], queues: Sequence[Queue], classes: Sequence[TimingClass], read_window: int = ..., transfer_cycles: int = ..., prefetch_lead: int = ..., branch_resolve: int = ..., branch_fetch: int = ..., divergence: int = ..., reconvergence: int = ..., barrier_latency: int = ..., barrier_takeover: int = ..., instruction_caches: Sequence[FrontCacheShape] = ..., constant_caches: Sequence[FrontCacheShape] = ..., block_interval: float = ..., warp_interval: float = ..., block_turnover: int = ..., sm_block_interval: int = ..., rotate_warps: bool = ..., shape: MemoryShape = ..., memory: MemoryTiming = ...) -> None: ...
+    def __init__(self, reasons: Reasons, schedulers: int, rotation: int, read_window: int, transfer_cycles: int, policy: Policy, pairing: Pairing, late_ports: bool, dispatch_buffer: int, branch_resolve: int, branch_fetch: int, divergence: int, reconvergence: int, barrier_latency: int, barrier_takeover: int, units: Sequence[Unit], queues: Sequence[Queue], classes: Sequence[TimingClass], instruction_caches: Sequence[FrontCacheShape], constant_caches: Sequence[FrontCacheShape], shape: MemoryShape, block_interval: float, block_turnover: int, sm_block_interval: int, warp_interval: float, memory: MemoryTiming = ...) -> None: ...
     reasons: Reasons
     schedulers: int
     rotation: int
+    read_window: int
+    transfer_cycles: int
     policy: Policy
     pairing: Pairing
     late_ports: bool
     dispatch_buffer: int
-    units: list[Unit]
-    queues: list[Queue]
-    classes: list[TimingClass]
-    read_window: int
-    transfer_cycles: int
-    prefetch_lead: int
     branch_resolve: int
     branch_fetch: int
     divergence: int
     reconvergence: int
     barrier_latency: int
     barrier_takeover: int
+    units: list[Unit]
+    queues: list[Queue]
+    classes: list[TimingClass]
     instruction_caches: list[FrontCacheShape]
     constant_caches: list[FrontCacheShape]
+    shape: MemoryShape
     block_interval: float
-    warp_interval: float
     block_turnover: int
     sm_block_interval: int
-    rotate_warps: bool
-    shape: MemoryShape
+    warp_interval: float
     memory: MemoryTiming
     def replace(self, **changes: Any) -> Self: ...
 class Memory:
@@ -195,19 +193,17 @@ class Memory:
     def use_of(self, arg: int, /) -> BufferUse: ...
     def has_private_writes(self, arg: int, /) -> bool: ...
 class MemoryShape:
-    def __init__(self, line_bytes: int, sector_bytes: int, banks: int, bank_bytes: int, has_lds: bool, quad_phases: int, refetch_split_sectors: bool) -> None: ...
+    def __init__(self, line_bytes: int, sector_bytes: int, banks: int, bank_bytes: int, has_lds: bool, quad_phases: int) -> None: ...
     line_bytes: int
     sector_bytes: int
     banks: int
     bank_bytes: int
     has_lds: bool
     quad_phases: int
-    refetch_split_sectors: bool
     def replace(self, **changes: Any) -> Self: ...
 class MemoryTiming:
-    def __init__(self, l1_bytes: int, l1_ways: int, pending_lines: int, pending_writes: int, pending_atomics: int, read_ahead: int, wavefront_cycles: float, tag_cycles: float, write_tag_cycles: float, link_request_cycles: float, link_read_cycles: float, link_write_cycles: float, slices: int, partitions: int, slice_shift: int, partition_shift: int, l2_latency: int, far_latency: int, remote_latency: int, latency_spread: float, atomic_sector_cycles: float, atomic_cycles: float, float_atomic_cycles: float, scattered_sectors: int, refresh_shift: int, lds_write_passes: int, dram_latency: float, dram_queue_cycles: float, max_queue_load: float, load_window: float, queue_spread: float, refresh_share: float, refresh_cycles: float, write_buffer_cycles: float, turnaround: float, merged_share: float, l2_request_cycles: float, l2_read_cycles: float, l2_write_request_cycles: float, l2_write_cycles: float, dram_read_cycles: float, dram_write_cycles: float, lds_cycles: float, write_latency: float, private_l2: bool, write_allocate: bool, read_modify_write: bool, last_level_latency: float, last_level_cycles: float) -> None: ...
+    def __init__(self, l1_bytes: int, pending_lines: int, pending_writes: int, pending_atomics: int, read_ahead: int, wavefront_cycles: float, tag_cycles: float, write_tag_cycles: float, link_request_cycles: float, link_read_cycles: float, link_write_cycles: float, slices: int, partitions: int, l2_latency: int, far_latency: int, remote_latency: int, latency_spread: float, atomic_sector_cycles: float, atomic_cycles: float, float_atomic_cycles: float, scattered_sectors: int, dram_latency: float, dram_queue_cycles: float, refresh_share: float, refresh_cycles: float, write_buffer_cycles: float, turnaround: float, merged_share: float, l2_request_cycles: float, l2_read_cycles: float, l2_write_request_cycles: float, l2_write_cycles: float, dram_read_cycles: float, dram_write_cycles: float, lds_cycles: float, write_latency: float, private_l2: bool, last_level_latency: float, last_level_cycles: float) -> None: ...
     l1_bytes: int
-    l1_ways: int
     pending_lines: int
     pending_writes: int
     pending_atomics: int
@@ -220,8 +216,6 @@ class MemoryTiming:
     link_write_cycles: float
     slices: int
     partitions: int
-    slice_shift: int
-    partition_shift: int
     l2_latency: int
     far_latency: int
     remote_latency: int
@@ -230,13 +224,8 @@ class MemoryTiming:
     atomic_cycles: float
     float_atomic_cycles: float
     scattered_sectors: int
-    refresh_shift: int
-    lds_write_passes: int
     dram_latency: float
     dram_queue_cycles: float
-    max_queue_load: float
-    load_window: float
-    queue_spread: float
     refresh_share: float
     refresh_cycles: float
     write_buffer_cycles: float
@@ -251,8 +240,6 @@ class MemoryTiming:
     lds_cycles: float
     write_latency: float
     private_l2: bool
-    write_allocate: bool
-    read_modify_write: bool
     last_level_latency: float
     last_level_cycles: float
     def replace(self, **changes: Any) -> Self: ...
@@ -280,7 +267,7 @@ class Policy(IntEnum):
     OLDEST = 1
     YOUNGEST = 2
 class Program:
-    polls_global_memory: bool
+    polls_global_memory: Final[bool]
 class Queue:
     def __init__(self, depth: int, stall: int) -> None: ...
     depth: int
@@ -327,13 +314,13 @@ class Runner:
     def __init__(self, execution: Execution, plan: RunPlan, tally: Tally | None = ...) -> None: ...
     def advance(self, arg: int, /) -> bool: ...
     def wind_down(self) -> None: ...
-    steps: int
-    lines: int
-    instructions: int
-    instructions_at_last_finish: int
-    finished: int
-    helpers: int
-    widened: bool
+    steps: Final[int]
+    lines: Final[int]
+    instructions: Final[int]
+    instructions_at_last_finish: Final[int]
+    finished: Final[int]
+    helpers: Final[int]
+    widened: Final[bool]
     def work(self) -> NDArray[Any]: ...
 SHARED_REQUEST: np.dtype[np.void]
 SPAN: np.dtype[np.void]
@@ -348,8 +335,8 @@ class Script:
     def replace(self, **changes: Any) -> Self: ...
 class ScriptFeed(Feed):
     def __init__(self, arg: Script, /) -> None: ...
-    lived: float
-    stretched: float
+    lived: Final[float]
+    stretched: Final[float]
 class Snapshots:
     def __init__(self, arg0: Sequence[int], arg1: Sequence[int], /) -> None: ...
     def replay(self) -> None: ...
@@ -375,7 +362,7 @@ TIMED_BLOCK: np.dtype[np.void]
 class Tally:
     def __init__(self, execution: Execution, costs: NDArray[Any], machine: Machine, l2: L2Cache | None, l1_lines: int, sm_stride: int, wave: int, is_consecutive: bool, skipped_lines: int) -> None: ...
     def counters(self) -> bytes: ...
-    atomics_busy: float
+    longest_queue: Final[float]
     def groups(self) -> dict[int, bytes]: ...
 class TimingClass:
     def __init__(self, at_issue: Sequence[UnitUse], after_queue: Sequence[UnitUse], port: int, port_cycles: int, queue: int, latency: int, read_latency: int, stall: int, stall_rank: int, stretches_all: bool) -> None: ...

@@ -12,7 +12,6 @@ from drywarp.counts import Counts, PerInstruction
 from drywarp.device.launch import Launch, Options
 from drywarp.isa.encoding import unit_demands
 from drywarp.isa.instruction import Instruction, Program, Value
-from drywarp.isa.memory_mode import ADDRESS_SOURCES
 from drywarp.loader.code_object import Location
 from drywarp.machine.occupancy import Occupancy, occupancy
 from drywarp.machine.schema import Machine
@@ -72,7 +71,7 @@ class Evidence:
         self.warp_cycles = float(sum(cycles.sum() for cycles in self.stalls.values()))
         self.shared_bytes = self.code.static_shared + launch.shared
         self.occupancy = self.occupancy_with()
-        self.usable_sms = machine.cluster_places(launch.cluster_size) * launch.cluster_size
+        self.usable_sms = machine.cluster_slots(launch.cluster_size) * launch.cluster_size
         self.waves = ratio(launch.blocks, counts.blocks_per_sm * self.usable_sms)
         self.launch_share = 1 - self.working_cycles / self.cycles
         self.idle_sm_share = 1 - share(counts.active_cycles, self.working_cycles * machine.sms)
@@ -122,7 +121,7 @@ class Evidence:
             for op in instruction.ops:
                 is_data = not loaded.isdisjoint(op.sources)
                 if op.name in ("load", "store"):
-                    found[index] |= not loaded.isdisjoint(op.sources[:ADDRESS_SOURCES])
+                    found[index] |= not loaded.isdisjoint(op.addresses)
                     is_data |= varying[index]
                 if is_data:
                     loaded.update(op.results)

@@ -49,18 +49,18 @@ def overrides_for(
     what_ifs["wavefronts"] = what_ifs["sectors"] = 1
     own = what_ifs[:-1]
     flags = change.halve_latency, change.uncontended, change.converged
-    for name, where in zip(("halve_latency", "unqueued", "converged"), flags, strict=True):
+    for name, where in zip(("halve_latency", "uncontended", "converged"), flags, strict=True):
         if where is not None:
             own[name] = where
     if change.skipped_share is not None:
-        own["passed"] = change.skipped_share.clip(0, _MAX_SKIPPED_SHARE)
+        own["skipped_share"] = change.skipped_share.clip(0, _MAX_SKIPPED_SHARE)
         own["keeps_traffic"] = change.keeps_traffic
     if change.removed is not None:
-        own["passed"][change.removed] = 1
-    for index in np.flatnonzero(own["passed"]).tolist():
+        own["skipped_share"][change.removed] = 1
+    for index in np.flatnonzero(own["skipped_share"]).tolist():
         it = instructions[index]
         if it.flow not in _SKIPPABLE_FLOWS or it.is_bulk or it.timing_class == "mbarrier":
-            own["passed"][index] = 0
+            own["skipped_share"][index] = 0
     if (where := change.conflict_free) is not None:
         ideal, taken = counters["shared_ideal_wavefronts"], counters["shared_wavefronts"]
         own["wavefronts"][where] = ideal[where] / taken[where]

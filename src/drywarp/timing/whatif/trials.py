@@ -155,7 +155,7 @@ class Trials:
         cycles = self._cycles(Setup(tables, costs, per_sm, rates, what_ifs), change.balanced)
 
         sectors = np.append(requested_sectors(counts.counters), 0)
-        left = sectors * what_ifs["sectors"] * (what_ifs["passed"] < 1)
+        left = sectors * what_ifs["sectors"] * (what_ifs["skipped_share"] < 1)
         before, after = _dram_sectors(workload.rates[0]) @ sectors, _dram_sectors(rates[0]) @ left
         return _Trial(cycles / clock, after / before if before else 1)
 

@@ -111,7 +111,7 @@ class ScriptWorkload:
             pass
         timed = totals.timed()
         times = launch_times(sample, timed.blocks, timed.cycles, setup.blocks_per_sm)
-        stretch = feed.stretched / feed.lived if feed.lived else 1
+        stretch = feed.stretched_cycles / feed.simulated_cycles if feed.simulated_cycles else 1
         return _Run(timed, times, stretch / self._scripted.covered)
 
     def _stretched(self, timed: Timed) -> Timed:

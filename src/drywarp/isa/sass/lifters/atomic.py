@@ -1,24 +1,24 @@
-"""Atomics, reductions, and barriers that live in shared memory."""
+"""Atomics, reductions, and mbarriers."""
 
 from __future__ import annotations
 
+from drywarp.engine.native import AtomicOp, AtomicType, MemoryMode, Space
 from drywarp.isa.builder import ALL_ONES, Source
-from drywarp.isa.memory_mode import Change, Element, Flag, Space, memory_mode
-from drywarp.isa.sass.lifters.memory import SPACES, address, ordering
+from drywarp.isa.sass.lifters.memory import SPACES, Address, address, ordering
 from drywarp.isa.sass.lifting import Lifting, is_predicate, lifts
 
-_CHANGES = {change.name: change for change in Change} | {"CAST": Change.CAS, "POPC": Change.COUNT}
+_CHANGES = {**AtomicOp.__members__, "CAST": AtomicOp.CAS}
 _TYPES = {
-    "32": (4, Element.U32),
-    "S32": (4, Element.S32),
-    "64": (8, Element.U64),
-    "S64": (8, Element.S64),
-    "128": (16, Element.U64),
-    "F32": (4, Element.F32),
-    "F64": (8, Element.F64),
-    **{f"F32x{count}": (4 * count, Element.F32) for count in (2, 4)},
-    **{f"F16x{count}": (2 * count, Element.F16) for count in (2, 4, 8)},
-    **{f"BF16x{count}": (2 * count, Element.BF16) for count in (2, 4, 8)},
+    "32": (4, AtomicType.U32),
+    "S32": (4, AtomicType.S32),
+    "64": (8, AtomicType.U64),
+    "S64": (8, AtomicType.S64),
+    "128": (16, AtomicType.U64),
+    "F32": (4, AtomicType.F32),
+    "F64": (8, AtomicType.F64),
+    **{f"F32x{count}": (4 * count, AtomicType.F32) for count in (2, 4)},
+    **{f"F16x{count}": (2 * count, AtomicType.F16) for count in (2, 4, 8)},
+    **{f"BF16x{count}": (2 * count, AtomicType.BF16) for count in (2, 4, 8)},
 }
 
 
@@ -27,16 +27,16 @@ def atomic(s: Lifting) -> None:
     space = SPACES[s.opcode.removeprefix("ATOM").removeprefix("RED")]
     tells_success = "CAST" in s.modifiers
     change = s.choice(_CHANGES)
-    size, element = s.choice(_TYPES, (4, Element.U32))
-    if element == Element.F32 and s.flag("FTZ"):
-        element = Element.F32_FLUSHED
+    size, element = s.choice(_TYPES, (4, AtomicType.U32))
+    if element == AtomicType.F32 and s.flag("FTZ"):
+        element = AtomicType.F32_FTZ
     s.flag("RN", "SPIN")
     ordering(s)
     at = next((i for i, operand in enumerate(s.operands) if operand.kind == "memory"), 0)
-    operand_count = {Change.CAS: 2, Change.COUNT: 0, Change.ARRIVE: 0}.get(change, 1)
+    operand_count = {AtomicOp.CAS: 2, AtomicOp.POPC: 0, AtomicOp.ARRIVE: 0}.get(change, 1)
     s.take(at + 1 + operand_count)
     data: list[Source] = [w for o in s.operands[at + 1 :] for w in s.read_words(o, size // 4)]
-    if change == Change.COUNT:
+    if change == AtomicOp.POPC:
         s.choice({"INC": True})
         data = [1]
 
@@ -45,10 +45,10 @@ def atomic(s: Lifting) -> None:
         # False would send the code to a fallback for memory that lacks this operation.
         s.write(results.pop(0), ALL_ONES)
     wanted = [result for result in results if result.number is not None]
-    publishes = change == Change.EXCH and space == Space.GLOBAL and not wanted and _makes_maps(s)
-    mode = memory_mode(size, space, Flag.PUBLISHES * publishes, change, element)
+    publishes = change == AtomicOp.EXCH and space == Space.GLOBAL and not wanted and _makes_maps(s)
+    mode = MemoryMode(size, space, change, element, publishes=publishes)
     place = address(s, s.operands[at], space)
-    old = s.effect("atomic", *place, *data, results=size // 4 if wanted else 0, mode=mode)
+    old = s.emit("atomic", *place, *data, results=size // 4 if wanted else 0, mode=mode)
     for result in wanted:
         if not tells_success:
             s.write(result, *old)
@@ -64,12 +64,12 @@ def atomic(s: Lifting) -> None:
 
 
 def _makes_maps(s: Lifting) -> bool:
-    """A kernel builds a tensor map in shared memory, and copies it out with exchanges."""
+    """Whether the kernel builds tensor maps, which it then copies out with atomic exchanges."""
     return any("UTMACCTL.IV" in listed.text for listed in s.code.listing)
 
 
 @lifts("SYNCS")
-def memory_barrier(s: Lifting) -> None:
+def mbarrier(s: Lifting) -> None:
     kind = s.choice({name: name for name in ("EXCH", "ARRIVE", "PHASECHK", "CCTL")})
     if kind == "CCTL":
         s.choice({"IV": True, "IVALL": True})
@@ -78,20 +78,18 @@ def memory_barrier(s: Lifting) -> None:
     result, place, value = s.take(3)
     where = address(s, place, Space.SHARED)
     if kind == "EXCH":
-        s.write(result, *s.effect("mbarrier_init", *where, *s.read_words(value, 2), results=2))
+        s.write(result, *s.emit("mbarrier_init", *where, *s.read_words(value, 2), results=2))
     elif kind == "PHASECHK":
         sleeps = s.flag("TRYWAIT")
-        s.write(
-            result,
-            *s.effect("mbarrier_test", *where, s.read(value), results=1, mode=int(sleeps)),
-        )
+        ended = s.op("mbarrier_test", *where, s.read(value), mode=sleeps)
+        s.write(result, ended)
         if sleeps:
-            s.effect("yield")
+            s.emit("yield")
     else:
         _arrive(s, where)
 
 
-def _arrive(s: Lifting, where: tuple[Source, Source, int]) -> None:
+def _arrive(s: Lifting, where: Address) -> None:
     """The modifier names the arrivals (A) and the bytes (T): 0, 1, or R for the operand."""
     result, _, operand = s.operands
     value = s.read(operand)
@@ -106,7 +104,7 @@ def _arrive(s: Lifting, where: tuple[Source, Source, int]) -> None:
     arrivals, size = s.choice(forms, (1, value))
     s.flag("RED")
     dropped = arrivals if s.flag("OPTOUT") else 0
-    old = s.effect("mbarrier_arrive", *where, arrivals, size, dropped, results=2)
+    old = s.emit("mbarrier_arrive", *where, arrivals, size, dropped, results=2)
     if s.flag("TMASK"):  # the low word names the lanes that arrived as one; here each is alone
-        old = s.ops("lane_index", results=3)[1], old[1]
+        old = s.emit("lane_index", results=3)[1], old[1]
     s.write(result, *old)

@@ -4,26 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from drywarp.isa.builder import Refusal
+from drywarp.engine.native import ShiftMode
+from drywarp.isa.builder import SIGNED, Refusal
 from drywarp.isa.instruction import Immediate, Register, Value
-from drywarp.isa.sass.lifters.operands import (
-    BYTES,
-    TRUE,
-    ZERO,
-    bitwise,
-    compare,
-    integer_types,
-    invert,
-    read_invertible,
-    require_true,
-    select,
-    suffix,
-    with_flags,
-)
+from drywarp.isa.sass.lifters import operands
+from drywarp.isa.sass.lifters.operands import BYTES, TRUE, ZERO, bitwise, read_invertible, suffix
 from drywarp.isa.sass.lifting import Lifting, integer, is_predicate, lifts
 from drywarp.isa.sass.syntax import Operand
 
 _PREDICATES = 7  # in a file, not counting PT
+_ALL_PREDICATES = Operand("number", "0x7f")
 _TWO_INPUT_TABLES = {0xC0: "and", 0xFC: "or", 0x3C: "xor"}
 
 # PRMT's modes: four selectors of 16 bits, of which the low two bits of the source pick one.
@@ -48,7 +38,7 @@ def move(s: Lifting) -> None:
 def choose(s: Lifting) -> None:
     size = 1 + s.flag("64")
     d, a, b, condition = s.take(4)
-    s.write(d, *select(s, condition, s.read_words(a, size), s.read_words(b, size)))
+    s.write(d, *operands.select(s, condition, s.read_words(a, size), s.read_words(b, size)))
 
 
 def _lookup(s: Lifting, inputs: Sequence[Value], table: Operand) -> Value:
@@ -67,7 +57,7 @@ def logic(s: Lifting) -> None:
     result = _lookup(s, [s.read(source) for source in (a, b, c)], table)
     s.write(d, result)
     if flag:
-        s.write(flag[0], bitwise(s, joined_by, compare(s, result, "<>", 0), s.predicate(other)))
+        s.write(flag[0], bitwise(s, joined_by, s.compare(result, "<>", 0), s.predicate(other)))
 
 
 @lifts("PLOP3", "UPLOP3")
@@ -84,7 +74,7 @@ def predicate_logic(s: Lifting) -> None:
 
 
 def _sign(s: Lifting, word: Value) -> Value:
-    return compare(s, word, "<", 0, signed=True)
+    return s.compare(word, "<", 0, signed=True)
 
 
 def word_at(s: Lifting, words: Sequence[Value], position: int, signed: bool = False) -> Value:
@@ -105,7 +95,7 @@ def word_at(s: Lifting, words: Sequence[Value], position: int, signed: bool = Fa
 
 @lifts("SHF", "USHF")
 def funnel_shift(s: Lifting) -> None:
-    right, kind = s.choice({"L": False, "R": True}), s.choice(integer_types(32, 64))
+    right, kind = s.choice({"L": False, "R": True}), s.choice(operands.integer_types(32, 64))
     wraps, high = s.flag("W"), s.flag("HI")
     d, a, b, c = s.take(4)
     words, count = (s.read(a), s.read(c)), s.read(b)
@@ -113,9 +103,9 @@ def funnel_shift(s: Lifting) -> None:
         distance = count.bits % kind.size if wraps else min(count.bits, kind.size)
         s.write(d, word_at(s, words, 32 * high + (distance if right else -distance), kind.signed))
         return
-    mode = kind.signed | kind.size << 8 | wraps * (kind.size - 1) << 16
+    mode = ShiftMode(kind.size, wraps, kind.signed)
     name = "shift_right64" if right else "shift_left64"
-    s.write(d, s.ops(name, *words, count, results=2, mode=mode)[high])
+    s.write(d, s.emit(name, *words, count, results=2, mode=mode)[high])
 
 
 @lifts("PRMT", "UPRMT")
@@ -128,9 +118,9 @@ def permute(s: Lifting) -> None:
     s.write(d, s.op("permute", s.read(a), s.read(c), selectors))
 
 
-def _bit_counts(s: Lifting, *operands: Operand) -> list[Value]:
+def _bit_counts(s: Lifting, *sources: Operand) -> list[Value]:
     mask = 31 if s.flag("W") else -1
-    return [bitwise(s, "and", s.read(operand), mask) for operand in operands]
+    return [bitwise(s, "and", s.read(source), mask) for source in sources]
 
 
 @lifts("SGXT", "USGXT")
@@ -144,7 +134,7 @@ def bit_mask(s: Lifting) -> None:
     d, a, b = s.take(3)
     start, length = _bit_counts(s, a, b)
     ones = s.op("extract", TRUE, 0, length)
-    s.write(d, s.ops("shift_left64", ones, 0, start, results=2, mode=32 << 8)[0])
+    s.write(d, s.emit("shift_left64", ones, 0, start, results=2, mode=ShiftMode(width=32))[0])
 
 
 @lifts("POPC", "UPOPC")
@@ -161,8 +151,8 @@ def reverse(s: Lifting) -> None:
 
 @lifts("FLO", "UFLO")
 def find_leading_one(s: Lifting) -> None:
-    d, flag, a = with_flags(s, 1, 1)
-    require_true(s, flag)
+    d, flag, a = operands.with_flags(s, 1, 1)
+    operands.require_true(s, flag)
     word = read_invertible(s, a)
     if not s.flag("U32"):
         word = s.op("xor", word, _sign(s, word))
@@ -183,13 +173,10 @@ def _masked_predicates(s: Lifting, file: Operand, mask: Operand) -> list[Registe
 def predicates_to_register(s: Lifting) -> None:
     start = s.choice(BYTES, 0)
     d, file, a, mask = s.take(4)
-    word = bitwise(s, "and", s.read(a), invert(s, (integer(mask) & 0xFF) << start))
+    word = bitwise(s, "and", s.read(a), operands.invert(s, (integer(mask) & 0xFF) << start))
     for predicate in _masked_predicates(s, file, mask):
         word = s.op("select", 1 << start + predicate.number, predicate, word)
     s.write(d, word)
-
-
-_ALL_PREDICATES = Operand("number", "0x7f")
 
 
 @lifts("R2P", "UR2UP")
@@ -198,4 +185,4 @@ def register_to_predicates(s: Lifting) -> None:
     a, start = suffix(a, BYTES, 0)
     s.uniform = file.text == "UPR"
     for predicate in _masked_predicates(s, file, mask):
-        s.assign(predicate, s.op("extract", s.read(a), start + predicate.number, 1, mode=1))
+        s.assign(predicate, s.op("extract", s.read(a), start + predicate.number, 1, mode=SIGNED))

@@ -4,23 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from itertools import takewhile
+from operator import and_, or_, xor
 from typing import NamedTuple, TypeVar
 
-from drywarp.isa.builder import ALL_ONES, Refusal, Source, as_value
+from drywarp.isa.builder import ALL_ONES, SIGNED, Refusal, Source, as_value
 from drywarp.isa.instruction import Immediate, Value
 from drywarp.isa.sass.lifting import Lifting, is_predicate
 from drywarp.isa.sass.syntax import Operand, parse_operand
 
 T = TypeVar("T")
 ZERO, TRUE = Immediate(0), Immediate(ALL_ONES)
-SIGN = 0x80000000
 BYTES = {"B0": 0, "B1": 8, "B2": 16, "B3": 24}  # where a suffix's part of a register starts
 HALVES = {"H0": 0, "H1": 16}
 _PT = parse_operand("PT")
 
 
 class IntegerType(NamedTuple):
-    size: int
+    """The type that a modifier such as `.U16` names."""
+
+    size: int  # in bits
     signed: bool
 
     @property
@@ -55,7 +57,7 @@ def is_discarded(destination: Operand) -> bool:
 
 
 def suffix(operand: Operand, meanings: Mapping[str, T], default: T) -> tuple[Operand, T]:
-    """Takes a suffix that has a meaning here off an operand."""
+    """Gives an operand without its suffix that is in `meanings`, and that suffix's meaning."""
     for name in operand.suffixes:
         if name in meanings:
             others = tuple(other for other in operand.suffixes if other != name)
@@ -78,12 +80,10 @@ def invert(s: Lifting, value: Source) -> Value:
 
 
 def bitwise(s: Lifting, name: str, first: Source, second: Source) -> Value:
-    """`and`, `or` or `xor`, with no micro-op where an immediate settles it."""
+    """Applies `and`, `or` or `xor`, with no micro-op where an immediate settles the result."""
     a, b = as_value(first), as_value(second)
     if isinstance(a, Immediate) and isinstance(b, Immediate):
-        return Immediate(
-            {"and": a.bits & b.bits, "or": a.bits | b.bits, "xor": a.bits ^ b.bits}[name]
-        )
+        return Immediate({"and": and_, "or": or_, "xor": xor}[name](a.bits, b.bits))
     return a if b == (TRUE if name == "and" else ZERO) else s.op(name, a, b)
 
 
@@ -108,27 +108,6 @@ def set_predicates(
         s.write(destination, value)
 
 
-def compare(s: Lifting, a: Source, relation: str, b: Source, signed: bool = False) -> Value:
-    """`relation` lists the outcomes that count as true, out of `<`, `=` and `>`."""
-    return compare_words(s, [a], relation, [b], signed)
-
-
-def compare_words(
-    s: Lifting,
-    a: Sequence[Source],
-    relation: str,
-    b: Sequence[Source],
-    signed: bool,
-    if_equal: Value | None = None,
-) -> Value:
-    """The words come lowest first. `if_equal` is the outcome for words lower still."""
-    result = if_equal or (TRUE if "=" in relation else ZERO)
-    mode = ("<" in relation) << 1 | (">" in relation) << 2
-    for count, (x, y) in enumerate(zip(a, b, strict=True), 1):
-        result = s.op("compare", x, y, result, mode=mode | (signed and count == len(a)))
-    return result
-
-
 def extract(s: Lifting, word: Value, position: int, kind: IntegerType) -> Value:
     if kind.size >= 32:
         return word
@@ -140,7 +119,7 @@ def unpack(s: Lifting, word: Value, kind: IntegerType) -> list[Value]:
 
 
 def pack(s: Lifting, parts: Sequence[Source], size: int, above: Source = 0) -> Value:
-    """The low `size` bits of each part, the first lowest, and above them the low end of `above`."""
+    """Packs the low `size` bits of each part, the first lowest, below the low end of `above`."""
     if size == 32:
         return as_value(parts[0])
     if (size, len(parts)) == (16, 2):
@@ -157,4 +136,6 @@ def clamp(s: Lifting, value: Value, kind: IntegerType, signed: bool = True) -> V
         return value
     end = 1 << kind.size - kind.signed
     value = s.op("extreme", value, end - 1, TRUE, mode=signed)
-    return s.op("extreme", value, -end if kind.signed else 0, ZERO, mode=1) if signed else value
+    return (
+        s.op("extreme", value, -end if kind.signed else 0, ZERO, mode=SIGNED) if signed else value
+    )
