@@ -202,7 +202,7 @@ void bind_untimed(nb::module_& m) {
         .def_ro("instructions", &Runner::instructions)
         .def_ro("instructions_at_last_finish", &Runner::instructions_at_last_finish)
         .def_ro("finished", &Runner::finished)
-        .def_ro("helpers", &Runner::helpers)
+        .def_ro("awaited_blocks", &Runner::awaited_blocks)
         .def_ro("widened", &Runner::widened)
         .def("work", [](const Runner& self) { return self.work; });
 }

@@ -78,7 +78,7 @@ bool Runner::advance(u64 budget) {
     return done();
 }
 
-bool Runner::help() {
+bool Runner::run_awaited_blocks() {
     constexpr u64 kBudget = 1 << 22;
     next_ = planned_;
     while (resident_.size() + planned_ < plan_.capacity && admit_awaited()) {
@@ -116,7 +116,7 @@ bool Runner::admit_awaited() {
     while (in_plan_.contains(next_awaited_)) ++next_awaited_;
     if (next_awaited_ >= execution_.geometry.clusters() || !plan_.runs_awaited_blocks) return false;
     admit(next_awaited_++, false);
-    ++helpers;
+    ++awaited_blocks;
     return true;
 }
 

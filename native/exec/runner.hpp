@@ -36,7 +36,7 @@ class Runner {
 
     // Runs the blocks outside the plan, while those in it are timed elsewhere and wait for them.
     // Returns false if the budget ran out before they all waited too, or were done.
-    bool help();
+    bool run_awaited_blocks();
 
     // Stops starting planned blocks, except for those that running ones wait for.
     void wind_down();
@@ -45,7 +45,7 @@ class Runner {
     u64 lines = 0;  // the `Footprint::effort` of their accesses, if there is a tally
     u64 instructions_at_last_finish = 0;
     u64 finished = 0;
-    u64 helpers = 0;              // blocks outside the plan that ran because planned ones waited
+    u64 awaited_blocks = 0;       // blocks outside the plan that ran because planned ones waited
     bool widened = false;         // blocks waited for ones that had not started
     std::vector<BlockWork> work;  // of finished blocks of the plan, if there is a tally
 

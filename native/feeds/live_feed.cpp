@@ -89,7 +89,7 @@ u64 LiveFeed::copy_landed(u32, u32, Cycle landed) {
 
 void LiveFeed::run_others_if_polling() {
     if (execution_.global_polls == polls_at_last_run_) return;
-    others_->help();
+    others_->run_awaited_blocks();
     polls_at_last_run_ = execution_.global_polls;
 }
 

@@ -112,10 +112,10 @@ void DemandMeter::add_access(const Footprint& footprint, const Cost& cost) {
     (is_lds ? block_->lds : block_->l1) += cycles;
     if (is_load || footprint.kind == AccessKind::kStore) return;
 
-    atomic_queues_.resize(AtomicTurn::queues(memory));
+    atomic_queues_.resize(AtomicService::queues(memory));
     const u64 wave = finished_ / wave_blocks_;
     for (u32 i = 0; i < footprint.line_count; ++i)
-        for (const auto [number, turn] : AtomicTurn::of(memory, cost, footprint.lines[i])) {
+        for (const auto [number, turn] : AtomicService::of(memory, cost, footprint.lines[i])) {
             AtomicQueue& queue = atomic_queues_[number];
             if (std::exchange(queue.block, index_) != index_) queue.block_cycles = 0;
             if (std::exchange(queue.wave, wave) != wave) queue.wave_cycles = 0;

@@ -103,7 +103,7 @@ def count_on(
         groups={group: _scaled_up(data, line_stride) for group, data in tally.groups().items()},
         steps=spent(),
         finished=runner.finished == blocks,
-        awaited_blocks=runner.helpers,
+        awaited_blocks=runner.awaited_blocks,
         waited_for_later=runner.widened,
         polled=execution.polls > 0,
         atomics_busy=tally.atomics_busy,
