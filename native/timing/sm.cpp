@@ -255,11 +255,11 @@ inline L1::Times Sm::access(TimedWarp& warp, const Footprint& footprint, Cycle n
     const bool returns = cost.write_scoreboard != kNone;
     if (returns || !is_load) {
         Cycle& bus = register_files_[warp.scheduler].bus_free[returns];
-        const Cycle first = std::max(bus, returns ? times.skipped_share : now);
+        const Cycle first = std::max(bus, returns ? times.passed : now);
         const Cycle last = first + (std::max(cost.registers, 1u) - 1) * machine_.transfer_cycles;
         bus = last + machine_.transfer_cycles;
         times.done = std::max(times.done, last + latency);
-        times.skipped_share = std::max(times.skipped_share, returns ? first : last);
+        times.passed = std::max(times.passed, returns ? first : last);
         if (!returns) times.read = std::max(times.read, last);
     }
     if (!footprint.line_count) return times;
@@ -321,8 +321,8 @@ inline std::pair<Cycle, Cycle> Sm::dispatch(Scheduler& scheduler, TimedWarp& war
         std::for_each_n(footprint->constants, footprint->constant_count, read_constant);
     } else if (footprint) {
         const L1::Times times = access(warp, *footprint, now, start);
-        if (times.skipped_share > start + 1) queue_cause = l1.blamed_pc;
-        std::tie(read, start, done) = std::tie(times.read, times.skipped_share, times.done);
+        if (times.passed > start + 1) queue_cause = l1.blamed_pc;
+        std::tie(read, start, done) = std::tie(times.read, times.passed, times.done);
     } else if (cost.flow == Flow::kCommit) {
         done = std::max(done, warp.copies_landed);
     } else if (cost.constant != kNone && cost.write_scoreboard != kNone) {
