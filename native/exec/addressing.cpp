@@ -201,7 +201,9 @@ bool resolve_global(const Frame& frame, const MemoryMode& mode, const u32* __res
             buffer->marks->add(addresses[lane] - start, mode.bytes, writes);
     for (int lane = 0; e.access.unaligned && lane < lanes; ++lane)
         buffer->join_pages(addresses[lane] - start, mode.bytes, e.access.kind != AccessKind::kLoad);
-    if (e.access.kind == AccessKind::kLoad)
+    if (char* flat = buffer->flat(e.access.kind != AccessKind::kLoad))
+        for (int lane = 0; lane < lanes; ++lane) pointers[lane] = flat + (addresses[lane] - start);
+    else if (e.access.kind == AccessKind::kLoad)
         for (int lane = 0; lane < lanes; ++lane)
             pointers[lane] = buffer->readable(addresses[lane] - start);
     else

@@ -102,6 +102,10 @@ class Buffer : public BufferUse {
             writable(offset), writable(last);
     }
 
+    // Returns its first byte if an access needs no private page, and otherwise null.
+    char* flat(bool writes) const {
+        return in_place_ || !(writes || has_private_writes()) ? data_ : nullptr;
+    }
     char* readable(u64 offset) const {
         const bool is_copied = has_private_writes() && copied_->data()[offset / kPage];
         return (is_copied ? copies_->data() : data_) + offset;

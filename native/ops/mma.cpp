@@ -68,23 +68,27 @@ class Product {
         : shape_(shape), frame_(frame), depth_(shape.k) {}
 
     void a_from_registers(const Slot* slots) {
-        const u32 halves = shape_.m / 8, length = shape_.slice_depth();
-        for (u32 n = 0; n < halves * shape_.slices(); ++n) {
-            const T* values = fragment(shape_.a, slots + n * kWords);
-            for (u32 row = 0; row < 8; ++row)
-                std::copy_n(values + row * length, length,
-                            &a_[(n % halves * 8 + row) * depth_ + n / halves * length]);
-        }
+        const u32 halves = shape_.m / 8;
+        with_slice_depth([&](auto length) {
+            for (u32 slice = 0; slice < shape_.slices(); ++slice)
+                for (u32 half = 0; half < halves; ++half, slots += kWords) {
+                    const T* values = fragment(shape_.a, slots);
+                    for (u32 row = 0; row < 8; ++row)
+                        std::memcpy(&a_[(half * 8 + row) * depth_ + slice * length],
+                                    values + row * length, length * sizeof(T));
+                }
+        });
     }
 
     void b_from_registers(const Slot* slots) {
-        const u32 length = shape_.slice_depth();
-        for (u32 slice = 0; slice < shape_.slices(); ++slice) {
-            const T* values = fragment(shape_.b, slots + slice * kWords);
-            for (u32 column = 0; column < 8; ++column)
-                for (u32 k = 0; k < length; ++k)
-                    b_[(slice * length + k) * 8 + column_place(column)] = *values++;
-        }
+        with_slice_depth([&](auto length) {
+            for (u32 slice = 0; slice < shape_.slices(); ++slice) {
+                const T* values = fragment(shape_.b, slots + slice * kWords);
+                for (u32 column = 0; column < 8; ++column)
+                    for (u32 k = 0; k < length; ++k)
+                        b_[(slice * length + k) * 8 + column_place(column)] = *values++;
+            }
+        });
     }
 
     // Takes 8 rows of A or 8 columns of B, which come as 16 pieces of 16 bytes.
@@ -113,6 +117,11 @@ class Product {
 
   private:
     static constexpr u32 kWords = sizeof(T) / 4;  // of a sum, and of a lane's part of a slice
+
+    // For 16-bit elements the depth is a constant, so that the compiler unrolls the copies.
+    void with_slice_depth(auto f) {
+        shape_.slice_depth() == 8 ? f(std::integral_constant<u32, 8>{}) : f(shape_.slice_depth());
+    }
 
     const T* fragment(Type type, const Slot* slots) {
         u32 pairs[2 * kLanes];
