@@ -56,11 +56,11 @@ struct Request {
 
 // The time that a line's atomics take in one queue. They pass two: a slice's, which changes one
 // sector at a time, and their address's, which is slower. Addresses are hashed into a fixed table.
-struct AtomicTurn {
+struct AtomicService {
     static constexpr u32 kAddressQueues = 1 << 14;
     static u32 queues(const MemoryTiming& timing) { return kAddressQueues + timing.slices; }
-    static std::array<AtomicTurn, 2> of(const MemoryTiming& timing, const Cost& cost,
-                                        const Footprint::Line& line) {
+    static std::array<AtomicService, 2> of(const MemoryTiming& timing, const Cost& cost,
+                                           const Footprint::Line& line) {
         const double each = cost.is_float ? timing.float_atomic_cycles : timing.atomic_cycles;
         return {
             {{kAddressQueues +

@@ -1,14 +1,14 @@
 // Micro-ops for branches, calls, convergence, barriers and the registers that name a thread.
-#include <algorithm>
-
 #include "exec/execution.hpp"
 #include "ops/lanewise.hpp"
 
 namespace drywarp {
 namespace {
 
-int first_lane(const Frame& frame) { return std::countr_zero(frame.active); }
-u32 scalar(const Frame& frame, Slot slot) { return frame[slot][first_lane(frame)]; }
+u32 scalar(const Frame& frame, Slot slot) { return frame[slot][frame.first_lane()]; }
+Mask active_where(const Frame& frame, Slot slot) {
+    return frame.active & true_lanes(frame[slot], frame.lanes);
+}
 
 // Calls `f` with each distinct key among the active lanes, and the lanes that have it.
 template <class Key, class F>
@@ -27,13 +27,12 @@ void take_branch(Execution& e, Mask lanes, u32 target) {
     e.warp->jump(lanes, target);
 }
 
-// The mode is the target. The source is a further condition.
-void branch(const MicroOp& op, const Frame& frame) {
-    const Mask taken = frame.active & true_lanes(frame[op.sources[0]], frame.lanes);
-    take_branch(*frame.execution, taken, op.mode);
+// The source is a condition besides the guard. The target is an instruction's index.
+void branch(const MicroOp& op, const Frame& frame, u32 target) {
+    take_branch(*frame.execution, active_where(frame, op.sources[0]), target);
 }
 
-// Whether some living lane of a mask is not running, or a predicate fails in a running one.
+// Tests whether some live lane of a mask is not running, or a predicate fails in a running one.
 void is_divergent(const MicroOp& op, const Frame& frame) {
     const Warp& warp = *frame.execution->warp;
     const Mask present = warp.active & true_lanes(frame[op.sources[1]], frame.lanes);
@@ -42,12 +41,7 @@ void is_divergent(const MicroOp& op, const Frame& frame) {
 }
 
 void any_lane(const MicroOp& op, const Frame& frame) {
-    const Mask holds = frame.active & true_lanes(frame[op.sources[0]], frame.lanes);
-    store_broadcast(frame, op.results[0], holds ? ~0u : 0);
-}
-
-u64 address_in(const Frame& frame, const MicroOp& op, int lane) {
-    return u64(frame[op.sources[1]][lane]) << 32 | frame[op.sources[0]][lane];
+    store_broadcast(frame, op.results[0], predicate(active_where(frame, op.sources[0])));
 }
 
 void jump_to(Execution& e, u64 address, Mask lanes) {
@@ -60,12 +54,12 @@ void jump_to(Execution& e, u64 address, Mask lanes) {
 
 void jump(const MicroOp& op, const Frame& frame) {
     for_each_group(
-        frame, [&](int lane) { return address_in(frame, op, lane); },
+        frame, [&](int lane) { return frame.wide(op.sources, lane); },
         [&](u64 address, Mask lanes) { jump_to(*frame.execution, address, lanes); });
 }
 
-// A jump that may lead to a function of the host's. After the address come that function's
-// arguments. The results are its value, or else the first two arguments unchanged.
+// Jumps, or calls a driver function such as `vprintf` in Python. After the address come that
+// function's arguments. The results are its value, or else the first two arguments unchanged.
 void call(const MicroOp& op, const Frame& frame) {
     Execution& e = *frame.execution;
     u32 value[2][kMaxLanes];
@@ -87,29 +81,30 @@ void call(const MicroOp& op, const Frame& frame) {
             value[1][lane] = u32(answers.at(next++) >> 32);
         });
     };
-    for_each_group(frame, [&](int lane) { return address_in(frame, op, lane); }, call_group);
+    for_each_group(frame, [&](int lane) { return frame.wide(op.sources, lane); }, call_group);
     for (int word = 0; word < 2; ++word) store_lanes(frame, op.results[word], value[word]);
 }
 
+// Remembers a call from the user's code, so that a fault in library code can be reported there.
 void note_call(const MicroOp&, const Frame& frame) {
     Execution& e = *frame.execution;
     e.warp->has_called |= frame.active;
     for_each_lane(frame.active, [&](int lane) { e.warp->callers[lane] = e.pc; });
 }
 
-void exit(const MicroOp& op, const Frame& frame) {
-    frame.execution->warp->exit(frame.active & true_lanes(frame[op.sources[0]], frame.lanes));
+void exit_lanes(const MicroOp& op, const Frame& frame) {
+    frame.execution->warp->exit(active_where(frame, op.sources[0]));
 }
 
 void trap(const MicroOp&, const Frame& frame) {
-    throw frame.execution->stop("trap", first_lane(frame));
+    throw frame.execution->stop("trap", frame.first_lane());
 }
 
 void refuse(const MicroOp&, const Frame& frame) {
-    throw frame.execution->stop("refused", first_lane(frame));
+    throw frame.execution->stop("refused", frame.first_lane());
 }
 
-// The value of a convergence barrier.
+// Gives the value with which BSSY sets up a convergence barrier.
 void active_lanes(const MicroOp& op, const Frame& frame) {
     store_broadcast(frame, op.results[0], u32(frame.active));
 }
@@ -127,71 +122,70 @@ void reconverge(const MicroOp& op, const Frame& frame) {
 
 // Takes the lanes in which the second source holds out of a convergence barrier.
 void leave(const MicroOp& op, const Frame& frame) {
-    const u32 leaving = u32(frame.active & true_lanes(frame[op.sources[1]], frame.lanes));
+    const u32 leaving = u32(active_where(frame, op.sources[1]));
     u32* groups = frame[convergence_barrier(op, frame)];
     for (int lane = 0; lane < frame.lanes; ++lane) groups[lane] &= ~leaving;
 }
 
-// Waits for the lanes of a mask. In mode 1, lanes with different masks go on apart. Higher modes
-// name collective operations: lanes that wait for the same one go on together at one address.
-void warp_sync(const MicroOp& op, const Frame& frame) {
+// Waits for the lanes of a mask.
+void warp_sync(const MicroOp& op, const Frame& frame, WarpSyncMode mode) {
     Warp& warp = *frame.execution->warp;
     const u32* masks = frame[op.sources[0]];
-    if (op.mode == 0) {
+    if (!mode.exclusive && !mode.collective) {
         if (frame.active == warp.alive) return;
         Mask awaited = frame.active;
         for_each_lane(frame.active, [&](int lane) { awaited |= masks[lane]; });
         return warp.wait(frame.active, Wait::kWarpSync, awaited);
     }
-    const Wait what = op.mode == 1 ? Wait::kWarpSync : Wait::kCollective;
+    const Wait what = mode.collective ? Wait::kCollective : Wait::kWarpSync;
+    const u32 kind = 1 + mode.collective;  // a plain WARPSYNC has 0, and pairs with neither
     for_each_group(
         frame, [&](int lane) { return masks[lane]; },
-        [&](u32 mask, Mask lanes) { warp.wait(lanes, what, mask | lanes, op.mode); });
+        [&](u32 mask, Mask lanes) { warp.wait(lanes, what, mask | lanes, kind); });
 }
 
 // Divergent lanes take turns only when the running ones seem to wait for something, so that a
-// warp stays as converged as it can. Mode 1 also frees the lanes that wait to reconverge.
-void yield(const MicroOp& op, const Frame& frame) {
+// warp stays as converged as it can. With `release`, lanes give up waiting to reconverge.
+void yield(const MicroOp&, const Frame& frame, bool release) {
     Warp& warp = *frame.execution->warp;
     if (warp.parked.empty() || warp.state != WarpState::kRunning) return;
-    if (++warp.yields >= warp.patience)
-        warp.patience = std::max(warp.patience / 4, Warp::kLeastPatience);
+    if (++warp.yields >= warp.yield_limit)
+        warp.yield_limit = std::max(warp.yield_limit / 4, Warp::kMinYieldLimit);
     else if (!warp.polling)
         return;
     warp.polling = false;
     warp.yields = 0;
-    warp.yield(op.mode, frame.lanes);
+    warp.yield(release);
 }
 
-// In nanoseconds, or in mode 1 in cycles.
-void sleep(const MicroOp& op, const Frame& frame) {
+// The source is the time, in nanoseconds or in cycles.
+void sleep(const MicroOp& op, const Frame& frame, bool in_cycles) {
     constexpr u32 kLongestNanoseconds = 1'000'000;
     Execution& e = *frame.execution;
     const u32 time = std::min(scalar(frame, op.sources[0]), kLongestNanoseconds);
-    e.sleep_cycles = op.mode ? time : u64(time / e.nanoseconds_per_cycle);
+    e.sleep_cycles = in_cycles ? time : u64(time / e.nanoseconds_per_cycle);
     e.ends_turn = true;
 }
 
-// Sources: the barrier's number, its threads (0 for all) and a vote. Mode 1 arrives and goes on.
-void barrier(const MicroOp& op, const Frame& frame) {
+// Sources: the barrier's number, its threads (0 for all) and a vote.
+void barrier(const MicroOp& op, const Frame& frame, bool only_arrives) {
     Warp& warp = *frame.execution->warp;
     const auto at_barrier = [](const Split& split) { return split.wait == Wait::kBarrier; };
     if (std::none_of(warp.parked.begin(), warp.parked.end(), at_barrier)) warp.arrival = {};
     warp.arrival.threads = scalar(frame, op.sources[1]) & 0xFFF;
-    warp.arrival.blocks = op.mode == 0;
+    warp.arrival.blocks = !only_arrives;
     warp.arrival.voters += std::popcount(frame.active);
-    warp.arrival.votes +=
-        std::popcount(frame.active & true_lanes(frame[op.sources[2]], frame.lanes));
+    warp.arrival.votes += std::popcount(active_where(frame, op.sources[2]));
     warp.wait(frame.active, Wait::kBarrier, scalar(frame, op.sources[0]) % Block::kBarriers);
     warp.poll_history = {};
     warp.polling = false;
 }
 
-// Mode 0 arrives at the cluster's barrier, and mode 1 waits for it.
-void cluster_barrier(const MicroOp& op, const Frame& frame) {
+// Arrives at the cluster's barrier, or waits for it.
+void cluster_barrier(const MicroOp&, const Frame& frame, bool waits) {
     Execution& e = *frame.execution;
     Cluster& cluster = *e.warp->block->cluster;
-    op.mode ? cluster.wait(*e.warp) : cluster.arrive(*e.warp, e.clock + e.remote_cycles / 2);
+    waits ? cluster.wait(*e.warp) : cluster.arrive(*e.warp, e.clock + e.remote_cycles / 2);
 }
 
 void fence(const MicroOp&, const Frame& frame) {
@@ -211,7 +205,7 @@ void set_register_limit(const MicroOp& op, const Frame& frame) {
     store_broadcast(frame, op.results[0], enough ? ~0u : 0);
 }
 
-// The votes at the last barrier, and whether they were unanimous.
+// Gives the number of true votes at the last barrier, and whether all and whether any were true.
 void barrier_votes(const MicroOp& op, const Frame& frame) {
     const Warp& warp = *frame.execution->warp;
     store_broadcast(frame, op.results[0], warp.votes);
@@ -219,19 +213,19 @@ void barrier_votes(const MicroOp& op, const Frame& frame) {
     store_broadcast(frame, op.results[2], warp.votes ? ~0u : 0);
 }
 
-void thread_index(const MicroOp& op, const Frame& frame) {
+void thread_index(const MicroOp& op, const Frame& frame, u32 axis) {
     const Execution& e = *frame.execution;
-    store_lanes(frame, op.results[0], &e.thread_ids[op.mode % 3][e.warp->index * frame.lanes]);
+    store_lanes(frame, op.results[0], &e.thread_ids[axis % 3][e.warp->index * frame.lanes]);
 }
 
-void block_index(const MicroOp& op, const Frame& frame) {
+void block_index(const MicroOp& op, const Frame& frame, u32 axis) {
     const Execution& e = *frame.execution;
     u64 index = e.warp->block->index;
-    for (u32 axis = 0; axis < op.mode % 3; ++axis) index /= e.geometry.grid[axis];
-    store_broadcast(frame, op.results[0], u32(index % e.geometry.grid[op.mode % 3]));
+    for (u32 lower = 0; lower < axis % 3; ++lower) index /= e.geometry.grid[lower];
+    store_broadcast(frame, op.results[0], u32(index % e.geometry.grid[axis % 3]));
 }
 
-// The lane's number, its bit, and the bits of the lanes below it.
+// Gives the lane's number, its bit, and the bits of the lanes below it.
 void lane_index(const MicroOp& op, const Frame& frame) {
     u32 values[3][kMaxLanes];
     for (u32 lane = 0; lane < kMaxLanes; ++lane) {
@@ -242,7 +236,7 @@ void lane_index(const MicroOp& op, const Frame& frame) {
     for (int r = 0; r < 3; ++r) store_lanes(frame, op.results[r], values[r]);
 }
 
-// The warp's number in its block, the SM's, and the block's rank in its cluster.
+// Gives the warp's number in its block, and the block's rank in its cluster.
 void placement(const MicroOp& op, const Frame& frame) {
     const Warp& warp = *frame.execution->warp;
     store_broadcast(frame, op.results[0], warp.index);
@@ -253,10 +247,10 @@ void sm_index(const MicroOp& op, const Frame& frame) {
     store_broadcast(frame, op.results[0], frame.execution->warp->block->sm);
 }
 
-// In cycles, or in units of as many nanoseconds as the mode says.
-void clock(const MicroOp& op, const Frame& frame) {
+// Reads the time in ticks of so many nanoseconds, or with 0 in cycles.
+void clock(const MicroOp& op, const Frame& frame, u32 tick_ns) {
     Execution& e = *frame.execution;
-    const u64 time = op.mode ? u64(e.clock * e.nanoseconds_per_cycle / op.mode) : e.clock;
+    const u64 time = tick_ns ? u64(e.clock * e.nanoseconds_per_cycle / tick_ns) : e.clock;
     e.clock_was_read = e.ends_turn = true;
     store_broadcast(frame, op.results[0], u32(time));
     store_broadcast(frame, op.results[1], u32(time >> 32));
@@ -265,34 +259,34 @@ void clock(const MicroOp& op, const Frame& frame) {
 }  // namespace
 
 void add_control_ops(Operations& table) {
-    table["branch"] = {branch, 0, 1};
-    table["is_divergent"] = {is_divergent, 1, 2};
-    table["any_lane"] = {any_lane, 1, 1};
-    table["jump"] = {jump, 0, 2};
-    table["call"] = {call, 2, 2 + HostCall::kWords};
-    table["note_call"] = {note_call, 0, 0};
-    table["exit"] = {exit, 0, 1};
-    table["trap"] = {trap, 0, 0};
-    table["refuse"] = {refuse, 0, 0};
-    table["active_lanes"] = {active_lanes, 1, 0};
-    table["reconverge"] = {reconverge, 0, 1};
-    table["leave"] = {leave, 0, 2};
-    table["warp_sync"] = {warp_sync, 0, 1};
-    table["yield"] = {yield, 0, 0};
-    table["sleep"] = {sleep, 0, 1};
-    table["barrier"] = {barrier, 0, 3};
+    table["branch"] = operation<branch>(Effect::kControl, 0, 1);
+    table["is_divergent"] = operation<is_divergent>(Effect::kReadsState, 1, 2);
+    table["any_lane"] = operation<any_lane>(Effect::kPure, 1, 1);
+    table["jump"] = operation<jump>(Effect::kControl, 0, 2);
+    table["call"] = operation<call>(Effect::kControl, 2, 2 + HostCall::kWords);
+    table["note_call"] = operation<note_call>(Effect::kControl, 0, 0);
+    table["exit"] = operation<exit_lanes>(Effect::kControl, 0, 1);
+    table["trap"] = operation<trap>(Effect::kControl, 0, 0);
+    table["refuse"] = operation<refuse>(Effect::kControl, 0, 0);
+    table["active_lanes"] = operation<active_lanes>(Effect::kReadsState, 1, 0);
+    table["reconverge"] = operation<reconverge>(Effect::kControl, 0, 1);
+    table["leave"] = operation<leave>(Effect::kControl, 0, 2);
+    table["warp_sync"] = operation<warp_sync>(Effect::kControl, 0, 1);
+    table["yield"] = operation<yield>(Effect::kControl, 0, 0);
+    table["sleep"] = operation<sleep>(Effect::kControl, 0, 1);
+    table["barrier"] = operation<barrier>(Effect::kControl, 0, 3);
     table["barrier_threads"] = lanewise([](u32 packed) { return packed >> 16; });
     table["is_zero"] = lanewise([](u32 a) { return a ? 0 : ~0u; });
-    table["barrier_votes"] = {barrier_votes, 3, 0};
-    table["thread_index"] = {thread_index, 1, 0};
-    table["block_index"] = {block_index, 1, 0};
-    table["lane_index"] = {lane_index, 3, 0};
-    table["placement"] = {placement, 2, 0};
-    table["sm_index"] = {sm_index, 1, 0};
-    table["cluster_barrier"] = {cluster_barrier, 0, 0};
-    table["fence"] = {fence, 0, 0};
-    table["set_register_limit"] = {set_register_limit, 1, 1};
-    table["clock"] = {clock, 2, 0};
+    table["barrier_votes"] = operation<barrier_votes>(Effect::kReadsState, 3, 0);
+    table["thread_index"] = operation<thread_index>(Effect::kReadsState, 1, 0);
+    table["block_index"] = operation<block_index>(Effect::kReadsState, 1, 0);
+    table["lane_index"] = operation<lane_index>(Effect::kReadsState, 3, 0);
+    table["placement"] = operation<placement>(Effect::kReadsState, 2, 0);
+    table["sm_index"] = operation<sm_index>(Effect::kReadsSchedule, 1, 0);
+    table["cluster_barrier"] = operation<cluster_barrier>(Effect::kControl, 0, 0);
+    table["fence"] = operation<fence>(Effect::kControl, 0, 0);
+    table["set_register_limit"] = operation<set_register_limit>(Effect::kControl, 1, 1);
+    table["clock"] = operation<clock>(Effect::kReadsSchedule, 2, 0);
 }
 
 }  // namespace drywarp

@@ -1,4 +1,4 @@
-// What the floating-point micro-ops share. Bits 0 and 1 of their mode are a `Rounding`.
+// Helpers that the floating-point micro-ops share.
 #pragma once
 
 #include <cfenv>
@@ -15,13 +15,13 @@ inline u64 bits_of(double x) { return std::bit_cast<u64>(x); }
 // A GPU gives one fp32 NaN, whatever went in.
 inline float canonical(float x) { return std::bit_cast<float>(x == x ? bits_of(x) : ~kSignBit); }
 
-// Zero, with its sign, for a magnitude whose bits are less than `least`.
+// Flushes a number to a zero of the same sign, if the bits of its magnitude are less than `least`.
 inline float flush(float x, u32 least = 1 << 23) {
     const u32 kept = kSignBit | predicate(i32(bits_of(x) & ~kSignBit) >= i32(least));
     return std::bit_cast<float>(bits_of(x) & kept);
 }
 
-// -0 is less than +0. Unless `keep_nan`, a number is preferred to a NaN.
+// Returns the minimum or maximum. -0 is less than +0. Unless `keep_nan`, a number beats a NaN.
 inline float extreme(float a, float b, bool least, bool keep_nan) {
     const auto rank = [](float x) { return i32(bits_of(x) ^ (u32(i32(bits_of(x)) >> 31) >> 1)); };
     const float of_numbers = (rank(a) < rank(b)) == least ? a : b;
@@ -40,21 +40,32 @@ inline void set_rounding(int mode) {
 
 // Runs a handler in the host's rounding mode of the same name. Calling it through a volatile
 // pointer keeps the compiler from moving its arithmetic across the change.
-inline void run_directed(Handler handler, const MicroOp& op, const Frame& frame) {
+inline void run_directed(Handler handler, Rounding rounding, const MicroOp& op,
+                         const Frame& frame) {
     static constexpr int kHostModes[] = {FE_TONEAREST, FE_DOWNWARD, FE_UPWARD, FE_TOWARDZERO};
     const volatile Handler opaque = handler;
-    set_rounding(kHostModes[op.mode & 3]);
+    set_rounding(kHostModes[u32(rounding)]);
     opaque(op, frame);
     set_rounding(FE_TONEAREST);
 }
 
-// Like `lanewise`, for a function that rounds as the mode says.
+// Like `lanewise`, for a function that rounds. Its mode is a `Rounding`, unless it takes a
+// `Conversion`.
 template <class F>
 Operation rounded(F function) {
+    using L = detail::Lanewise<F>;
+    static constexpr bool kConverts = std::is_same_v<typename L::M, Conversion>;
+    static constexpr auto run = [](const MicroOp& op, const Frame& frame) {
+        const Rounding rounding = kConverts ? op.mode<Conversion>().rounding : op.mode<Rounding>();
+        if (rounding == Rounding::kNearestEven) [[likely]]
+            return L::run(op, frame);
+        run_directed(L::run, rounding, op, frame);
+    };
     Operation operation = lanewise(function);
-    operation.handler = [](const MicroOp& op, const Frame& frame) {
-        const Handler handler = lanewise(F{}).handler;
-        op.mode & 3 ? run_directed(handler, op, frame) : handler(op, frame);
+    if (!kConverts) operation.default_mode = Rounding::kNearestEven;
+    operation.handler = run;
+    operation.batch = [](const MicroOp* ops, u32 count, const Frame& frame) {
+        for (u32 i = 0; i < count; ++i) run(ops[i], frame);
     };
     return operation;
 }

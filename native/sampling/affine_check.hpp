@@ -28,9 +28,9 @@ class AffineCheck {
     void begin(const Extent& box, u32 most_breaks);
 
     void step(Warp& warp);
-    void apply(const MicroOp& op);  // executes it, too
+    void apply(const MicroOp& op);  // executes a micro-op, and follows its slopes
 
-    // Whether the launch wrote to a buffer from which all blocks were taken to read the same value.
+    // Tells whether the launch wrote to a buffer that was assumed to give all blocks one value.
     bool common_reads_changed() const;
 
     Extent extent;
@@ -38,10 +38,10 @@ class AffineCheck {
 
   private:
     enum class Kind : u8 {
-        kRing,        // affine modulo 2^32 in each source
-        kProduct,     // the same, unless both of its first two sources vary
-        kShift,       // the same, unless its count varies
-        kSelect,      // the same, once its predicate is fixed
+        kLinear,      // affine modulo 2^32 in each source
+        kProduct,     // linear, unless both of its first two sources vary
+        kShift,       // linear, unless its count varies
+        kSelect,      // linear, once its predicate is fixed
         kBitwise,     // each bit of the result follows from that bit of the sources
         kMonotonic,   // a line plus a staircase: carries, high words and right shifts
         kComparison,  // it follows the sign of the difference of its first two sources
@@ -51,6 +51,10 @@ class AffineCheck {
         kOpaque,   // its results may differ from block to block in any way
         kPure,     // any other function of its sources
         kControl,  // its sources have to be the same in all blocks
+    };
+    struct Rule {
+        Kind kind;
+        const Operation* operation;
     };
     struct Slopes {
         Mask varying = 0, opaque = 0;  // lanes
@@ -66,10 +70,12 @@ class AffineCheck {
     void set_results(const MicroOp& op, Mask lanes, Mask opaque);
 
     void apply_arithmetic(const MicroOp& op, Kind kind);
-    void apply_access(const MicroOp& op);
+    void apply_access(const MicroOp& op, const Operation& operation);
     void check_address(Slot slot);
     bool stays_affine(const MicroOp& op, Kind kind, Mask lanes, u32 axes);
 
+    template <class Change>
+    void run_on_copies(const MicroOp& op, Values& results, Change change);
     void evaluate(const MicroOp& op, const Offset& offset, Values& results);
     std::pair<i64, i64> range(Slot slot, int lane);
     bool shrink_until_no_wrap(Slot slot, Mask lanes);
@@ -80,7 +86,7 @@ class AffineCheck {
     void shrink(u32 axes, Holds holds);
 
     Execution& e_;
-    std::unordered_map<Handler, Kind> kinds_;
+    std::unordered_map<Handler, Rule> rules_;
     std::unordered_map<const Warp*, std::vector<Slopes>> registers_;
     std::vector<Slopes> temporaries_, *current_ = nullptr;
     const Warp* warp_ = nullptr;

@@ -12,7 +12,7 @@ namespace drywarp {
 
 class Gpu {
   public:
-    Gpu(Timing timing, Feed& feed, std::unique_ptr<L2Dram> levels, u32 sms,
+    Gpu(Timing timing, Feed& feed, std::unique_ptr<L2Dram> l2_dram, u32 sms,
         std::vector<TimedBlock> blocks);
     Gpu(const Gpu&) = delete;
 
@@ -23,13 +23,13 @@ class Gpu {
     // assumes that they keep that window's pace. It stops short of any block's end.
     void skip(double ratio);
 
-    double cycles() const { return std::max(last_end_, levels->drained() + skipped_cycles); }
+    double cycles() const { return std::max(last_end_, l2_dram->drained() + skipped_cycles); }
     std::size_t started() const { return started_; }
     double now() const { return now_ + skipped_cycles; }
     std::pair<double, double> l1_busy() const;  // the busy cycles of all L1s, and of all LDSs
 
     Timing timing;
-    const std::unique_ptr<L2Dram> levels;
+    const std::unique_ptr<L2Dram> l2_dram;
     std::vector<TimedBlock> blocks;
     double skipped_cycles = 0;
     u64 skipped_instructions = 0, finished = 0;

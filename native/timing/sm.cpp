@@ -480,7 +480,7 @@ inline void Sm::await_scoreboards(TimedWarp& warp) {
 [[gnu::noinline]] bool Sm::skip_free_instructions(TimedWarp& warp) {
     for (;;) {
         const WhatIfOverride& what_if = timing_.what_ifs[warp.pc];
-        if (!what_if.passed || warp.skip_draws.next() >= what_if.passed) return true;
+        if (!what_if.skipped_share || warp.skip_draws.next() >= what_if.skipped_share) return true;
         const Cost& cost = timing_.costs[warp.pc];
         await_scoreboards(warp);
         const Cycle now = warp.last_issue;

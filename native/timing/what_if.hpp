@@ -6,16 +6,16 @@
 namespace drywarp {
 
 struct WhatIfOverride {
-    double passed;      // the share of its executions that take no time
-    double wavefronts;  // the share of its shared-memory wavefronts that remain
-    double sectors;     // the share of its sectors that remain; below 1, they become contiguous
-    double misses;      // the share of those contiguous requests that miss L1
-    u32 keeps_traffic;  // the executions that take no time still access memory
-    u32 halve_latency;  // its result comes in half the time
-    u32 unqueued;       // its atomics wait for no others
-    u32 converged;      // its warp pays nothing for divergence
-    DRYWARP_ARRAY_FIELDS(passed, wavefronts, sectors, misses, keeps_traffic, halve_latency,
-                         unqueued, converged)
+    double skipped_share;  // the share of its executions that take no time
+    double wavefronts;     // the share of its shared-memory wavefronts that remain
+    double sectors;        // the share of its sectors that remain; below 1, they become contiguous
+    double misses;         // the share of those contiguous requests that miss L1
+    u32 keeps_traffic;     // the executions that take no time still access memory
+    u32 halve_latency;     // its result comes in half the time
+    u32 uncontended;       // its atomics wait for no others
+    u32 converged;         // its warp pays nothing for divergence
+    DRYWARP_ARRAY_FIELDS(skipped_share, wavefronts, sectors, misses, keeps_traffic, halve_latency,
+                         uncontended, converged)
 };
 
 // A Weyl sequence: numbers in [0, 1) that spread more evenly than random ones.
@@ -29,7 +29,7 @@ class WhatIfApplier {
   public:
     void apply(const WhatIfOverride& what_if, const MemoryShape& shape, Footprint& f) {
         if (f.wavefronts) f.wavefronts = scaled(f.wavefronts, what_if.wavefronts);
-        for (u32 i = 0; what_if.unqueued && i < f.line_count; ++i)
+        for (u32 i = 0; what_if.uncontended && i < f.line_count; ++i)
             f.lines[i].repeats = f.lines[i].changes = 0;
         if (what_if.sectors < 1 && f.global_sectors && !f.bulk) coalesce(what_if, shape, f);
     }

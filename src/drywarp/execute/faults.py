@@ -8,15 +8,21 @@ from collections.abc import Sequence
 
 from drywarp.device.launch import Dim3, Launch
 from drywarp.device.module import LaunchImage
-from drywarp.engine.native import Stop, Waiter
+from drywarp.engine.native import (
+    HOST_WINDOW,
+    RANK_SHIFT,
+    SHARED_WINDOW,
+    Effect,
+    Space,
+    Stop,
+    Waiter,
+)
 from drywarp.errors import Error, KernelFault, Unsupported
-from drywarp.isa.dataflow.tiles import COPIES
 from drywarp.isa.instruction import Instruction, Program
-from drywarp.isa.memory_mode import HOST_WINDOW, SHARED_WINDOW, Space
 from drywarp.loader.code_object import Location
 from drywarp.text import plural, printable, source_location
 
-_RANK_SHIFT, _MAX_RANKS = 24, 16  # a shared address holds its block's rank in the cluster
+_MAX_RANKS = 16  # a shared address holds its block's rank in the cluster
 _VERBS = {"load": "read", "store": "write", None: "read"}
 # What a stuck warp may be doing, the likeliest cause of the trouble first.
 _CAUSES = (
@@ -120,7 +126,7 @@ class FaultExplainer:
         if space != Space.SHARED or _signed(address) < self._image.shared.user_begin:
             return []
         code, dynamic = self._program.code, self._launch.shared
-        rank, offset = divmod(address, 1 << _RANK_SHIFT)
+        rank, offset = divmod(address, 1 << RANK_SHIFT)
         if 0 < rank < _MAX_RANKS and offset < self._image.shared.end:
             return ["It may be another block's address. Is --cluster given?"]
         declared = any(map(_EXTERN_SHARED.search, code.sources.values()))
@@ -166,7 +172,7 @@ class FaultExplainer:
     def access(self, stop: Stop) -> str:
         instruction = self._instruction(stop.pc)
         verb = _VERBS.get(instruction.access, "atomic")
-        if stop.space == Space.SHARED and any(op.name in COPIES for op in instruction.ops):
+        if stop.space == Space.SHARED and any(op.effect == Effect.COPY for op in instruction.ops):
             verb = "write" if instruction.access == "load" else "read"
         where = self._where(stop.space, stop.address, stop.bytes)
         return f"{verb} of {plural(stop.bytes, 'byte')}, {where}"

@@ -87,7 +87,7 @@ class Simulation:
         self.stride = min(STRIDE, (options.max_instructions or DEFAULT_LIMIT) // 8 + 1)
         self.expected_instructions = 0.0  # set once the blocks are known to end; raises the limit
         self.blocks = launch.blocks // launch.cluster_size
-        self.sms = machine.cluster_places(launch.cluster_size)
+        self.sms = machine.cluster_slots(launch.cluster_size)
         self.capacity = self.occupancy.blocks * self.sms  # the blocks in one wave
         self.image = function.prepare(launch)
         self.memory.native.begin_launch()
@@ -173,9 +173,9 @@ class Simulation:
     @property
     def is_order_free(self) -> bool:
         """Whether only plain loads and stores could depend on the order in which blocks run."""
-        names = {op.name for it in self.program.instructions for op in it.ops}
+        effects = {op.effect for it in self.program.instructions for op in it.ops}
         talks = self._encoded.native.polls_global_memory or self.function.module.driver_functions
-        return not talks and names.isdisjoint(("clock", "sm_index"))
+        return not talks and native.Effect.READS_SCHEDULE not in effects
 
     def _error(self, stopped: Exception) -> Exception:
         error = stopped

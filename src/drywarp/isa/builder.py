@@ -2,59 +2,90 @@
 
 from __future__ import annotations
 
-from drywarp.isa.instruction import Immediate, MicroOp, Register, Value
+from collections.abc import Sequence
+from functools import cache
+
+from drywarp.engine.native import Comparison, Effect
+from drywarp.isa.instruction import Immediate, MicroOp, Mode, Register, Value
 
 Source = Value | int
-ALL_ONES = 0xFFFFFFFF
+ALL_ONES, SIGN = 0xFFFFFFFF, 0x80000000
+SIGNED = True  # the mode of an integer micro-op that reads its sources as signed
+_REMOVABLE = (Effect.PURE, Effect.READS_STATE)  # if nothing uses their results
 
 
 class Refusal(Exception):
-    """The instruction is not modelled. The text names the part that is not."""
+    """The instruction is not modelled. The message names the part that is not."""
 
 
 UNFORESEEN = (LookupError, ValueError, OverflowError)
-"""What a lifter raises on a form that it has no table entry or no place for. That is refused."""
+"""The errors that a lifter raises on a form that it did not foresee. They count as refusals."""
 
 
 def as_value(source: Source) -> Value:
     return Immediate(source & ALL_ONES) if isinstance(source, int) else source
 
 
+@cache
+def comparison(relation: str, signed: bool = False) -> Comparison:
+    """`relation` lists the outcomes that count as true: `<`, `=`, `>`, and `?` for unordered."""
+    return Comparison("<" in relation, "=" in relation, ">" in relation, "?" in relation, signed)
+
+
 class Builder:
-    """Every operation writes fresh temporaries, and all `assign`s happen together at the end.
+    """Collects micro-ops. Each writes new temporaries, and all assignments happen at the end.
 
     So a lifter need not care whether a destination is also a source.
     """
 
     def __init__(self) -> None:
-        self._ops: list[tuple[MicroOp, bool]] = []  # with whether it has an effect
+        self._ops: list[MicroOp] = []
         self._assignments: dict[Register, Value] = {}
         self._temporaries = 0
 
-    def op(self, name: str, *sources: Source, mode: int = 0) -> Register:
-        """An operation with one result."""
-        return self.ops(name, *sources, results=1, mode=mode)[0]
+    def op(self, name: str, *sources: Source, mode: Mode = None) -> Register:
+        """Emits a micro-op with one result."""
+        return self.emit(name, *sources, results=1, mode=mode)[0]
 
-    def ops(self, name: str, *sources: Source, results: int, mode: int = 0) -> tuple[Register, ...]:
-        """An operation with several results. A 64-bit value is two words, the low one first."""
-        return self._add(name, sources, results, mode, effect=False)
-
-    def effect(
-        self, name: str, *sources: Source, results: int = 0, mode: int = 0
+    def emit(
+        self, name: str, *sources: Source, results: int = 0, mode: Mode = None
     ) -> tuple[Register, ...]:
-        """An operation that is kept even if nothing uses its results."""
-        return self._add(name, sources, results, mode, effect=True)
+        """Emits a micro-op and gives its results. A 64-bit value is two words, low word first."""
+        temporaries = tuple(self._temporary() for _ in range(results))
+        self._ops.append(MicroOp(name, temporaries, tuple(map(as_value, sources)), mode))
+        return temporaries
 
     def into(
-        self, results: tuple[Register, ...], name: str, *sources: Source, mode: int = 0
+        self, results: tuple[Register, ...], name: str, *sources: Source, mode: Mode = None
     ) -> None:
-        """A last operation, which writes many registers itself."""
-        self._ops.append((MicroOp(name, results, tuple(map(as_value, sources)), mode), True))
+        """Emits a last micro-op, which writes its registers directly."""
+        self._ops.append(MicroOp(name, results, tuple(map(as_value, sources)), mode))
+
+    def compare(self, a: Source, relation: str, b: Source, signed: bool = False) -> Value:
+        """Compares two integers and gives a predicate. `relation` is as for `comparison`."""
+        return self.compare_words([a], relation, [b], signed)
+
+    def compare_words(
+        self,
+        a: Sequence[Source],
+        relation: str,
+        b: Sequence[Source],
+        signed: bool = False,
+        if_equal: Value | None = None,
+    ) -> Value:
+        """Compares wide integers, low word first. `if_equal` is the outcome of lower words."""
+        holds = if_equal or as_value(ALL_ONES if "=" in relation else 0)
+        for count, (x, y) in enumerate(zip(a, b, strict=True), 1):
+            holds = self.op(
+                "compare", x, y, holds, mode=comparison(relation, signed and count == len(a))
+            )
+        return holds
 
     def assign(self, register: Register, source: Source) -> None:
         self._assignments[register] = as_value(source)
 
     def finish(self) -> tuple[MicroOp, ...]:
+        """Gives the micro-ops that matter, with as few moves as the assignments allow."""
         ops = self._live_ops()
         moves = dict(self._assignments)
         for register, value in self._assignments.items():
@@ -67,13 +98,6 @@ class Builder:
                 ops.append(MicroOp("move", (saved,), (value,)))
         return (*ops, *(MicroOp("move", (to,), (value,)) for to, value in moves.items()))
 
-    def _add(
-        self, name: str, sources: tuple[Source, ...], results: int, mode: int, effect: bool
-    ) -> tuple[Register, ...]:
-        temporaries = tuple(self._temporary() for _ in range(results))
-        self._ops.append((MicroOp(name, temporaries, tuple(map(as_value, sources)), mode), effect))
-        return temporaries
-
     def _temporary(self) -> Register:
         self._temporaries += 1
         return Register("temp", self._temporaries - 1)
@@ -81,8 +105,9 @@ class Builder:
     def _live_ops(self) -> list[MicroOp]:
         used: set[Value] = set(self._assignments.values())
         live = []
-        for op, effect in reversed(self._ops):
-            if effect or used.intersection(op.results):
+        for op in reversed(self._ops):
+            is_used = not used.isdisjoint(op.results)
+            if is_used or op.effect not in _REMOVABLE or op.results[0].file != "temp":
                 used.update(op.sources)
                 live.append(op)
         return live[::-1]
@@ -91,7 +116,7 @@ class Builder:
     def _can_write_directly(
         ops: list[MicroOp], moves: dict[Register, Value], register: Register, value: Value
     ) -> bool:
-        """Whether the operation that makes `value` may put it straight into `register`."""
+        """Whether the micro-op that makes `value` may put it straight into `register`."""
         moved = list(moves.values())
         if register in moved or moved.count(value) > 1:
             return False

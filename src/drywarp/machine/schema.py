@@ -360,7 +360,7 @@ class Machine(Multiprocessor, frozen=True, kw_only=True):
     replay: Replay | None = None  # NVIDIA only
     accuracy: Accuracy | None = None  # of its architecture, unless a user changed its figures
 
-    def cluster_places(self, size: int) -> int:
+    def cluster_slots(self, size: int) -> int:
         """How many groups of `size` SMs fit in the GPCs, which are assumed to be near equal."""
         if size == 1:
             return self.sms

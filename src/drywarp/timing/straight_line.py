@@ -17,7 +17,7 @@ from drywarp.timing.sampling.plan import whole_launch
 Path = Sequence[tuple[int, int]]  # the ranges of instructions that a warp runs, in order
 
 
-class Ran(NamedTuple):
+class PathTimes(NamedTuple):
     """The timeline, the units' busy cycles and the stall table of a run."""
 
     events: NDArray[Any]  # EVENT
@@ -25,7 +25,7 @@ class Ran(NamedTuple):
     stalls: bytes  # for `engine.counters.read_table`
 
 
-def run_paths(tables: native.Machine, costs: Costs, paths: Sequence[Path]) -> Ran:
+def run_paths(tables: native.Machine, costs: Costs, paths: Sequence[Path]) -> PathTimes:
     """Runs one block with a warp for each path. `costs` has one entry past the instructions."""
     profiles = np.zeros(len(costs), INSTRUCTION_PROFILE)
     profiles["sharers"] = 1
@@ -50,4 +50,4 @@ def run_paths(tables: native.Machine, costs: Costs, paths: Sequence[Path]) -> Ra
     gpu = native.Gpu(native.ScriptFeed(script), None, tables, costs, plan)
     while not gpu.advance(1 << 20):
         pass
-    return Ran(gpu.events(), gpu.unit_busy(), gpu.stalls())
+    return PathTimes(gpu.events(), gpu.unit_busy(), gpu.stalls())

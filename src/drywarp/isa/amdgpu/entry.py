@@ -10,15 +10,15 @@ from drywarp.loader.code_object import CodeObject
 
 # The constant bank of each pointer that a wave is given. The launch has a symbol of the same name.
 BANKS = {"kernarg_segment_ptr": 0, "dispatch_ptr": 1}
-WAVES = "waves"  # a symbol: those of a workgroup
-_SWIZZLED = 1 << 31  # in a descriptor's second word
+WAVES = "waves"  # the symbol whose value is the number of waves in a workgroup
+_OTHER_WORDS = {(SCRATCH, 1): 1 << 31}  # the scratch descriptor says that it is swizzled
 
 
 def entry_ops(code: CodeObject) -> tuple[MicroOp, ...]:
     setup, build = code.wave, Builder()
     assert setup
     user: list[Source] = [
-        AddressOf(name, 0, word) if name in BANKS else _SWIZZLED * ((name, word) == (SCRATCH, 1))
+        AddressOf(name, 0, word) if name in BANKS else _OTHER_WORDS.get((name, word), 0)
         for name, word in user_sgprs(setup)
     ]
     for number, value in enumerate(user + [Constant(0, offset) for offset in setup.preloaded]):
@@ -32,8 +32,8 @@ def entry_ops(code: CodeObject) -> tuple[MicroOp, ...]:
     for number, index in enumerate(axes):
         build.assign(Register("v", number), index)
 
-    lane, _, below = build.ops("lane_index", results=3)
-    is_low = build.op("compare", lane, 32, 0, mode=2)
+    lane, _, below = build.emit("lane_index", results=3)
+    is_low = build.compare(lane, "<", 32)
     build.assign(LANE, lane)
     build.assign(BELOW_LOW, build.op("select", is_low, below, ALL_ONES))
     build.assign(BELOW_HIGH, build.op("select", is_low, 0, below))
@@ -45,6 +45,6 @@ def _system(build: Builder, name: str) -> Source:
     if name.startswith("workgroup_id"):
         return build.op("block_index", mode="xyz".index(name[-1]))
     if name == "workgroup_info":
-        is_first = build.op("is_zero", build.ops("placement", results=2)[0])
+        is_first = build.op("is_zero", build.emit("placement", results=2)[0])
         return build.op("or", build.op("and", is_first, 1 << 31), AddressOf(WAVES, 0, 0))
     return 0  # each wave's scratch starts at 0

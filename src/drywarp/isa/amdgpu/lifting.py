@@ -1,17 +1,18 @@
-"""What a lifter works with: one statement, what is known before it, and a builder."""
+"""The context in which one AMD instruction is lifted, and the registry of lifters."""
 
 from __future__ import annotations
 
 import re
 import struct
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache
 
+from drywarp.engine.native import LOCAL_WINDOW, SHARED_WINDOW, Rounding
 from drywarp.isa.amdgpu.facts import MODE, Facts
 from drywarp.isa.amdgpu.syntax import EXEC, Operand, Statement, integer
 from drywarp.isa.builder import ALL_ONES, Builder, Refusal, Source
-from drywarp.isa.instruction import ANY_LANES, EXEC_WORDS, Constant, MaskFlow, MicroOp, Register
-from drywarp.isa.memory_mode import LOCAL_WINDOW, SHARED_WINDOW
+from drywarp.isa.instruction import ANY_LANES, EXEC_WORDS, Constant, Instruction, MaskFlow, Register
 from drywarp.loader.code_object import CodeObject, ListedInstruction
 
 Words = Sequence[Source]  # of one number, the low one first
@@ -28,12 +29,13 @@ _APERTURES = {
 }
 _FLOAT = re.compile(r"-?\d\.\d+")
 _INVERSE_TURN = 0.15915494309189532
-_RELATIONS = {"f": 0, "lt": 1, "eq": 2, "le": 3, "gt": 4, "lg": 5, "ne": 5, "ge": 6, "t": 7}
-_ROUNDINGS = (0, 2, 1, 3)  # the engine's, by MODE's
+_RELATIONS = {"f": "", "lt": "<", "eq": "=", "le": "<=", "gt": ">", "lg": "<>", "ne": "<>"}
+_RELATIONS |= {"ge": ">=", "t": "<=>"}
+_ROUNDINGS = (Rounding.NEAREST_EVEN, Rounding.UP, Rounding.DOWN, Rounding.TOWARD_ZERO)  # in MODE
 
 
 class Lifting(Builder):
-    """A lifter must consume every modifier, or the instruction is refused.
+    """One statement and its builder. A modifier that its lifter does not consume refuses it.
 
     A kind of number is named as in the opcodes: "f32", "i16", "b64".
     """
@@ -108,7 +110,7 @@ class Lifting(Builder):
             self.assign(register, word)
 
     def write_mask(self, operand: Operand, predicate: Source) -> None:
-        """As a last step: the enabled lanes in which it holds."""
+        """Writes the mask of the enabled lanes in which a predicate holds. This must come last."""
         registers = self.registers(operand, 2)
         if operand.file != "s" or operand.number >= EXEC:
             raise Refusal(f"the destination {operand.text}")
@@ -122,7 +124,7 @@ class Lifting(Builder):
             words = (source[word] for source in sources if source[word] != 0)
             self._masks[mask] = tuple(it if isinstance(it, Register) else ANY_LANES for it in words)
 
-    def rounding(self, kind: str) -> int:
+    def rounding(self, kind: str) -> Rounding:
         return _ROUNDINGS[self._mode() >> (0 if kind == "f32" else 2) & 3]
 
     def flushes(self, kind: str) -> bool:
@@ -141,20 +143,15 @@ class Lifting(Builder):
             raise Refusal("a floating-point mode that depends on the path")
         return self.facts[MODE][1]
 
-    def compare(self, relation: str, kind: str, a: Words, b: Words) -> Source:
-        """Of integers. It gives a predicate."""
+    def compare_as(self, relation: str, kind: str, a: Words, b: Words) -> Source:
+        """Compares integers by a relation as opcodes name it, and gives a predicate."""
         if relation not in _RELATIONS:
             raise Refusal(f"the relation {relation}")
-        less, equal, greater = (_RELATIONS[relation] >> bit & 1 for bit in range(3))
-        holds: Source = ALL_ONES * equal
-        for word, (x, y) in enumerate(zip(a, b, strict=True), 1):
-            signed = kind[0] == "i" and word == len(a)
-            holds = self.op("compare", x, y, holds, mode=signed | less << 1 | greater << 2)
-        return holds
+        return self.compare_words(a, _RELATIONS[relation], b, signed=kind[0] == "i")
 
     def nonzero(self, words: Words) -> Source:
         merged = words[0] if len(words) == 1 else self.op("or", *words)
-        return self.op("compare", merged, 0, 0, mode=6)
+        return self.compare(merged, "<>", 0)
 
     def field(self, word: Source, first: Source, bits: Source, signed: bool = False) -> Source:
         if first == 0 and isinstance(bits, int) and not signed:
@@ -162,23 +159,33 @@ class Lifting(Builder):
         return self.op("extract", word, first, bits, mode=signed)
 
     def insert(self, old: Source, new: Source, first: int, bits: int) -> Source:
-        """`old`, with whole bytes from the low end of `new`."""
+        """Replaces whole bytes of `old`, from bit `first` on, with the low end of `new`."""
         places = range(first // 8, (first + bits) // 8)
         picks = (4 + byte - places[0] if byte in places else byte for byte in range(4))
         return self.op("permute", old, new, sum(pick << 4 * n for n, pick in enumerate(picks)))
 
-    def lifted(self) -> tuple[tuple[MicroOp, ...], MaskFlow]:
+    def complete(self, decoded: Instruction) -> Instruction:
+        """Adds to a decoded instruction what its lifter has found."""
         sets_mask = any(word in self._assignments for word in EXEC_WORDS)
         if sets_mask:
-            self.effect("set_mask", *(self._assignments.get(word, word) for word in EXEC_WORDS))
+            self.emit("set_mask", *(self._assignments.get(word, word) for word in EXEC_WORDS))
         ops = self.finish()
         written = (it for op in ops for it in op.results if it.file == "s")
         sources = {it: self._masks.get(it, (ANY_LANES,)) for it in written}
-        return ops, MaskFlow(sources, sets_mask and not self.widens, self.reads_any_lane)
+        return replace(
+            decoded,
+            uniform=self.uniform,
+            unmasked=self.unmasked,
+            ops=ops,
+            masks=MaskFlow(sources, sets_mask and not self.widens, self.reads_any_lane),
+            assumption=self.assumption,
+            constant=self.constant,
+            spill=self.is_spill,
+        )
 
 
 def _constant(text: str, kind: str) -> int | None:
-    """A literal has 32 bits. For a double, those are the high ones."""
+    """The bits of an inline constant or a literal. A double's literal is its high 32 bits."""
     if _FLOAT.fullmatch(text):
         number = _INVERSE_TURN if text.startswith("0.159") else float(text)
         packed = struct.pack({"64": "<d", "16": "<e"}.get(kind[1:], "<f"), number)
@@ -204,6 +211,8 @@ def lifts(pattern: str) -> Callable[[Lifter], Lifter]:
 
 
 @cache
-def lifter_of(opcode: str) -> tuple[Lifter, re.Match[str]] | None:
-    matches = ((lifter, pattern.fullmatch(opcode)) for pattern, lifter in _LIFTERS)
-    return next(((lifter, match) for lifter, match in matches if match), None)
+def lifter_of(opcode: str) -> Callable[[Lifting], None] | None:
+    for pattern, lifter in _LIFTERS:
+        if match := pattern.fullmatch(opcode):
+            return lambda s: lifter(s, match)
+    return None

@@ -1,21 +1,20 @@
-"""A listing becomes a program: each line is parsed, decoded and lifted."""
+"""Builds a program from an AMD listing, by parsing, decoding and lifting each line."""
 
 from __future__ import annotations
 
 import re
 from dataclasses import replace
 
-import drywarp.isa.amdgpu.lifters  # noqa: F401
 from drywarp.isa.amdgpu import decode
 from drywarp.isa.amdgpu.entry import entry_ops
 from drywarp.isa.amdgpu.facts import INDEXING, falls_through, find_facts, target_of
-from drywarp.isa.amdgpu.lifters.matrix import product_of
+from drywarp.isa.amdgpu.lifters import matrix
 from drywarp.isa.amdgpu.lifting import Lifting, lifter_of
 from drywarp.isa.amdgpu.syntax import Statement, parse
 from drywarp.isa.builder import UNFORESEEN, Refusal
-from drywarp.isa.confirmed import Form, with_doubt
+from drywarp.isa.exercised import Form, with_coverage_note
 from drywarp.isa.instruction import Instruction, Program
-from drywarp.isa.lines import own_lines
+from drywarp.isa.lines import user_lines
 from drywarp.loader.code_object import CodeObject, Location
 
 _FEATURES = {
@@ -37,12 +36,12 @@ def build_program(code: CodeObject) -> Program:
     unknown_targets = {"s_setpc_b64": returns + functions, "s_swappc_b64": functions}
     instructions = []
     lines = zip(
-        statements, code.listing, find_facts(code, statements), own_lines(code), strict=True
+        statements, code.listing, find_facts(code, statements), user_lines(code), strict=True
     )
     for statement, listed, facts, own in lines:
         lifting = Lifting(statement, listed, code, facts)
         if own and statement.opcode == "s_swappc_b64":
-            lifting.effect("note_call")
+            lifting.emit("note_call")
         target = code.labels.get(target_of(statement, facts) or "")
         targets = unknown_targets.get(statement.opcode, ()) if target is None else (target,)
         instructions.append(_lifted(_decoded(lifting, own, targets), lifting))
@@ -55,7 +54,7 @@ def form_of(statement: Statement) -> Form:
 
 
 def _decoded(s: Lifting, own_line: Location | None, targets: tuple[int, ...]) -> Instruction:
-    listed, access, product = s.listed, decode.access(s.statement), product_of(s.opcode)
+    listed, access, shape = s.listed, decode.access(s.statement), matrix.shape_of(s.opcode)
     return Instruction(
         offset=listed.offset,
         text=listed.text,
@@ -63,8 +62,8 @@ def _decoded(s: Lifting, own_line: Location | None, targets: tuple[int, ...]) ->
         location=own_line or (listed.locations[-1] if listed.locations else None),
         locations=listed.locations,
         timing_class=decode.timing_class(s.opcode),
-        work=product.passes(s.code.arch) if product else 1,
-        product=product.size if product else None,
+        work=matrix.passes(shape, s.code.arch) if shape else 1,
+        product=matrix.size(shape) if shape else None,
         waits=decode.waits(s.statement, listed.encoding),
         flow=decode.flow(s.opcode),
         targets=targets,
@@ -77,26 +76,17 @@ def _decoded(s: Lifting, own_line: Location | None, targets: tuple[int, ...]) ->
 
 def _lifted(decoded: Instruction, s: Lifting) -> Instruction:
     try:
-        if not (found := lifter_of(s.opcode)):
+        if not (lifter := lifter_of(s.opcode)):
             named = (f" ({name})" for name, it in _FEATURES.items() if re.match(it, s.opcode))
             raise Refusal(f"the opcode {s.opcode}{next(named, '')}")
         if s.facts.get(INDEXING) != ("", 0) and s.opcode[:2] == "v_" and s.opcode != "v_mov_b32":
             raise Refusal(f"{s.opcode} with indexed registers")
-        found[0](s, found[1])
+        lifter(s)
         for name in s.modifiers:
             raise Refusal(f"the modifier {name} of {s.opcode}")
     except Refusal as error:
         return replace(decoded, refusal=str(error), unmasked=s.unmasked)
     except UNFORESEEN:
         return replace(decoded, refusal=f"this form of {s.opcode}", unmasked=s.unmasked)
-    ops, masks = s.lifted()
-    return replace(
-        decoded,
-        uniform=s.uniform,
-        unmasked=s.unmasked,
-        ops=ops,
-        masks=masks,
-        assumption=with_doubt(s.assumption, form_of(s.statement)),
-        constant=s.constant,
-        spill=s.is_spill,
-    )
+    s.assumption = with_coverage_note(s.assumption, form_of(s.statement))
+    return s.complete(decoded)

@@ -7,79 +7,43 @@ from functools import reduce
 from operator import or_
 from typing import NamedTuple
 
+from drywarp.engine.native import Effect, MemoryMode, Route, Space
+from drywarp.isa import instruction as ir
 from drywarp.isa.dataflow.liveness import NONE, Live, Masks
-from drywarp.isa.dataflow.tiles import COPIES
-from drywarp.isa.instruction import (
-    ANY_LANES,
-    EXEC_WORDS,
-    Immediate,
-    Instruction,
-    MaskFlow,
-    MicroOp,
-    Register,
-    Value,
-)
-from drywarp.isa.matrix_mode import DESCRIPTOR_SOURCES
-from drywarp.isa.memory_mode import (
-    ADDRESS_SOURCES,
-    Flag,
-    Route,
-    Space,
-    has_whole_words,
-    route_of,
-    space_of,
-)
+from drywarp.isa.instruction import Immediate, Instruction, MaskFlow, MicroOp, Register, Value
 
-_READING_OPS, _WRITING_OPS = (
-    ("load", "load_matrices", "atomic"),
-    ("store", "store_matrices", "atomic"),
-)
+# A slice drops a micro-op with one of these effects, or only its data, unless a needed value
+# depends on it. It keeps every other micro-op whole.
+_SLICEABLE = {Effect.PURE, Effect.MATRIX_PRODUCT, Effect.READS_STATE, Effect.READS_SCHEDULE}
+_SLICEABLE |= {Effect.LOAD, Effect.STORE, Effect.ATOMIC, Effect.COPY}
 _VECTOR_FILES = ("v", "a")  # of AMD
-_NARROWING = {("move", 1, 0), ("and", 2, 0), ("permute", 3, 0)}  # by name, sources and mode
-CONTROL_OPS = frozenset(
-    ("branch", "jump", "call", "exit", "trap", "reconverge", "leave", "warp_sync", "yield")
-) | {"sleep", "barrier", "note_call", "load_constant", "cluster_barrier", "fence"}
-CONTROL_OPS |= {"mbarrier_init", "mbarrier_arrive", "mbarrier_test"}
-CONTROL_OPS |= {
-    "arrive_after_copies",
-    "commit_group",
-    "await_groups",
-    "set_register_limit",
-    "set_mask",
-}
+_NARROWING = ("move", "and", "permute")
 
 # Shared and local memory are each followed as one value, but the slots of spills are followed as
 # registers. Global memory is not followed: the engine notices if a sliced program reads a buffer
 # that it should have written.
 _SHARED, _LOCAL, _ANY_SLOT = 1, 2, 4
 _STACK_POINTER = Register("R", 1)
-_SPACE_BITS = {
-    Space.GLOBAL: 0,
-    Space.SHARED: _SHARED,
-    Space.LOCAL: _LOCAL,
-    Space.GENERIC: _SHARED | _LOCAL,
-}
+_SPACE_BITS = {Space.SHARED: _SHARED, Space.LOCAL: _LOCAL, Space.GENERIC: _SHARED | _LOCAL}
 
 
-class _Access(NamedTuple):
-    addresses: int  # the first sources, which it needs even if it moves no data
-    reads: int  # memory spaces
-    writes: int
+def is_always_kept(op: MicroOp) -> bool:
+    """Whether every slice keeps a micro-op whole, with all that its sources depend on."""
+    return op.effect not in _SLICEABLE or (isinstance(op.mode, MemoryMode) and op.mode.publishes)
 
 
-def access_of(op: MicroOp) -> _Access | None:
-    if op.name in _READING_OPS or op.name in _WRITING_OPS:
-        space = _SPACE_BITS[space_of(op.mode)]
-        return _Access(
-            ADDRESS_SOURCES, space * (op.name in _READING_OPS), space * (op.name in _WRITING_OPS)
-        )
-    if op.name in COPIES:
-        return _Access(len(op.sources), 0, _SHARED * (route_of(op.mode) != Route.TO_GLOBAL))
-    return _Access(DESCRIPTOR_SOURCES, _SHARED, 0) if op.name == "wgmma" else None
+def _spaces(op: MicroOp) -> tuple[int, int]:
+    """The followed memory spaces that an access reads, and those that it writes."""
+    if not isinstance(op.mode, MemoryMode):  # a product, whose operands are in shared memory
+        return _SHARED, 0
+    if op.effect == Effect.COPY:
+        return 0, 0 if op.mode.route == Route.TO_GLOBAL else _SHARED
+    space = _SPACE_BITS.get(op.mode.space, 0)
+    return 0 if op.effect == Effect.STORE else space, 0 if op.effect == Effect.LOAD else space
 
 
 class _Step(NamedTuple):
-    """A micro-op, with sets of registers as bits, two each: for the low half and the high."""
+    """A micro-op with its registers as sets of bits. Each half of a register has one bit."""
 
     results: int
     always: int  # sources that are needed in any case
@@ -91,7 +55,7 @@ class _Step(NamedTuple):
 
 
 class Dependences:
-    """Which micro-ops make a value that is needed: liveness, where only needed uses count."""
+    """Finds the micro-ops whose results are `needed`, by liveness in which only such uses count."""
 
     def __init__(
         self, instructions: Sequence[Instruction], all_guards: bool, gaps: frozenset[int]
@@ -125,14 +89,14 @@ class Dependences:
             self._set([mask]): [self._set([it]) for it in others]
             for mask, others in flow.sources.items()
         }
-        return Masks(sources, self._set(EXEC_WORDS), self._set([ANY_LANES]), *flow[1:])
+        return Masks(sources, self._set(ir.EXEC_WORDS), self._set([ir.ANY_LANES]), *flow[1:])
 
     def _half(self, value: Value, high: int = 0) -> int:
         both = self._set([value])
         return both // 3 << high
 
     def _narrow_step(self, op: MicroOp) -> _Step | None:
-        """A compiler keeps a small value in the low half, and leaves what was there in the high."""
+        """Follows a register's halves apart, since a compiler may leave the high one stale."""
         results, first, last = self._set(op.results), op.sources[0], op.sources[-1]
         if op.name == "move":
             return _Step(results, 0, self._set([first]), for_low_half=self._half(first))
@@ -149,22 +113,28 @@ class Dependences:
         return bool(self._spaces & _SHARED)
 
     def _step(self, op: MicroOp, leaves_gap: bool, is_spill: bool) -> _Step:
-        if (op.name, len(op.sources), op.mode) in _NARROWING and (step := self._narrow_step(op)):
+        if op.name in _NARROWING and (step := self._narrow_step(op)):
             return step
         results, sources = self._set(op.results), self._set(op.sources)
-        if access := access_of(op):
-            always = sources if publishes(op) else self._set(op.sources[: access.addresses])
-            writes = access.writes & ~(_SHARED * (leaves_gap and op.name != "atomic"))
-            slots = self._set(_slots(op)) if is_spill else 0
-            if slots and op.name == "load":
-                return _Step(results, always, sources | slots, _ANY_SLOT, 0, True)
-            if slots and op.name == "store":
-                replaces = self._has_one_frame and has_whole_words(op.mode)
-                return _Step(slots, always, sources | slots * (not replaces), 0, writes, True)
-            writes |= _ANY_SLOT * bool(writes & _LOCAL)
-            return _Step(results, always, sources, access.reads, writes, True)
-        is_root = op.name in CONTROL_OPS
-        return _Step(results, sources if is_root else 0, sources, is_root=is_root)
+        effect, addresses = op.effect, op.addresses
+        if effect not in _SLICEABLE:
+            return _Step(results, sources, sources, is_root=True)
+        if not addresses:
+            return _Step(results, 0, sources)
+        always = sources if is_always_kept(op) else self._set(addresses)
+        reads, writes = _spaces(op)
+        if leaves_gap and effect != Effect.ATOMIC:
+            writes &= ~_SHARED
+        slots = self._set(_slots(op)) if is_spill else 0
+        if slots and effect == Effect.LOAD:
+            return _Step(results, always, sources | slots, _ANY_SLOT, 0, True)
+        if slots and effect == Effect.STORE:
+            has_words = isinstance(op.mode, MemoryMode) and op.mode.bytes >= 4
+            kept = 0 if self._has_one_frame and has_words else slots
+            return _Step(slots, always, sources | kept, 0, writes, True)
+        if writes & _LOCAL:
+            writes |= _ANY_SLOT
+        return _Step(results, always, sources, reads, writes, True)
 
     def _solve(self) -> None:
         index = {instruction.offset: i for i, instruction in enumerate(self._instructions)}
@@ -196,7 +166,7 @@ class Dependences:
             wanted = bool(step.results & live or step.writes & self._spaces)
             if step.results & live:
                 self._spaces |= step.reads
-            sources = step.always | step.sources * wanted
+            sources = step.always | step.sources if wanted else step.always
             if step.for_low_half is not None and step.results & live == step.results // 3:
                 sources = step.for_low_half
             live, used = live & ~step.results | sources, used & ~step.results | sources
@@ -212,12 +182,8 @@ class Dependences:
 
 def _slots(op: MicroOp) -> list[Register]:
     """The words that a spill or a refill touches, if they are fixed in the frame."""
-    base, _, offset = op.sources[:ADDRESS_SOURCES]
+    base, offset = op.addresses[0], op.addresses[2]
     if base != _STACK_POINTER or not isinstance(offset, Immediate):
         return []
-    words = max(len(op.results), len(op.sources) - ADDRESS_SOURCES)
+    words = max(len(op.results), len(op.data))
     return [Register("slot", offset.bits // 4 + word) for word in range(words)]
-
-
-def publishes(op: MicroOp) -> bool:
-    return op.name == "atomic" and bool(op.mode & Flag.PUBLISHES)

@@ -1,4 +1,4 @@
-"""Programs that compute only what addresses and branches depend on."""
+"""Slices a program, so that it computes only what its addresses and branches depend on."""
 
 from __future__ import annotations
 
@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
-from drywarp.isa.dataflow.dependences import CONTROL_OPS, Dependences, access_of, publishes
-from drywarp.isa.dataflow.tiles import COPIES, PRODUCTS, tile_writers
+from drywarp.engine.native import Effect, MemoryMode, Space
+from drywarp.isa.dataflow.dependences import Dependences, is_always_kept
+from drywarp.isa.dataflow.tiles import tile_writers
 from drywarp.isa.instruction import Instruction, MicroOp, Program, Register
-from drywarp.isa.memory_mode import ADDRESS_SOURCES, Flag, Space, space_of
 
 _KEPT_PROGRAMS = 4  # a kernel is often launched many times
 
@@ -21,10 +21,10 @@ def _for_slice(program: Program, left_out: frozenset[int], all_guards: bool) -> 
 
 @lru_cache(maxsize=_KEPT_PROGRAMS)
 def gaps(program: Program) -> frozenset[int]:
-    """The instructions whose writes to shared memory are taken to be tiles, and are never needed.
+    """The instructions that are taken to write tiles to shared memory, which a slice leaves out.
 
-    So a table beside the tiles does not make all products needed. The engine notices if a sliced
-    program reads from a gap.
+    Otherwise a table beside the tiles would make all products needed. The engine notices if a
+    sliced program reads from such a gap.
     """
     instructions = program.instructions
     found = tile_writers(instructions)
@@ -32,7 +32,7 @@ def gaps(program: Program) -> frozenset[int]:
         return found
     needed = _for_slice(program, found, True).needed
     products_steer = any(
-        is_needed and op.name in PRODUCTS
+        is_needed and op.effect == Effect.MATRIX_PRODUCT
         for instruction, flags in zip(instructions, needed, strict=True)
         for op, is_needed in zip(instruction.ops, flags, strict=True)
     )
@@ -46,15 +46,18 @@ def mark_steering(program: Program) -> Sequence[Instruction]:
     has_fence = any(instruction.flow == "fence" for instruction in instructions)
 
     def marked(op: MicroOp, needed: bool) -> MicroOp:
-        if needed and op.name in COPIES:
-            return op._replace(mode=int(op.mode | Flag.STEERS))
-        if not needed or op.name not in ("load", "atomic"):
+        mode = op.mode
+        # LDSM is left unmarked: it reads only shared memory, and no loop waits with it.
+        if not needed or not isinstance(mode, MemoryMode) or mode.matrices:
             return op
-        space = space_of(op.mode)
-        # Nothing marks a volatile load of shared memory.
-        is_plain = op.name == "load" and space != Space.SHARED and not op.mode & Flag.ORDERED
-        polls = space != Space.LOCAL and (has_fence or not is_plain)
-        return op._replace(mode=int(op.mode | Flag.STEERS | Flag.POLLS * polls))
+        if op.effect == Effect.COPY:
+            return op.with_mode(steers=True)
+        if op.effect not in (Effect.LOAD, Effect.ATOMIC):
+            return op
+        # Nothing marks a volatile load of shared memory, so any load from there might be one.
+        is_plain = op.effect == Effect.LOAD and mode.space != Space.SHARED and not mode.ordered
+        polls = mode.space != Space.LOCAL and (has_fence or not is_plain)
+        return op.with_mode(steers=True, polls=polls)
 
     needed = Dependences(instructions, False, gaps(program)).needed
     return [
@@ -66,12 +69,10 @@ def mark_steering(program: Program) -> Sequence[Instruction]:
 def steering_reads(marked: Sequence[Instruction]) -> set[str]:
     """The kinds of micro-op, `load` and `atomic`, by which global memory steers the kernel."""
     return {
-        "atomic" if op.name == "atomic" else "load"
+        "atomic" if op.effect == Effect.ATOMIC else "load"
         for instruction in marked
         for op in instruction.ops
-        if op.name in ("load", "atomic", *COPIES)
-        and op.mode & Flag.STEERS
-        and space_of(op.mode) in (Space.GLOBAL, Space.GENERIC)
+        if (access := op.global_access) and access.steers
     }
 
 
@@ -80,12 +81,7 @@ def polling_reads(marked: Sequence[Instruction]) -> list[int]:
     return [
         index
         for index, instruction in enumerate(marked)
-        if any(
-            op.name in ("load", "atomic")
-            and op.mode & Flag.POLLS
-            and space_of(op.mode) in (Space.GLOBAL, Space.GENERIC)
-            for op in instruction.ops
-        )
+        if any((access := op.global_access) and access.polls for op in instruction.ops)
     ]
 
 
@@ -97,18 +93,17 @@ def sliced(program: Program, all_guards: bool) -> Sequence[Instruction]:
     """
     instructions = mark_steering(program)
     dependences = _for_slice(program, gaps(program), all_guards)
-    minds_gaps = bool(gaps(program)) and dependences.reads_shared
+    tracks_gaps = bool(gaps(program)) and dependences.reads_shared
     polls = bool(polling_reads(instructions))
 
     def kept(op: MicroOp, needed: bool) -> Iterable[MicroOp]:
-        if minds_gaps and op.name not in PRODUCTS and access_of(op):
-            op = op._replace(mode=int(op.mode | Flag.MINDS_GAPS))
-        if needed or op.name in CONTROL_OPS or publishes(op) or (polls and _stores_a_constant(op)):
+        if tracks_gaps and isinstance(op.mode, MemoryMode) and op.effect != Effect.LOAD_CONSTANT:
+            op = op.with_mode(tracks_gaps=True)
+        if needed or is_always_kept(op) or (polls and _stores_a_constant(op)):
             yield op
-        elif access := access_of(op):
-            results = op.results[:1] if op.name == "atomic" else ()  # a reduction has none
-            mode = int(op.mode | Flag.SKIPS_DATA)
-            yield MicroOp(op.name, results, op.sources[: access.addresses], mode)
+        elif op.addresses:
+            results = op.results[:1] if op.effect == Effect.ATOMIC else ()  # a reduction has none
+            yield MicroOp(op.name, results, op.addresses, op.mode).with_mode(skips_data=True)
 
     cut = [
         _with_ops(instruction, tuple(op for ops in map(kept, instruction.ops, flags) for op in ops))
@@ -122,9 +117,8 @@ def sliced(program: Program, all_guards: bool) -> Sequence[Instruction]:
 
 
 def _stores_a_constant(op: MicroOp) -> bool:
-    """As when the last block resets a counter. To skip that saves nothing and spoils the slice."""
-    data = op.sources[ADDRESS_SOURCES:]
-    return op.name == "store" and not any(isinstance(it, Register) for it in data)
+    """Such a store may reset a counter. Skipping it saves nothing, and would spoil the slice."""
+    return op.name == "store" and not any(isinstance(it, Register) for it in op.data)
 
 
 def _with_ops(instruction: Instruction, ops: tuple[MicroOp, ...]) -> Instruction:

@@ -13,7 +13,7 @@ from drywarp.engine.native import default_costs
 from drywarp.isa.encoding import encode_costs
 from drywarp.isa.instruction import Instruction
 from drywarp.machine.schema import Machine, Multiprocessor
-from drywarp.timing.straight_line import Ran, run_paths
+from drywarp.timing.straight_line import PathTimes, run_paths
 from drywarp.tools.probe.spec import Probe
 
 _STEADY = 192  # instructions of a warp, after which start and end no longer differ between runs
@@ -81,7 +81,7 @@ def first_steps(machine: Multiprocessor, probe: Probe, count: int) -> list[Instr
     ]
 
 
-def _run_ideal(machine: Multiprocessor, probe: Probe, passes: int) -> Ran:
+def _run_ideal(machine: Multiprocessor, probe: Probe, passes: int) -> PathTimes:
     """Nothing holds a warp but the tables: no stall counts, fetch, register banks or loop."""
     numbers = {name: number for number, name in enumerate(machine.classes)}
     classes = [numbers[name] for stream in probe.streams for name in stream]
@@ -93,7 +93,7 @@ def _run_ideal(machine: Multiprocessor, probe: Probe, passes: int) -> Ran:
     return run_paths(issue_tables(machine, every_port=True), costs, paths)
 
 
-def _run_compiled(machine: Machine, probe: Probe, loops: Loops, trips: int) -> Ran:
+def _run_compiled(machine: Machine, probe: Probe, loops: Loops, trips: int) -> PathTimes:
     tables, issue = issue_tables(machine, every_port=True), machine.issue
     tables.read_window = issue.register_read_window
     tables.branch_resolve, tables.branch_fetch = issue.branch_resolve, issue.branch_fetch

@@ -7,22 +7,22 @@ from re import Match
 from drywarp.isa.amdgpu.lifters import bits
 from drywarp.isa.amdgpu.lifting import SCC, Lifting, Words, lifts
 from drywarp.isa.amdgpu.syntax import M0, Operand, immediate, symbol
-from drywarp.isa.builder import ALL_ONES, Refusal, Source
-from drywarp.isa.instruction import EXEC_WORDS, AddressOf, Register
+from drywarp.isa.builder import ALL_ONES, SIGNED, Refusal, Source, comparison
+from drywarp.isa.instruction import EXEC_WORDS, Register
 
 _LOGIC = "|".join(bits.LOGIC)
 _INDEXED = 32  # the registers that an index may reach, as in the widest vector
 
 
 def _result(s: Lifting, *words: Source) -> None:
-    """With SCC for whether it is not zero."""
+    """Writes the result, and sets SCC if it is not zero."""
     s.write(s.operands[0], *words)
     s.assign(SCC, s.nonzero(words))
 
 
 def _short(s: Lifting, signed: bool = True) -> int:
     value = immediate(s.listed.encoding)
-    return value - (value >> 15 << 16) * signed
+    return value - (value >> 15 << 16) if signed else value
 
 
 def _two(s: Lifting, has_short: str | None = None) -> tuple[Source, Source]:
@@ -38,8 +38,9 @@ def move(s: Lifting, name: Match[str]) -> None:
     to, source = s.take(2)
     words: Words = [_short(s)] if name[2] else s.read(source, name[3])
     old = s.registers(to, len(words))
-    s.lanes_come_from(old, words, *[old] * bool(name[1]))
+    s.lanes_come_from(old, words)
     if name[1]:
+        s.lanes_come_from(old, words, old)
         words = [s.op("select", SCC, *pair) for pair in zip(words, old, strict=True)]
     s.write(to, *words)
 
@@ -55,7 +56,7 @@ def select(s: Lifting, name: Match[str]) -> None:
 @lifts(r"s_(add|sub)([cb]?)_u32")
 def add(s: Lifting, name: Match[str]) -> None:
     if named := symbol(s.take(3)[2].text):
-        s.write(s.operands[0], AddressOf(*named))
+        s.write(s.operands[0], named)
         return
     total, carry = add_with_carry(s, *_two(s), SCC if name[2] else 0, name[1] == "sub")
     s.write(s.operands[0], total)
@@ -63,11 +64,12 @@ def add(s: Lifting, name: Match[str]) -> None:
 
 
 def add_with_carry(s: Lifting, a: Source, b: Source, carry: Source, subtracts: bool) -> Words:
-    """The result, and the carry or the borrow."""
+    """Adds or subtracts. Gives the result, and the carry or the borrow as a predicate."""
     if not subtracts:
-        return s.ops("add_carry", a, b, 0, carry, 0, results=3)[:2]
+        return s.emit("add_carry", a, b, 0, carry, 0, results=3)[:2]
     total = s.op("subtract", a, b)
-    return total if carry == 0 else s.op("add", total, carry), s.op("compare", a, b, carry, mode=2)
+    total = total if carry == 0 else s.op("add", total, carry)
+    return total, s.op("compare", a, b, carry, mode=comparison("<"))
 
 
 @lifts(r"s_(add|sub)(k?)_i32")
@@ -76,13 +78,13 @@ def add_signed(s: Lifting, name: Match[str]) -> None:
     total = s.op("add" if name[1] == "add" else "subtract", a, b)
     overflows = s.op("lookup", a, b, total, mode=0x42 if name[1] == "add" else 0x18)
     s.write(s.operands[0], total)
-    s.assign(SCC, s.op("shift_right", overflows, 31, mode=1))
+    s.assign(SCC, s.op("shift_right", overflows, 31, mode=SIGNED))
 
 
 @lifts(r"s_lshl([1-4])_add_u32")
 def shift_and_add(s: Lifting, name: Match[str]) -> None:
     a, b = _two(s)
-    low, high = s.ops("multiply_add_wide", a, 1 << int(name[1]), b, 0, results=2)
+    low, high = s.emit("multiply_add_wide", a, 1 << int(name[1]), b, 0, results=2)
     s.write(s.operands[0], low)
     s.assign(SCC, s.nonzero([high]))
 
@@ -100,7 +102,7 @@ def multiply_high(s: Lifting, name: Match[str]) -> None:
 @lifts(r"s_(min|max)_([iu]32)")
 def extreme(s: Lifting, name: Match[str]) -> None:
     a, b = _two(s)
-    is_first = s.compare("lt" if name[1] == "min" else "gt", name[2], [a], [b])
+    is_first = s.compare(a, "<" if name[1] == "min" else ">", b, signed=name[2] == "i32")
     s.write(s.operands[0], s.op("select", is_first, a, b))
     s.assign(SCC, is_first)
 
@@ -108,7 +110,7 @@ def extreme(s: Lifting, name: Match[str]) -> None:
 @lifts(r"s_abs(diff)?_i32")
 def absolute(s: Lifting, name: Match[str]) -> None:
     value = s.op("subtract", *_two(s)) if name[1] else s.word(s.take(2)[1])
-    _result(s, s.op("distance", value, 0, mode=1))
+    _result(s, s.op("distance", value, 0, mode=SIGNED))
 
 
 def _logic(s: Lifting, name: str, a: Words, b: Words, to: tuple[Register, ...]) -> Words:
@@ -151,9 +153,8 @@ def extract(s: Lifting, name: Match[str]) -> None:
     length = s.op("extreme", s.field(s.word(control), 16, 7), int(name[2]), ALL_ONES)
     spare = s.op("subtract", 0, length)
     at_top = bits.shift(s, "lshl", bits.shift(s, right, words, s.word(control)), spare)
-    _result(
-        s, *(s.op("and", it, s.nonzero([length])) for it in bits.shift(s, right, at_top, spare))
-    )
+    field = bits.shift(s, right, at_top, spare)
+    _result(s, *(s.op("and", word, s.nonzero([length])) for word in field))
 
 
 @lifts(r"s_bfm_b(32|64)")
@@ -213,14 +214,14 @@ def set_bit(s: Lifting, name: Match[str]) -> None:
 def test_bit(s: Lifting, name: Match[str]) -> None:
     value, position = s.take(2)
     bit = s.op("and", bits.shift(s, "lshr", s.read(value, name[2]), s.word(position))[0], 1)
-    s.assign(SCC, s.compare("eq", "u32", [bit], [int(name[1])]))
+    s.assign(SCC, s.compare(bit, "=", int(name[1])))
 
 
 @lifts(r"s_cmp(k?)_(\w\w)_([iu]\d\d)")
 def compare(s: Lifting, name: Match[str]) -> None:
     (a, b), kind = s.take(2), name[3]
     second = [_short(s, kind[0] == "i")] if name[1] else s.read(b, kind)
-    s.assign(SCC, s.compare(name[2], kind, s.read(a, kind), second))
+    s.assign(SCC, s.compare_as(name[2], kind, s.read(a, kind), second))
 
 
 @lifts(r"s_pack_([lh])([lh])_b32_b16")
@@ -241,7 +242,7 @@ def move_relative(s: Lifting, name: Match[str]) -> None:
 def move_indexed(
     s: Lifting, to: Operand, source: Operand, indexes_result: bool, index: Source, end: int
 ) -> None:
-    """`end` is the number of registers in the file."""
+    """Moves to or from an indexed register. `end` is the number of registers in its file."""
     first = s.registers(to if indexes_result else source, 1)[0]
     numbers = range(first.number, max(first.number + 1, min(first.number + _INDEXED, end)))
     window = tuple(Register(first.file, number) for number in numbers)

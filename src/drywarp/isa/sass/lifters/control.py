@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from drywarp.engine.native import CODE_WINDOW, WarpSyncMode
 from drywarp.isa.builder import ALL_ONES, Refusal, Source
 from drywarp.isa.instruction import Register
-from drywarp.isa.memory_mode import CODE_WINDOW
-from drywarp.isa.sass.lifting import Lifting, integer, is_predicate, lifts
+from drywarp.isa.sass.lifters.operands import TRUE, read_invertible
+from drywarp.isa.sass.lifting import Lifting, integer, lifts
 from drywarp.isa.sass.syntax import Operand, parse
 
 _INSTRUCTION_BYTES = 16
@@ -16,15 +17,8 @@ _LONGEST_COLLECTIVE = 32
 _RETURN_ADDRESS = {"LO": Register("Rpc", 0), "HI": Register("Rpc", 1)}
 
 
-def _condition(s: Lifting) -> tuple[Source, tuple[Operand, ...]]:
-    """A predicate that may come before the other operands, and those."""
-    if s.operands and is_predicate(s.operands[0]):
-        return s.predicate(s.operands[0]), s.operands[1:]
-    return ALL_ONES, s.operands
-
-
 def _guard_as_value(s: Lifting) -> Source:
-    """For an instruction that all active lanes execute, whatever the guard says of each."""
+    """Turns the guard into a predicate, so that all active lanes execute the instruction."""
     guard, s.guard = s.guard, None
     return s.predicate(guard) if guard else ALL_ONES
 
@@ -41,21 +35,17 @@ def _only(operands: tuple[Operand, ...]) -> Operand:
     return operands[0]
 
 
-def _lane_mask(s: Lifting, operand: Operand) -> Source:
-    mask = s.read(operand._replace(inverted=False))
-    return s.op("xor", mask, ALL_ONES) if operand.inverted else mask
-
-
 def _relative(s: Lifting, register: Operand, base: int) -> tuple[Register, ...]:
     address = (CODE_WINDOW << 32) + base
-    return s.ops("add64", *s.read_words(register, 2), address, address >> 32, results=2)
+    return s.emit("add64", *s.read_words(register, 2), address, address >> 32, results=2)
 
 
 @lifts("BRA", "JMP")
 def branch(s: Lifting) -> None:
-    condition, operands = _condition(s)
+    is_uniform = bool(s.operands) and s.operands[0].file == "UP"
+    condition, operands = s.pop_predicate(0) or TRUE, s.operands
     if kind := s.choice({"DIV": "DIV", "CONV": "CONV"}, ""):
-        mask = _lane_mask(s, operands[0]) if len(operands) == 2 else ALL_ONES
+        mask = read_invertible(s, operands[0]) if len(operands) == 2 else ALL_ONES
         operands = operands[-1:]
         condition = s.op("is_divergent", mask, s.op("and", condition, _guard_as_value(s)))
         if kind == "CONV":
@@ -65,29 +55,28 @@ def branch(s: Lifting) -> None:
         condition = s.op("and", condition, _guard_as_value(s))
         flip = 0 if s.flag("ANY") else ALL_ONES
         condition = s.op("xor", s.op("any_lane", s.op("xor", condition, flip)), flip)
-    elif s.operands and s.operands[0].file == "UP":  # on which all lanes agree
+    elif is_uniform:  # all lanes agree on the predicate
         s.flag("ANY")
-    s.effect("branch", condition, mode=_offset(s, _only(operands)))
+    s.emit("branch", condition, mode=_offset(s, _only(operands)))
 
 
 @lifts("BRX", "BRXU")
 def branch_through_register(s: Lifting) -> None:
     register, distance = s.take(2)
-    s.effect(
-        "jump", *_relative(s, register, s.listed.offset + _INSTRUCTION_BYTES + integer(distance))
-    )
+    base = s.listed.offset + _INSTRUCTION_BYTES + integer(distance)
+    s.emit("jump", *_relative(s, register, base))
 
 
 @lifts("CALL", "RET")
 def call_or_return(s: Lifting) -> None:
-    """Neither keeps a stack: the caller puts the return address in registers."""
+    """Neither CALL nor RET keeps a stack: the caller puts the return address in registers."""
     s.flag("NOINC", "NODEC")
     absolute = s.choice({"ABS": True, "REL": False})
-    condition, operands = _condition(s)
+    condition, operands = s.pop_predicate(0) or TRUE, s.operands
     if len(operands) == 1 and operands[0].text in s.code.labels:
-        s.effect("branch", condition, mode=_offset(s, operands[0]))
+        s.emit("branch", condition, mode=_offset(s, operands[0]))
         return
-    if condition != ALL_ONES or not operands:
+    if condition != TRUE or not operands:
         raise Refusal("a conditional jump through a register")
     target: tuple[Source, ...]
     if operands[0].kind == "label":
@@ -100,13 +89,13 @@ def call_or_return(s: Lifting) -> None:
         target = s.read_words(operands[0], 2)
     else:  # after `LEPC` and a call, this steps over the two
         distance = integer(operands[1])
-        target = s.ops("add64", *s.read_words(operands[0], 2), distance, distance >> 32, results=2)
+        target = s.emit("add64", *s.read_words(operands[0], 2), distance, distance >> 32, results=2)
     if s.opcode == "CALL" and absolute:
-        value = s.effect("call", *target, *_ARGUMENTS, results=2)
+        value = s.emit("call", *target, *_ARGUMENTS, results=2)
         for register, word in zip(_ARGUMENTS, value, strict=False):
             s.assign(register, word)
     else:
-        s.effect("jump", *target)
+        s.emit("jump", *target)
 
 
 @lifts("LEPC", "ULEPC")
@@ -130,13 +119,13 @@ def return_address_register(s: Lifting) -> None:
 
 @lifts("EXIT")
 def exit_lanes(s: Lifting) -> None:
-    s.effect("exit", s.predicate(_only(s.operands)) if s.operands else ALL_ONES)
+    s.emit("exit", s.predicate(_only(s.operands)) if s.operands else ALL_ONES)
 
 
 @lifts("BPT")
 def trap(s: Lifting) -> None:
     s.choice({"TRAP": True, "INT": True})
-    s.effect("trap")
+    s.emit("trap")
 
 
 @lifts("BSSY")
@@ -148,14 +137,14 @@ def enter_region(s: Lifting) -> None:
 @lifts("BSYNC")
 def reconverge(s: Lifting) -> None:
     s.flag("RECONVERGENT", "RELIABLE")
-    s.effect("reconverge", s.read(_only(s.operands)))
+    s.emit("reconverge", s.read(_only(s.operands)))
 
 
 @lifts("BREAK")
 def leave_region(s: Lifting) -> None:
     s.flag("RELIABLE")
-    condition, operands = _condition(s)
-    s.effect("leave", s.read(_only(operands)), condition)
+    condition, operands = s.pop_predicate(0) or TRUE, s.operands
+    s.emit("leave", s.read(_only(operands)), condition)
 
 
 @lifts("BMOV")
@@ -180,22 +169,24 @@ def _collective(s: Lifting) -> int:
 @lifts("WARPSYNC")
 def synchronise_warp(s: Lifting) -> None:
     operands = s.operands
-    mode = int(s.flag("EXCLUSIVE"))
+    mode = WarpSyncMode(exclusive=s.flag("EXCLUSIVE"))
     if s.flag("COLLECTIVE"):
-        mode = 2 + _collective(s)
+        mode = WarpSyncMode(collective=1 + _collective(s))
         s.assign(_RESUME, _offset(s, _only(operands[-1:])))
         operands = operands[:-1]
-    s.effect("warp_sync", ALL_ONES if s.flag("ALL") else _lane_mask(s, _only(operands)), mode=mode)
+    s.emit(
+        "warp_sync", ALL_ONES if s.flag("ALL") else read_invertible(s, _only(operands)), mode=mode
+    )
 
 
 @lifts("ENDCOLLECTIVE")
 def end_collective(s: Lifting) -> None:
-    s.effect("jump", _RESUME, CODE_WINDOW)
+    s.emit("jump", _RESUME, CODE_WINDOW)
 
 
 @lifts("YIELD")
 def yield_to_other_lanes(s: Lifting) -> None:
-    s.effect("yield", mode=1)
+    s.emit("yield", mode=True)
 
 
 @lifts("NANOSLEEP")
@@ -203,9 +194,9 @@ def sleep(s: Lifting) -> None:
     duration = s.read(_only(s.operands))
     if s.flag("SYNCS"):  # it ends when the awaited mbarrier completes
         duration = s.op("and", duration, 0)
-    s.effect("sleep", duration)
+    s.emit("sleep", duration)
     if not s.flag("WARP"):  # only these lanes sleep, so the compiler adds no YIELD
-        s.effect("yield", mode=1)
+        s.emit("yield", mode=True)
     s.assumption = "A sleep lasts as long as it asks to; hardware may take up to twice that."
 
 
@@ -225,13 +216,13 @@ def barrier(s: Lifting) -> None:
     threads: Source = s.read(operands[1]) if len(operands) == 2 else 0
     if len(operands) == 2 and operands[0].kind == "register" and operands[0] == operands[1]:
         threads = s.op("barrier_threads", number)  # one register holds both
-    s.effect("barrier", number, threads, vote, mode=int(kind == "ARV"))
+    s.emit("barrier", number, threads, vote, mode=kind == "ARV")
 
 
 @lifts("B2R")
 def barrier_result(s: Lifting) -> None:
     s.choice({"RESULT": True})
-    count, unanimous, some = s.ops("barrier_votes", results=3)
+    count, unanimous, some = s.emit("barrier_votes", results=3)
     s.write(_only(s.operands[:1]), count)
     if len(s.operands) > 1:
         s.write(s.take(2)[1], s.op("select", Register("barrier", 0), unanimous, some))
@@ -242,12 +233,12 @@ def fence(s: Lifting) -> None:
     """Memory is always coherent here, so a fence only costs time."""
     s.flag("SC", "ALL", "CTA", "SM", "GPU", "SYS", "VC", "VIEW", "ASYNC", "S", "G")
     if s.opcode == "MEMBAR":
-        s.effect("fence")
+        s.emit("fence")
 
 
 @lifts("UCGABAR_ARV", "UCGABAR_WAIT")
 def cluster_barrier(s: Lifting) -> None:
-    s.effect("cluster_barrier", mode=int(s.opcode.endswith("WAIT")))
+    s.emit("cluster_barrier", mode=s.opcode.endswith("WAIT"))
 
 
 @lifts("USETSHMSZ")
