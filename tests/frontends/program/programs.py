@@ -1,0 +1,58 @@
+"""Builds the programs of `programs/` once, and runs them under the `drywarp` command.
+
+A program checks itself against the behaviour that NVIDIA documents, with `check.h`. Its first
+argument picks a case, so that one build serves many tests.
+"""
+
+import fcntl
+import hashlib
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from drywarp.loader.cuda import toolkit
+
+FOLDER = Path(__file__).with_name("programs")
+DRYWARP = (sys.executable, "-m", "drywarp")
+
+
+def drywarp(*words, **options):
+    command = [*DRYWARP, *map(str, words)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+
+
+def built(name, *flags, arch="sm_90"):
+    source = FOLDER / f"{name}.cu"
+    inputs = (
+        source.read_text(),
+        (FOLDER / "check.h").read_text(),
+        flags,
+        arch,
+        toolkit.fingerprint(),
+    )
+    folder = Path(os.environ["DRYWARP_CACHE_DIR"]).parent / "test-programs"
+    program = folder / hashlib.sha256(ascii(inputs).encode()).hexdigest()[:12] / name
+    program.parent.mkdir(parents=True, exist_ok=True)
+    with (program.parent / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not program.exists():
+            nvcc = ("nvcc", f"-arch={arch}", "-lineinfo", source, "-lcuda", *flags)
+            done = drywarp("run", "--", *nvcc, "-o", program.with_suffix(".new"))
+            assert done.returncode == 0, done.stderr
+            program.with_suffix(".new").rename(program)
+    return program
+
+
+def cases(name):
+    return re.findall(r"^CASE\((\w+)\)", (FOLDER / f"{name}.cu").read_text(), re.MULTILINE)
+
+
+def profiled(tmp_path, program, *arguments, options=()):
+    """The finished command, and its JSON."""
+    path = tmp_path / "report.json"
+    done = drywarp("profile", "--json", path, *options, "--", program, *arguments)
+    assert path.exists(), done.stderr
+    return done, json.loads(path.read_text())
