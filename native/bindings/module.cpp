@@ -120,6 +120,18 @@ void bind_execution(nb::module_& m) {
                 new (self) Execution(std::move(program), geometry, memory, std::move(banks));
             },
             "program"_a, "pool"_a, "geometry"_a, "memory"_a, "banks"_a, nb::keep_alive<1, 5>())
+        .def("set_pool",
+             [](Execution& self, const std::vector<u32>& pool) {
+                 require(pool.size() == self.program.pool.size(), "the pool has another size");
+                 self.fill_pool(pool);
+             })
+        .def("set_bank",
+             [](Execution& self, u32 number, const nb::bytes& data) {
+                 require(
+                     number < self.banks.size() && data.size() == self.banks[number].data.size(),
+                     "the bank has another size");
+                 std::ranges::copy_n(data.c_str(), data.size(), self.banks[number].data.begin());
+             })
         .def_rw("overread_bytes", &Execution::overread_bytes)
         .def_rw("nanoseconds_per_cycle", &Execution::nanoseconds_per_cycle)
         .def_rw("remote_cycles", &Execution::remote_cycles)

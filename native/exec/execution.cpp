@@ -13,8 +13,7 @@ Execution::Execution(Program code, const Geometry& geometry, GlobalMemory& memor
       all_lanes(~Mask(0) >> (64 - geometry.lanes)),
       pool_(program.pool.size() * geometry.lanes * sizeof(u32)),
       temporaries_(program.temporary_slots * geometry.lanes * sizeof(u32)) {
-    u32* pool = reinterpret_cast<u32*>(pool_.data());
-    for (u32 value : program.pool) pool = std::fill_n(pool, geometry.lanes, value);
+    fill_pool(program.pool);
     frame.files[kPoolFile] = pool_.data() - kPoolFile;
     frame.files[kTemporaryFile] = temporaries_.data() - kTemporaryFile;
     frame.lanes = geometry.lanes;
@@ -25,6 +24,11 @@ Execution::Execution(Program code, const Geometry& geometry, GlobalMemory& memor
         thread_ids[1].push_back(thread / geometry.block[0] % geometry.block[1]);
         thread_ids[2].push_back(thread / geometry.block[0] / geometry.block[1]);
     }
+}
+
+void Execution::fill_pool(const std::vector<u32>& values) {
+    u32* pool = reinterpret_cast<u32*>(pool_.data());
+    for (u32 value : values) pool = std::fill_n(pool, geometry.lanes, value);
 }
 
 u64 Geometry::block_of(u64 cluster_index, u32 rank) const {

@@ -72,10 +72,13 @@ struct Execution {
     Execution(Program program, const Geometry& geometry, GlobalMemory& memory,
               std::vector<ConstantBank> banks);
 
+    // Replaces the values of the pool, for another launch of the same geometry.
+    void fill_pool(const std::vector<u32>& values);
+
     const Program program;
     const Geometry geometry;
     GlobalMemory& memory;
-    const std::vector<ConstantBank> banks;
+    std::vector<ConstantBank> banks;
     const Mask all_lanes;
     std::array<std::vector<u32>, 3> thread_ids;
 

@@ -92,6 +92,7 @@ def _settings(context: typer.Context, profiles: bool) -> Settings:
     options = Options(
         max_instructions=limit and evaluate_count(limit),
         allow_overread=given.get("allow_overread", False),
+        assumes_opt_ins=False,
         exact=given.get("exact", False),
         clock_mhz=clock_mhz(machine, parse_clock(given["clock"])) if "clock" in given else None,
     )

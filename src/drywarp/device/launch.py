@@ -46,3 +46,4 @@ class Options:
     clock_mhz: float | None = None
     carveout: int | None = None  # bytes of shared memory per SM
     timeline: int = 0  # the number of one SM's warp instructions whose times are recorded
+    assumes_opt_ins: bool = True  # False where a program makes the calls that opt in

@@ -50,7 +50,6 @@ class Allocation:
     address: int
     data: Bytes  # the host memory behind it
     labels: list[Label]
-    is_placeholder: bool = False  # zeros, in place of an array that the user left out
 
     def digest(self) -> int:
         return zlib.crc32(self.data.data)
@@ -61,6 +60,8 @@ class DeviceMemory:
         self.native = native.Memory()
         self._regions: dict[int, list[Allocation]] = defaultdict(list)  # each by address
         self._last_region = 0
+        self.placeholders: list[Allocation] = []  # zeros, for arrays that the user left out
+        self.read_only: list[Allocation] = []
 
     def allocate(self, name: str, size: int, address: int | None = None) -> Allocation:
         """Allocates zeros, which take no host memory until they are written."""
@@ -77,6 +78,8 @@ class DeviceMemory:
             address = self._next_address(name, data.nbytes)
         self.native.map(address, data.ctypes.data, data.nbytes, not data.flags.writeable)
         allocation = Allocation(address, data, [Label(name, address, data.nbytes)])
+        if not data.flags.writeable:
+            self.read_only.append(allocation)
         insort(self._regions[address // native.REGION_BYTES], allocation, key=_address)
         return allocation
 
@@ -92,7 +95,9 @@ class DeviceMemory:
         if allocation not in region:
             raise Error(f"{allocation.labels[0].title} was already freed.")
         self.native.unmap(allocation.address)
-        region.remove(allocation)
+        for listed in (region, self.placeholders, self.read_only):
+            if allocation in listed:
+                listed.remove(allocation)
 
     def __iter__(self) -> Iterator[Allocation]:
         return (allocation for region in self._regions.values() for allocation in region)

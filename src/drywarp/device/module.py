@@ -97,6 +97,10 @@ class Function(ABC):
     def prepare(self, launch: Launch) -> LaunchImage:
         """Writes the parameters where the kernel reads them, with what the driver adds."""
 
+    def prepare_again(self, image: LaunchImage, launch: Launch) -> LaunchImage:
+        """Like `prepare`, for a launch that differs from that of `image` only in its parameters."""
+        return self.prepare(launch)
+
     def variable(self, variable: Variable) -> Bytes:
         """A writable view of a `__device__` or `__constant__` variable."""
         place = (variable.segment or variable.symbol) if variable.bank is None else variable.bank

@@ -25,7 +25,8 @@ _PHASE = "Running"
 def run_blocks(simulation: Simulation, execution: native.Execution) -> int:
     """Runs every block, and returns the warp instructions executed."""
     launch = _BlockRunner(simulation, execution)
-    threads = min(len(os.sched_getaffinity(0)), _MAX_THREADS)
+    is_small = simulation.instructions_before < _PILOT_STEPS
+    threads = 1 if is_small else min(len(os.sched_getaffinity(0)), _MAX_THREADS)
     if threads > 1 and simulation.is_order_free and simulation.options.max_instructions is None:
         # The first blocks and the last are checked for races, which one execution has to see.
         last = simulation.blocks - 1
@@ -34,6 +35,7 @@ def run_blocks(simulation: Simulation, execution: native.Execution) -> int:
         if launch.steps_per_block * (last - launch.done) > _PILOT_STEPS * threads:
             launch.run_in_parallel(last, threads)
     launch.run_serially(simulation.blocks)
+    simulation.instructions_before = launch.instructions
     return launch.instructions
 
 
@@ -95,7 +97,9 @@ class _BlockRunner:
         return True
 
     def _runner(self, execution: native.Execution, first: int, end: int) -> native.Runner:
-        return native.Runner(execution, self._simulation.plan().replace(first=first, end=end))
+        plan = self._simulation.whole_plan
+        plan.first, plan.end = first, end
+        return native.Runner(execution, plan)
 
     def _count(self, runner: native.Runner) -> None:
         self.done += runner.finished

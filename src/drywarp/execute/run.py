@@ -12,24 +12,41 @@ from drywarp.device.module import Function
 from drywarp.execute.parallel import run_blocks
 from drywarp.execute.simulation import Simulation
 
+_MOST_KEPT = 64  # simulations, each with the registers and shared memory of a few blocks
+Kept = dict[object, Simulation]
 
-def run(function: Function, launch: Launch, options: Options) -> Outcome:
-    """Runs the launch untimed: the device's clock stands still, and its L2 is cold afterwards."""
+
+def run(function: Function, launch: Launch, options: Options, kept: Kept | None = None) -> Outcome:
+    """Runs the launch untimed: the device's clock stands still, and its L2 is cold afterwards.
+
+    With `kept`, the set-up of a launch serves later ones of its geometry, which must have the same
+    `options`. Only the first of them is checked for races.
+    """
     function.device.l2 = None
-    simulation = Simulation(function, launch, options, commits=True)
-    with simulation.execution(checks_races=True) as execution:
+    key = function, launch.grid, launch.block, launch.shared, launch.cluster
+    if simulation := kept.pop(key, None) if kept else None:
+        simulation.repeat(launch)
+    is_first = simulation is None
+    simulation = simulation or Simulation(function, launch, options, commits=True)
+    with simulation.execution(checks_races=is_first) as execution:
         instructions = run_blocks(simulation, execution)
+    if kept is not None:
+        kept[key] = simulation
+        if len(kept) > _MOST_KEPT:
+            del kept[next(iter(kept))]
     outcome = simulation.outcome(instructions)
-    races = (f"A race: {race.message}" for race in outcome.races)
-    lost = _lost_writes(function.device.memory)
-    return replace(outcome, warnings=(*outcome.warnings, *lost, *races))
+    further = [
+        *_lost_writes(function.device.memory),
+        *(f"A race: {it.message}" for it in outcome.races),
+    ]
+    return replace(outcome, warnings=(*outcome.warnings, *further)) if further else outcome
 
 
 def _lost_writes(memory: DeviceMemory) -> Iterator[str]:
-    for allocation in memory:
-        name, is_written = allocation.labels[-1].name, memory.use_of(allocation).written
-        lost = "so what the kernel wrote to it is lost"
-        if is_written and allocation.is_placeholder:
-            yield f"`{name}` was left out, {lost}. Pass an array for it."
-        elif is_written and not allocation.data.flags.writeable:
-            yield f"`{name}` is read-only, {lost}. Pass a copy."
+    lost = "so what the kernel wrote to it is lost"
+    for allocation in memory.placeholders:
+        if memory.use_of(allocation).written:
+            yield f"`{allocation.labels[0].name}` was left out, {lost}. Pass an array for it."
+    for allocation in memory.read_only:
+        if memory.use_of(allocation).written:
+            yield f"`{allocation.labels[-1].name}` is read-only, {lost}. Pass a copy."

@@ -86,6 +86,7 @@ class Simulation:
         )
         self.stride = min(STRIDE, (options.max_instructions or DEFAULT_LIMIT) // 8 + 1)
         self.expected_instructions = 0.0  # set once the blocks are known to end; raises the limit
+        self.instructions_before = math.inf  # of the last launch, if this one repeats it
         self.blocks = launch.blocks // launch.cluster_size
         self.sms = machine.cluster_slots(launch.cluster_size)
         self.capacity = self.occupancy.blocks * self.sms  # the blocks in one wave
@@ -94,7 +95,7 @@ class Simulation:
         self._explainer = FaultExplainer(
             program, launch, self.image, self.capacity * launch.cluster_size
         )
-        self._commits, self.is_sliced = commits, sliced
+        self._commits, self.is_sliced, self._is_repeat = commits, sliced, False
 
         instructions = slicing.mark_steering(program)
         self.steering_reads = slicing.steering_reads(instructions)
@@ -110,6 +111,17 @@ class Simulation:
         self.first_wave_order: Sequence[int] = ()  # of blocks, where their order matters
         self.state_buffers: set[int] = set()  # addresses of buffers that are written and steer
 
+    def repeat(self, launch: Launch) -> None:
+        """Becomes another committing launch of the same geometry, on the last one's execution."""
+        before, self.launch, self._is_repeat = self.image, launch, True
+        self.image = self.function.prepare_again(before, launch)
+        if self.image is not before:
+            self._execution.set_pool(self._encoded.pool(self.image.resolve))
+            for number, data in self.image.banks.items():
+                if data is not before.banks[number]:
+                    self._execution.set_bank(number, data)
+        self.memory.native.begin_launch()
+
     @contextmanager
     def execution(
         self, checks_races: bool = False, timed: bool = False
@@ -117,7 +129,9 @@ class Simulation:
         """Starts a pass. If the engine stops, the `with` block raises an error that says why."""
         self._host = HostFunctions(self.function.module, self._commits)
         self.memory.native.begin_pass(self._commits)
-        execution = self._execution = self.execution_on(self.memory.native, timed)
+        if not self._is_repeat:
+            self._execution = self.execution_on(self.memory.native, timed)
+        execution = self._execution
         execution.call_host = self._host
         execution.race_budget = WORDS_CHECKED if checks_races else 0
         try:
@@ -128,11 +142,11 @@ class Simulation:
             self.driver_calls |= self._host.called
             self.state_buffers.update(
                 it.address
-                for it in self.memory
+                for it in (() if self._commits else self.memory)
                 if self.memory.native.has_private_writes(it.address)
                 and self.memory.use_of(it).steers
             )
-            self._races += execution.races()
+            self._races = execution.races() + ([] if self._is_repeat else self._races)
             self.note_overreads(execution)
 
     def execution_on(self, memory: native.Memory, timed: bool = False) -> native.Execution:
@@ -170,7 +184,7 @@ class Simulation:
         for stop in execution.overreads().values():
             self._overreads.setdefault(stop.pc, stop)
 
-    @property
+    @cached_property
     def is_order_free(self) -> bool:
         """Whether only plain loads and stores could depend on the order in which blocks run."""
         effects = {op.effect for it in self.program.instructions for op in it.ops}
@@ -207,6 +221,10 @@ class Simulation:
             runs_awaited_blocks=runs_awaited_blocks,
             opening=self.first_wave_order,
         )
+
+    @cached_property
+    def whole_plan(self) -> RunPlan:
+        return self.plan()
 
     @cached_property
     def costs(self) -> Costs:
@@ -292,20 +310,21 @@ class Simulation:
         warnings += self._zero_warnings()
         if self._host.output_is_full:
             warnings.append(f"printf wrote more than {size(OUTPUT_BYTES)}; the rest was dropped.")
-        if self.launch.cluster_size > PORTABLE_CLUSTER:
+        if self.launch.cluster_size > PORTABLE_CLUSTER and self.options.assumes_opt_ins:
             warnings.append(
                 f"A cluster of over {PORTABLE_CLUSTER} blocks launches only with the opt-in "
                 "cudaFuncAttributeNonPortableClusterSizeAllowed, which is taken as given."
             )
-        races = describe_races(self.program, self._races, self.launch.cluster_size > 1)
+        is_clustered = self.launch.cluster_size > 1
+        races = describe_races(self.program, self._races, is_clustered) if self._races else ()
         return Outcome(self._host.output, tuple(dict.fromkeys(warnings)), instructions, races)
 
     def _zero_warnings(self) -> list[str]:
         return [
             f"`{it.labels[0].name}` was left out, so it holds zeros, and its values reach an "
             "address or a branch. Pass real data for it."
-            for it in self.memory
-            if it.is_placeholder and self.memory.use_of(it).steers
+            for it in self.memory.placeholders
+            if self.memory.use_of(it).steers
         ]
 
 

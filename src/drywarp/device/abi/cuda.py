@@ -68,3 +68,13 @@ class CudaFunction(Function):
             CLUSTER_SIZE: launch.cluster_size,
         }
         return self._image(launch, shared, values, known)
+
+    def prepare_again(self, image: LaunchImage, launch: Launch) -> LaunchImage:
+        base, before = self.program.code.parameter_base, image.banks[0]
+        bank_0 = before[:base] + launch.parameters + before[base + self.parameter_bytes :]
+        self._data[0].data[:] = bank_0
+        self._grid_barrier.data.fill(0)
+        banks = {**image.banks, 0: bank_0, _USER_BANK: self.user_constants.tobytes()}
+        if banks == image.banks:
+            return image
+        return LaunchImage(self, image.geometry, image.shared, banks, image.known, image.values)

@@ -111,7 +111,8 @@ def _map_arrays(memory: DeviceMemory, pointers: Sequence[Pointer]) -> list[int]:
             continue
         if id(array) not in zeros:
             allocation = memory.allocate(pointer.name, array.size)
-            allocation.is_placeholder, zeros[id(array)] = True, allocation.address
+            memory.placeholders.append(allocation)
+            zeros[id(array)] = allocation.address
         addresses[index] = zeros[id(array)]
     for group in _overlapping([array for _, array in arrays]):
         members = [arrays[i] for i in group]

@@ -238,7 +238,7 @@ def active_clusters(thread: Thread, out: Ref, handle: int, pointer: Ref) -> None
     size = math.prod(given.cluster or kernel.code.required_cluster or (1,))
     require(size)
     blocks = _resident_blocks(thread, kernel, math.prod(given.block), given.shared)
-    out.set(blocks * thread.context.machine.cluster_places(size))
+    out.set(blocks * thread.context.machine.cluster_slots(size))
 
 
 @serves("cudaOccupancyMaxPotentialClusterSize", "cuOccupancyMaxPotentialClusterSize")

@@ -22,6 +22,7 @@ from drywarp.frontends.program.settings import Settings
 from drywarp.frontends.program.status import CudaError, Status
 
 if TYPE_CHECKING:
+    from drywarp.execute.run import Kept
     from drywarp.frontends.program.gpu.operations import Operation
     from drywarp.frontends.program.gpu.timer import Timer
 
@@ -64,6 +65,7 @@ class Context:
         self.fault: Status | None = None  # of a kernel; nothing runs after it
         self.is_sticky = False  # the fault has been reported, so every call now gives it
         self.settings: dict[object, int] = {}  # limits, flags and preferences that are only kept
+        self.kept_runs: Kept = {}
         self._handles: dict[int, object] = {}
         vars(self).pop("timer", None)
 

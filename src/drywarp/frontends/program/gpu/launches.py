@@ -47,7 +47,8 @@ class KernelLaunch(Operation):
                 stream.ready = start + seconds
             else:
                 context.clock.untimed_launches += 1
-                outcome = run(self.kernel.function, self.launch, context.shared.settings.options)
+                options = context.shared.settings.options
+                outcome = run(self.kernel.function, self.launch, options, context.kept_runs)
             output = outcome.output
             for warning in outcome.warnings:
                 context.recorder.warn(f"{name}: {warning}")

@@ -75,7 +75,9 @@ class Timer:
     def run(self, kernel: Kernel, launch: Launch, stream: Stream) -> Timed:
         """Executes a launch, and says how long it takes."""
         device, function = self._device, kernel.function
-        options = replace(self._settings.options, carveout=kernel.carveout)
+        options = self._settings.options
+        if kernel.carveout is not None:
+            options = replace(options, carveout=kernel.carveout)
         if self._settings.flushes_caches or device.l2 is None:
             device.l2 = None
             self._residency.clear()
@@ -85,7 +87,7 @@ class Timer:
         timing = footprint and self._timings.get(self._state(key, footprint))
         if footprint and timing:
             l2 = self._l2_after(key, footprint, function, launch, options)
-            outcome = run(function, launch, options)
+            outcome = run(function, launch, options, self._context.kept_runs)
             device.l2 = l2
             self._residency.note(key, footprint.touched)
         else:
