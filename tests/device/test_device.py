@@ -1,12 +1,13 @@
 """A device outlives its launches: memory, variables, the heap, L2 and the clock carry over."""
 
 import random
+import re
 import struct
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support import KERNELS
+from support import KERNELS, ROOT
 
 from drywarp import Error, KernelFault
 from drywarp.device.device import Device
@@ -124,3 +125,16 @@ def test_a_module_takes_only_kernels_of_its_binary():
     other = build_program(load_code(KERNELS / "saxpy.cu", "sm_90"))
     with pytest.raises(Error, match="not from the same binary"):
         device.load(other, produce.module)
+
+
+def test_a_strided_array_is_not_mapped():
+    with pytest.raises(Error, match="not contiguous"):
+        Device(find_machine("h100")).memory.map("x", np.zeros(8, np.uint8)[::2])
+
+
+def test_the_example_of_the_architecture_page(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    (example,) = re.findall("```python\n(.*?)```", Path("docs/architecture.md").read_text(), re.S)
+    exec(example, names := {})
+    assert set(names["y"].data.view("f4")) == {5}
+    assert names["device"].seconds > 0

@@ -19,10 +19,14 @@ HEAD = '''"""Generated from `native/bindings` by `tests/engine/stubs.py`. Do not
 
 from collections.abc import Callable, Sequence
 from enum import IntEnum
-from typing import Any, Final, Self
+from typing import Any, ClassVar, Final, Self, dataclass_transform
 
 import numpy as np
 from numpy.typing import NDArray
+
+@dataclass_transform()
+class _Record:
+    def replace(self, **changes: Any) -> Self: ...
 '''
 
 
@@ -32,18 +36,27 @@ def _signature(function):
     return re.sub(r"\\=?\d+", "...", text) if defaults else text
 
 
+def _field(record, name, kind):
+    parameter = re.search(rf"\b{name}: [^:=]*(=?)", _signature(record.__init__))
+    if not parameter:  # it is computed from the fields
+        return f"{name}: {kind.replace('Final', 'ClassVar')}"
+    return f"{name}: {kind.replace('list', 'Sequence')}" + (" = ..." if parameter[1] else "")
+
+
 def _members(cls):
     if issubclass(cls, enum.Enum):
         return [f"{it.name} = {it.value}" for it in cls]
-    lines = []
+    lines, is_record = [], hasattr(cls, "replace")
     for name, member in vars(cls).items():
+        if is_record and name in ("__init__", "replace"):  # `_Record` has them
+            continue
         if isinstance(member, property):
             kind = _signature(member.fget).rpartition(" -> ")[2]
             if not member.fset:
                 kind = f"Final[{kind}]"
             elif "| None" in _signature(member.fset):
                 kind += " | None"
-            lines.append(f"{name}: {kind}")
+            lines.append(_field(cls, name, kind) if is_record else f"{name}: {kind}")
         elif hasattr(member, "__nb_signature__") and (name == "__init__" or name[0] != "_"):
             lines.append(f"{_signature(member)}: ...")
     return lines
@@ -56,6 +69,7 @@ def generate():
             continue
         if isinstance(value, type):
             bases = [it.__name__ for it in value.__bases__ if it is not object]
+            bases += ["_Record"] if hasattr(value, "replace") and not bases else []
             lines.append(f"class {name}({', '.join(bases)}):".replace("()", ""))
             lines += [f"    {line}" for line in _members(value) or ["..."]]
         elif isinstance(value, np.dtype):

@@ -5,7 +5,7 @@ import sys
 
 import msgspec
 import pytest
-from support import AMD_GPUS
+from support import AMD_GPUS, ROOT
 
 from drywarp.errors import Error
 from drywarp.machine import Machine, find_machine, machine_names
@@ -44,7 +44,9 @@ def teraflops(machine, class_name):
 
 
 def test_the_list_of_machines():
-    assert machine_names() == sorted([*DATA_SHEETS, *AMD_GPUS, "mi250x"])
+    assert set(machine_names()) == {*DATA_SHEETS, *AMD_GPUS, "mi250x"}, "Add it to DATA_SHEETS."
+    manual = (ROOT / "docs" / "reference" / "machine-files.md").read_text()
+    assert [name for name in machine_names() if f"`{name}`" not in manual] == []
 
 
 @pytest.mark.parametrize("name", DATA_SHEETS)
@@ -127,7 +129,7 @@ def test_spelling(typed, name):
     ("typed", "words"),
     [
         ("h10", "Did you mean h100"),
-        ("RTX 4080", "Did you mean rtx4090"),
+        ("RTX 4099", "Did you mean rtx4090"),
         ("", "Choose from a100"),
         ("x" * 5000, "no GPU"),
         ("sm_90", "architecture. Name a GPU: gh200, h100"),

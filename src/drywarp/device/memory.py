@@ -60,6 +60,8 @@ class DeviceMemory:
     def map(self, name: str, data: Bytes) -> Allocation:
         """Gives host memory a device address. If it is read-only, kernels' writes are dropped."""
         _check_size(name, data.nbytes)
+        if not data.flags.c_contiguous:
+            raise Error(f"`{name}` is not contiguous, and a kernel gets only its address.")
         address = self._next_address(name, data.nbytes)
         self.native.map(address, data.ctypes.data, data.nbytes, not data.flags.writeable)
         allocation = Allocation(address, data, [Label(name, address, data.nbytes)])

@@ -63,7 +63,7 @@ class MicroOp(NamedTuple):
 
     @property
     def effect(self) -> native.Effect:
-        return _EFFECTS[self.name]
+        return _EFFECTS[self.name]  # a KeyError means that the engine needs a rebuild
 
     @property
     def addresses(self) -> tuple[Value, ...]:

@@ -66,7 +66,7 @@ def check_complete(scope: Scope) -> None:
     raise Error(
         f"Missing {', '.join([*missing, *options])}.\n"
         f"The kernel is {signature(code)}\n"
-        "Start from this command, and put in your own values:\n\n"
+        "Start from this command, and put in your own values. A grid or block is a guess:\n\n"
         f"    {shlex.join(['drywarp', *request.typed, *words])}"
     )
 

@@ -85,7 +85,7 @@ LIBRARIES = (
     Library(r"opencv2/.+", "Name OpenCV's include folder with -I", "cv ?::|CV_", _STANDARD),
     Library(r"gtest/.+", "Name GoogleTest's include folder with -I", "testing ?::|TEST", _STANDARD),
     Library(
-        r"helper_(cuda|functions|timer|string)\.h",
+        r"helper_(cuda|functions|image|timer|string)\.h",
         "Name the Common folder of NVIDIA's cuda-samples with -I",
         "checkCudaErrors|getLastCudaError|findCudaDevice|sdk[A-Z]|StopWatch",
         _STANDARD,
