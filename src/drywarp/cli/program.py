@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+import sys
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -71,6 +73,7 @@ def run_command(context: typer.Context, command: list[str], profiles: bool) -> N
 
 
 def _settings(context: typer.Context, profiles: bool) -> Settings:
+    from drywarp.cli.launch_progress import LaunchProgress
     from drywarp.device.launch import Options
     from drywarp.frontends.launch_spec.arithmetic import evaluate_count
     from drywarp.frontends.launch_spec.settings import parse_clock
@@ -89,7 +92,9 @@ def _settings(context: typer.Context, profiles: bool) -> Settings:
     except re.error as error:
         raise Error(f"For a program, --kernel takes a regular expression: {error}.") from None
     limit = given.get("max_instructions")
+    progress = LaunchProgress() if sys.stderr.isatty() else None
     options = Options(
+        progress=progress,
         max_instructions=limit and evaluate_count(limit),
         allow_overread=given.get("allow_overread", False),
         assumes_opt_ins=False,
@@ -99,6 +104,7 @@ def _settings(context: typer.Context, profiles: bool) -> Settings:
     return Settings(
         machine=machine,
         tell=print_diagnostic,
+        during_launch=progress.during if progress else nullcontext,
         options=options,
         profiles=profiles,
         what_if=given.get("what_if", "top"),

@@ -74,6 +74,8 @@ class DeviceMemory:
         An `address` must be one that an allocation no smaller has had. It is taken if it is free.
         """
         _check_size(name, data.nbytes)
+        if not data.flags.c_contiguous:
+            raise Error(f"`{name}` is not contiguous, and a kernel gets only its address.")
         if address is None or not self._is_free(address, data.nbytes):
             address = self._next_address(name, data.nbytes)
         self.native.map(address, data.ctypes.data, data.nbytes, not data.flags.writeable)

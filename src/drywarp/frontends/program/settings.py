@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 
 from drywarp.device.launch import Options
@@ -15,6 +16,8 @@ from drywarp.report.schema import WhatIf
 class Settings:
     machine: Machine
     tell: Callable[[str, str], None]  # shows a diagnostic at once, given its kind and its text
+    # Surrounds each launch, given its kernel, so that `options.progress` can be shown.
+    during_launch: Callable[[str], AbstractContextManager[object]] = nullcontext
     options: Options = field(default_factory=Options)
     # Without this, launches are timed only once the program has recorded an event for timing.
     profiles: bool = False

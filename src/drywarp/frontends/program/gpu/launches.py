@@ -37,18 +37,21 @@ class KernelLaunch(Operation):
         context, name = thread.context, self.kernel.code.name
         context.registry.place_managed(thread)
         context.memory.refresh_mirrors()
-        start, seconds, report, output = context.ready(stream), None, None, ""
+        settings, timing, output = context.shared.settings, None, ""
+        start, seconds, report = context.ready(stream), None, None
         try:
-            if context.shared.selection.takes(name):
-                timing, outcome = context.timer.run(self.kernel, self.launch, stream)
+            with settings.during_launch(name):
+                if context.shared.selection.takes(name):
+                    timing, outcome = context.timer.run(self.kernel, self.launch, stream)
+                else:
+                    context.clock.untimed_launches += 1
+                    function = self.kernel.function
+                    outcome = run(function, self.launch, settings.options, context.kept_runs)
+            if timing:
                 seconds, report = timing.seconds, timing.report
                 earliest = context.ready(stream) + context.machine.host.launch_gap_ns * 1e-9
                 start = context.clock.place(earliest, seconds, "sms", timing.share)
                 stream.ready = start + seconds
-            else:
-                context.clock.untimed_launches += 1
-                options = context.shared.settings.options
-                outcome = run(self.kernel.function, self.launch, options, context.kept_runs)
             output = outcome.output
             for warning in outcome.warnings:
                 context.recorder.warn(f"{name}: {warning}")
