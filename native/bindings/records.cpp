@@ -2,6 +2,7 @@
 #include "bindings/checks.hpp"
 #include "bindings/export.hpp"
 #include "exec/addressing.hpp"
+#include "exec/texture.hpp"
 #include "sampling/block_model.hpp"
 #include "timing/shared_log.hpp"
 
@@ -35,6 +36,8 @@ static void export_micro_ops(nb::module_& m) {
     export_enum<Route>(m, "Route");
     export_enum<Shuffle>(m, "Shuffle");
     export_enum<Space>(m, "Space");
+    export_enum<SurfaceBoundary>(m, "SurfaceBoundary");
+    export_enum<TextureGeometry>(m, "TextureGeometry");
 
     export_descriptor<AddMode>(m, "AddMode");
     export_descriptor<BufferMode>(m, "BufferMode");
@@ -94,6 +97,8 @@ void export_records(nb::module_& m) {
     m.attr("WHAT_IF_OVERRIDE") = dtype_of<WhatIfOverride>();
     m.attr("SHARED_REQUEST") = dtype_of<SharedRequest>();
     m.attr("SPAN") = dtype_of<Span>();
+    m.attr("TEXTURE_DESCRIPTOR") = dtype_of<TextureDescriptor>();
+    m.attr("TEXTURE_TABLE") = kTextureTable;
     m.attr("TIMED_BLOCK") = dtype_of<TimedBlock>();
     m.def("default_costs", [](std::size_t count) { return std::vector<Cost>(count); });
 

@@ -42,6 +42,7 @@ Footprint& Coalescer::measure(const Execution& execution) {
     f.copied_bytes = access.copied_bytes;
     if (access.bulk) add_rows(access);
     if (access.global) add_global(access);
+    if (access.sampled) add_texels(access);
     if (access.local) add_local(execution);
     if (access.shared) add_shared(execution);
     if (access.constant) add_constant(access);
@@ -103,6 +104,18 @@ void Coalescer::add_global(const Access& access) {
     const u32 bytes = std::popcount(access.global) * access.bytes;
     f.ideal_sectors =
         std::min(f.global_sectors, (bytes + shape_.sector_bytes - 1) >> sector_shift_);
+}
+
+// Adds the further texels that a filter or a gather reads. No sector of a sampled texture counts as
+// wasted, since the tiling of arrays is not modelled.
+void Coalescer::add_texels(const Access& access) {
+    Footprint& f = footprint_;
+    u64 last_sector = ~u64(0);
+    for (u64 address : access.texels)
+        if (std::exchange(last_sector, address >> sector_shift_) != address >> sector_shift_)
+            touch(address);
+    f.global_lines = f.line_count;
+    f.global_sectors = f.ideal_sectors = count_sectors();
 }
 
 // A `cp.async` that bypasses L1 is written sector by sector. A sector whose parts land in different

@@ -63,6 +63,7 @@ class Coalescer {
     void repeat_split_sectors(const Access& access, const u8* line_of);
     void count_changes(const Access& access, const u8* line_of);
     u32 count_passes(const Access& access, const u8* line_of) const;
+    void add_texels(const Access& access);
     void add_rows(const Access& access);
     void add_local(const Execution& execution);
     void add_shared(const Execution& execution);

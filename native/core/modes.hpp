@@ -29,6 +29,12 @@ constexpr u32 element_bits(NumberFormat format) {
     return kBits[u32(format)];
 }
 
+// What a texture or surface instruction addresses in each layer: 1D, 2D, 3D or a cubemap.
+DRYWARP_ENUM(TextureGeometry, u8, kLine, kPlane, kVolume, kCube)
+
+// What a surface access does out of range, as `cudaSurfaceBoundaryMode` says.
+DRYWARP_ENUM(SurfaceBoundary, u8, kZero, kClamp, kTrap)
+
 // A load, store, atomic or copy. The first group of flags comes from lifting, and the second from
 // the analyses in `isa/dataflow`.
 struct MemoryMode {
@@ -38,6 +44,11 @@ struct MemoryMode {
     AtomicType atomic_type = AtomicType::kU32;
     Route route = Route::kToShared;  // of a copy
     u8 matrices = 0;                 // that LDSM or STSM moves
+
+    TextureGeometry geometry = TextureGeometry::kLine;
+    SurfaceBoundary boundary = SurfaceBoundary::kTrap;
+    u8 channel = 0;        // that a texture gather reads
+    bool layered = false;  // the texture or surface has layers
 
     bool sign_extends = false, transposes = false;
     bool zero_fills = false;  // the low bits of a copy's address count trailing bytes of zeros
@@ -58,9 +69,11 @@ struct MemoryMode {
 
     DRYWARP_FIELDS(bytes, space, atomic_op, atomic_type, route, matrices, sign_extends, transposes,
                    zero_fills, reduces, coherent, ordered, publishes, allows_unaligned, scalar,
-                   paired, bounded, uncounted, steers, polls, skips_data, tracks_gaps)
+                   paired, bounded, uncounted, steers, polls, skips_data, tracks_gaps, geometry,
+                   boundary, channel, layered)
     bool is_valid() const {
-        return (bytes == 12 || (std::has_single_bit(bytes) && bytes <= 32)) && matrices <= 4;
+        return (bytes == 12 || (std::has_single_bit(bytes) && bytes <= 32)) && matrices <= 4 &&
+               channel < 4;
     }
 };
 

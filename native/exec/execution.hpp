@@ -45,17 +45,19 @@ struct Access {
     bool bulk;        // `rows` has its addresses, and no lane has any
     bool unaligned;   // a lane's bytes may lie in two sectors
     bool twice;       // the instruction makes another access of the same pattern
+    bool sampled;     // a texture fetch also reads `texels`
     Mask global, shared, local, constant;
     Mask remote;  // the shared lanes in other blocks, whose offsets keep the rank
     alignas(32) u64 addresses[kMaxLanes];   // of global lanes
     alignas(32) u32 offsets[kMaxLanes];     // of the others
     std::vector<std::pair<u64, u32>> rows;  // global addresses, each with its bytes
+    std::vector<u64> texels;                // the addresses that lanes read after their first
     u32 copied_bytes;                       // to or from shared memory
 
     void begin(AccessKind of_kind, u32 size) {
         kind = of_kind;
         bytes = size;
-        coherent = serialised = whole_rows = bulk = unaligned = twice = false;
+        coherent = serialised = whole_rows = bulk = unaligned = twice = sampled = false;
         global = shared = local = constant = remote = copied_bytes = 0;
     }
 };

@@ -10,8 +10,9 @@ import drywarp
 
 build = builds("h100", oldest="h100")
 FEATURES = {
-    "texture": "textures",
-    "surface": "surfaces",
+    "texture": "textures and surfaces whose objects no program has created",
+    "surface": "textures and surfaces whose objects no program has created",
+    "gradient": "texture gradients",
     "sparse": "sparse MMA",
     "im2col": "im2col",
 }

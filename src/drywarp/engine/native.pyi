@@ -268,7 +268,7 @@ class Memory:
     def use_of(self, arg: int, /) -> BufferUse: ...
     def has_private_writes(self, arg: int, /) -> bool: ...
 class MemoryMode:
-    def __init__(self, bytes: int = ..., space: Space = ..., atomic_op: AtomicOp = ..., atomic_type: AtomicType = ..., route: Route = ..., matrices: int = ..., sign_extends: bool = ..., transposes: bool = ..., zero_fills: bool = ..., reduces: bool = ..., coherent: bool = ..., ordered: bool = ..., publishes: bool = ..., allows_unaligned: bool = ..., scalar: bool = ..., paired: bool = ..., bounded: bool = ..., uncounted: bool = ..., steers: bool = ..., polls: bool = ..., skips_data: bool = ..., tracks_gaps: bool = ...) -> None: ...
+    def __init__(self, bytes: int = ..., space: Space = ..., atomic_op: AtomicOp = ..., atomic_type: AtomicType = ..., route: Route = ..., matrices: int = ..., sign_extends: bool = ..., transposes: bool = ..., zero_fills: bool = ..., reduces: bool = ..., coherent: bool = ..., ordered: bool = ..., publishes: bool = ..., allows_unaligned: bool = ..., scalar: bool = ..., paired: bool = ..., bounded: bool = ..., uncounted: bool = ..., steers: bool = ..., polls: bool = ..., skips_data: bool = ..., tracks_gaps: bool = ..., geometry: TextureGeometry = ..., boundary: SurfaceBoundary = ..., channel: int = ..., layered: bool = ...) -> None: ...
     bytes: Final[int]
     space: Final[Space]
     atomic_op: Final[AtomicOp]
@@ -291,6 +291,10 @@ class MemoryMode:
     polls: Final[bool]
     skips_data: Final[bool]
     tracks_gaps: Final[bool]
+    geometry: Final[TextureGeometry]
+    boundary: Final[SurfaceBoundary]
+    channel: Final[int]
+    layered: Final[bool]
     def replace(self, **changes: Any) -> Self: ...
 class MemoryShape:
     def __init__(self, line_bytes: int, sector_bytes: int, banks: int, bank_bytes: int, has_lds: bool, quad_phases: int, refetch_split_sectors: bool) -> None: ...
@@ -560,13 +564,24 @@ class Stop:
     waiters: list[Waiter]
     caller: int
     def replace(self, **changes: Any) -> Self: ...
+class SurfaceBoundary(IntEnum):
+    ZERO = 0
+    CLAMP = 1
+    TRAP = 2
 TEMPORARY_FILE: int
+TEXTURE_DESCRIPTOR: np.dtype[np.void]
+TEXTURE_TABLE: int
 TIMED_BLOCK: np.dtype[np.void]
 class Tally:
     def __init__(self, execution: Execution, costs: NDArray[Any], machine: Machine, l2: L2Cache | None, l1_lines: int, sm_stride: int, wave: int, is_consecutive: bool, skipped_lines: int) -> None: ...
     def counters(self) -> bytes: ...
     atomics_busy: Final[float]
     def groups(self) -> dict[int, bytes]: ...
+class TextureGeometry(IntEnum):
+    LINE = 0
+    PLANE = 1
+    VOLUME = 2
+    CUBE = 3
 class TimingClass:
     def __init__(self, at_issue: Sequence[UnitUse], after_queue: Sequence[UnitUse], port: int, port_cycles: int, queue: int, latency: int, read_latency: int, stall: int, stall_rank: int, stretches_all: bool) -> None: ...
     at_issue: list[UnitUse]

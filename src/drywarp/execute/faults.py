@@ -47,6 +47,10 @@ _BROKEN_RULES = {
     "map-rank": "A tensor copy must have as many coordinates as its tensor map has dimensions",
     "map-box": "A tensor map's box must have rows of a multiple of 16 bytes, within its swizzle",
     "map-reduction": "This reduction is not defined for the tensor map's type of element",
+    "texture-object": "This handle is no texture or surface object of the kind that the "
+    "instruction needs. Was it destroyed?",
+    "surface-range": "A surface access is out of range, and its mode is cudaBoundaryModeTrap. Note "
+    "that x counts bytes",
     "tensor-corner": "A tensor copy's first coordinate must be at a multiple of 16 bytes",
     "tensor-negative": "A tensor store cannot have a negative coordinate",
 }
@@ -55,6 +59,10 @@ _UNMODELLED = {
     "rule:buffer-swizzle": "a swizzled buffer",
     "rule:register-index": "a register index of 32 or more, or past the kernel's registers",
     "rule:map-interleaved": "an interleaved tensor map",
+    "rule:no-textures": "textures and surfaces whose objects no program has created (run the whole "
+    "program, with `drywarp profile -- COMMAND`)",
+    "rule:texture-geometry": "an access whose dimensions or layers are not those of its texture or "
+    "surface, which CUDA leaves undefined",
     "rule:map-narrow": "a box that is narrower than its swizzle",
 }
 _MAX_GROUPS = 12  # of waiting warps, in a message

@@ -7,6 +7,8 @@ CASE(texture) { out[t] = tex1Dfetch<u32>(in[0], t); }
 
 CASE(surface) { surf1Dwrite(t, in[0], 4 * t); }
 
+CASE(gradient) { out[t] = tex2DGrad<u32>(in[0], t, t, {1, 0}, {0, 1}); }
+
 CASE(sparse) {
     asm volatile("mma.sp::ordered_metadata.sync.aligned.m16n8k16.row.col.f16.f16.f16.f16 "
                  "{%0, %1}, {%2, %2}, {%2, %2}, {%2, %2}, %2, 0;"

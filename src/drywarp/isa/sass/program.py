@@ -17,7 +17,9 @@ from drywarp.isa.sass.syntax import Operand, Statement, parse
 from drywarp.loader.code_object import CodeObject, ListedInstruction, Location
 
 _FEATURES = {
-    "textures and surfaces": "TEX TLD TLD4 TXD TXQ TMML SULD SUST SUATOM SURED SUQUERY",
+    "texture gradients": "TXD TMML",
+    "queries of textures and surfaces": "TXQ SUQUERY",
+    "atomics on surfaces": "SUATOM SURED",
     "tcgen05": "UTCHMMA UTCQMMA UTCIMMA UTCOMMA UTCCP UTCBAR UTCATOMSWS UTCSHIFT LDTM STTM",
     "block-scaled MMA, FP4 and FP6": "OMMA",
 }

@@ -6,7 +6,7 @@ from drywarp.frontends.program.gpu.modules import DEFAULT_SHARED_BYTES
 from drywarp.machine.schema import Machine
 
 # The programming guide's table of technical specifications, the same from compute capability 7.5.
-_TEXTURE_LIMITS = {
+TEXTURE_LIMITS = {
     "Texture1D": {"Width": 131072},
     "Texture1DMipmapped": {"Width": 32768},
     "Texture1DLinear": {"Width": 1 << 28},
@@ -34,6 +34,7 @@ _SUPPORTED = (
     *("HostRegisterSupported", "MemoryPoolsSupported", "VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED"),
 )
 PITCH_ALIGNMENT = 512
+TEXTURE_PITCH_ALIGNMENT = 32
 # The properties whose attribute has another name.
 _PROPERTY_ATTRIBUTES = {
     "sharedMemPerBlock": "MaxSharedMemoryPerBlock",
@@ -62,7 +63,7 @@ def attributes(machine: Machine) -> dict[str, int]:
     fp32, fp64 = (_rate(machine, name) for name in ("fp32", "fp64"))
     return {
         **dict.fromkeys(_SUPPORTED, 1),
-        **{f"Max{kind}{axis}": n for kind, it in _TEXTURE_LIMITS.items() for axis, n in it.items()},
+        **{f"Max{kind}{axis}": n for kind, it in TEXTURE_LIMITS.items() for axis, n in it.items()},
         **{f"MaxBlockDim{axis}": n for axis, n in zip("XYZ", limits.block_dims, strict=True)},
         **{f"MaxGridDim{axis}": n for axis, n in zip("XYZ", limits.grid_dims, strict=True)},
         "MaxThreadsPerBlock": limits.threads_per_block,
@@ -81,7 +82,7 @@ def attributes(machine: Machine) -> dict[str, int]:
         "MultiProcessorCount": machine.sms,
         "TextureAlignment": PITCH_ALIGNMENT,
         "SurfaceAlignment": PITCH_ALIGNMENT,
-        "TexturePitchAlignment": 32,
+        "TexturePitchAlignment": TEXTURE_PITCH_ALIGNMENT,
         "GlobalMemoryBusWidth": bus_bits,
         "MemoryClockRate": round(machine.dram.bytes_per_second / (bus_bits / 8) / 2 / 1000),
         "L2CacheSize": machine.l2.bytes,
@@ -108,7 +109,7 @@ def properties(machine: Machine, fields: tuple[str, ...]) -> dict[str, object]:
     folded = {name.lower(): value for name, value in by_name.items()}
     named = {name: _PROPERTY_ATTRIBUTES.get(name, name).lower() for name in fields}
     found: dict[str, object] = {name: folded[it] for name, it in named.items() if it in folded}
-    for kind, limits in _TEXTURE_LIMITS.items():
+    for kind, limits in TEXTURE_LIMITS.items():
         values = list(limits.values())
         found[f"max{kind.removesuffix('ped')}"] = values if len(values) > 1 else values[0]
     found |= {"maxThreadsDim": machine.limits.block_dims, "maxGridSize": machine.limits.grid_dims}

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from drywarp.frontends.program.api.registry import serves
+from drywarp.frontends.program.gpu.arrays import Array
 from drywarp.frontends.program.gpu.context import Thread
 from drywarp.frontends.program.gpu.copies import Copy, Extent, Fill, Pitched
 from drywarp.frontends.program.link.channel import Ref
@@ -12,7 +13,7 @@ from drywarp.frontends.program.status import Status, require
 
 HOST_TO_DEVICE, DEVICE_TO_HOST, DEVICE_TO_DEVICE, DEFAULT = 1, 2, 3, 4  # cudaMemcpyKind
 _DRIVER_KINDS = {"HtoD": HOST_TO_DEVICE, "DtoH": DEVICE_TO_HOST, "DtoD": DEVICE_TO_DEVICE}
-_MEMORY_TYPE_HOST = 1
+_MEMORY_TYPE_HOST, _MEMORY_TYPE_ARRAY = 1, 3
 
 
 def _and_async(*names: str) -> list[str]:
@@ -74,14 +75,23 @@ def _offset(address: int, pitch: int, rows: int, position: tuple[int, ...]) -> P
 
 
 def copy_of_runtime_parameters(thread: Thread, given: Any) -> Copy:
-    """From a `cudaMemcpy3DParms`."""
+    """From a `cudaMemcpy3DParms`. An array's position, and then the extent too, count texels."""
+    handles = {name: int(given[f"{name}Array"]) for name in ("dst", "src")}
+    arrays = {name: thread.context.lookup(it, Array) for name, it in handles.items() if it}
+    texel_bytes, *others = {it.format.bytes for it in arrays.values()} or {1}
+    require(not others)
+    width, height, depth = given["extent"].item()
+    extent = Extent(width * texel_bytes, height, depth)
 
     def side(name: str) -> Pitched:
-        require(not given[f"{name}Array"], Status.INVALID_HANDLE)
         address, pitch, _, rows = given[f"{name}Ptr"].item()
-        return _offset(address, pitch, rows, given[f"{name}Pos"].item())
+        x, y, z = given[f"{name}Pos"].item()
+        if name in arrays:
+            require(not address)
+            return arrays[name].side((x * texel_bytes, y, z), extent)
+        return _offset(address, pitch, rows, (x, y, z))
 
-    return Copy(side("dst"), side("src"), Extent(*given["extent"].item()))
+    return Copy(side("dst"), side("src"), extent)
 
 
 def copy_of_driver_parameters(thread: Thread, given: Any) -> Copy:
@@ -94,6 +104,8 @@ def copy_of_driver_parameters(thread: Thread, given: Any) -> Copy:
         is_host = field(f"{name}MemoryType") == _MEMORY_TYPE_HOST
         address = field(f"{name}Host" if is_host else f"{name}Device")
         position = field(f"{name}XInBytes"), field(f"{name}Y"), field(f"{name}Z")
+        if field(f"{name}MemoryType") == _MEMORY_TYPE_ARRAY:
+            return thread.context.lookup(field(f"{name}Array"), Array).side(position, extent)
         pitch = field(f"{name}Pitch") or extent.width
         return _offset(address, pitch, field(f"{name}Height") or extent.height, position)
 

@@ -15,6 +15,7 @@ from drywarp.frontends.program.gpu.clock import Clock, Stream
 from drywarp.frontends.program.gpu.memory import ProcessMemory
 from drywarp.frontends.program.gpu.modules import Kernel, Registry
 from drywarp.frontends.program.gpu.selection import Selection
+from drywarp.frontends.program.gpu.textures import TextureTable
 from drywarp.frontends.program.link.channel import Channel, HostMemory, Request, Services
 from drywarp.frontends.program.link.declarations import Declarations
 from drywarp.frontends.program.recorder import Recorder
@@ -57,6 +58,7 @@ class Context:
         """Drops all state, as `cudaDeviceReset` does."""
         self.device = Device(self.machine)
         self.memory = ProcessMemory(self.device, self.host)
+        self.textures = TextureTable(self.device.memory)
         self.registry = Registry(self, self.registry.entries)
         self.default_stream = Stream(0)
         self._retired = Stream(0), Stream(0, flags=1)  # each stands for destroyed ones of its kind
