@@ -8,8 +8,8 @@
 namespace drywarp {
 namespace {
 
-constexpr int kWeightBits = 8;  // of fraction
-constexpr i64 kOutside = -1;
+constexpr double kWeightSteps = 256;  // a weight has 8 bits of fraction
+constexpr i32 kInBorder = -1;
 
 // A kernel can write to the table, so nothing in it is trusted.
 bool is_sound(const TextureDescriptor& it) {
@@ -28,79 +28,129 @@ bool suits(const TextureDescriptor& it, const MemoryMode& mode) {
     return mode.layered ? it.is_layered || it.is_cubemap : it.layers == 1;
 }
 
-// Rounds down. Hardware takes a NaN as zero, and the bound keeps later arithmetic in range.
-i64 whole(double value) {
-    return value == value ? i64(std::floor(std::clamp(value, -0x1p52, 0x1p52))) : 0;
+double nearest_step(double position) {
+    return std::floor(position * kWeightSteps + 0.5) / kWeightSteps;
 }
 
-// Two neighbouring texels or levels, and the weight of the second.
-struct Pair {
-    i64 first;
-    float weight;
-};
-
-Pair pair_at(double position) {
-    const i64 fixed = whole(position * (1 << kWeightBits) + 0.5);
-    return {fixed >> kWeightBits, float(fixed & ((1 << kWeightBits) - 1)) / (1 << kWeightBits)};
-}
-
-i64 addressed(i64 index, i64 size, u8 mode) {
-    if (index >= 0 && index < size) return index;
+i32 addressed(i64 index, i64 size, u8 mode) {
     const auto modulo = [&](i64 period) { return (index % period + period) % period; };
     switch (mode) {
         case TextureDescriptor::kWrap:
-            return modulo(size);
+            return i32(modulo(size));
         case TextureDescriptor::kMirror:
-            return std::min(modulo(2 * size), 2 * size - 1 - modulo(2 * size));
+            return i32(std::min(modulo(2 * size), 2 * size - 1 - modulo(2 * size)));
         case TextureDescriptor::kBorder:
-            return kOutside;
+            return kInBorder;
         default:
-            return std::clamp<i64>(index, 0, size - 1);
+            return i32(std::clamp<i64>(index, 0, size - 1));
     }
 }
 
-// The texels along one axis. The second has no weight unless the texture is filtered.
-struct Span {
-    i64 indices[2] = {0, 0};
-    float weights[2] = {1, 0};
+// Returns the lanes for which `holds` is true.
+template <class Holds>
+Mask lanes_where(int count, Holds holds) {
+    alignas(32) u32 flags[kMaxLanes];
+    for (int lane = 0; lane < count; ++lane) flags[lane] = holds(lane) ? ~0u : 0;
+    return true_lanes(flags, count);
+}
+
+// The texels round the points of some lanes, in one mipmap level.
+class Neighbourhood {
+  public:
+    Neighbourhood(const TextureDescriptor& texture, const TexturePoints& points, Mask lanes,
+                  u32 level, bool filters)
+        : texture_(texture), points_(points), lanes_(lanes), level_(level) {
+        for (int axis = 0; axis < texture.dimensions; ++axis) place(axis, filters);
+    }
+
+    // Each bit of `corner` picks the upper texel of one axis.
+    void weigh(int corner, const float* level_weights, float* __restrict weights) const {
+        const int count = points_.count;
+        std::copy_n(level_weights, count, weights);
+        for (int axis = 0; axis < texture_.dimensions; ++axis)
+            for (int lane = 0; lane < count; ++lane)
+                weights[lane] *= corner >> axis & 1 ? upper_weights_[axis][lane]
+                                                    : 1 - upper_weights_[axis][lane];
+    }
+
+    void locate(int corner, Mask lanes, Tap& tap) const {
+        const int count = points_.count;
+        const u64 pitch = texture_.pitches[level_], plane = pitch * texture_.size(1, level_);
+        const u64 strides[] = {texture_.texel_bytes(), pitch, plane};
+        const u64 start = texture_.addresses[level_];
+        const u32 last_layer = texture_.layers - 1;
+        u64* __restrict addresses = tap.addresses;
+        for (int lane = 0; lane < count; ++lane)
+            addresses[lane] = start + plane * std::min(points_.layers[lane], last_layer);
+        tap.in_border = 0;
+        for (int axis = 0; axis < texture_.dimensions; ++axis) {
+            const int side = corner >> axis & 1;
+            for (int lane = 0; lane < count; ++lane)
+                addresses[lane] += strides[axis] * u32(indices_[axis][side][lane]);
+            tap.in_border |= in_border_[axis][side] & lanes;
+        }
+        tap.inside = lanes & ~tap.in_border;
+    }
+
+  private:
+    void place(int axis, bool filters) {
+        constexpr float kFar = 0x1p30f;
+        const int count = points_.count;
+        const u32 size = texture_.size(axis, level_);
+        const float scale = texture_.normalizes_coordinates ? float(size) : 1.0f;
+        for (int lane = 0; lane < count; ++lane) {
+            const float given = points_.coordinates[axis][lane] * scale;
+            const double x = std::max(std::min(given == given ? given : 0.0f, kFar), -kFar);
+            const double position = filters ? nearest_step(x - 0.5) : std::floor(x);
+            const double first = std::floor(position);
+            indices_[axis][0][lane] = i32(first);
+            indices_[axis][1][lane] = i32(first) + 1;
+            upper_weights_[axis][lane] = float(position - first);
+        }
+        for (int side = 0; side <= filters; ++side) {
+            i32* indices = indices_[axis][side];
+            const Mask outside =
+                lanes_ & lanes_where(count, [&](int lane) { return u32(indices[lane]) >= size; });
+            for_each_lane(outside, [&](int lane) {
+                indices[lane] = addressed(indices[lane], size, texture_.address_modes[axis]);
+                in_border_[axis][side] |= Mask(indices[lane] == kInBorder) << lane;
+            });
+        }
+    }
+
+    const TextureDescriptor& texture_;
+    const TexturePoints& points_;
+    const Mask lanes_;
+    const u32 level_;
+    i32 indices_[3][2][kMaxLanes];  // of the lower and the upper texel on each axis
+    float upper_weights_[3][kMaxLanes];
+    Mask in_border_[3][2] = {};
 };
 
-Span span(const TextureDescriptor& it, const TexturePoint& point, int axis, u32 level,
-          bool filters) {
-    if (axis >= it.dimensions) return {};
-    const u32 size = it.size(axis, level);
-    const float x = point.coordinates[axis] * (it.normalizes_coordinates ? float(size) : 1.0f);
-    const u8 mode = it.address_modes[axis];
-    if (!filters) return {{addressed(whole(x), size, mode), 0}};
-    const auto [first, weight] = pair_at(double(x) - 0.5);
-    return {{addressed(first, size, mode), addressed(first + 1, size, mode)}, {1 - weight, weight}};
-}
-
-u64 texel(const TextureDescriptor& it, u32 level, i64 x, i64 y, i64 z, u32 layer) {
-    if (x == kOutside || y == kOutside || z == kOutside) return Taps::kInBorder;
-    return it.row(level, y, z + layer) + x * it.texel_bytes();
-}
-
 // Turns a direction into a face, which becomes the layer, and normalised coordinates on that.
-TexturePoint on_face(const TextureDescriptor& it, TexturePoint point) {
-    const auto [x, y, z] = point.coordinates;
+void project_on_face(const TextureDescriptor& it, TexturePoints& points, int lane) {
+    auto& at = points.coordinates;
+    const float x = at[0][lane], y = at[1][lane], z = at[2][lane];
     const float ax = std::abs(x), ay = std::abs(y), az = std::abs(z);
     const u32 face = ax > ay && ax > az ? x < 0 : ay > az ? 2 + (y < 0) : 4 + (z < 0);
     const float s[] = {-z, z, x, x, x, -x}, t[] = {-y, -y, z, -z, -y, -y};
-    const float major = std::abs(point.coordinates[face / 2]);
-    const u32 cube = std::min(point.layer, std::max(it.layers / 6, 1u) - 1);
-    return {{(s[face] / major + 1) / 2, (t[face] / major + 1) / 2}, 6 * cube + face, point.level};
+    const float major = std::abs(at[face / 2][lane]);
+    at[0][lane] = (s[face] / major + 1) / 2, at[1][lane] = (t[face] / major + 1) / 2;
+    points.layers[lane] = 6 * std::min(points.layers[lane], std::max(it.layers / 6, 1u) - 1) + face;
 }
 
-void add_level(const TextureDescriptor& it, const TexturePoint& point, u32 level, float weight,
-               Taps& taps) {
-    const Span x = span(it, point, 0, level, it.filters), y = span(it, point, 1, level, it.filters),
-               z = span(it, point, 2, level, it.filters);
-    const u32 layer = std::min(point.layer, it.layers - 1);
+// A texel with no weight is not read.
+void sample_level(const TextureDescriptor& it, const TexturePoints& points, Mask lanes, u32 level,
+                  const float* level_weights, const UseTap& use) {
+    const Neighbourhood texels(it, points, lanes, level, it.filters);
+    Tap tap;
     for (int corner = 0; corner < (it.filters ? 1 << it.dimensions : 1); ++corner) {
-        const int i = corner & 1, j = corner >> 1 & 1, k = corner >> 2;
-        if (const float share = weight * x.weights[i] * y.weights[j] * z.weights[k])
-            taps.add(texel(it, level, x.indices[i], y.indices[j], z.indices[k], layer), share);
+        texels.weigh(corner, level_weights, tap.weights);
+        const Mask weighty =
+            lanes & lanes_where(points.count, [&](int lane) { return tap.weights[lane] != 0; });
+        if (!weighty) continue;
+        texels.locate(corner, weighty, tap);
+        use(tap);
     }
 }
 
@@ -135,22 +185,34 @@ TextureDescriptor find_texture(Execution& e, int lane, u32 handle, const MemoryM
     return found;
 }
 
-void add_sample_taps(const TextureDescriptor& it, TexturePoint point, Taps& taps) {
-    if (it.is_cubemap) point = on_face(it, point);
-    if (it.levels == 1) return add_level(it, point, 0, 1, taps);
-    const float wanted =
-        std::fmin(std::fmax(point.level + it.level_bias, it.min_level), it.max_level);
-    const float level = std::fmin(std::fmax(wanted, 0.0f), float(it.levels - 1));
-    if (!it.filters_levels) return add_level(it, point, u32(level + 0.5f), 1, taps);
-    const auto [first, weight] = pair_at(level);
-    add_level(it, point, u32(first), 1 - weight, taps);
-    if (weight) add_level(it, point, u32(first) + 1, weight, taps);
+void sample_taps(const TextureDescriptor& it, TexturePoints& points, const UseTap& use) {
+    if (it.is_cubemap)
+        for_each_lane(points.lanes, [&](int lane) { project_on_face(it, points, lane); });
+    float weights[kMaxLanes];
+    std::fill_n(weights, points.count, 1.0f);
+    if (it.levels == 1) return sample_level(it, points, points.lanes, 0, weights, use);
+    for_each_lane(points.lanes, [&](int lane) {
+        float& level = points.levels[lane];
+        level = std::fmin(std::fmax(level + it.level_bias, it.min_level), it.max_level);
+        level = std::fmin(std::fmax(level, 0.0f), float(it.levels - 1));
+        level = it.filters_levels ? float(nearest_step(level)) : std::round(level);
+    });
+    for (u32 level = 0; level < it.levels; ++level) {
+        const Mask lanes =
+            points.lanes & lanes_where(points.count, [&](int lane) {
+                return (weights[lane] = 1 - std::abs(points.levels[lane] - float(level))) > 0;
+            });
+        if (lanes) sample_level(it, points, lanes, level, weights, use);
+    }
 }
 
-void add_gather_taps(const TextureDescriptor& it, TexturePoint point, Taps& taps) {
-    const Span x = span(it, point, 0, 0, true), y = span(it, point, 1, 0, true);
-    for (const auto& [i, j] : {std::pair{0, 1}, {1, 1}, {1, 0}, {0, 0}})
-        taps.add(texel(it, 0, x.indices[i], y.indices[j], 0, 0), 1);
+void gather_taps(const TextureDescriptor& it, const TexturePoints& points, const UseTap& use) {
+    const Neighbourhood texels(it, points, points.lanes, 0, true);
+    Tap tap;
+    for (const int corner : {0b10, 0b11, 0b01, 0b00}) {
+        texels.locate(corner, points.lanes, tap);
+        use(tap);
+    }
 }
 
 }  // namespace drywarp

@@ -34,10 +34,8 @@ struct TextureDescriptor {
     u32 texel_bytes() const { return channels * channel_bytes; }
     u32 size(int axis, u32 level) const { return std::max(extent[axis] >> level, 1u); }
 
-    // Returns the address of a row. A `plane` is a layer, a face, or a slice of a volume.
-    u64 row(u32 level, u64 y, u64 plane) const {
-        return addresses[level] + (plane * size(1, level) + y) * pitches[level];
-    }
+    // Returns the address of a row of level 0. A `plane` is a layer, a face, or a volume's slice.
+    u64 row(u64 y, u64 plane) const { return addresses[0] + (plane * extent[1] + y) * pitches[0]; }
 
     // Returns one channel of a texel, as a fetch delivers it.
     u32 channel(const char* texel, u32 number) const;
@@ -48,25 +46,25 @@ static_assert(sizeof(TextureDescriptor) == 256, "a descriptor must not cross a p
 TextureDescriptor find_texture(Execution& execution, int lane, u32 handle, const MemoryMode& mode,
                                bool is_surface);
 
-// The texels that one lane reads. One that lies in the border has no address.
-struct Taps {
-    static constexpr int kMax = 16;  // the corners of a cube, in two levels
-    static constexpr u64 kInBorder = 0;
-    int count = 0;
-    u64 addresses[kMax];
-    float weights[kMax];
-
-    void add(u64 address, float weight) { addresses[count] = address, weights[count++] = weight; }
+// Where each lane samples a texture.
+struct TexturePoints {
+    int count;  // of lanes, active or not
+    Mask lanes;
+    float coordinates[3][kMaxLanes], levels[kMaxLanes];
+    u32 layers[kMaxLanes];
 };
 
-struct TexturePoint {
-    float coordinates[3];
-    u32 layer;
-    float level;
+// One texel for each of some lanes. A filter has up to 16 taps: a cube's corners, in two levels.
+struct Tap {
+    Mask inside, in_border;
+    u64 addresses[kMaxLanes];
+    float weights[kMaxLanes];
 };
+using UseTap = std::function<void(const Tap&)>;
 
-// These follow "Texture Fetching" in the CUDA Programming Guide.
-void add_sample_taps(const TextureDescriptor& texture, TexturePoint point, Taps& taps);
-void add_gather_taps(const TextureDescriptor& texture, TexturePoint point, Taps& taps);
+// These follow "Texture Fetching" in the CUDA Programming Guide. A gather's four taps come in the
+// order of its results.
+void sample_taps(const TextureDescriptor& texture, TexturePoints& points, const UseTap& use);
+void gather_taps(const TextureDescriptor& texture, const TexturePoints& points, const UseTap& use);
 
 }  // namespace drywarp

@@ -20,24 +20,27 @@ class TexelAccess {
         e_.access.texels.clear();
     }
 
-    void want(int lane, u64 address) {
-        low_[lane] = u32(address), high_[lane] = u32(address >> 32);
-        wanted_ |= Mask(1) << lane;
-        if (!(touched_ >> lane & 1))
-            firsts_[lane] = address;
-        else
-            e_.access.texels.push_back(address);
-    }
-
-    // Fills `pointers` for the lanes that want a texel. Returns those that have data to move.
-    Mask resolve(u32 bytes) {
+    // Fills `pointers` for these lanes. Returns those that have data to move.
+    Mask resolve(Mask lanes, const u64* addresses, u32 bytes) {
+        if (!lanes) return 0;
         Frame kept = frame_;
-        kept.active = std::exchange(wanted_, 0);
-        if (!kept.active) return 0;
-        touched_ |= kept.active;
+        kept.active = lanes;
+        u32 low[kMaxLanes], high[kMaxLanes];
+        for (int lane = 0; lane < kept.lanes; ++lane)
+            low[lane] = u32(addresses[lane]), high[lane] = u32(addresses[lane] >> 32);
+        if (touched_)
+            for_each_lane(lanes, [&](int lane) {
+                if (touched_ >> lane & 1)
+                    e_.access.texels.push_back(addresses[lane]);
+                else
+                    firsts_[lane] = addresses[lane];
+            });
+        else
+            std::copy_n(addresses, kept.lanes, firsts_);
+        touched_ |= lanes;
         mode_.bytes = u8(bytes);
         e_.access.begin(kind_, bytes);
-        resolve_lanes(kept, mode_, low_, high_, 0, pointers);
+        resolve_lanes(kept, mode_, low, high, 0, pointers);
         if (mode_.skips_data) return 0;
         if (e_.snapshots) e_.snapshots->redirect(e_, kept.active, pointers);
         if (mode_.polls && !e_.access.texels.size()) note_poll(kept, pointers);
@@ -49,7 +52,7 @@ class TexelAccess {
         access.begin(kind_, mode_.bytes);
         access.global = touched_;
         access.sampled = is_sampled;
-        for_each_lane(touched_, [&](int lane) { access.addresses[lane] = firsts_[lane]; });
+        if (touched_) std::copy_n(firsts_, frame_.lanes, access.addresses);
     }
 
     char* pointers[kMaxLanes];
@@ -59,8 +62,7 @@ class TexelAccess {
     Execution& e_;
     MemoryMode mode_;
     const AccessKind kind_;
-    Mask wanted_ = 0, touched_ = 0;
-    u32 low_[kMaxLanes] = {}, high_[kMaxLanes] = {};
+    Mask touched_ = 0;
     u64 firsts_[kMaxLanes];
 };
 
@@ -70,12 +72,13 @@ void for_each_object(const MicroOp& op, const Frame& frame, bool is_surface, Use
     const u32* handles = frame[op.sources[kHandle]];
     for (Mask rest = frame.active; rest;) {
         const int first = std::countr_zero(rest);
-        Mask lanes = 0;
-        for_each_lane(rest,
-                      [&](int lane) { lanes |= Mask(handles[lane] == handles[first]) << lane; });
+        const u32 handle = handles[first];
+        alignas(32) u32 same[kMaxLanes];
+        for (int lane = 0; lane < frame.lanes; ++lane)
+            same[lane] = handles[lane] == handle ? ~0u : 0;
+        const Mask lanes = rest & true_lanes(same, frame.lanes);
         rest &= ~lanes;
-        use(find_texture(*frame.execution, first, handles[first], op.mode<MemoryMode>(),
-                         is_surface),
+        use(find_texture(*frame.execution, first, handle, op.mode<MemoryMode>(), is_surface),
             lanes);
     }
 }
@@ -85,58 +88,73 @@ void deliver(const MicroOp& op, const Frame& frame, const Results& results) {
         store_lanes(frame, op.results[word], results[word]);
 }
 
-// Calls `use` with each lane, the number of each of its taps, and that texel's channels.
-template <class Use>
-void read_taps(TexelAccess& access, const TextureDescriptor& texture, Mask lanes, const Taps* taps,
-               Use use) {
-    for (int tap = 0; lanes; ++tap) {
-        Mask in_border = 0;
+// Reads one channel of the texels that `access` has resolved.
+void read_channel(const TextureDescriptor& texture, const TexelAccess& access, Mask lanes,
+                  u32 channel, u32* out) {
+    if (texture.channel_bytes == 4 && channel < texture.channels)
         for_each_lane(lanes, [&](int lane) {
-            if (tap >= taps[lane].count)
-                lanes &= ~(Mask(1) << lane);
-            else if (taps[lane].addresses[tap] == Taps::kInBorder)
-                in_border |= Mask(1) << lane;
-            else
-                access.want(lane, taps[lane].addresses[tap]);
+            std::memcpy(out + lane, access.pointers[lane] + 4 * channel, 4);
         });
-        for_each_lane(access.resolve(texture.texel_bytes()) | in_border, [&](int lane) {
-            use(lane, tap, [&](u32 channel) {
-                return in_border >> lane & 1 ? texture.border[channel]
-                                             : texture.channel(access.pointers[lane], channel);
-            });
-        });
-    }
+    else
+        for_each_lane(
+            lanes, [&](int lane) { out[lane] = texture.channel(access.pointers[lane], channel); });
 }
 
-template <bool kGathers>
-void sample(const MicroOp& op, const Frame& frame, const MemoryMode& mode) {
-    const auto real = [&](Source source, int lane) {
-        return std::bit_cast<float>(frame[op.sources[source]][lane]);
-    };
-    TexelAccess access(frame, mode, AccessKind::kLoad);
-    Results results = {};
+// Calls `use` with each texture, and the points at which its lanes sample it.
+template <class Use>
+void for_each_texture(const MicroOp& op, const Frame& frame, Use use) {
     for_each_object(op, frame, false, [&](const TextureDescriptor& texture, Mask lanes) {
         if (!texture.dimensions)
             throw frame.execution->broken_rule(std::countr_zero(lanes), "texture-geometry");
-        Taps taps[kMaxLanes];
-        for_each_lane(lanes, [&](int lane) {
-            const TexturePoint point{{real(kX, lane), real(kY, lane), real(kZ, lane)},
-                                     frame[op.sources[kLayer]][lane],
-                                     real(kLevel, lane)};
-            (kGathers ? add_gather_taps : add_sample_taps)(texture, point, taps[lane]);
-        });
+        TexturePoints points;
+        points.count = frame.lanes, points.lanes = lanes;
+        const auto copy = [&](void* to, int source) {
+            std::memcpy(to, frame[op.sources[source]], frame.lanes * sizeof(u32));
+        };
+        for (int axis = 0; axis < 3; ++axis) copy(points.coordinates[axis], kX + axis);
+        copy(points.layers, kLayer), copy(points.levels, kLevel);
+        use(texture, points);
+    });
+}
+
+void sample(const MicroOp& op, const Frame& frame, const MemoryMode& mode) {
+    TexelAccess access(frame, mode, AccessKind::kLoad);
+    Results results = {};
+    for_each_texture(op, frame, [&](const TextureDescriptor& texture, TexturePoints& points) {
+        const u32 channels = std::min<u32>(texture.channels, op.result_count);
+        // Without a filter, a texel keeps its bits, which may be those of an integer.
+        const bool blends = texture.filters || texture.filters_levels;
         double sums[4][kMaxLanes];
-        read_taps(access, texture, lanes, taps, [&](int lane, int tap, auto channel) {
-            if (kGathers) return void(results[tap][lane] = channel(mode.channel));
-            for (u32 c = 0; c < texture.channels; ++c) {
-                // A lone texel keeps its bits, which may be those of an integer.
-                results[c][lane] = channel(c);
-                if (taps[lane].count == 1) continue;
-                const double term =
-                    double(taps[lane].weights[tap]) * std::bit_cast<float>(results[c][lane]);
-                sums[c][lane] = tap ? sums[c][lane] + term : term;
-                results[c][lane] = std::bit_cast<u32>(float(sums[c][lane]));
+        for (u32 c = 0; blends && c < channels; ++c) std::fill_n(sums[c], frame.lanes, -0.0);
+        sample_taps(texture, points, [&](const Tap& tap) {
+            const Mask read = access.resolve(tap.inside, tap.addresses, texture.texel_bytes());
+            for (u32 c = 0; c < channels; ++c) {
+                read_channel(texture, access, read, c, results[c]);
+                for_each_lane(tap.in_border,
+                              [&](int lane) { results[c][lane] = texture.border[c]; });
+                for_each_lane(blends ? read | tap.in_border : 0, [&](int lane) {
+                    sums[c][lane] +=
+                        double(tap.weights[lane]) * std::bit_cast<float>(results[c][lane]);
+                    results[c][lane] = std::bit_cast<u32>(float(sums[c][lane]));
+                });
             }
+        });
+    });
+    access.finish(true);
+    deliver(op, frame, results);
+}
+
+void gather(const MicroOp& op, const Frame& frame, const MemoryMode& mode) {
+    TexelAccess access(frame, mode, AccessKind::kLoad);
+    Results results = {};
+    for_each_texture(op, frame, [&](const TextureDescriptor& texture, const TexturePoints& points) {
+        int taps = 0;
+        gather_taps(texture, points, [&](const Tap& tap) {
+            u32* out = results[taps++];
+            const Mask read = access.resolve(tap.inside, tap.addresses, texture.texel_bytes());
+            read_channel(texture, access, read, mode.channel, out);
+            for_each_lane(tap.in_border,
+                          [&](int lane) { out[lane] = texture.border[mode.channel]; });
         });
     });
     access.finish(true);
@@ -148,14 +166,15 @@ void fetch(const MicroOp& op, const Frame& frame, const MemoryMode& mode) {
     TexelAccess access(frame, mode, AccessKind::kLoad);
     Results results = {};
     for_each_object(op, frame, false, [&](const TextureDescriptor& texture, Mask lanes) {
-        for_each_lane(lanes, [&](int lane) {
-            if (const u64 x = frame[op.sources[kX]][lane]; x < texture.extent[0])
-                access.want(lane, texture.addresses[0] + x * texture.texel_bytes());
-        });
-        for_each_lane(access.resolve(texture.texel_bytes()), [&](int lane) {
-            for (u32 c = 0; c < texture.channels; ++c)
-                results[c][lane] = texture.channel(access.pointers[lane], c);
-        });
+        const u32* indices = frame[op.sources[kX]];
+        u64 addresses[kMaxLanes];
+        for (int lane = 0; lane < frame.lanes; ++lane) {
+            addresses[lane] = texture.addresses[0] + u64(indices[lane]) * texture.texel_bytes();
+            lanes &= ~(Mask(indices[lane] >= texture.extent[0]) << lane);
+        }
+        const Mask read = access.resolve(lanes, addresses, texture.texel_bytes());
+        for (u32 c = 0; c < texture.channels; ++c)
+            read_channel(texture, access, read, c, results[c]);
     });
     access.finish(false);
     deliver(op, frame, results);
@@ -166,6 +185,8 @@ template <class Use>
 void access_surface(const MicroOp& op, const Frame& frame, AccessKind kind, Use use) {
     const MemoryMode& mode = op.mode<MemoryMode>();
     TexelAccess access(frame, mode, kind);
+    u64 addresses[kMaxLanes] = {};
+    Mask reaching = 0;
     for_each_object(op, frame, true, [&](const TextureDescriptor& surface, Mask lanes) {
         const i64 row_bytes = i64(surface.extent[0]) * surface.texel_bytes();
         const i64 last[] = {(row_bytes / mode.bytes - 1) * mode.bytes, surface.size(1, 0) - 1,
@@ -180,11 +201,12 @@ void access_surface(const MicroOp& op, const Frame& frame, AccessKind kind, Use 
             }
             if (!is_inside && mode.boundary == SurfaceBoundary::kTrap)
                 throw frame.execution->broken_rule(lane, "surface-range");
-            if (is_inside || mode.boundary == SurfaceBoundary::kClamp)
-                access.want(lane, surface.row(0, at[1], at[2] + at[3]) + at[0]);
+            reaching |= Mask(is_inside || mode.boundary == SurfaceBoundary::kClamp) << lane;
+            addresses[lane] = surface.row(at[1], at[2] + at[3]) + at[0];
         });
     });
-    for_each_lane(access.resolve(mode.bytes), [&](int lane) { use(lane, access.pointers[lane]); });
+    for_each_lane(access.resolve(reaching, addresses, mode.bytes),
+                  [&](int lane) { use(lane, access.pointers[lane]); });
     access.finish(false);
 }
 
@@ -214,8 +236,8 @@ void add_texture_ops(Operations& table) {
         entry.extra_steps = extra_steps;
         table[name] = entry;
     };
-    add("texture_sample", operation<sample<false>>(Effect::kLoad, kAny, kSources), 32);
-    add("texture_gather", operation<sample<true>>(Effect::kLoad, kAny, kSources), 32);
+    add("texture_sample", operation<sample>(Effect::kLoad, kAny, kSources), 16);
+    add("texture_gather", operation<gather>(Effect::kLoad, kAny, kSources), 16);
     add("texture_fetch", operation<fetch>(Effect::kLoad, kAny, kSources), 8);
     add("surface_load", operation<surface_load>(Effect::kLoad, kAny, kSources), 8);
     add("surface_store", operation<surface_store>(Effect::kStore, 0, kAny), 8);
