@@ -45,7 +45,9 @@ def test_control_is_kept_with_what_it_reads(name):
 @pytest.mark.parametrize("name", named(*ACCESSES))
 def test_an_access_keeps_its_addresses(name):
     assert OPERATIONS[name].default_mode == MemoryMode()
-    move, access = slice_of(MOVE, MicroOp(name, (), (R2, R2, R2, R0), MemoryMode()))
+    operation = OPERATIONS[name]
+    addresses = (R2,) * (3 if operation.effect == Effect.COPY else operation.address_sources)
+    move, access = slice_of(MOVE, MicroOp(name, (), (*addresses, R0), MemoryMode()))
     assert (move, access.name, access.mode.skips_data) == (MOVE, name, True)
     assert (R0 in access.sources) == (access.effect == Effect.COPY)
 

@@ -154,3 +154,14 @@ def test_a_fetch_is_timed_by_the_sectors_of_its_texels(filters, rows):
     (pc,) = (n for n, it in enumerate(gpu.function.program.instructions) if it.opcode == "TEX")
     assert counts.counters["global_sectors"][pc] == counts.counters["l2_reads"][pc] == 64 * 4 * rows
     assert counts.busy["tex"] > 0
+
+
+def test_timing_follows_a_fetched_index():
+    source = """__global__ void k(float* out, cudaTextureObject_t indices) {
+        out[8 * tex1Dfetch<unsigned>(indices, threadIdx.x)] = 1;
+    }"""
+    gpu, word = Gpu(source, "h100"), Format(ChannelKind.UNSIGNED, 4, 1)
+    handle = gpu.handle(Resource(word, Shape(20), (gpu.level(word, Shape(20)),), is_linear=True))
+    counts = profile(*gpu.launch(np.zeros(256, "f4"), [handle])).counts
+    (pc,) = (n for n, it in enumerate(gpu.function.program.instructions) if it.opcode == "STG")
+    assert counts.counters["global_sectors"][pc] == 20  # lanes past the texture's end get 0
