@@ -103,6 +103,10 @@ void bind_execution(nb::module_& m) {
                  return self.execution->stop("call", thread % self.execution->frame.lanes);
              })
         .def_ro("threads", &HostCall::threads)
+        .def("poke",
+             [](const HostCall& self, u32 thread, u64 address, nb::bytes data) {
+                 return self.execution->poke(thread, address, data.c_str(), u32(data.size()));
+             })
         .def("peek", [](const HostCall& self, u32 thread, u64 address, u64 bytes) {
             const std::string data = self.execution->peek(thread, address, bytes);
             return nb::bytes(data.data(), data.size());
@@ -120,6 +124,7 @@ void bind_execution(nb::module_& m) {
                 new (self) Execution(std::move(program), geometry, memory, std::move(banks));
             },
             "program"_a, "pool"_a, "geometry"_a, "memory"_a, "banks"_a, nb::keep_alive<1, 5>())
+        .def_rw("entry_points", &Execution::entry_points)
         .def_rw("overread_bytes", &Execution::overread_bytes)
         .def_rw("nanoseconds_per_cycle", &Execution::nanoseconds_per_cycle)
         .def_rw("remote_cycles", &Execution::remote_cycles)

@@ -137,4 +137,26 @@ std::string Execution::peek(u32 thread, u64 address, u64 bytes) {
     return text;
 }
 
+bool Execution::poke(u32 thread, u64 address, const char* data, u32 bytes) {
+    Block& block = *warp->block;
+    const auto within = [&](char* to, u64 begin, u64 end) {
+        const u64 offset = u32(address);
+        if (offset < begin || offset + bytes > end) return false;
+        std::copy_n(data, bytes, to + offset);
+        return true;
+    };
+    if (address >> 32 == kSharedWindow) {
+        address -= block.rank << kRankShift;
+        return within(block.shared.data(), geometry.shared_begin, geometry.shared_end);
+    }
+    if (address >> 32 == kLocalWindow && block.local && thread < geometry.threads())
+        return within(block.local->data() + u64(thread) * geometry.local_bytes, 0,
+                      geometry.local_bytes);
+    Buffer* buffer = memory.nearest(address);
+    if (!buffer || !buffer->holds(address, bytes)) return false;
+    buffer->written = true;
+    for (u32 i = 0; i < bytes; ++i) *buffer->writable(address - buffer->start + i) = data[i];
+    return true;
+}
+
 }  // namespace drywarp

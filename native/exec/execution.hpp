@@ -65,7 +65,7 @@ struct HostCall {
     static constexpr int kWords = 8;
     Execution* execution;
     u32 function;
-    std::vector<std::pair<u32, std::array<u32, kWords>>> threads;  // each with its arguments
+    std::vector<std::pair<u32, std::vector<u32>>> threads;  // each with its arguments
 };
 
 struct Execution {
@@ -82,6 +82,7 @@ struct Execution {
     u64 overread_bytes = 0;         // how far past a buffer a read gives zeros, not a fault
     std::map<u32, Stop> overreads;  // the first of each instruction
     std::function<std::vector<u64>(const HostCall&)> call_host;
+    std::map<u64, u32> entry_points;  // a function's address in every kernel, to its offset here
 
     AffineCheck* affine_check = nullptr;  // while an untimed run is being followed
     Snapshots* snapshots = nullptr;       // while they are recorded or replayed
@@ -176,6 +177,8 @@ struct Execution {
 
     // Reads up to `bytes` at a generic address, as a thread of the current block sees them.
     std::string peek(u32 thread, u64 address, u64 bytes);
+    // Writes a driver function's result. Returns false if the bytes are out of bounds.
+    bool poke(u32 thread, u64 address, const char* data, u32 bytes);
 
   private:
     void set_up(Warp& w);

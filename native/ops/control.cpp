@@ -45,6 +45,8 @@ void any_lane(const MicroOp& op, const Frame& frame) {
 }
 
 void jump_to(Execution& e, u64 address, Mask lanes) {
+    if (const auto entry = e.entry_points.find(address); entry != e.entry_points.end())
+        address = u64(kCodeWindow) << 32 | entry->second;
     const auto& offsets = e.program.offsets;
     const auto found = std::lower_bound(offsets.begin(), offsets.end(), u32(address));
     if (address >> 32 != kCodeWindow || found == offsets.end() || *found != u32(address))
@@ -58,6 +60,33 @@ void jump(const MicroOp& op, const Frame& frame) {
         [&](u64 address, Mask lanes) { jump_to(*frame.execution, address, lanes); });
 }
 
+// Has Python answer some lanes' call. Its arguments are `count` words from `arguments` on.
+void ask_host(const Frame& frame, u32 function, Mask lanes, const Slot* arguments, int count,
+              u32 (&value)[2][kMaxLanes]) {
+    Execution& e = *frame.execution;
+    lanes &= e.warp->enabled;
+    HostCall request{&e, function, {}};
+    for_each_lane(lanes, [&](int lane) {
+        auto& [thread, words] = request.threads.emplace_back();
+        thread = e.warp->index * frame.lanes + lane;
+        for (int w = 0; w < count; ++w) words.push_back(frame[arguments[w]][lane]);
+    });
+    const std::vector<u64> answers = e.call_host(request);
+    std::size_t next = 0;
+    for_each_lane(lanes, [&](int lane) {
+        value[0][lane] = u32(answers.at(next));
+        value[1][lane] = u32(answers.at(next++) >> 32);
+    });
+}
+
+// Calls a function of the device runtime. After its number come its arguments.
+void call_runtime(const MicroOp& op, const Frame& frame) {
+    u32 value[2][kMaxLanes] = {};
+    ask_host(frame, scalar(frame, op.sources[0]), frame.active, op.sources + 1,
+             MicroOp::kMaxSources - 1, value);
+    for (int word = 0; word < 2; ++word) store_lanes(frame, op.results[word], value[word]);
+}
+
 // Jumps, or calls a driver function such as `vprintf` in Python. After the address come that
 // function's arguments. The results are its value, or else the first two arguments unchanged.
 void call(const MicroOp& op, const Frame& frame) {
@@ -67,19 +96,7 @@ void call(const MicroOp& op, const Frame& frame) {
         std::copy_n(frame[op.sources[2 + word]], frame.lanes, value[word]);
     const auto call_group = [&](u64 address, Mask lanes) {
         if (address >> 32 != kHostWindow) return jump_to(e, address, lanes);
-        lanes &= e.warp->enabled;
-        HostCall request{&e, u32(address), {}};
-        for_each_lane(lanes, [&](int lane) {
-            auto& [thread, words] = request.threads.emplace_back();
-            thread = e.warp->index * frame.lanes + lane;
-            for (int w = 0; w < HostCall::kWords; ++w) words[w] = frame[op.sources[2 + w]][lane];
-        });
-        const std::vector<u64> answers = e.call_host(request);
-        std::size_t next = 0;
-        for_each_lane(lanes, [&](int lane) {
-            value[0][lane] = u32(answers.at(next));
-            value[1][lane] = u32(answers.at(next++) >> 32);
-        });
+        ask_host(frame, u32(address), lanes, op.sources + 2, HostCall::kWords, value);
     };
     for_each_group(frame, [&](int lane) { return frame.wide(op.sources, lane); }, call_group);
     for (int word = 0; word < 2; ++word) store_lanes(frame, op.results[word], value[word]);
@@ -264,6 +281,7 @@ void add_control_ops(Operations& table) {
     table["any_lane"] = operation<any_lane>(Effect::kPure, 1, 1);
     table["jump"] = operation<jump>(Effect::kControl, 0, 2);
     table["call"] = operation<call>(Effect::kControl, 2, 2 + HostCall::kWords);
+    table["call_runtime"] = operation<call_runtime>(Effect::kControl, 2, MicroOp::kMaxSources);
     table["note_call"] = operation<note_call>(Effect::kControl, 0, 0);
     table["exit"] = operation<exit_lanes>(Effect::kControl, 0, 1);
     table["trap"] = operation<trap>(Effect::kControl, 0, 0);

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
+from itertools import count
 
 from drywarp.device.abi.cuda import CudaFunction
 from drywarp.device.abi.hsa import HsaFunction
@@ -23,6 +24,7 @@ class Device:
         self.machine = machine
         self.memory = DeviceMemory()
         self.l2: native.L2Cache | None = None  # as the last launch left it; None while it is cold
+        self.function_numbers = count()  # no two modules give a function the same address
         self.heap_bytes = HEAP_BYTES
         self.seconds = 0.0  # the predicted time of all timed launches so far
 

@@ -1,4 +1,7 @@
-"""The functions that a driver supplies to device code: printf, assert, malloc and free."""
+"""The functions that a driver supplies to device code: printf, assert, malloc and free.
+
+Calls of the device runtime arrive here too, and go on to the module's `device_runtime`.
+"""
 
 from __future__ import annotations
 
@@ -8,16 +11,19 @@ from functools import partial
 from itertools import count
 
 from drywarp.device.heap import Heap
-from drywarp.device.module import Module
+from drywarp.device.module import Module, RuntimeCalls
 from drywarp.device.printf import MAX_ARGUMENTS, Reader, format_call, read_string
 from drywarp.engine.native import HostCall, Stop
 from drywarp.errors import Unsupported
+from drywarp.loader.cuda.device_runtime import runtime_call
 
 OUTPUT_BYTES = 8 << 20  # printf's output beyond this is dropped
+PLAIN_CALL_WORDS = 8  # a direct call of the device runtime has more: the stack pointer and twelve
 
 # The user's names for the functions that stand in for AMD's runtime.
 _TITLES = {"__drywarp_begin": "printf", "__drywarp_append": "printf"}
 _TITLES |= {"__drywarp_malloc": "malloc", "__drywarp_free": "free"}
+_INVALID_VALUE, _OUT_OF_MEMORY = 1, 2  # of cudaError
 
 
 class CallFailed(Exception):
@@ -42,8 +48,11 @@ class HostFunctions:
     def __init__(self, module: Module, commits: bool) -> None:
         self._names = module.driver_functions
         self._heap = Heap(0, 0)
-        if any(name.endswith("malloc") for name in self._names):
+        if any(name.endswith(("malloc", "Malloc")) for name in self._names):
             self._heap = module.device.heap if commits else copy.deepcopy(module.device.heap)
+        self._runtime: RuntimeCalls | None = None
+        if module.device_runtime and any(map(runtime_call, self._names)):
+            self._runtime = module.device_runtime(commits, self._heap)
         self._prints = commits
         self._output = bytearray()
         self._messages: dict[int, tuple[bool, list[int]]] = {}  # the arguments of `_send`
@@ -65,11 +74,34 @@ class HostFunctions:
                 if call.function >= len(self._names):
                     raise _Failure("a call to an address that holds no function")
                 name = self._names[call.function]
-                self.called.add(_TITLES.get(name, name))
-                answers.append(self._answer(name, partial(call.peek, thread), words))
+                documented = runtime_call(name)
+                self.called.add(documented or _TITLES.get(name, name))
+                if not documented:
+                    answers.append(self._answer(name, partial(call.peek, thread), words))
+                elif self._runtime:
+                    answers.append(self._runtime(name, call, thread, words))
+                else:
+                    answers.append(self._answer_without_program(documented, call, thread, words))
             except _Failure as failure:
                 raise CallFailed(str(failure), call.place(thread)) from None
         return answers
+
+    def _answer_without_program(
+        self, name: str, call: HostCall, thread: int, words: list[int]
+    ) -> int:
+        """A kernel that runs by itself has only the part of the device runtime that is the heap."""
+        if name not in ("cudaMalloc", "cudaFree") or len(words) <= PLAIN_CALL_WORDS:
+            raise Unsupported(
+                f"The kernel calls {name}, and dynamic parallelism is modelled only in whole "
+                "programs. Put the program after `--`, or run the child kernel by itself."
+            )
+        pointer, size = (words[i] | words[i + 1] << 32 for i in (1, 3))
+        if name == "cudaFree":
+            return 0 if not pointer or self._heap.release(pointer) else _INVALID_VALUE
+        address = self._heap.allocate(size)
+        if not call.poke(thread, pointer, struct.pack("<Q", address)):
+            return _INVALID_VALUE
+        return 0 if address else _OUT_OF_MEMORY
 
     def _print(self, read: Reader, text_address: int, arguments: bytes, min_size: int = 4) -> int:
         if not self._prints or self.output_is_full:
@@ -107,8 +139,9 @@ class HostFunctions:
                 return 0
         if name.startswith("__cuda_syscall_cnp"):
             raise Unsupported(
-                "The kernel calls the device runtime, and dynamic parallelism is not modelled. "
-                "Run the child kernel by itself."
+                "The kernel calls a part of the device runtime that is not modelled, such as "
+                "launches of graphs or the legacy form of dynamic parallelism. Launch that work "
+                "from the host."
             )
         raise Unsupported(
             f"The kernel calls {name}, which is neither in its module nor modelled. Of the "

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from drywarp.device.heap import Heap
 from drywarp.device.launch import Launch
 from drywarp.device.memory import Allocation, Bytes, Label
 from drywarp.engine import native
-from drywarp.engine.native import CODE_WINDOW, HOST_WINDOW
+from drywarp.engine.native import CODE_WINDOW, HOST_WINDOW, HostCall
 from drywarp.errors import Error, Unsupported
 from drywarp.isa.encoding import Encoded, Unresolved
 from drywarp.isa.instruction import AddressOf, Constant, Instruction, Program
@@ -25,6 +26,10 @@ DEFAULT_STACK_BYTES = 1024  # what the driver gives each thread at the least
 RECURSION_STACK_BYTES = 64 * 1024  # where the compiler cannot tell
 
 Place = int | str  # a constant bank's number, or the symbol of a variable or segment
+# A `RuntimeCalls` answers one thread's call of the device runtime, given its symbol and words.
+RuntimeCalls = Callable[[str, HostCall, int, list[int]], int]
+
+_FIRST_FUNCTION_ADDRESS = CODE_WINDOW << 32 | 1 << 31  # past the code of any kernel
 
 
 class Module:
@@ -34,7 +39,20 @@ class Module:
         self.device = device
         self.allocations: dict[Place, Allocation] = {}
         self.driver_functions: list[str] = []  # that its code calls, such as `vprintf`
+        self.function_addresses: dict[str, int] = {}  # by symbol
+        # This starts a pass that may call the device runtime, with whether it commits and its heap.
+        self.device_runtime: Callable[[bool, Heap], RuntimeCalls] | None = None
         self._first: CodeObject | None = None
+
+    def function_address(self, symbol: str) -> int:
+        """The value of a pointer to a function, which is the same in all the module's kernels.
+
+        Each kernel has its own copy of the function, to which its `entry_points` lead from here.
+        """
+        if symbol not in self.function_addresses:
+            number = next(self.device.function_numbers)
+            self.function_addresses[symbol] = _FIRST_FUNCTION_ADDRESS + 16 * number
+        return self.function_addresses[symbol]
 
     def adopt(self, variable: Variable, allocation: Allocation) -> None:
         """Has a variable live in memory that the caller allocated, before any kernel is loaded."""
@@ -49,11 +67,15 @@ class Module:
             return True
         if _layout(first) != _layout(code):
             raise Error(f"{first.name} and {code.name} are not from the same binary.")
+        shared = (it for it in code.relocations if it.place in self.allocations)
         if any(
-            it.symbol in code.labels and it.place in self.allocations for it in code.relocations
+            it.symbol in code.labels and (it.addend or it.symbol not in self.function_addresses)
+            for it in shared
         ):
-            # Each kernel is loaded with its own copy of the functions that it can reach.
-            raise Unsupported("Function pointers in variables that kernels share are not modelled.")
+            raise Unsupported(
+                f"A variable that {first.name} and {code.name} share holds an address in the "
+                "code of one of them, which is not modelled. Load each kernel by itself."
+            )
         return False
 
 
@@ -86,6 +108,7 @@ class Function(ABC):
         self._addresses = {name: CODE_WINDOW << 32 | at for name, at in code.labels.items()}
         self._data: dict[Place, Bytes] = {n: padded(it) for n, it in code.constant_banks.items()}
         self._encoded: list[tuple[Sequence[Instruction], Encoded]] = []
+        self.entry_points: dict[int, int] = {}  # a function's address in the module, to its offset
         self._is_first = module.admit(code)
         self._load()
 
@@ -116,13 +139,15 @@ class Function(ABC):
         self._encoded.append((instructions, encoded))
         return encoded
 
-    def address_of(self, symbol: str) -> int:
+    def address_of(self, symbol: str, addend: int = 0) -> int:
         """A symbol that the module does not define is taken for a function of the driver's."""
+        if not addend and symbol in self.module.function_addresses:
+            return self.module.function_addresses[symbol]
         if symbol in self._addresses:
-            return self._addresses[symbol]
+            return self._addresses[symbol] + addend
         if symbol not in (names := self.module.driver_functions):
             names.append(symbol)
-        return HOST_WINDOW << 32 | names.index(symbol)
+        return HOST_WINDOW << 32 | names.index(symbol) + addend
 
     def _share(self, place: Place, name: str, size: int, initial: bytes) -> int:
         """Finds data in the module, or allocates it there. Returns its address."""
@@ -171,9 +196,11 @@ class LaunchImage:
 
     def resolve(self, value: Constant | AddressOf) -> int:
         if isinstance(value, AddressOf):
-            name = value.symbol
-            base = self.values[name] if name in self.values else self.function.address_of(name)
-            return base + value.addend >> 32 * value.word & 0xFFFFFFFF
+            if value.symbol in self.values:
+                address = self.values[value.symbol] + value.addend
+            else:
+                address = self.function.address_of(value.symbol, value.addend)
+            return address >> 32 * value.word & 0xFFFFFFFF
         bank, offset = value
         word = self.banks.get(bank, b"")[max(offset, 0) : max(offset + 4, 0)]
         if len(word) < 4 or (bank == 0 and not self.known[offset]):

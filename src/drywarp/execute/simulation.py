@@ -143,6 +143,7 @@ class Simulation:
             encoded.native, pool, image.geometry, memory, image.native_banks()
         )
         execution.nanoseconds_per_cycle = 1000 / self.clock_mhz
+        execution.entry_points = self.function.entry_points
         execution.remote_cycles = self.machine.l1.remote_latency
         execution.overread_bytes = OVERREAD_BYTES if self.options.allow_overread else 0
         return execution

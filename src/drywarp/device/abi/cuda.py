@@ -14,6 +14,7 @@ from drywarp.device.launch import Launch
 from drywarp.device.module import Function, LaunchImage, padded, put
 from drywarp.errors import Error
 from drywarp.isa.sass.lifters.special import CLUSTER_SIZE, SHARED_BYTES, WARP_LIMIT
+from drywarp.loader.cuda.device_runtime import described_kernel
 
 _USER_BANK = 3  # of `__constant__` variables
 _GRID_BARRIER_BYTES = 64
@@ -32,6 +33,11 @@ class CudaFunction(Function):
             self.parameters.address, bank_3, self._grid_barrier.address
         )
 
+        self.entry_points = {
+            self.module.function_address(name): offset
+            for name, offset in code.labels.items()
+            if offset and not name.startswith((".", "$"))
+        }
         for it in code.variables:
             if it.bank is None:
                 self._addresses[it.symbol] = self._share(it.symbol, it.name, it.size, it.initial)
@@ -39,10 +45,15 @@ class CudaFunction(Function):
                 self._addresses[it.symbol] = it.offset
         in_banks = {it.symbol for it in code.variables if it.bank is not None}
         for entry in code.relocations:
-            address = self.address_of(entry.symbol) + entry.addend
+            address = self.address_of(entry.symbol, entry.addend)
             if entry.generic and entry.symbol in in_banks:
                 address += bank_3
             self._relocate(entry.place, entry.offset, address, entry.size)
+
+    def address_of(self, symbol: str, addend: int = 0) -> int:
+        if described_kernel(symbol):
+            return self.module.function_address(symbol) + addend
+        return super().address_of(symbol, addend)
 
     def prepare(self, launch: Launch) -> LaunchImage:
         program, machine, base = self.program, self.device.machine, self.program.code.parameter_base

@@ -41,6 +41,11 @@ class Symbol(NamedTuple):
     size: int
     is_kernel: bool
 
+    @property
+    def is_device_function(self) -> bool:
+        """Whether it is a function that the cubin defines, other than a kernel."""
+        return self.kind == "STT_FUNC" and self.section is not None and not self.is_kernel
+
 
 class ElfRelocation(NamedTuple):
     offset: int

@@ -6,6 +6,7 @@ Instruction text stays as printed, less its annotations. These symbolic forms oc
     32@lo(name), 32@hi(name)      half of the address of a variable or a (driver) function
     32@lo((name + 0x10))          the same, with an addend
     32@lo((function + .L@srel))   half of the address of the label `.L`: `labels[".L"]` is the sum
+    32@lo(fun@fdesc(kernel))      half of the address by which device code launches a kernel
 
 Shared and constant addresses are always numbers, because relocatable code is linked first.
 Numeric code offsets (jump tables, BRX, the return address of CALL.REL) count from the start of

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -12,6 +12,7 @@ from drywarp.loader.code_object import CodeObject
 from drywarp.loader.cuda import disassembly
 from drywarp.loader.cuda.attributes import UNBOUNDED, Attribute, Attributes
 from drywarp.loader.cuda.cubin import Cubin, Section, Symbol
+from drywarp.loader.cuda.device_runtime import runtime_call
 from drywarp.loader.cuda.module_data import read_data
 from drywarp.loader.cuda.stack import has_unbounded_stack
 from drywarp.loader.cuda.wgmma_lines import with_wgmma_lines
@@ -23,6 +24,7 @@ from drywarp.loader.source.includes import source_texts
 from drywarp.loader.tools import Workspace
 
 _RESERVED_SHARED_BYTES = 1024  # the driver's, at the start of a shared section from sm_90 on
+_CALL_OPCODES, _OPCODE_MASK = (0x143, 0x144), 0x1FF  # CALL.ABS and CALL.REL, in any operand form
 
 
 def read_kernel(
@@ -39,7 +41,10 @@ def read_kernel(
     `ptx` is the source file, if the listing's lines should refer to PTX.
     """
     data = read_data(cubin, symbol)
-    sections = reachable_code(cubin, [cubin.kernels[symbol], *data.functions])
+    sections = reachable_code(cubin, [cubin.kernels[symbol], *data.functions], runtime_call)
+    # Another kernel may pass this one a pointer to any function whose address it takes.
+    pointed_to = reachable_code(cubin, [*_addressed_functions(cubin)], runtime_call)
+    sections += [each for each in pointed_to if each not in sections]
     disassembler = disassembly.start(workspace, cubin, sections, ptx_lines=ptx is not None)
 
     declared = Declarations(None, {})
@@ -96,15 +101,30 @@ def code_without_data(
     )
 
 
-def reachable_code(cubin: Cubin, roots: list[Symbol]) -> list[Section]:
+def reachable_code(
+    cubin: Cubin, roots: list[Symbol], is_left_out: Callable[[str], object] = lambda _: False
+) -> list[Section]:
     """The sections of `roots` and of the device functions that they refer to, in that order."""
     sections: dict[int, Section] = {}
     for symbol in roots:  # the list grows during the loop
+        if symbol.is_device_function and is_left_out(symbol.name):
+            continue
         if symbol.section is not None and symbol.section not in sections:
             section = sections[symbol.section] = cubin.sections_by_number[symbol.section]
             referred = (entry.symbol for entry in cubin.relocations(section))
             roots += (each for each in referred if each.kind == "STT_FUNC" and not each.is_kernel)
     return list(sections.values())
+
+
+def _addressed_functions(cubin: Cubin) -> Iterator[Symbol]:
+    """The device functions whose address some code takes, other than to call or return to them."""
+    for section in cubin.sections.values():
+        for entry in cubin.relocations(section) if section.name.startswith(".text.") else ():
+            if entry.symbol.is_device_function and not entry.addend:
+                start = entry.offset - entry.offset % disassembly.INSTRUCTION_BYTES
+                opcode = int.from_bytes(section.data[start : start + 2], "little") & _OPCODE_MASK
+                if opcode not in _CALL_OPCODES:
+                    yield entry.symbol
 
 
 def _indirect_targets(cubin: Cubin, sections: list[Section]) -> dict[int, tuple[int, ...]]:

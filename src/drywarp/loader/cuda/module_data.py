@@ -10,12 +10,14 @@ from typing import NamedTuple
 from drywarp.errors import Unsupported
 from drywarp.loader.code_object import Relocation, Variable
 from drywarp.loader.cuda.cubin import Cubin, ElfRelocation, Section, Symbol
+from drywarp.loader.cuda.device_runtime import descriptor_of
 from drywarp.loader.names import demangle
 from drywarp.loader.source.wrapper import INSTANCE_POINTER
 from drywarp.loader.tools import Damaged
 
 _GLOBAL_SECTIONS = (".nv.global", ".nv.global.init")
-_ADDRESS_BYTES = {1: 4, 2: 8, 3: 4, 4: 8}  # R_CUDA_32, R_CUDA_64, R_CUDA_G32, R_CUDA_G64
+# The keys are R_CUDA_32, R_CUDA_64, R_CUDA_G32, R_CUDA_G64 and R_CUDA_FUNC_DESC_64.
+_ADDRESS_BYTES = {1: 4, 2: 8, 3: 4, 4: 8, 35: 8}
 _GENERIC = (3, 4)
 
 
@@ -42,11 +44,11 @@ def read_data(cubin: Cubin, kernel: str) -> ModuleData:
         symbols = _objects(cubin, section)
         data.variables.extend(_variables(symbols, section, bank))
         for entry in cubin.relocations(section):
-            # A kernel's address serves only to launch it from the device, which is refused.
-            if entry.symbol.is_kernel or entry.symbol.name == INSTANCE_POINTER:
+            relocation = _relocation(entry, section, bank, symbols)
+            if INSTANCE_POINTER in (relocation.place, relocation.symbol):
                 continue
-            data.relocations.append(_relocation(entry, section, bank, symbols))
-            if entry.symbol.kind == "STT_FUNC" and entry.symbol.section is not None:
+            data.relocations.append(relocation)
+            if entry.symbol.is_device_function:
                 data.functions.append(entry.symbol)
     return data
 
@@ -92,7 +94,8 @@ def _relocation(
     addend = entry.addend
     if addend is None:
         addend = int.from_bytes(section.data[entry.offset :][:size], "little", signed=True)
-    target = entry.symbol.name, addend, entry.kind in _GENERIC
+    name = descriptor_of(entry.symbol.name) if entry.symbol.is_kernel else entry.symbol.name
+    target = name, addend, entry.kind in _GENERIC
     if bank is not None:
         return Relocation(bank, entry.offset, size, *target)
     holder = symbols[bisect.bisect(symbols, entry.offset, key=lambda symbol: symbol.value) - 1]

@@ -41,19 +41,19 @@ def runtime_error_name(thread: Thread, error: int) -> int:
 
 @serves("cudaGetErrorString", survives_faults=True)
 def runtime_error_string(thread: Thread, error: int) -> int:
-    return thread.lend(_description(error))
+    return thread.lend(description(error))
 
 
 @serves("cuGetErrorName", "cuGetErrorString", survives_faults=True)
 def driver_error_text(thread: Thread, error: int, out: Ref) -> None:
     name = thread.context.declarations.name_of("cudaError_enum", error)
-    text = name and (name.encode() if thread.call == "cuGetErrorName" else _description(error))
+    text = name and (name.encode() if thread.call == "cuGetErrorName" else description(error))
     out.set(thread.lend(text) if text else 0)
     require(name)
 
 
 @cache
-def _description(error: int) -> bytes:
+def description(error: int) -> bytes:
     """NVIDIA's own runtime gives these with no driver."""
     describe = ctypes.CDLL(str(toolkit.find(f"lib/{RUNTIME}"))).cudaGetErrorString
     describe.restype = ctypes.c_char_p

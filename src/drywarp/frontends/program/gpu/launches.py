@@ -34,6 +34,10 @@ class KernelLaunch(Operation):
     launch: Launch
 
     def run(self, thread: Thread, stream: Stream) -> None:
+        self.kernel.binary.device_runtime.run(self, thread, stream)
+
+    def run_grid(self, thread: Thread, stream: Stream) -> None:
+        """Runs the kernel's own threads, without the work that they launch."""
         context, name = thread.context, self.kernel.code.name
         context.registry.place_managed(thread)
         context.memory.refresh_mirrors()

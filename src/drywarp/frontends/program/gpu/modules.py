@@ -19,6 +19,7 @@ from drywarp.loader.options import parse_options
 from drywarp.loader.request import Request
 
 if TYPE_CHECKING:
+    from drywarp.frontends.program.cdp.runtime import DeviceRuntime
     from drywarp.frontends.program.gpu.context import Context, Thread
 
 DEFAULT_SHARED_BYTES = 48 << 10  # that a block may have without opting in to more
@@ -86,6 +87,12 @@ class Binary:
         return kernel_symbols(
             Request.checked(self._path, self._context.machine.arch, None, options)
         )
+
+    @cached_property
+    def device_runtime(self) -> DeviceRuntime:
+        from drywarp.frontends.program.cdp.runtime import DeviceRuntime
+
+        return DeviceRuntime(self, self._module)
 
     def kernel(self, symbol: str) -> Kernel:
         if symbol not in self.kernels:

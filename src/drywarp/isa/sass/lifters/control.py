@@ -8,9 +8,11 @@ from drywarp.isa.instruction import Register
 from drywarp.isa.sass.lifters.operands import TRUE, read_invertible
 from drywarp.isa.sass.lifting import Lifting, integer, lifts
 from drywarp.isa.sass.syntax import Operand, parse
+from drywarp.loader.cuda.device_runtime import runtime_call
 
 _INSTRUCTION_BYTES = 16
 _ARGUMENTS = tuple(Register("R", number) for number in range(4, 12))
+_STACK_AND_ARGUMENTS = tuple(Register("R", number) for number in (1, *range(4, 16)))
 _RESUME = Register("resume", 0)  # where each lane goes after a collective
 _COLLECTIVES = ("ENDCOLLECTIVE", "SHFL", "VOTE", "MATCH", "REDUX", "CREDUX", "BAR", "ELECT")
 _LONGEST_COLLECTIVE = 32
@@ -91,7 +93,10 @@ def call_or_return(s: Lifting) -> None:
         distance = integer(operands[1])
         target = s.emit("add64", *s.read_words(operands[0], 2), distance, distance >> 32, results=2)
     if s.opcode == "CALL" and absolute:
-        value = s.emit("call", *target, *_ARGUMENTS, results=2)
+        if runtime_call(operands[0].text):
+            value = s.emit("call_runtime", target[0], *_STACK_AND_ARGUMENTS, results=2)
+        else:
+            value = s.emit("call", *target, *_ARGUMENTS, results=2)
         for register, word in zip(_ARGUMENTS, value, strict=False):
             s.assign(register, word)
     else:

@@ -1,0 +1,1 @@
+"""CUDA dynamic parallelism: the device runtime, by which kernels launch other kernels."""
