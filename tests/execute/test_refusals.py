@@ -70,3 +70,18 @@ def test_a_launch_from_the_device():
     kernel.run(np.zeros(1, np.int32), grid=1, block=1)
     with pytest.raises(drywarp.Unsupported, match="dynamic parallelism"):
         kernel.run(np.ones(1, np.int32), grid=1, block=1)
+
+
+def test_the_device_runtime_allocates_without_a_program():
+    source = """
+    __global__ void k(int* out) {
+        volatile int* own;
+        out[0] = cudaMalloc((void**)&own, 4);
+        *own = 7, out[1] = *own;
+        out[2] = cudaFree((void*)own);
+        out[3] = cudaMalloc((void**)&own, 1 << 30);
+    }
+    """
+    out = np.full(4, -1, np.int32)
+    load_text(source, name="k", flags=["-rdc=true"]).run(out, grid=1, block=1)
+    assert out.tolist() == [0, 7, 0, 2]

@@ -14,7 +14,7 @@ from drywarp.errors import Unsupported
 from drywarp.frontends.program.api import load_handlers
 from drywarp.frontends.program.api.errors import description
 from drywarp.frontends.program.cdp.caller import Caller
-from drywarp.frontends.program.cdp.runtime import DeviceRuntime, Launched
+from drywarp.frontends.program.cdp.runtime import MOST_GRIDS, DeviceRuntime, Launched
 from drywarp.frontends.program.gpu.clock import Event
 from drywarp.frontends.program.gpu.copies import Copy, Extent, Fill, Pitched
 from drywarp.frontends.program.gpu.launches import checked_launch
@@ -115,6 +115,11 @@ class GridCalls:
 
     def _enqueue(self, caller: Caller, stream: int, operation: Operation) -> None:
         key: object = stream
+        if len(self.launched.work) + len(self.launched.tail) >= MOST_GRIDS:
+            raise Unsupported(
+                f"One grid puts over {MOST_GRIDS:,} operations on streams. "
+                "Give the program a smaller problem."
+            )
         if stream == _TAIL_LAUNCH:
             self.launched.tail.append(operation)
             return
