@@ -52,7 +52,10 @@ class Dispatcher:
                 raise Error(f"The program calls {call.name}, which drywarp does not support.")
             if context.is_sticky and context.fault and not call.handler.survives_faults:
                 raise CudaError(context.fault)
-            return call.handler.function(thread, *call.reader.read(context.host, request)) or 0
+            arguments = call.reader.read(context.host, request)
+            if context.graphs.captures:
+                context.graphs.check_call(thread, arguments)
+            return call.handler.function(thread, *arguments) or 0
         except CudaError as error:
             status = error.status
             if str(error):

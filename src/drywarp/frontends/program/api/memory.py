@@ -38,8 +38,12 @@ def allocate(thread: Thread, out: Ref, size: int) -> None:
 @serves("cudaMallocAsync", "cuMemAllocAsync")
 @serves("cudaMallocFromPoolAsync", "cuMemAllocFromPoolAsync")
 def allocate_in_stream(thread: Thread, out: Ref, size: int, *pool_and_stream: int) -> None:
-    thread.stream(pool_and_stream[-1])
-    _allocate(thread, out, "device", size)
+    stream = thread.stream(pool_and_stream[-1])
+    if stream.capture and size:
+        require(out)
+        out.set(stream.capture.allocate(stream, size))
+    else:
+        _allocate(thread, out, "device", size)
 
 
 @serves("cudaMallocHost", "cudaHostAlloc", "cuMemAllocHost", "cuMemHostAlloc")
@@ -73,13 +77,16 @@ def free(thread: Thread, address: int) -> None:
     if address:
         thread.wait_for_device()
         kinds: tuple[Kind, ...] = ("pinned",) if "Host" in thread.call else ("device", "managed")
-        thread.context.memory.free(thread, address, *kinds)
+        if "Host" in thread.call or not thread.context.graphs.memory.free(thread, address):
+            thread.context.memory.free(thread, address, *kinds)
 
 
 @serves("cudaFreeAsync", "cuMemFreeAsync")
 def free_in_stream(thread: Thread, address: int, stream: int) -> None:
-    thread.stream(stream)
-    if address:
+    found = thread.stream(stream)
+    if address and found.capture:
+        found.capture.free(found, address)
+    elif address and not thread.context.graphs.memory.free(thread, address):
         thread.context.memory.free(thread, address, "device", "managed")
 
 

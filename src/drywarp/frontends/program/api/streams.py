@@ -5,12 +5,14 @@ from __future__ import annotations
 from drywarp.frontends.program.api.registry import ignored, serves
 from drywarp.frontends.program.gpu.clock import Event, Stream
 from drywarp.frontends.program.gpu.context import Thread
+from drywarp.frontends.program.gpu.graphs.capture import join_capture, uncaptured
 from drywarp.frontends.program.gpu.operations import HostCall, RecordEvent, WaitEvent
 from drywarp.frontends.program.link.channel import Ref
 from drywarp.frontends.program.status import Status, require
 
 _LEAST_PRIORITY, _GREATEST_PRIORITY = 0, -5
 _DISABLE_TIMING, _EVENT_FLAGS = 2, 7
+_EXTERNAL = 1  # cudaEventRecordExternal and cudaEventWaitExternal
 _UNTIMED = (
     "The program measures with events over launches that were not timed, so it gets too short a "
     "time. Leave out --kernel, --launch-skip and --launch-count to time them all."
@@ -61,7 +63,13 @@ def priority_range(thread: Thread, least: Ref, greatest: Ref) -> None:
 
 @serves("cudaStreamWaitEvent", "cuStreamWaitEvent")
 def wait_for_event(thread: Thread, handle: int, event: int, flags: int) -> None:
-    thread.enqueue(handle, WaitEvent(thread.context.lookup(event, Event)))
+    found, stream = thread.context.lookup(event, Event), thread.stream(handle)
+    if flags:
+        require(flags == _EXTERNAL)
+        require(stream.capture, Status.ILLEGAL_STATE)
+    else:
+        join_capture(thread, stream, found)
+    thread.enqueue(handle, WaitEvent(found, flags == _EXTERNAL))
 
 
 @serves("cudaStreamAddCallback", "cuStreamAddCallback")
@@ -89,17 +97,19 @@ def destroy_event(thread: Thread, handle: int) -> None:
 
 @serves("cudaEventRecord", "cudaEventRecordWithFlags", "cuEventRecord", "cuEventRecordWithFlags")
 def record_event(thread: Thread, handle: int, stream: int, flags: int = 0) -> None:
-    thread.enqueue(stream, RecordEvent(thread.context.lookup(handle, Event)))
+    require(flags <= _EXTERNAL)
+    require(not flags or thread.stream(stream).capture, Status.ILLEGAL_STATE)
+    thread.enqueue(stream, RecordEvent(thread.context.lookup(handle, Event), flags == _EXTERNAL))
 
 
 @serves("cudaEventSynchronize", "cuEventSynchronize", "cudaEventQuery", "cuEventQuery")
 def synchronize_event(thread: Thread, handle: int) -> None:
-    thread.wait(thread.context.lookup(handle, Event).time or 0.0)
+    thread.wait(uncaptured(thread.context.lookup(handle, Event)).time or 0.0)
 
 
 @serves("cudaEventElapsedTime", "cuEventElapsedTime")
 def elapsed_time(thread: Thread, milliseconds: Ref, first: int, second: int) -> None:
-    start, end = (thread.context.lookup(it, Event) for it in (first, second))
+    start, end = (uncaptured(thread.context.lookup(it, Event)) for it in (first, second))
     is_recorded = start.time is not None and end.time is not None
     require(is_recorded and start.has_timing and end.has_timing, Status.INVALID_HANDLE)
     if start.untimed_before != end.untimed_before:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from drywarp.frontends.program.gpu.operations import Capture
+    from drywarp.frontends.program.gpu.graphs.capture import Capture, CapturedEvent
 
 _MOST_INTERVALS = 4096  # that are kept of the work that the host has run ahead of
 
@@ -35,7 +35,7 @@ class Event:
     has_timing: bool
     time: float | None = None  # None until it is recorded
     untimed_before: int = 0  # how many launches had gone untimed by then
-    captured: object = None  # what a stream's capture noted, if it was recorded in one
+    captured: CapturedEvent | None = None  # if it was last recorded in a capture
 
 
 class Interval(NamedTuple):

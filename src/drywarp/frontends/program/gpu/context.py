@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from drywarp.device.device import Device
 from drywarp.frontends.program.gpu.clock import Clock, Stream
+from drywarp.frontends.program.gpu.graphs.state import Graphs
 from drywarp.frontends.program.gpu.memory import ProcessMemory
 from drywarp.frontends.program.gpu.modules import Kernel, Registry
 from drywarp.frontends.program.gpu.selection import Selection
@@ -41,6 +42,7 @@ class Shared:
     folder: Path  # which is removed at the end
     clock: Clock = field(default_factory=Clock)
     stream_numbers: count[int] = field(default_factory=lambda: count(1))
+    capture_numbers: count[int] = field(default_factory=lambda: count(1))
 
 
 class Context:
@@ -58,6 +60,7 @@ class Context:
         self.device = Device(self.machine)
         self.memory = ProcessMemory(self.device, self.host)
         self.registry = Registry(self, self.registry.entries)
+        self.graphs = Graphs(self)
         self.default_stream = Stream(0)
         self._retired = Stream(0), Stream(0, flags=1)  # each stands for destroyed ones of its kind
         self.streams = [self.default_stream, *self._retired]
@@ -172,6 +175,8 @@ class Thread:
     def enqueue(self, handle: int, operation: Operation) -> Stream:
         """Runs an operation on a stream, or adds it to the graph that the stream captures."""
         stream, context = self.stream(handle), self.context
+        if context.graphs.captures and stream is context.default_stream:
+            context.graphs.check_legacy_stream()
         if stream.capture:
             stream.capture.add(stream, operation)
         elif not context.fault:

@@ -32,6 +32,7 @@ _FAULTS = {
 class KernelLaunch(Operation):
     kernel: Kernel
     launch: Launch
+    is_cooperative: bool = False
 
     def run(self, thread: Thread, stream: Stream) -> None:
         context, name = thread.context, self.kernel.code.name
@@ -114,7 +115,7 @@ def checked_launch(
                 Status.COOPERATIVE_LAUNCH_TOO_LARGE,
                 f"The GPU holds only {resident:,} blocks of {code.name} at once.",
             )
-    return KernelLaunch(kernel, Launch(grid, block, shared, parameters, cluster))
+    return KernelLaunch(kernel, Launch(grid, block, shared, parameters, cluster), is_cooperative)
 
 
 def _checked_cluster(

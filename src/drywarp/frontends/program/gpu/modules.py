@@ -127,6 +127,7 @@ class Kernel:
 
     binary: Binary
     symbol: str
+    host_address: int = 0  # of its host function, if the runtime registered it
     max_dynamic_shared: int | None = None
     carveout: int | None = None  # percent
     allows_large_clusters: bool = False
@@ -189,6 +190,7 @@ class Registry:
             if not entry or entry.kind != "function":
                 return None
             self._kernels[address] = self._binary(entry).kernel(self._name(entry))
+            self._kernels[address].host_address = address
         return self._kernels[address]
 
     def symbol(self, address: int) -> Symbol:

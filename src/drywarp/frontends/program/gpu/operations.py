@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 from drywarp.frontends.program.gpu.clock import Event, Stream
 from drywarp.machine.schema import Machine
@@ -23,12 +23,6 @@ class Operation(ABC):
         return machine.host.call_ns * 1e-9
 
 
-class Capture(Protocol):
-    """Turns what is put on some streams into a graph."""
-
-    def add(self, stream: Stream, operation: Operation) -> None: ...
-
-
 @dataclass(frozen=True)
 class HostCall(Operation):
     function: int
@@ -42,6 +36,7 @@ class HostCall(Operation):
 @dataclass(frozen=True)
 class RecordEvent(Operation):
     event: Event
+    is_external: bool = False  # a capture makes it a node, and not a mark for other streams
 
     def run(self, thread: Thread, stream: Stream) -> None:
         context, event = thread.context, self.event
@@ -56,6 +51,7 @@ class RecordEvent(Operation):
 @dataclass(frozen=True)
 class WaitEvent(Operation):
     event: Event
+    is_external: bool = False  # a capture makes it a node, and not an edge
 
     def run(self, thread: Thread, stream: Stream) -> None:
         stream.ready = max(stream.ready, self.event.time or 0.0)

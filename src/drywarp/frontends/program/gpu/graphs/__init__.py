@@ -1,0 +1,1 @@
+"""CUDA graphs: their nodes, stream capture, executable graphs, and the memory that they own."""
