@@ -1,7 +1,6 @@
 """Graphs in programs. The cases of `programs/graphs.cu` check most of it themselves."""
 
 import pytest
-
 from frontends.program.programs import built, cases, drywarp, profiled
 
 CHECKED_APART = {"branches_overlap", "a_fault_ends_the_graph", "conditional"}

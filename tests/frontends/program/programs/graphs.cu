@@ -398,6 +398,55 @@ CASE(memory_nodes) {
     CHECK(seen.dptr && seen.dptr == allocation.alloc.dptr && seen.bytesize == 256);
 }
 
+CASE(a_moved_child_graph_may_have_memory_nodes) {
+    int *value = zeros(), *scratch;
+    cudaGraph_t parent = new_graph(), child = captured([&](cudaStream_t stream) {
+        OK(cudaMallocAsync(&scratch, 4, stream));
+        OK(cudaMemsetAsync(scratch, 0, 4, stream));
+        append<<<1, 1, 0, stream>>>(scratch, 5);
+        OK(cudaMemcpyAsync(value, scratch, 4, cudaMemcpyDeviceToDevice, stream));
+        OK(cudaFreeAsync(scratch, stream));
+    });
+    cudaGraphNode_t node;
+    CHECK(cudaGraphAddChildGraphNode(&node, parent, nullptr, 0, child));
+    cudaGraphNodeParams moved = {cudaGraphNodeTypeGraph};
+    moved.graph = {child, cudaGraphChildGraphOwnershipMove};
+    GIVES(cudaGraphAddNode(&node, child, nullptr, nullptr, 0, &moved), cudaErrorInvalidValue);
+    OK(cudaGraphAddNode(&node, parent, nullptr, nullptr, 0, &moved));
+    GIVES(cudaGraphDestroy(child), cudaErrorInvalidValue);
+#if CUDART_VERSION >= 13020
+    cudaGraphNodeParams seen = {};
+    OK(cudaGraphNodeGetParams(node, &seen));
+    CHECK(seen.type == cudaGraphNodeTypeGraph && seen.graph.graph == child);
+#endif
+    cudaGraphExec_t executable = instantiated(parent);
+    OK(cudaGraphDestroy(parent));
+    CHECK(result(executable, value) == 5 && result(executable, value) == 5);
+}
+
+CASE(null_and_stale_arguments_are_invalid_values) {
+    cudaGraph_t graph = new_graph();
+    cudaGraphNode_t node = add_append(graph, zeros(), 1), twice[] = {node, node};
+    cudaGraphExec_t executable = instantiated(graph);
+    cudaGraphNodeParams unknown = {cudaGraphNodeType(99)};
+    const auto INVALID = cudaErrorInvalidValue;
+    GIVES(cudaGraphAddEmptyNode(&node, graph, twice, 2), INVALID);
+    GIVES(cudaGraphAddEmptyNode(&node, graph, nullptr, 1), INVALID);
+    GIVES(cudaGraphAddEmptyNode(&node, graph, twice, size_t(-1)), INVALID);
+    GIVES(cudaGraphAddKernelNode(&node, graph, nullptr, 0, nullptr), INVALID);
+    GIVES(cudaGraphAddNode(&node, graph, nullptr, nullptr, 0, nullptr), INVALID);
+    GIVES(cudaGraphAddNode(&node, graph, nullptr, nullptr, 0, &unknown), INVALID);
+    GIVES(cudaGraphAddMemcpyNode1D(&node, graph, nullptr, 0, zeros(), zeros(), 8, cudaMemcpyDefault),
+          INVALID);
+    GIVES(cudaGraphKernelNodeGetParams(node, nullptr), INVALID);
+    GIVES(cudaGraphGetNodes(graph, twice, nullptr), INVALID);
+    GIVES(cudaGraphExecUpdate(executable, graph, nullptr), INVALID);
+    OK(cudaGraphExecDestroy(executable));
+    GIVES(cudaGraphLaunch(executable, 0), INVALID);
+    OK(cudaDeviceReset());
+    GIVES(cudaGraphDestroy(graph), INVALID);
+}
+
 CASE(a_user_object_lasts_as_long_as_any_holder) {
     int destroyed = 0;
     cudaUserObject_t object;
