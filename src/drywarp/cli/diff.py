@@ -17,7 +17,10 @@ from drywarp.files import note_inputs
 from drywarp.frontends.launch_spec.comments import Options
 
 if TYPE_CHECKING:
+    from drywarp.report.program import ProgramReport
     from drywarp.report.schema import LaunchReport
+    from drywarp.tools.diff.gates import Condition
+    from drywarp.tools.diff.result import Gate
 
 GATE_FAILED = 1
 _DIFF_ONLY = ("first", "before", "after", "fail_if", "everything", "json")
@@ -72,12 +75,13 @@ def command(
         drywarp diff transpose.cu -D PAD=0,1
         drywarp diff gemm.cu --gpu a100,h100
         drywarp diff baseline.json gemm.cu --fail-if 'time>5%'
+        drywarp diff old-program.json new-program.json --fail-if slower
 
     Arguments and comments are those of `profile`.
     """
     from msgspec.structs import replace
 
-    from drywarp.report.schema import LaunchReport
+    from drywarp.report.program import ProgramReport, load_report
     from drywarp.tools.diff.compare import compare
     from drywarp.tools.diff.gates import Condition
 
@@ -99,7 +103,19 @@ def command(
             "Say what to compare: a second file, two GPUs (--gpu a100,h100), two values of a "
             "macro (-D PAD=0,1), or other words for one side (--after '--block 128')."
         )
-    saved = [LaunchReport.load(file) if _is_report(file) else None for file in files]
+    loaded = [load_report(file) if _is_report(file) else None for file in files]
+    if programs := [it for it in loaded if isinstance(it, ProgramReport)]:
+        if len(programs) == 1:
+            raise Error(
+                "A program's report compares only with another one. "
+                "`drywarp profile --json FILE -- COMMAND` writes it."
+            )
+        if given.keys() - {"kernels"} or len(kernels or ()) > 1 or rest or before or after:
+            raise Error("Saved programs take only one --kernel, --fail-if, --all and --json.")
+        pattern = kernels[0] if kernels else None
+        _compare_programs(programs, files, pattern, conditions, everything, json)
+        return
+    saved = [None if isinstance(it, ProgramReport) else it for it in loaded]
     for file, report, side in zip(files, saved, layers, strict=True):
         if report and any(side if all(saved) else side[1:]):
             raise Error(f"{file} is a saved report, which no option can change. Give its source.")
@@ -120,7 +136,36 @@ def command(
             defines = [f"-D {it}" for it in own.get("defines", ())]
             labels.append(" ".join([str(file), *defines, text or ""]).strip())
         print_diff(diff, labels, everything, make_console())
-    failed = [gate for gate in diff.gates if gate.failed]
+    _exit_if_failed(diff.gates, json)
+
+
+def _compare_programs(
+    programs: list[ProgramReport],
+    files: tuple[Path, Path],
+    pattern: str | None,
+    conditions: list[Condition],
+    everything: bool,
+    json: str | None,
+) -> None:
+    from drywarp.cli.show import matching_kernels
+    from drywarp.tools.diff.programs import compare_programs, only_kernels
+    from drywarp.tools.diff.render_programs import print_program_diff
+
+    if pattern is not None:
+        programs = [only_kernels(it, matching_kernels(it.kernels, pattern)) for it in programs]
+        for file, program in zip(files, programs, strict=True):
+            if not program.kernels:
+                raise Error(f"No kernel in {file} matches {pattern!r:.80}.")
+    diff = compare_programs(programs[0], programs[1], conditions)
+    if json is not None:
+        write_json(json, diff.to_json())
+    if json != STDOUT:
+        print_program_diff(diff, [str(it) for it in files], everything, make_console())
+    _exit_if_failed(diff.gates, json)
+
+
+def _exit_if_failed(gates: list[Gate], json: str | None) -> None:
+    failed = [gate for gate in gates if gate.failed]
     if json == STDOUT:
         for gate in failed:
             print_diagnostic("failed", f"--fail-if {gate.condition}: {gate.found}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,7 +12,9 @@ from typer import Option
 from drywarp.cli.options import parse_overrides
 from drywarp.cli.output import STDOUT, check_outputs, make_console, print_diagnostic, write_json
 from drywarp.cli.request import given_options
+from drywarp.cli.views import TIMELINE_INSTRUCTIONS, Views
 from drywarp.errors import Error
+from drywarp.files import inode_of
 
 if TYPE_CHECKING:
     from drywarp.frontends.program.settings import Settings
@@ -50,24 +53,45 @@ def command_of(context: typer.Context) -> list[str] | None:
     return command
 
 
+def kernel_pattern(text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text.removeprefix("regex:"))
+    except (re.error, OverflowError, RecursionError) as error:
+        raise Error(f"For a program, --kernel takes a regular expression: {error}.") from None
+
+
 def run_command(context: typer.Context, command: list[str], profiles: bool) -> None:
     from drywarp.frontends.program.session import run_program
 
     given = context.params
-    json = given["json"]
-    if json == STDOUT:
-        raise Error("The program has standard output. Give --json the name of a file.")
-    check_outputs(json)
+    json, views = given["json"], Views(given.get("html"), given.get("trace"))
+    for option, target in zip(("--json", "--html", "--trace"), (json, *views), strict=True):
+        if target == STDOUT:
+            raise Error(f"The program has standard output. Give {option} the name of a file.")
+        if target and _is_named_by(command, target):
+            raise Error(f"The command names {target}. Give {option} another file.")
+    views.check(show_source=False, json=json)
+    check_outputs(json, *views)
     report, status, was_interrupted = run_program(command, _settings(context, profiles))
     if json is not None:
         write_json(json, report.to_json())
+    views.write_program(report)
     if profiles:
         from drywarp.render.program import print_program
 
-        print_program(report, make_console())
+        print_program(report, make_console(), given.get("show_source", False), json)
     if was_interrupted:
         raise KeyboardInterrupt
     raise typer.Exit(status)
+
+
+def _is_named_by(command: list[str], target: str) -> bool:
+    """Also finds a file that is yet to be written, or is in `--in=FILE` or in a shell's line."""
+    if os.path.exists(target) and not os.path.isfile(target):
+        return False
+    parts = {part for word in command for part in re.split(r"""[\s=,;<>|&"']+""", word)}
+    place = inode_of(target) or os.path.realpath(target)
+    return any((inode_of(it) or os.path.realpath(it)) == place for it in {*command, *parts} if it)
 
 
 def _settings(context: typer.Context, profiles: bool) -> Settings:
@@ -84,15 +108,13 @@ def _settings(context: typer.Context, profiles: bool) -> Settings:
         raise Error("--kill needs --launch-count, to tell when to end the program.")
     if "kernel" in given and not profiles:
         raise Error("`run` runs all of a program's kernels. --kernel is for `profile`.")
-    try:
-        kernels = re.compile(given["kernel"].removeprefix("regex:")) if "kernel" in given else None
-    except re.error as error:
-        raise Error(f"For a program, --kernel takes a regular expression: {error}.") from None
+    kernels = kernel_pattern(given["kernel"]) if "kernel" in given else None
     limit = given.get("max_instructions")
     options = Options(
         max_instructions=limit and evaluate_count(limit),
         allow_overread=given.get("allow_overread", False),
         exact=given.get("exact", False),
+        timeline=TIMELINE_INSTRUCTIONS if given.get("html") else 0,
         clock_mhz=clock_mhz(machine, parse_clock(given["clock"])) if "clock" in given else None,
     )
     return Settings(

@@ -10,6 +10,7 @@ from drywarp.cli.output import STDOUT, write_json, write_text
 from drywarp.errors import Error
 
 if TYPE_CHECKING:
+    from drywarp.report.program import ProgramReport
     from drywarp.report.schema import LaunchReport
 
 TIMELINE_INSTRUCTIONS = 20_000  # warp instructions that are recorded for a timeline
@@ -19,7 +20,7 @@ Html = Annotated[
     Option("--html", metavar="PATH", help="Write the report as a page that opens offline."),
 ]
 Trace = Annotated[
-    str | None, Option("--trace", metavar="PATH", help="Write the warp timeline for Perfetto.")
+    str | None, Option("--trace", metavar="PATH", help="Write the timeline for Perfetto.")
 ]
 
 
@@ -57,3 +58,13 @@ class Views(NamedTuple):
             from drywarp.render.page import page
 
             write_text(self.html, page(report))
+
+    def write_program(self, report: ProgramReport) -> None:
+        if self.trace:
+            from drywarp.render.program_timeline import stream_trace
+
+            write_json(self.trace, stream_trace(report))
+        if self.html:
+            from drywarp.render.page.program import program_page
+
+            write_text(self.html, program_page(report))

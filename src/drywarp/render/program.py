@@ -1,16 +1,200 @@
-"""A program's report on one screen."""
+"""A program's report on one screen. The page reuses its parts."""
 
 from __future__ import annotations
 
-from rich.console import Console
+import shlex
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from drywarp.report.program import ProgramReport
-from drywarp.text import duration, printable
+from rich.cells import cell_len
+from rich.console import Console, RenderableType
+from rich.padding import Padding
+from rich.text import Text
+
+from drywarp.render.columns import columns
+from drywarp.render.kernel_names import short_names
+from drywarp.render.source import print_source
+from drywarp.render.terminal import (
+    MAX_WIDTH,
+    labelled,
+    one_line,
+    print_parts,
+    print_report,
+    wrapped,
+)
+from drywarp.report.program import CopyTotal, KernelTotal, ProgramFinding, ProgramReport
+from drywarp.report.schema import LaunchReport
+from drywarp.text import duration, percent, plural, size, source_location
+
+NO_GPU_WORK = "The program launched no kernel and copied nothing, so there is nothing to report."
+KERNEL_HEADINGS = "Kernels", "share", "time", "launches", "each", "bound", "top finding"
+COPY_HEADINGS = "Copies", "share", "time", "copies", "bytes", "rate"
+_MAX_KERNELS, _MAX_FINDINGS, _MAX_MESSAGES = 8, 3, 3
+_NAME_WIDTHS = 20, 60  # the least and the most
+_NOTABLE_OVERLAP = 0.01
 
 
-def print_program(report: ProgramReport, console: Console) -> None:
-    console.print(f"{duration(report.seconds)} of GPU time on the {report.gpu}", markup=False)
-    for it in report.kernels:
-        console.print(
-            f"{duration(it.seconds):>10} {it.launches:>7} {printable(it.kernel)}", markup=False
+class Row(NamedTuple):
+    """A line of the table of kernels or of copies."""
+
+    cells: Sequence[str]
+    share: float
+
+
+def print_program(
+    report: ProgramReport, console: Console, show_source: bool = False, path: str | None = None
+) -> None:
+    """Prints the screen, and then any kernels' own. `path` is where the JSON is."""
+    if not report.kernels and not report.copy_totals:
+        console.print(Text(NO_GPU_WORK), soft_wrap=True)
+        return
+    width = min(console.width, MAX_WIDTH)
+    explained = list(filter(None, map(report.report_of, report.kernels)))
+    is_alone = sum(it.timed > 0 for it in report.kernels) == 1
+    following = explained if show_source or is_alone else []
+    rows = [(Text(label, "bold"), text) for label, text in notes(report)]
+    for label, texts in (("Error", report.errors), ("Warning", report.warnings)):
+        rows += [(Text(label, "bold yellow"), text) for text in _first_few(texts)]
+    if explained and not following:
+        rows.append((Text("Next", "bold"), _how_to_open(path)))
+    command = one_line(shlex.join(report.command), "bold")
+    command.truncate(max(_NAME_WIDTHS[0], width - len(report.gpu) - 4), overflow="ellipsis")
+    parts = [
+        Text(),
+        command + wrapped(f" on {report.gpu}", "not bold"),
+        Text.assemble((duration(report.seconds), "bold cyan"), f" {breakdown(report)}"),
+        *(wrapped(it, "yellow") for it in caveats(report)),
+        *_tables(report, width),
+        *_findings(report),
+        Text(),
+        labelled(rows),
+    ]
+    print_parts(parts, console, width)
+    for it in following:
+        console.print()
+        print_kernel(it, console, show_source)
+
+
+def print_kernel(report: LaunchReport, console: Console, show_source: bool) -> None:
+    print_report(report, console)
+    if show_source:
+        print_source(report, console)
+
+
+def breakdown(report: ProgramReport) -> str:
+    """The words that follow the total time."""
+    kernels, copies = report.kernel_seconds, report.copy_seconds
+    text = f"of GPU time, predicted: kernels {duration(kernels)}, copies {duration(copies)}"
+    on_host = sum(it.seconds for it in report.copy_totals if it.kind == "host-to-host")
+    overlapped = kernels + copies - on_host - report.seconds
+    if overlapped > _NOTABLE_OVERLAP * report.seconds:
+        text += f", less {duration(overlapped)} of overlap"
+    return f"{text}; {duration(report.elapsed)} with the gaps."
+
+
+def caveats(report: ProgramReport) -> Iterator[str]:
+    if report.exit_status:
+        yield f"The program ended with status {report.exit_status}. This is what it did until then."
+    if untimed := report.untimed_launches:
+        launches = sum(it.launches for it in report.kernels)
+        yield f"The times leave out the launches that were not timed: {untimed:,} of {launches:,}."
+
+
+def notes(report: ProgramReport) -> Iterator[tuple[str, str]]:
+    if stand_ins := {it.kernel for it in report.launches if it.stand_in}:
+        names = ", ".join(sorted(short_names(stand_ins, 40).values())[:_MAX_KERNELS])
+        yield "Stand-ins", f"A real GPU would run other code for {names}."
+    if report.assumptions:
+        yield "Method", " ".join(report.assumptions)
+
+
+def _share(report: ProgramReport, seconds: float) -> float:
+    """Of all kernels' and copies' times, so that shares add up to 1 where they overlap too."""
+    return seconds / (report.kernel_seconds + report.copy_seconds) if seconds else 0.0
+
+
+def kernel_row(report: ProgramReport, kernel: KernelTotal, name: str) -> Row:
+    if not kernel.timed:
+        return Row((name, "", "", f"{kernel.launches:,}", "", "not timed", ""), 0.0)
+    share, bound, finding = _share(report, kernel.seconds), "", ""
+    if own := report.report_of(kernel):
+        bound = own.summary["bound"]
+        if top := next((it for it in own.findings if it.gain or it.kind == "race"), None):
+            finding = top.kind + (f" {percent(min(top.gain, 0.99))}" if top.gain else "")
+    count = f"{kernel.timed:,}"
+    count += f" of {kernel.launches:,}" if kernel.timed != kernel.launches else ""
+    times = duration(kernel.seconds), count, duration(kernel.seconds / kernel.timed)
+    return Row((name, percent(share), *times, bound, finding), share)
+
+
+def copy_title(kind: str, is_pageable: bool) -> str:
+    return kind + (", pageable" if is_pageable else "")
+
+
+def copy_row(report: ProgramReport, total: CopyTotal) -> Row:
+    share = _share(report, total.seconds)
+    rate = f"{size(total.bytes / total.seconds)}/s" if total.seconds else ""
+    figures = duration(total.seconds), f"{total.copies:,}", size(total.bytes), rate
+    return Row((copy_title(total.kind, total.pageable), percent(share), *figures), share)
+
+
+def _tables(report: ProgramReport, width: int) -> Iterator[Text]:
+    count = _MAX_KERNELS + (len(report.kernels) == _MAX_KERNELS + 1)
+    shown, rest = report.kernels[:count], report.kernels[count:]
+    kernels = [list(kernel_row(report, it, "").cells) for it in shown]
+    if rest:
+        seconds, launches = sum(it.seconds for it in rest), sum(it.launches for it in rest)
+        figures = percent(_share(report, seconds)), duration(seconds), f"{launches:,}"
+        kernels.append([f"{len(rest):,} more", *figures, "", "", ""])
+    copies = [copy_row(report, it).cells for it in report.copy_totals]
+    taken = max(map(cell_len, columns([("", *KERNEL_HEADINGS[1:]), *kernels], "<>>>><<")))
+    room = min(max(width - taken - 2, _NAME_WIDTHS[0]), _NAME_WIDTHS[1] - 2)
+    names = short_names((it.kernel for it in shown), room)
+    for row, kernel in zip(kernels, shown, strict=False):
+        row[0] = names[kernel.kernel]
+    first = min(room, max(len(row[0]) for row in (*kernels, *copies)))
+    for headings, rows, alignments in (
+        (KERNEL_HEADINGS, kernels, "<>>>><<"),
+        (COPY_HEADINGS, copies, "<>>>>>"),
+    ):
+        if rows:
+            cells = [headings, *((f"  {name:{first}}", *others) for name, *others in rows)]
+            heading, *lines = columns(cells, alignments)
+            yield from (Text(), one_line(heading, "bold"), *map(one_line, lines))
+
+
+def finding_place(finding: ProgramFinding) -> str:
+    kernel, line = finding.kernel, source_location(finding.file, finding.line)
+    text = "" if kernel is None else f" in {short_names([kernel], 32)[kernel]}"
+    return text + (f" at {line}" if line else "")
+
+
+def _findings(report: ProgramReport) -> Iterator[RenderableType]:
+    if not report.findings:
+        return
+    more = len(report.findings) - _MAX_FINDINGS
+    yield Text()
+    yield Text.assemble(
+        ("Largest losses", "bold"), f"  ({more} more in the JSON)" if more > 0 else ""
+    )
+    for number, it in enumerate(report.findings[:_MAX_FINDINGS], 1):
+        gain = f"estimated gain {percent(min(it.gain, 0.99))} ({duration(it.seconds)})"
+        yield Text.assemble(
+            f"{number}. ", wrapped(it.kind, "bold"), wrapped(f"{finding_place(it)}: {gain}")
         )
+        yield Padding(wrapped(it.message), (0, 0, 0, 3))
+
+
+def _first_few(texts: list[str]) -> Iterator[str]:
+    """Yields only the start of each, since they were shown in full as they happened."""
+    for text in texts[:_MAX_MESSAGES]:
+        line = text.partition("\n")[0]
+        yield line if len(line) <= 2 * MAX_WIDTH else f"{line[: 2 * MAX_WIDTH]}..."
+    if len(texts) > _MAX_MESSAGES:
+        yield f"The JSON has {plural(len(texts) - _MAX_MESSAGES, 'other')}."
+
+
+def _how_to_open(path: str | None) -> str:
+    if path is None:
+        return "For a kernel's own report, add --kernel REGEX, or --html FILE for them all."
+    return f"For a kernel's own report: drywarp show {shlex.quote(path)} --kernel REGEX"

@@ -5,14 +5,24 @@ Within a format, keys are only ever added, each with a default.
 
 from __future__ import annotations
 
+import os
 from typing import Literal
 
 import msgspec
 from msgspec import Struct
 
-from drywarp.report.schema import Amount, Count, LaunchReport
+from drywarp.report.schema import (
+    Amount,
+    Count,
+    LaunchReport,
+    Share,
+    converted,
+    is_of_program,
+    read_document,
+)
 
 FORMAT = 1
+_MOST_INDENTED_BYTES = 16 << 20  # a larger file is written without spaces
 CopyKind = Literal[
     "host-to-device", "device-to-host", "device-to-device", "host-to-host", "memset", "migration"
 ]
@@ -49,6 +59,11 @@ class KernelTotal(Struct, kw_only=True):
     seconds: Amount = 0.0
     seconds_by_report: dict[int, Amount] = {}
 
+    @property
+    def main_report(self) -> int | None:
+        """The index of the report that stands for most of its time."""
+        return max(self.seconds_by_report, key=self.seconds_by_report.__getitem__, default=None)
+
 
 class CopyTotal(Struct, kw_only=True):
     kind: CopyKind
@@ -56,6 +71,41 @@ class CopyTotal(Struct, kw_only=True):
     copies: Count = 0
     bytes: Count = 0
     seconds: Amount = 0.0
+
+
+class WaitTotal(Struct, kw_only=True):
+    """All the times that the host waited for the GPU in one CUDA call."""
+
+    call: str
+    waits: Count = 0
+    seconds: Amount = 0.0
+    drains: Count = 0  # the waits that left the GPU idle until more work came
+    idle_seconds: Amount = 0.0  # of the GPU, after those
+    overlap_seconds: Amount = 0.0  # by which work of different streams could have overlapped
+
+
+class ProgramRange(Struct, frozen=True, kw_only=True):
+    """An NVTX range or mark. `start` and `seconds` are the host's."""
+
+    name: str
+    thread: Count  # numbered as they first use NVTX
+    start: Amount
+    seconds: Amount
+    gpu_start: Amount | None = None  # of the first work that was issued within it
+    gpu_end: Amount | None = None
+
+
+class ProgramFinding(Struct, frozen=True, kw_only=True):
+    """A loss of the whole program's time. Its gain is always an estimate."""
+
+    kind: str
+    message: str
+    seconds: Amount  # that the change would save
+    gain: Share  # those, as a share of `elapsed`
+    kernel: str | None = None  # this and the rest are for a finding of one kernel
+    report: Count | None = None
+    file: str | None = None
+    line: int | None = None
 
 
 class ProgramReport(Struct, kw_only=True):
@@ -74,6 +124,41 @@ class ProgramReport(Struct, kw_only=True):
     copies: list[ProgramCopy] = []
     launches: list[ProgramLaunch] = []
     reports: list[LaunchReport] = []
+    findings: list[ProgramFinding] = []  # the largest gain first
+    waits: list[WaitTotal] = []
+    ranges: list[ProgramRange] = []
+    assumptions: list[str] = []
+
+    def __post_init__(self) -> None:
+        indices = [it.report for it in self.launches] + [it.report for it in self.findings]
+        indices += [index for it in self.kernels for index in it.seconds_by_report]
+        if any(it is not None and not 0 <= it < len(self.reports) for it in indices):
+            raise ValueError("It refers to a kernel's report that `reports` does not have")
+
+    @property
+    def kernel_seconds(self) -> float:
+        return sum(it.seconds for it in self.kernels)
+
+    @property
+    def copy_seconds(self) -> float:
+        return sum(it.seconds for it in self.copy_totals)
+
+    @property
+    def untimed_launches(self) -> int:
+        return sum(it.launches - it.timed for it in self.kernels)
+
+    def report_of(self, kernel: KernelTotal) -> LaunchReport | None:
+        return None if kernel.main_report is None else self.reports[kernel.main_report]
 
     def to_json(self) -> str:
-        return msgspec.json.format(msgspec.json.encode(self), indent=1).decode()
+        text = msgspec.json.encode(self)
+        is_small = len(text) <= _MOST_INDENTED_BYTES
+        return (msgspec.json.format(text, indent=1) if is_small else text).decode()
+
+
+def load_report(path: str | os.PathLike[str]) -> LaunchReport | ProgramReport:
+    """Reads what `--json` wrote, of a kernel or of a program."""
+    document = read_document(path, FORMAT)
+    if is_of_program(document):
+        return converted(document, ProgramReport, path, "a program", "program")
+    return converted(document, LaunchReport, path, "one launch", "kernel")

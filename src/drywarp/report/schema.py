@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 import os
 from pathlib import Path
-from typing import Annotated, Literal, NotRequired, Self, TypedDict
+from typing import Annotated, Literal, NotRequired, Self, TypedDict, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
@@ -26,6 +26,7 @@ BOTTLENECK_UTILIZATION = (
 )
 MAX_FILE_BYTES = 256 << 20
 
+T = TypeVar("T")
 Provenance = Literal["counted", "modelled", "extrapolated"]
 WhatIf = Literal["none", "top", "all"]
 Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
@@ -237,22 +238,13 @@ class LaunchReport(Struct, frozen=True, kw_only=True):
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Reads back what `save` or `--json` wrote."""
-        document = _read_json(Path(path))
-        version = document.get("format") if isinstance(document, dict) else None
-        if type(version) is not int or version < 1:
-            raise Error(f"{path} is not a drywarp report. `drywarp profile --json` writes one.")
-        if version > FORMAT:
+        document = read_document(path, FORMAT)
+        if is_of_program(document):
             raise Error(
-                f"{path} is a report of format {version}, and this drywarp reads format {FORMAT}. "
-                "Upgrade drywarp to open it."
+                f"{path} is the report of a program, and not of one launch. "
+                "`drywarp show` and `drywarp diff` open it."
             )
-        try:
-            return msgspec.convert(document, cls, str_keys=True)
-        except (msgspec.ValidationError, UnicodeError) as error:
-            raise Error(
-                f"{path} is damaged, or is not the report of one launch: {error}. "
-                "Profile the kernel again."
-            ) from None
+        return converted(document, cls, path, "one launch", "kernel")
 
     def __repr__(self) -> str:
         kernel, gpu = self.summary["kernel"], self.summary["gpu"]
@@ -281,6 +273,37 @@ class LaunchReport(Struct, frozen=True, kw_only=True):
                 lines.append(f"  fix: {finding.fix}")
         lines += [f"warning: {warning}" for warning in self.warnings]
         return "\n".join(map(printable, lines))
+
+
+def read_document(path: str | os.PathLike[str], newest: int) -> dict[str, object]:
+    """Reads a report's JSON, and checks that its format is no later than `newest`."""
+    document = _read_json(Path(path))
+    version = document.get("format") if isinstance(document, dict) else None
+    if not isinstance(document, dict) or type(version) is not int or version < 1:
+        raise Error(f"{path} is not a drywarp report. `drywarp profile --json` writes one.")
+    if version > newest:
+        raise Error(
+            f"{path} is a report of format {version}, and this drywarp reads format {newest}. "
+            "Upgrade drywarp to open it."
+        )
+    return document
+
+
+def is_of_program(document: dict[str, object]) -> bool:
+    return "command" in document and "summary" not in document
+
+
+def converted(
+    document: object, kind: type[T], path: str | os.PathLike[str], what: str, subject: str
+) -> T:
+    """Checks a document against its type. The error calls it the report of `what`."""
+    try:
+        return msgspec.convert(document, kind, str_keys=True)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise Error(
+            f"{path} is damaged, or is not the report of {what}: {error}. "
+            f"Profile the {subject} again."
+        ) from None
 
 
 def _read_json(path: Path) -> object:

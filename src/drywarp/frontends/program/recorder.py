@@ -2,25 +2,36 @@
 
 from __future__ import annotations
 
+from msgspec.structs import replace
+
 from drywarp.frontends.program.settings import Settings
 from drywarp.report.program import (
     CopyTotal,
     KernelTotal,
     ProgramCopy,
     ProgramLaunch,
+    ProgramRange,
     ProgramReport,
 )
+from drywarp.report.program_findings import ASSUMPTIONS, program_findings
+from drywarp.report.program_gaps import Gaps
 from drywarp.report.schema import LaunchReport
 
-MOST_LISTED = 100_000  # launches, and as many copies
+MOST_LISTED = 100_000  # launches, and as many copies and ranges
 MOST_REPORTS, MOST_REPORTS_A_KERNEL = 1000, 32
 _MOST_MESSAGES = 100
+# These keep the JSON small enough to load. A kernel's further reports get half of the instructions.
+_MOST_INSTRUCTIONS = 300_000
+_MOST_TIMELINES, _MOST_TIMELINES_A_KERNEL = 24, 2
 
 
 class Recorder:
     def __init__(self, settings: Settings, command: list[str]) -> None:
         self._tell = settings.tell
-        self._report = ProgramReport(command=command, gpu=settings.machine.title)
+        self._machine, self._gaps = settings.machine, Gaps(settings.machine)
+        words = [it.encode(errors="backslashreplace").decode() for it in command]
+        self._report = ProgramReport(command=words, gpu=settings.machine.title)
+        self._instructions = self._timelines = 0  # in the reports so far
         self._kernels: dict[str, KernelTotal] = {}
         self._copies: dict[tuple[str, bool], CopyTotal] = {}
         self.launches = 0
@@ -33,8 +44,11 @@ class Recorder:
         if launch.seconds is not None:
             total.timed += 1
             total.seconds += launch.seconds
+            waves = 1.0
             if launch.report is not None:
                 total.seconds_by_report[launch.report] += launch.seconds
+                waves = self._report.reports[launch.report].summary["waves"]
+            self._gaps.add_launch(launch, waves)
         if self._has_room(len(self._report.launches), "launches"):
             self._report.launches.append(launch)
 
@@ -44,18 +58,33 @@ class Recorder:
         total.copies += 1
         total.bytes += copy.bytes
         total.seconds += copy.seconds
+        self._gaps.add_copy(copy)
         if self._has_room(len(self._report.copies), "copies"):
             self._report.copies.append(copy)
+
+    def add_wait(self, call: str, start: float, end: float) -> None:
+        """Notes that the host blocks in a call until some work is done."""
+        self._gaps.add_wait(call, start, end)
+
+    def add_range(self, added: ProgramRange) -> None:
+        if self._has_room(len(self._report.ranges), "NVTX ranges"):
+            self._report.ranges.append(added)
 
     def reports_of(self, kernel: str) -> int:
         return len(self._total(kernel).seconds_by_report)
 
     def takes_report(self, kernel: str) -> bool:
         """Whether there is room for another. Launches past that are timed, but not explained."""
-        has_room = len(self._report.reports) < MOST_REPORTS
+        budget = _MOST_INSTRUCTIONS // (2 if self.reports_of(kernel) else 1)
+        has_room = len(self._report.reports) < MOST_REPORTS and self._instructions < budget
         return has_room and self.reports_of(kernel) < MOST_REPORTS_A_KERNEL
 
     def add_report(self, kernel: str, report: LaunchReport) -> int:
+        if self._timelines < _MOST_TIMELINES and self.reports_of(kernel) < _MOST_TIMELINES_A_KERNEL:
+            self._timelines += 1
+        else:
+            report = replace(report, timeline=[])
+        self._instructions += len(report.instructions)
         self._total(kernel).seconds_by_report[len(self._report.reports)] = 0.0
         self._report.reports.append(report)
         return len(self._report.reports) - 1
@@ -76,6 +105,10 @@ class Recorder:
         report.exit_status, report.seconds, report.elapsed = exit_status, busy_seconds, elapsed
         report.kernels = sorted(self._kernels.values(), key=lambda it: -it.seconds)
         report.copy_totals = sorted(self._copies.values(), key=lambda it: -it.seconds)
+        report.waits = sorted(self._gaps.waits.values(), key=lambda it: -it.seconds)
+        report.ranges.sort(key=lambda it: (it.start, -it.seconds))
+        report.findings = program_findings(report, self._gaps, self._machine)
+        report.assumptions = list(ASSUMPTIONS)
         return report
 
     def _total(self, kernel: str) -> KernelTotal:

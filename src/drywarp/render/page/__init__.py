@@ -14,10 +14,14 @@ import json
 from functools import cache
 from importlib.resources import files
 from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
 
 from drywarp.errors import Error
 from drywarp.render.page import script_data, template_context
 from drywarp.report.schema import LaunchReport
+
+if TYPE_CHECKING:
+    from jinja2 import Template
 
 _SCRIPTS = ("common.js", "code.js", "charts.js", "timeline.js", "start.js")
 _CELL_HEIGHT = 820  # pixels
@@ -31,22 +35,41 @@ def require_extra() -> None:
 
 
 def page(report: LaunchReport) -> str:
+    return filled("page.html", kernel_context(report) | kernel_assets())
+
+
+def kernel_context(report: LaunchReport) -> dict[str, Any]:
+    data = json.dumps(script_data.for_scripts(report), separators=(",", ":"))
+    return template_context.context(report) | {"data": packed(data.encode())}
+
+
+@cache
+def kernel_assets() -> dict[str, str]:
+    """What the pages of all kernels have in common."""
     require_extra()
+    script = "\n".join(map(asset, _SCRIPTS))
+    library = files("plotly").joinpath("package_data/plotly.min.js").read_text("utf-8").encode()
+    return {
+        "style": asset("page.css"),
+        "script": script,
+        "hashes": f"{script_hash(script.encode())} {script_hash(library)}",
+        "library": packed(library),
+    }
+
+
+def filled(template: str, values: dict[str, Any]) -> str:
+    require_extra()
+    return _template(template).render(values)
+
+
+@cache
+def _template(name: str) -> Template:
     import jinja2
 
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    script = "\n".join(map(_asset, _SCRIPTS))
-    data = json.dumps(script_data.for_scripts(report), separators=(",", ":"))
-    return environment.from_string(_asset("page.html")).render(
-        template_context.context(report),
-        style=_asset("page.css"),
-        script=script,
-        hashes=f"{_hash(script.encode())} {_hash(_plotly())}",
-        library=_packed_plotly(),
-        data=_packed(data.encode()),
-    )
+    return environment.from_string(asset(name))
 
 
 def notebook_cell(report: LaunchReport) -> str:
@@ -61,24 +84,14 @@ def notebook_cell(report: LaunchReport) -> str:
     )
 
 
-def _asset(name: str) -> str:
+def asset(name: str) -> str:
     return files(__name__).joinpath(name).read_text(encoding="utf-8")
 
 
-@cache
-def _plotly() -> bytes:
-    return files("plotly").joinpath("package_data/plotly.min.js").read_text("utf-8").encode()
-
-
-@cache
-def _packed_plotly() -> str:
-    return _packed(_plotly())
-
-
-def _packed(content: bytes) -> str:
+def packed(content: bytes) -> str:
     return base64.b64encode(gzip.compress(content, 5, mtime=0)).decode()
 
 
-def _hash(script: bytes) -> str:
+def script_hash(script: bytes) -> str:
     """The hash by which the page's Content Security Policy allows a script to run."""
     return f"'sha256-{base64.b64encode(hashlib.sha256(script).digest()).decode()}'"

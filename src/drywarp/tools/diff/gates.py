@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 import re
+from typing import NamedTuple
 
 from drywarp.errors import Error, suggest
 from drywarp.text import duration
@@ -29,6 +30,23 @@ _CONDITION = re.compile(
 _FRACTION_NAME = re.compile(r"^stalls?\.|^utilization\.|occupancy$|_(rate|share|throughput)$")
 
 
+class Subject(NamedTuple):
+    """What a condition is tested on: two launches, or two programs, or one kernel of each."""
+
+    verdict: str
+    change: float
+    figures: dict[str, Change]
+
+
+class MissingFigure(Error):
+    """A report does not have the figure that a condition names."""
+
+
+def figures_of(diff: Diff) -> dict[str, Change]:
+    stalls = {f"stalls.{name}": it for name, it in diff.stalls.items()}
+    return {"time": diff.seconds, "seconds": diff.seconds, **diff.figures, **stalls, **diff.metrics}
+
+
 class Condition:
     """One condition. It is parsed before any profiling, so that a typo fails at once."""
 
@@ -45,7 +63,7 @@ class Condition:
         self._name, self._operator, self._sign, number, unit = found.groups()
         self._unit = (unit or "").lower()
         self._number = None if number is None else float(self._sign + number)
-        self._is_time = self._name.lower() in ("time", "seconds")
+        self._is_time = self._name.lower() in ("time", "seconds", "elapsed")
         self._scales: dict[str, float] = {**(_SECONDS if self._is_time else _SCALES), "%": 0.01}
         if self._name.lower() == "seconds":
             self._scales[""] = 1.0
@@ -53,15 +71,27 @@ class Condition:
             units = "%, s, ms, us or ns" if self._is_time else "%, K, M, G or nothing"
             raise Error(f"--fail-if {text}: the number takes {units} after it.")
 
-    def check(self, diff: Diff) -> Gate:
+    @property
+    def is_for_total_only(self) -> bool:
+        """Whether it asks for a gain or sets a limit in seconds, as for a whole program."""
         if self._verdicts:
-            found = f"{diff.verdict} ({diff.change:+.1%})"
-            return Gate(condition=self._text, failed=diff.verdict in self._verdicts, found=found)
-        name, change = self._find(diff)
+            return "same" in self._verdicts
+        is_rise = self._number is None or self._sign == "+" or self._unit == "%"
+        asks_for_gain = self._sign == "-" or (self._operator == ">=" and not self._number)
+        return self._is_time and (self._operator[0] != ">" or asks_for_gain or not is_rise)
+
+    def check(self, diff: Diff) -> Gate:
+        return self.test(Subject(diff.verdict, diff.change, figures_of(diff)))
+
+    def test(self, subject: Subject) -> Gate:
+        if self._verdicts:
+            found = f"{subject.verdict} ({subject.change:+.1%})"
+            return Gate(condition=self._text, failed=subject.verdict in self._verdicts, found=found)
+        name, change = self._find(subject.figures)
         is_absolute = self._number is not None and not self._sign and self._unit != "%"
         if change.after is None or (change.before is None and not is_absolute):
             side = "second" if change.after is None else "first"
-            raise Error(f"--fail-if {self._text}: the {side} report has no {name}.")
+            raise MissingFigure(f"--fail-if {self._text}: the {side} report has no {name}.")
         limit = (self._number or 0) * self._scales.get(self._unit, 1)
         value: float = change.after if is_absolute else change.difference
         if self._unit == "%":
@@ -85,15 +115,12 @@ class Condition:
                 "and a value no %: a share is from 0 to 1, and a .pct metric from 0 to 100."
             )
 
-    def _find(self, diff: Diff) -> tuple[str, Change]:
+    def _find(self, known: dict[str, Change]) -> tuple[str, Change]:
         """Looks up the condition's figure, preferring a name that matches in case too."""
-        stalls = {f"stalls.{name}": it for name, it in diff.stalls.items()}
-        known = {"time": diff.seconds, "seconds": diff.seconds, **diff.figures, **stalls}
-        known |= diff.metrics
         for wanted in (self._name, f"stalls.{self._name}"):
             for name in sorted(known, key=lambda it: it != wanted):
                 if name.lower() == wanted.lower():
                     return name, known[name]
-        raise Error(
+        raise MissingFigure(
             f"--fail-if {self._text}: neither report has {self._name}. {suggest(self._name, known)}"
         )

@@ -10,11 +10,11 @@ from rich.text import Text
 from drywarp.render.columns import columns
 from drywarp.report.schema import Summary
 from drywarp.text import amount, duration, percent, printable, size, source_location
-from drywarp.tools.diff.result import Change, Diff, LineChange
+from drywarp.tools.diff.result import Change, Diff, Gate, LineChange
 
 _DEFAULT_ROWS = 6  # shown of each table without --all
 _MIN_CHANGE = 0.005  # a smaller relative change is not shown
-_STYLES = {"faster": "bold green", "slower": "bold red"}
+VERDICT_STYLES = {"faster": "bold green", "slower": "bold red"}
 _FIGURES: dict[str, Callable[[float], str]] = {
     "registers": amount,
     "shared_bytes": size,
@@ -33,9 +33,9 @@ _COUNTERS = ("executed", "divergent", "global_sectors", "local_sectors", "shared
 def print_diff(diff: Diff, labels: Sequence[str], everything: bool, console: Console) -> None:
     sides = zip(("before", "after "), labels, (diff.before, diff.after), strict=True)
     lines = [Text(printable(f"{side}  {label}: {_launch(it)}")) for side, label, it in sides]
-    times = _sides(diff.seconds, duration)
+    times = both_sides(diff.seconds, duration)
     headline = f"{diff.verdict.capitalize()}: {times[0]} to {times[1]} ({diff.change:+.1%})"
-    lines += [Text(), Text(headline, _STYLES.get(diff.verdict, "bold"))]
+    lines += [Text(), Text(headline, VERDICT_STYLES.get(diff.verdict, "bold"))]
     if diff.verdict != "same":
         least, most = diff.change_range
         lines.append(Text(f"A prediction: the evidence supports {least:+.0%} to {most:+.0%}."))
@@ -50,12 +50,16 @@ def print_diff(diff: Diff, labels: Sequence[str], everything: bool, console: Con
     for title, *rest in filter(None, sections):
         lines += [Text(), Text(title, "bold"), *(Text(printable(it)) for it in rest)]
     lines += [Text(), *(Text(printable(it), "dim") for it in (*diff.evidence, *diff.notes))]
-    if diff.gates:
-        lines.append(Text())
-    for gate in diff.gates:
-        word, style = ("FAILED", "bold red") if gate.failed else ("passed", "")
-        lines.append(Text(printable(f"{word}  --fail-if {gate.condition}: {gate.found}"), style))
+    lines += gate_lines(diff.gates)
     console.print(Text("\n").join(lines), soft_wrap=True)
+
+
+def gate_lines(gates: Sequence[Gate]) -> Iterator[Text]:
+    if gates:
+        yield Text()
+    for gate in gates:
+        word, style = ("FAILED", "bold red") if gate.failed else ("passed", "")
+        yield Text(printable(f"{word}  --fail-if {gate.condition}: {gate.found}"), style)
 
 
 def _launch(summary: Summary) -> str:
@@ -64,11 +68,11 @@ def _launch(summary: Summary) -> str:
     return f"{summary['kernel']} on {summary['gpu']}, grid {grid}, block {block}"
 
 
-def _sides(change: Change, show: Callable[[float], str]) -> list[str]:
+def both_sides(change: Change, show: Callable[[float], str]) -> list[str]:
     return ["none" if it is None else show(it) for it in (change.before, change.after)]
 
 
-def _relative(change: Change) -> str:
+def relative_change(change: Change) -> str:
     if not change.before or change.after is None:
         return ""
     return f"{change.relative:+,.0%}" if abs(change.relative) >= 0.01 else f"{change.relative:+.2%}"
@@ -94,8 +98,8 @@ def _figures(diff: Diff) -> Iterator[Sequence[str]]:
     if diff.before["bound"] != diff.after["bound"]:
         yield "bound", diff.before["bound"], diff.after["bound"], ""
     for name, show in _FIGURES.items():
-        if (change := diff.figures.get(name)) and len(set(pair := _sides(change, show))) > 1:
-            yield name, *pair, "" if show is percent else _relative(change)
+        if (change := diff.figures.get(name)) and len(set(pair := both_sides(change, show))) > 1:
+            yield name, *pair, "" if show is percent else relative_change(change)
 
 
 def _stalls(diff: Diff) -> list[Sequence[str]]:
@@ -106,7 +110,7 @@ def _stalls(diff: Diff) -> list[Sequence[str]]:
         for name, it in diff.stalls.items()
     }
     return [
-        (name, *_sides(it, duration), _signed(it.difference))
+        (name, *both_sides(it, duration), _signed(it.difference))
         for name, it in sorted(times.items(), key=lambda item: -abs(item[1].difference))
         if abs(it.difference) >= _MIN_CHANGE * min(old, new)
     ]
@@ -126,7 +130,7 @@ def _metrics(metrics: Mapping[str, Change], everything: bool) -> list[Sequence[s
         return abs(it.difference) / (max(abs(it.before or 0), abs(it.after or 0)) or 1)
 
     return [
-        (name, *_sides(it, _number), _relative(it))
+        (name, *both_sides(it, _number), relative_change(it))
         for name, it in sorted(metrics.items(), key=lambda item: -weight(item[1]))
         if is_shown(name, it)
     ]
@@ -148,7 +152,7 @@ def _lines(diff: Diff, rows: int | None) -> list[str]:
         if it.text:
             found.append(f"    {it.text[:200]}")
         counters = [
-            "{} {} to {}".format(name, *_sides(change, amount))
+            "{} {} to {}".format(name, *both_sides(change, amount))
             for name in _COUNTERS
             if (change := it.counters.get(name)) and abs(change.relative) >= _MIN_CHANGE
         ]

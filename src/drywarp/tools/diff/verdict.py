@@ -21,9 +21,13 @@ class Judgement(NamedTuple):
 
 
 def judge(before: LaunchReport, after: LaunchReport) -> Judgement:
-    """Combines the reports' errors as independent factors, whose logarithms add in quadrature."""
-    if _same_work(before, after):
+    if same_work(before, after):
         return Judgement("same", (0.0, 0.0), ["Both run the same instructions in the same time."])
+    return judge_ratio(before, after, after.seconds / before.seconds)
+
+
+def judge_ratio(before: LaunchReport, after: LaunchReport, ratio: float) -> Judgement:
+    """Combines the reports' errors as independent factors, whose logarithms add in quadrature."""
     reports = before, after
     ranges = [_error_factors(report) for report in reports]
     spreads = [math.log(most / least) / 2 for least, most in ranges]
@@ -39,14 +43,19 @@ def judge(before: LaunchReport, after: LaunchReport) -> Judgement:
         which = "Both were" if len(sampled) == 2 else "One was"
         evidence.append(f"{which} sampled, which widens that; --exact does not.")
     evidence += [it.method["unseen"] for it in reports if "unseen" in it.method]
-    ratio = after.seconds / before.seconds
     # The model's bias cancels on one architecture. Between two, their ratio widens the range.
     bias = math.sqrt(math.prod(ranges[1]) / math.prod(ranges[0]))
     bias = bias if before.error_range and after.error_range else 1
     factor = math.exp(math.hypot(*spreads))
     least, most = ratio * min(1, bias) / factor - 1, ratio * max(1, bias) * factor - 1
-    verdict: Verdict = "slower" if least > 0 else "faster" if most < 0 else "too close to call"
-    return Judgement(verdict, (least, most), list(dict.fromkeys(evidence)))
+    return Judgement(verdict_of(least, most), (least, most), list(dict.fromkeys(evidence)))
+
+
+def verdict_of(least: float, most: float) -> Verdict:
+    """The verdict on a change in time that lies within this range."""
+    if least == most == 0:
+        return "same"
+    return "slower" if least > 0 else "faster" if most < 0 else "too close to call"
 
 
 def _error_factors(report: LaunchReport) -> tuple[float, float]:
@@ -56,7 +65,7 @@ def _error_factors(report: LaunchReport) -> tuple[float, float]:
     return least / report.seconds, most / report.seconds
 
 
-def _same_work(before: LaunchReport, after: LaunchReport) -> bool:
+def same_work(before: LaunchReport, after: LaunchReport) -> bool:
     def work(report: LaunchReport) -> object:
         code = [(it.text, it.executed, it.counters) for it in report.instructions]
         return report.seconds, report.method["machine"], code

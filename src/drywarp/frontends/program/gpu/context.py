@@ -183,6 +183,7 @@ class Thread:
         """Blocks on the simulated clock. This is where a kernel's fault comes to light."""
         context = self.context
         if time > context.clock.host:
+            context.recorder.add_wait(self.call, context.clock.host, time)
             context.clock.host = time + context.machine.host.wake_ns * 1e-9
         if context.fault:
             context.is_sticky = True
