@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -87,7 +88,7 @@ def run_command(context: typer.Context, command: list[str], profiles: bool) -> N
 
 def _is_named_by(command: list[str], target: str) -> bool:
     """Also finds a file that is yet to be written, or is in `--in=FILE` or in a shell's line."""
-    if os.path.exists(target) and not os.path.isfile(target):
+    if Path(target).exists() and not Path(target).is_file():
         return False
     parts = {part for word in command for part in re.split(r"""[\s=,;<>|&"']+""", word)}
     place = inode_of(target) or os.path.realpath(target)

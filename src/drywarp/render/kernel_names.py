@@ -19,7 +19,7 @@ def base_name(name: str) -> str:
 
 
 def short_names(names: Iterable[str], width: int) -> dict[str, str]:
-    """Maps each name to at most `width` characters. Those that would look alike show what differs."""
+    """Maps each name to at most `width` characters. Lookalikes show where they differ."""
     alike: dict[str, list[str]] = defaultdict(list)
     for name in dict.fromkeys(names):
         alike[_shortened(printable(name), width)].append(name)
@@ -54,7 +54,8 @@ def _shortened(name: str, width: int) -> str:
         return text
     if (comma := text.rfind(", ", 0, width - len(", ...>") + 2)) > 0:
         return f"{text[:comma]}, ...>"
-    return _cut(_collapsed(plain, 0), width)
+    bare = _collapsed(plain, 0)
+    return bare if len(bare) <= width else _cut(bare.replace("<...>", ""), width)
 
 
 def _plain(name: str) -> str:
@@ -72,4 +73,6 @@ def _collapsed(name: str, deepest: int) -> str:
 
 
 def _cut(text: str, width: int) -> str:
-    return text if len(text) <= width else f"{text[: width - 3]}..."
+    """Cuts out the middle, as names of one family often differ at their ends."""
+    start = (width - 3) // 3
+    return text if len(text) <= width else f"{text[:start]}...{text[start + 3 - width :]}"

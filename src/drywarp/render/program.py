@@ -31,6 +31,7 @@ KERNEL_HEADINGS = "Kernels", "share", "time", "launches", "each", "bound", "top 
 COPY_HEADINGS = "Copies", "share", "time", "copies", "bytes", "rate"
 _MAX_KERNELS, _MAX_FINDINGS, _MAX_MESSAGES = 8, 3, 3
 _NAME_WIDTHS = 20, 60  # the least and the most
+_WIDTH_FOR_EACH = 100  # a narrower terminal gives that column's room to the names
 _NOTABLE_OVERLAP = 0.01
 
 
@@ -62,7 +63,8 @@ def print_program(
     parts = [
         Text(),
         command + wrapped(f" on {report.gpu}", "not bold"),
-        Text.assemble((duration(report.seconds), "bold cyan"), f" {breakdown(report)}"),
+        Text.assemble((duration(report.seconds), "bold cyan"), " of GPU time, predicted"),
+        wrapped(breakdown(report)),
         *(wrapped(it, "yellow") for it in caveats(report)),
         *_tables(report, width),
         *_findings(report),
@@ -82,14 +84,14 @@ def print_kernel(report: LaunchReport, console: Console, show_source: bool) -> N
 
 
 def breakdown(report: ProgramReport) -> str:
-    """The words that follow the total time."""
+    """Says what the total time is made of."""
     kernels, copies = report.kernel_seconds, report.copy_seconds
-    text = f"of GPU time, predicted: kernels {duration(kernels)}, copies {duration(copies)}"
+    text = f"Kernels take {duration(kernels)} and copies {duration(copies)}"
     on_host = sum(it.seconds for it in report.copy_totals if it.kind == "host-to-host")
     overlapped = kernels + copies - on_host - report.seconds
     if overlapped > _NOTABLE_OVERLAP * report.seconds:
         text += f", less {duration(overlapped)} of overlap"
-    return f"{text}; {duration(report.elapsed)} with the gaps."
+    return f"{text}. With the gaps, it is {duration(report.elapsed)}."
 
 
 def caveats(report: ProgramReport) -> Iterator[str]:
@@ -119,8 +121,7 @@ def kernel_row(report: ProgramReport, kernel: KernelTotal, name: str) -> Row:
     share, bound, finding = _share(report, kernel.seconds), "", ""
     if own := report.report_of(kernel):
         bound = own.summary["bound"]
-        if top := next((it for it in own.findings if it.gain or it.kind == "race"), None):
-            finding = top.kind + (f" {percent(min(top.gain, 0.99))}" if top.gain else "")
+        finding = next((it.kind for it in own.findings if it.gain or it.kind == "race"), "")
     count = f"{kernel.timed:,}"
     count += f" of {kernel.launches:,}" if kernel.timed != kernel.launches else ""
     times = duration(kernel.seconds), count, duration(kernel.seconds / kernel.timed)
@@ -147,19 +148,26 @@ def _tables(report: ProgramReport, width: int) -> Iterator[Text]:
         figures = percent(_share(report, seconds)), duration(seconds), f"{launches:,}"
         kernels.append([f"{len(rest):,} more", *figures, "", "", ""])
     copies = [copy_row(report, it).cells for it in report.copy_totals]
-    taken = max(map(cell_len, columns([("", *KERNEL_HEADINGS[1:]), *kernels], "<>>>><<")))
+    headings, alignments = list(KERNEL_HEADINGS), "<>>>><<"
+    if width < _WIDTH_FOR_EACH:
+        for row in (headings, *kernels):
+            del row[KERNEL_HEADINGS.index("each")]
+        alignments = "<>>><<"
+    taken = max(
+        map(cell_len, columns([("", *row[1:]) for row in (headings, *kernels)], alignments))
+    )
     room = min(max(width - taken - 2, _NAME_WIDTHS[0]), _NAME_WIDTHS[1] - 2)
     names = short_names((it.kernel for it in shown), room)
     for row, kernel in zip(kernels, shown, strict=False):
         row[0] = names[kernel.kernel]
     first = min(room, max(len(row[0]) for row in (*kernels, *copies)))
-    for headings, rows, alignments in (
-        (KERNEL_HEADINGS, kernels, "<>>>><<"),
+    for titles, rows, sides in (
+        (headings, kernels, alignments),
         (COPY_HEADINGS, copies, "<>>>>>"),
     ):
         if rows:
-            cells = [headings, *((f"  {name:{first}}", *others) for name, *others in rows)]
-            heading, *lines = columns(cells, alignments)
+            cells = [titles, *((f"  {name:{max(first, 1)}}", *others) for name, *others in rows)]
+            heading, *lines = columns(cells, sides)
             yield from (Text(), one_line(heading, "bold"), *map(one_line, lines))
 
 

@@ -6,6 +6,9 @@ import pytest
 from msgspec import structs
 from render.page.pages import timed_report
 
+from drywarp.render.page.program import program_page
+from drywarp.report.program import KernelTotal, ProgramLaunch, ProgramReport
+
 sync_api = pytest.importorskip("playwright.sync_api")
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium on PATH")
@@ -121,3 +124,32 @@ def test_a_long_binary_in_a_dark_narrow_notebook(visit, tmp_path):
     cell.locator("#find").press("Enter")
     assert "NOP 4999" in cell.locator("#machine .picked").text_content()
     assert cell.locator("#machine .row").count() < 60
+
+
+def test_a_programs_kernel_opens_from_its_timeline_and_markup_stays_text(visit, tmp_path):
+    name = f"{MARKUP}<!--script-->"
+    shape = {"grid": (1, 1, 1), "block": (32, 1, 1), "stream": 0}
+    report = ProgramReport(
+        command=[name],
+        gpu=name,
+        seconds=1e-3,
+        warnings=[name],
+        kernels=[
+            KernelTotal(kernel=name, launches=1, timed=1, seconds=1e-3, seconds_by_report={0: 1e-3})
+        ],
+        launches=[ProgramLaunch(kernel=name, start=0.0, seconds=1e-3, report=0, **shape)],
+        reports=[timed_report(name=name)],
+    )
+    (tmp_path / "program.html").write_text(program_page(report))
+    page = visit(tmp_path / "program.html")
+    page.wait_for_selector("html[data-ready]")
+    assert page.text_content(".warning") == name
+    page.hover("#streams")
+    assert "1 ms from 0 ns; grid 1, block 32; launch 1" in page.text_content("#pointed")
+    page.click("#streams")
+    frame = page.frame_locator("#kernel iframe")
+    frame.locator("html[data-ready]").wait_for()
+    assert frame.locator("h1 span").text_content() == name
+    page.click("#close")
+    assert not page.is_visible("#kernel")
+    assert not page.locator("img, a").count()

@@ -39,6 +39,7 @@ class Dispatcher:
         outer = thread.call, thread.request, thread.has_own_default_stream  # of a host callback
         thread.call, thread.request = call.name, request
         thread.has_own_default_stream = call.has_own_default_stream
+        context.recorder.ranges.caller = thread.state.get("nvtx")
         result = self._result(thread, call, request)
         thread.call, thread.request, thread.has_own_default_stream = outer
         thread.channel.send(0, result)

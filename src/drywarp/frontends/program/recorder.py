@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from msgspec.structs import replace
 
+from drywarp.frontends.program.ranges import Ranges
 from drywarp.frontends.program.settings import Settings
 from drywarp.report.program import (
     CopyTotal,
@@ -34,6 +35,7 @@ class Recorder:
         self._instructions = self._timelines = 0  # in the reports so far
         self._kernels: dict[str, KernelTotal] = {}
         self._copies: dict[tuple[str, bool], CopyTotal] = {}
+        self.ranges = Ranges()
         self.launches = 0
         self.has_fault = self.has_unsupported = False
 
@@ -49,6 +51,7 @@ class Recorder:
                 total.seconds_by_report[launch.report] += launch.seconds
                 waves = self._report.reports[launch.report].summary["waves"]
             self._gaps.add_launch(launch, waves)
+            self.ranges.add_work(launch.start, launch.seconds)
         if self._has_room(len(self._report.launches), "launches"):
             self._report.launches.append(launch)
 
@@ -59,6 +62,7 @@ class Recorder:
         total.bytes += copy.bytes
         total.seconds += copy.seconds
         self._gaps.add_copy(copy)
+        self.ranges.add_work(copy.start, copy.seconds)
         if self._has_room(len(self._report.copies), "copies"):
             self._report.copies.append(copy)
 
@@ -106,6 +110,8 @@ class Recorder:
         report.kernels = sorted(self._kernels.values(), key=lambda it: -it.seconds)
         report.copy_totals = sorted(self._copies.values(), key=lambda it: -it.seconds)
         report.waits = sorted(self._gaps.waits.values(), key=lambda it: -it.seconds)
+        for left_open in self.ranges.close_all(elapsed):
+            self.add_range(left_open)
         report.ranges.sort(key=lambda it: (it.start, -it.seconds))
         report.findings = program_findings(report, self._gaps, self._machine)
         report.assumptions = list(ASSUMPTIONS)

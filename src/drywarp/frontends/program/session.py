@@ -20,6 +20,7 @@ from drywarp.frontends.program.commands import prepare_command
 from drywarp.frontends.program.dispatch import Dispatcher
 from drywarp.frontends.program.gpu.context import Context, Shared, Thread
 from drywarp.frontends.program.gpu.selection import Selection
+from drywarp.frontends.program.link import nvtx
 from drywarp.frontends.program.link.channel import Channel, HostMemory, ThreadEnded
 from drywarp.frontends.program.link.toolkit import find_toolkit
 from drywarp.frontends.program.processes import adopting_orphans, end_descendants
@@ -48,6 +49,8 @@ def run_program(command: Sequence[str], settings: Settings) -> Result:
             "DRYWARP_ARCH": settings.machine.arch,
             "DRYWARP_PYTHON": sys.executable,
         }
+        if settings.profiles:
+            environment["NVTX_INJECTION64_PATH"] = str(toolkit.home / "lib" / nvtx.LIBRARY)
         words = prepare_command(command, settings.machine, environment, folder)
         recorder = Recorder(settings, list(command))
         shared = Shared(settings, toolkit.declarations, recorder, Selection(settings), folder)

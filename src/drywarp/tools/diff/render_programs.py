@@ -61,7 +61,7 @@ def print_program_diff(
     console.print(Text("\n").join(lines), soft_wrap=True)
     changed = [it.diff for it in diff.kernels if it.diff and it.diff.verdict != "same"]
     for it in changed if everything or len(changed) == 1 else ():
-        console.print()
+        console.print(Text("\nOne launch", "bold"))
         print_diff(it, labels, everything, console)
     for line in gate_lines(diff.gates):
         console.print(line, soft_wrap=True)

@@ -19,6 +19,7 @@ from typing import NamedTuple
 import msgspec
 
 from drywarp.errors import Error, Unsupported
+from drywarp.frontends.program.link import nvtx
 from drywarp.frontends.program.link.declarations import (
     PROTOTYPE_PREFIX,
     Declarations,
@@ -137,7 +138,10 @@ def _read_headers(workspace: Workspace, home: Path) -> Declarations:
     names = [name for name in names if not re.search(rf"\btypedef\b[^;]*\b{name}\s*\(", text)]
     macros = _cc(workspace, _HEADERS, "-E", "-dM", include)
     renamed = dict(re.findall(r"#define (cu\w+) (?:__CUDA\w+\()?(cu\w+)\)?\n", macros))
-    pointers = "".join(f"__typeof__({name})* {PROTOTYPE_PREFIX}{name};\n" for name in names)
+    names += nvtx.CALLS
+    pointers = nvtx.PROTOTYPES + "".join(
+        f"__typeof__({name})* {PROTOTYPE_PREFIX}{name};\n" for name in names
+    )
     output = workspace.folder / "prototypes.o"
     flags = ("-c", "-gdwarf-4", "-fno-eliminate-unused-debug-types", include, "-o", output)
     _cc(workspace, _HEADERS + _FURTHER_PROTOTYPES + pointers, *flags)
@@ -161,6 +165,7 @@ def _build_libraries(workspace: Workspace, lib: Path, declarations: Declarations
 
     build(_CORE, (_HERE / "standin.c").read_text(), "-O1", "-pthread", "-ldl")
     core = (lib / _CORE, "-Wl,-rpath,$ORIGIN")
+    build(nvtx.LIBRARY, nvtx.library_source(), *core)
     runtime = _exports(toolkit.find(f"lib/{RUNTIME}"))
     build(RUNTIME, with_forwarders(runtime), "-DRUNTIME", "-Wl,--default-symver", *core)
     driver = {name for name in declarations.functions if re.match("cu[A-Z]", name)}
