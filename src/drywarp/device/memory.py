@@ -27,6 +27,7 @@ _GAP_BYTES = 4 << 20
 _LAST_REGION = (
     319  # Linux puts programs and their mappings higher, so the two never share an address
 )
+RESERVED_REGIONS = range(_LAST_REGION + 1, 340)  # for ranges that a program reserves itself
 MAX_ALLOCATION_BYTES = native.REGION_BYTES - 2 * _LEAD_BYTES
 _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)  # Python names it from 3.13 on
 _address = attrgetter("address")
@@ -75,6 +76,10 @@ class DeviceMemory:
         _check_size(name, data.nbytes)
         if address is None or not self._is_free(address, data.nbytes):
             address = self._next_address(name, data.nbytes)
+        return self.place(name, data, address)
+
+    def place(self, name: str, data: Bytes, address: int) -> Allocation:
+        """Maps host memory at exactly this address, which must lie apart from all allocations."""
         self.native.map(address, data.ctypes.data, data.nbytes, not data.flags.writeable)
         allocation = Allocation(address, data, [Label(name, address, data.nbytes)])
         insort(self._regions[address // native.REGION_BYTES], allocation, key=_address)

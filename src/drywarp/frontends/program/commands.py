@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import re
 import shutil
-import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from drywarp.errors import Error, Unsupported
 from drywarp.files import note_inputs
+from drywarp.frontends.program.processes import Command
 from drywarp.machine.schema import Machine
 
 REBUILD_ADVICE = (
@@ -35,11 +36,8 @@ def prepare_command(
             hint = " It is not executable." if Path(first).exists() else ""
         raise Error(f"Cannot find the command {first}.{hint}")
     note_inputs(Path(path), *(Path(word) for word in rest if _is_file(word)))
-    if _has_static_runtime(Path(path)):
-        raise Unsupported(
-            f"{first} has CUDA's runtime linked in statically, and that needs NVIDIA's own "
-            f"driver. {REBUILD_ADVICE}"
-        )
+    if problem := _runtime_problem(Path(path)):
+        raise Unsupported(f"{first} {problem}. {REBUILD_ADVICE}")
     return list(command)
 
 
@@ -67,9 +65,11 @@ def _build(source: Path, machine: Machine, environment: dict[str, str], folder: 
         "-lcuda",
         f"-o={program}",
     ]
-    done = subprocess.run(command, env=environment, capture_output=True, stdin=subprocess.DEVNULL)
-    if done.returncode:
-        log = (done.stdout + done.stderr).decode(errors="replace").strip()
+    log_path = folder / "nvcc.log"
+    with Command(command, environment | {"TMPDIR": str(folder)}, log_path) as nvcc:
+        status = nvcc.wait()
+    if status:
+        log = log_path.read_text(errors="replace").strip()
         raise Error(
             f"nvcc could not build {source}. For flags or more files, build it with "
             f"`drywarp run -- nvcc ...`.\n{log[-4000:]}"
@@ -77,14 +77,18 @@ def _build(source: Path, machine: Machine, environment: dict[str, str], folder: 
     return program
 
 
-def _has_static_runtime(path: Path) -> bool:
-    """Whether nvcc registered kernels in it, with a runtime that it does not import."""
+def _runtime_problem(path: Path) -> str | None:
+    """Why the stand-in cannot replace a program's runtime, if so."""
     from elftools.common.exceptions import ELFError
     from elftools.elf.elffile import ELFFile
 
-    with suppress(OSError, ELFError), path.open("rb") as stream:
+    with suppress(OSError, ValueError, OverflowError, ELFError), path.open("rb") as stream:
         elf = ELFFile(stream)
-        names = elf.get_section_by_name(".dynstr")
-        imports = names.data() if names else b""
-        return elf.has_section(".nvFatBinSegment") and b"libcudart.so.13" not in imports
-    return False
+        tables = map(elf.get_section_by_name, (".dynstr", ".strtab"))
+        imports, symbols = (it.data() if it else b"" for it in tables)
+        if shared := re.search(rb"libcudart\.so\.(\d+)", imports):
+            release = int(shared[1])
+            return None if release == 13 else f"needs the runtime of CUDA {release}, not of CUDA 13"
+        if elf.has_section(".nvFatBinSegment") or b"libcudart_static_" in symbols:
+            return "has CUDA's runtime linked in statically, and that needs NVIDIA's own driver"
+    return None

@@ -11,9 +11,19 @@ from drywarp.frontends.program.api import load_handlers
 from drywarp.frontends.program.api.registry import Handler
 from drywarp.frontends.program.gpu.context import Context, Thread
 from drywarp.frontends.program.link.arguments import ArgumentReader
-from drywarp.frontends.program.link.channel import Request
-from drywarp.frontends.program.link.declarations import Declarations
-from drywarp.frontends.program.status import CudaError, Status
+from drywarp.frontends.program.link.channel import Request, ThreadEnded, ThreadStuck
+from drywarp.frontends.program.link.declarations import Declarations, Signature
+from drywarp.frontends.program.status import DRIVER_STATUSES, CudaError, Status, status_of_load
+
+# The first versions that libraries still look up, with how many of today's parameters they have.
+_FIRST_VERSIONS = {
+    "cuGetProcAddress": 4,
+    "cuEventElapsedTime": 3,
+    "cuDeviceGetUuid": 2,
+    "cuDevicePrimaryCtxSetFlags": 2,
+    "cuDevicePrimaryCtxRelease": 1,
+    "cuDevicePrimaryCtxReset": 1,
+}
 
 
 class _Call(NamedTuple):
@@ -41,7 +51,8 @@ class Dispatcher:
         thread.has_own_default_stream = call.has_own_default_stream
         result = self._result(thread, call, request)
         thread.call, thread.request, thread.has_own_default_stream = outer
-        thread.channel.send(0, result)
+        uses_context = bool(call.handler and not call.handler.survives_faults)
+        thread.channel.send(0, result, uses_context)
 
     def _result(self, thread: Thread, call: _Call, request: Request) -> int:
         context = thread.context
@@ -54,15 +65,20 @@ class Dispatcher:
                 raise CudaError(context.fault)
             return call.handler.function(thread, *call.reader.read(context.host, request)) or 0
         except CudaError as error:
-            status = error.status
+            status = error.status if call.is_runtime else DRIVER_STATUSES.get(error.status, error.status)
             if str(error):
                 context.recorder.warn(f"{call.name} fails, as it would on a GPU. {error}")
         except Error as error:
-            status = Status.NOT_SUPPORTED
+            status = status_of_load(error, Status.NOT_SUPPORTED)
             context.recorder.unsupported(str(error))
         except MemoryError:
             status = Status.OUT_OF_MEMORY
             context.recorder.unsupported(f"This machine has too little memory for {call.name}.")
+        except (ThreadEnded, ThreadStuck):
+            raise
+        except Exception as error:  # the launches so far are still worth reporting
+            status = Status.NOT_SUPPORTED
+            context.recorder.unsupported(f"A bug in drywarp made {call.name} fail: {error!r}.")
         if call.is_runtime and status != Status.NOT_READY:
             thread.last_error = status
         return status
@@ -75,6 +91,10 @@ class Dispatcher:
         name = self._source_names.get(versioned, versioned)
         is_current = self._declarations.current_names.get(name, versioned) == versioned
         signature = self._declarations.functions.get(versioned) if is_current else None
+        if not is_current and versioned in _FIRST_VERSIONS:
+            current = self._declarations.functions[self._declarations.current_names[name]]
+            signature = Signature(current.result, current.parameters[: _FIRST_VERSIONS[name]])
+            is_current = True
         call = self._calls[context.host.pid, request.name] = _Call(
             name if is_current else f"an old version of {name}",
             load_handlers().get(name),

@@ -1,42 +1,56 @@
-"""Makes sure that no process of a command outlives it."""
+"""Runs a command under `supervisor.py`, so that none of its processes outlives it."""
 
 from __future__ import annotations
 
-import ctypes
 import os
 import signal
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import sys
+from collections.abc import Sequence
 from pathlib import Path
 
-_PR_SET_CHILD_SUBREAPER = 36
+from drywarp.errors import Error
+from drywarp.frontends.program import supervisor
 
 
-@contextmanager
-def adopting_orphans() -> Iterator[None]:
-    """Meanwhile, a descendant whose parent ends becomes our child, so that we can find it."""
-    prctl = ctypes.CDLL(None).prctl
-    prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    try:
-        yield
-    finally:
-        end_descendants()
-        prctl(_PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0)
+class Command:
+    """It starts at once, with our input and output. With a `log`, it writes there and reads nothing."""
 
+    def __init__(
+        self, words: Sequence[str], environment: dict[str, str], log: Path | None = None
+    ) -> None:
+        self._name = words[0]
+        self.ended, pipe = os.pipe()  # `ended` can be read once all its processes are gone
+        os.set_inheritable(pipe, True)
+        redirections = [
+            (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
+            (os.POSIX_SPAWN_OPEN, 1, str(log), os.O_WRONLY | os.O_CREAT, 0o600),
+            (os.POSIX_SPAWN_DUP2, 1, 2),
+        ]
+        start = [sys.executable, "-I", "-S", supervisor.__file__, str(os.getpid()), str(pipe)]
+        sys.stdout.flush()
+        try:
+            self._supervisor = os.posix_spawn(
+                sys.executable,
+                [*start, *words],
+                environment,
+                file_actions=redirections if log else [],
+                setsigmask=signal.valid_signals(),
+            )
+        finally:
+            os.close(pipe)
 
-def end_descendants() -> None:
-    """Kills our children, and then the orphans that this leaves, until there are none."""
-    while children := _children():
-        for pid in children:
-            with suppress(ProcessLookupError, ChildProcessError):
-                os.kill(pid, signal.SIGKILL)
-                os.waitpid(pid, 0)
+    def wait(self) -> int:
+        """Returns its exit status, or minus the signal that ended it."""
+        kind, _, number = os.read(self.ended, 64).decode().partition(" ")
+        if kind == "errno":
+            raise Error(f"Cannot run {self._name}: {os.strerror(int(number))}.")
+        return int(number) if kind else -signal.SIGKILL
 
+    def __enter__(self) -> Command:
+        return self
 
-def _children() -> list[int]:
-    found = []
-    for path in Path("/proc").glob("[0-9]*/stat"):
-        with suppress(OSError):
-            if int(path.read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
-                found.append(int(path.parent.name))
-    return found
+    def __exit__(self, *_: object) -> None:
+        """Kills whatever is left of it."""
+        os.kill(self._supervisor, supervisor.STOP)
+        os.waitpid(self._supervisor, 0)
+        os.close(self.ended)

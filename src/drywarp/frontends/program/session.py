@@ -7,27 +7,30 @@ import selectors
 import signal
 import socket
 import struct
-import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from drywarp.errors import Error
 from drywarp.files import scratch_folder
 from drywarp.frontends.program.commands import prepare_command
 from drywarp.frontends.program.dispatch import Dispatcher
 from drywarp.frontends.program.gpu.context import Context, Shared, Thread
 from drywarp.frontends.program.gpu.selection import Selection
-from drywarp.frontends.program.link.channel import Channel, HostMemory, ThreadEnded
+from drywarp.frontends.program.link.channel import Channel, HostMemory, ThreadEnded, ThreadStuck
 from drywarp.frontends.program.link.toolkit import find_toolkit
-from drywarp.frontends.program.processes import adopting_orphans, end_descendants
+from drywarp.frontends.program.processes import Command
 from drywarp.frontends.program.recorder import Recorder
 from drywarp.frontends.program.settings import Settings
+from drywarp.frontends.program.status import Status
 from drywarp.report.program import ProgramReport
 
 _FAULT, _UNSUPPORTED, _SIGNALLED = 1, 2, 128
+_FORKED = (
+    "A process uses CUDA after a fork from one that had a context. Its calls fail, as they would on "
+    "a GPU. Fork before the first CUDA call, or exec after the fork."
+)
 
 
 class Result(NamedTuple):
@@ -38,7 +41,7 @@ class Result(NamedTuple):
 
 def run_program(command: Sequence[str], settings: Settings) -> Result:
     """The command's input and output pass through. Ctrl-C ends it, and keeps what it has done."""
-    with scratch_folder() as folder, adopting_orphans():
+    with scratch_folder() as folder:
         toolkit = find_toolkit(folder)
         environment = {
             **os.environ,
@@ -54,20 +57,12 @@ def run_program(command: Sequence[str], settings: Settings) -> Result:
         status, was_interrupted = _SIGNALLED + signal.SIGINT, False
         try:
             with _listening(folder) as listener:
-                status = _Server(shared, listener).serve(_start(words, environment))
+                status = _Server(shared, listener).serve(words, environment)
         except KeyboardInterrupt:
             was_interrupted = True
     report = recorder.finish(status, shared.clock.busy_seconds, shared.clock.end)
     own = _FAULT if recorder.has_fault else _UNSUPPORTED if recorder.has_unsupported else 0
     return Result(report, status or own, was_interrupted)
-
-
-def _start(words: Sequence[str], environment: dict[str, str]) -> subprocess.Popen[bytes]:
-    sys.stdout.flush()
-    try:
-        return subprocess.Popen(words, env=environment, close_fds=False)
-    except OSError as error:
-        raise Error(f"Cannot run {words[0]}: {error.strerror}.") from None
 
 
 @contextmanager
@@ -89,26 +84,33 @@ class _Server:
         self._selector = selectors.DefaultSelector()
         self._contexts: dict[int, Context] = {}  # by process
 
-    def serve(self, child: subprocess.Popen[bytes]) -> int:
-        """Returns the command's exit status, as a shell would give it."""
+    def serve(self, words: Sequence[str], environment: dict[str, str]) -> int:
+        """Runs the command. Returns its exit status, as a shell would give it."""
         self._selector.register(self._listener, selectors.EVENT_READ)
-        self._selector.register(os.pidfd_open(child.pid), selectors.EVENT_READ, child)
-        try:
-            while not (self._shared.settings.kills and self._shared.selection.is_done):
-                for key, _ in self._selector.select():
-                    if key.data is child:
-                        return self._status(child)
-                    if self._selector.get_map().get(key.fd) is key:
-                        self._handle(key)
+        try:  # its processes end before they can find their sockets closed, and complain
+            with Command(words, environment) as command:
+                return self._serve(command)
+        except ThreadStuck as stuck:
+            self._shared.recorder.unsupported(str(stuck))
             return 0
         finally:
-            end_descendants()  # before they find their sockets closed, and complain
             while keys := self._selector.get_map():
                 self._close(next(iter(keys.values())))
             self._selector.close()
 
-    def _status(self, child: subprocess.Popen[bytes]) -> int:
-        if (status := child.wait()) >= 0:
+    def _serve(self, command: Command) -> int:
+        self._selector.register(os.dup(command.ended), selectors.EVENT_READ, command)
+        while True:
+            for key, _ in self._selector.select():
+                if key.data is command:
+                    return self._status(command)
+                if self._selector.get_map().get(key.fd) is key:
+                    self._handle(key)
+                if self._shared.settings.kills and self._shared.selection.is_done:
+                    return 0
+
+    def _status(self, command: Command) -> int:
+        if (status := command.wait()) >= 0:
             return status
         self._shared.recorder.warn(f"The program ended with a signal: {signal.strsignal(-status)}.")
         return _SIGNALLED - status
@@ -129,7 +131,7 @@ class _Server:
         credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
         pid, channel = struct.unpack("3i", credentials)[0], Channel(connection)
         try:
-            services, files = channel.receive_greeting()
+            services, files, is_forked = channel.receive_greeting()
         except ThreadEnded:
             connection.close()
             return
@@ -137,8 +139,14 @@ class _Server:
         if known and os.path.sameopenfile(known.host.shared_file, host.shared_file):
             host.close()
         else:  # a new process, or a new program in an old one
+            for key in list(self._selector.get_map().values()):
+                if known and key.data is known:
+                    self._close(key)
             self._dispatcher.forget(pid)
             known = self._contexts[pid] = Context(self._shared, host)
+            if is_forked:
+                known.fault, known.is_sticky = Status.NOT_INITIALIZED, True
+                self._shared.recorder.warn(_FORKED)
             with suppress(ProcessLookupError):
                 self._selector.register(os.pidfd_open(pid), selectors.EVENT_READ, known)
         thread = Thread(known, channel, services, self._dispatcher.serve)

@@ -20,6 +20,7 @@ class Status(IntEnum):
     INVALID_CONTEXT = 201
     NO_BINARY_FOR_GPU = 209
     UNSUPPORTED_LIMIT = 215
+    INVALID_PTX = 218
     FILE_NOT_FOUND = 301
     INVALID_HANDLE = 400
     NOT_FOUND = 500
@@ -38,12 +39,27 @@ class Status(IntEnum):
     INVALID_CLUSTER_SIZE = 912
 
 
+# What the driver API gives where the runtime has a code of its own.
+DRIVER_STATUSES = {
+    Status.INVALID_CONFIGURATION: Status.INVALID_VALUE,
+    Status.INVALID_PITCH_VALUE: Status.INVALID_VALUE,
+    Status.INVALID_MEMCPY_DIRECTION: Status.INVALID_VALUE,
+    Status.INVALID_SYMBOL: Status.NOT_FOUND,
+    Status.INVALID_DEVICE_FUNCTION: Status.INVALID_HANDLE,
+}
+
+
 class CudaError(Exception):
     """A call fails as it would on a GPU. A `reason` is also told to the user, as a warning."""
 
     def __init__(self, status: Status, reason: str = "") -> None:
         super().__init__(reason)
         self.status = status
+
+
+def status_of_load(error: Exception, otherwise: Status) -> Status:
+    """The code for an error that the loader may have raised."""
+    return Status.NO_BINARY_FOR_GPU if "has no code to load" in str(error) else otherwise
 
 
 def require(condition: object, status: Status = Status.INVALID_VALUE) -> None:

@@ -26,6 +26,7 @@ from drywarp.frontends.python.tensors import view_tensor
 
 MAP_BYTES = 128
 SWIZZLES = (0, 32, 64, 128)
+NAN_FILL, TF32 = 1 << 15, 1 << 16  # flags
 _MAX_DIMENSIONS, _MAX_BOX_EXTENT, _ALIGNMENT = 5, 256, 16
 _TYPES = {"int32": 3, "int64": 5, "float16": 6, "float32": 7, "float64": 9, "bfloat16": 10}
 _UNSIGNED_TYPES = {1: 0, 2: 1, 4: 2, 8: 4}  # by size
@@ -60,31 +61,46 @@ class TensorMap:
 
     def with_options(self, nan_fill: bool, tf32: bool) -> TensorMap:
         changed = copy.copy(self)
-        vars(changed)["_flags"] = nan_fill << 15 | tf32 << 16
+        vars(changed)["_flags"] = NAN_FILL * nan_fill | TF32 * tf32
         return changed
 
     def encoded(self) -> bytes:
         """Returns the map with a zero address. The box is checked only now, as Triton cuts it."""
         _check_box(self.box, self.array.itemsize, self.swizzle)
-        array, rank = self.array, self.array.ndim
+        array = self.array
         kind = _TYPES.get(array.dtype.name, _UNSIGNED_TYPES[array.itemsize])
-        flags = rank - 1 << 4 | kind << 7 | SWIZZLES.index(self.swizzle) << 13
-        flags |= self._flags
-        strides = _padded([stride // _ALIGNMENT for stride in array.strides[:-1]], 4)
-        data = struct.pack(
-            "<8xI4II5I3x5B",
-            flags,
-            *(stride & 0xFFFFFFFF for stride in strides),
-            sum((stride >> 32 & 15) << 4 * axis for axis, stride in enumerate(strides)),
-            *_padded([extent - 1 for extent in array.shape], 5),
-            *_padded([extent - 1 for extent in self.box], 5),
-        )
-        return data.ljust(MAP_BYTES, b"\0")
+        extents, strides, box = array.shape[::-1], array.strides[:-1][::-1], self.box[::-1]
+        return encode_tiled(0, kind, extents, strides, box, (), self.swizzle, self._flags)
+
+
+def encode_tiled(
+    address: int,
+    kind: int,
+    extents: Sequence[int],
+    strides: Sequence[int],
+    box: Sequence[int],
+    steps: Sequence[int],
+    swizzle: int,
+    flags: int,
+) -> bytes:
+    """The innermost dimension comes first, and has no stride. `steps` are the element strides."""
+    flags |= len(extents) - 1 << 4 | kind << 7 | SWIZZLES.index(swizzle) << 13
+    strides = _padded([stride // _ALIGNMENT for stride in strides], 4)
+    data = struct.pack(
+        "<QI4II5IHx5B",
+        address,
+        flags,
+        *(stride & 0xFFFFFFFF for stride in strides),
+        sum((stride >> 32 & 15) << 4 * axis for axis, stride in enumerate(strides)),
+        *_padded([extent - 1 for extent in extents], 5),
+        sum(step - 1 << 3 * axis for axis, step in enumerate(steps)),
+        *_padded([extent - 1 for extent in box], 5),
+    )
+    return data.ljust(MAP_BYTES, b"\0")
 
 
 def _padded(values: list[int], length: int) -> list[int]:
-    """Reverses NumPy's order to innermost first, and pads with zeros."""
-    return values[::-1] + [0] * (length - len(values))
+    return values + [0] * (length - len(values))
 
 
 def _check_array(array: NDArray[Any]) -> None:

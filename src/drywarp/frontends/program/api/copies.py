@@ -27,7 +27,8 @@ def submit_copy(thread: Thread, copy: Copy, kind: int, stream: int | None) -> No
         require(to or kind not in (HOST_TO_DEVICE, DEVICE_TO_DEVICE))
         require(source or kind not in (DEVICE_TO_HOST, DEVICE_TO_DEVICE))
     used = thread.enqueue(stream or 0, copy)
-    if stream is None and (to != "device" or source != "device"):
+    is_staged = not (to and source) and thread.context.fault  # so it meets the kernel's fault
+    if is_staged or (stream is None and (to != "device" or source != "device")):
         thread.wait(used.ready)
 
 
@@ -46,9 +47,11 @@ def driver_copy(thread: Thread, to: int, source: int, size: int, stream: int | N
 
 @serves(*_and_async("cudaMemcpyPeer", "cuMemcpyPeer"))
 def peer_copy(
-    thread: Thread, to: int, _: int, source: int, __: int, size: int, stream: int | None = None
+    thread: Thread, to: int, to_peer: int, source: int, source_peer: int, size: int, *stream: int
 ) -> None:
-    copy(thread, to, source, size, DEVICE_TO_DEVICE, stream)
+    """The driver names each peer by its context, and the runtime by its ordinal."""
+    require(thread.call.startswith("cuMem") or not to_peer | source_peer, Status.INVALID_DEVICE)
+    copy(thread, to, source, size, DEVICE_TO_DEVICE, *stream)
 
 
 @serves(*_and_async("cudaMemcpy2D"))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 import numpy as np
 
 from drywarp.device.heap import HEAP_BYTES
@@ -14,12 +16,13 @@ from drywarp.frontends.program.link.channel import Ref
 from drywarp.frontends.program.link.nvidia_smi import uuid_of
 from drywarp.frontends.program.status import Status, require
 
-_CONTEXT = 0xC01  # the handle of the primary context
+CONTEXT = 0xC01  # the handle of the primary context
 _STACK, _PRINTF, _HEAP = range(3)  # of cudaLimit
 _LIMITS = {_STACK: DEFAULT_STACK_BYTES, _PRINTF: OUTPUT_BYTES, _HEAP: HEAP_BYTES, 4: 2048, 5: 64}
 _LAST_LIMIT = 6
+_BUS_ID = "0000:01:00.0"
 
-ignored("cuInit", "cudaProfilerStart", "cudaProfilerStop", "cuProfilerStart", "cuProfilerStop")
+ignored("cudaProfilerStart", "cudaProfilerStop", "cuProfilerStart", "cuProfilerStop")
 ignored("cudaCtxResetPersistingL2Cache", "cuCtxResetPersistingL2Cache", "cuDevicePrimaryCtxRelease")
 ignored("cudaDeviceSetSharedMemConfig", "cuCtxSetSharedMemConfig", "cuDevicePrimaryCtxSetFlags")
 
@@ -28,14 +31,26 @@ def check_device(ordinal: int) -> None:
     require(ordinal == 0, Status.INVALID_DEVICE)
 
 
+@serves("cuInit")
+def initialize(thread: Thread, flags: int) -> None:
+    require(not flags)
+
+
 @serves("cudaGetDeviceCount", "cuDeviceGetCount", survives_faults=True)
 def count(thread: Thread, out: Ref) -> None:
     out.set(1)
 
 
 @serves("cudaGetDevice", "cuCtxGetDevice", "cuCtxGetDevice_v2", survives_faults=True)
-@serves("cudaChooseDevice", "cuDeviceGetByPCIBusId", "cudaDeviceGetByPCIBusId")
+@serves("cudaChooseDevice")
 def current(thread: Thread, out: Ref, *_: object) -> None:
+    out.set(0)
+
+
+@serves("cuDeviceGetByPCIBusId", "cudaDeviceGetByPCIBusId")
+def by_bus_id(thread: Thread, out: Ref, bus_id: Ref) -> None:
+    """The domain and the function may be left out."""
+    require(re.fullmatch(r"(0+:)?0*1:0+(\.0)?", bus_id.text()), Status.INVALID_DEVICE)
     out.set(0)
 
 
@@ -83,7 +98,7 @@ def get_properties(thread: Thread, out: Ref, ordinal: int) -> None:
 def get_name(thread: Thread, out: Ref, length: int, ordinal: int) -> None:
     check_device(ordinal)
     require(length > 0)
-    text = thread.context.machine.title if thread.call == "cuDeviceGetName" else "0000:01:00.0"
+    text = thread.context.machine.title if thread.call == "cuDeviceGetName" else _BUS_ID
     out.memory.write(out.address, text.encode()[: length - 1] + b"\0")
 
 
@@ -126,6 +141,7 @@ def synchronize(thread: Thread, *_: int) -> None:
 @serves("cudaDeviceReset", "cuDevicePrimaryCtxReset", survives_faults=True)
 def reset(thread: Thread, *_: int) -> None:
     context = thread.context
+    require(context.fault != Status.NOT_INITIALIZED, Status.NOT_INITIALIZED)  # after a fork
     context.fault, thread.last_error = None, Status.SUCCESS
     thread.wait_for_device()
     for address, block in list(context.memory.blocks.items()):
@@ -163,30 +179,35 @@ def get_preference(thread: Thread, out: Ref) -> None:
 
 def _contexts(thread: Thread) -> list[int]:
     """The thread's stack. It starts with the primary context, which the runtime would put there."""
-    stack: list[int] = thread.state.setdefault("contexts", [_CONTEXT])
+    stack: list[int] = thread.state.setdefault("contexts", [CONTEXT])
     return stack
 
 
 @serves("cuDevicePrimaryCtxRetain")
 def retain_context(thread: Thread, out: Ref, ordinal: int) -> None:
     check_device(ordinal)
-    out.set(_CONTEXT)
+    out.set(CONTEXT)
 
 
 @serves("cuCtxCreate")
 def create_context(thread: Thread, out: Ref, parameters: Ref, flags: int, ordinal: int) -> None:
     retain_context(thread, out, ordinal)
-    _contexts(thread).append(_CONTEXT)
+    _contexts(thread).append(CONTEXT)
 
 
 @serves("cuCtxDestroy", survives_faults=True)
 def destroy_context(thread: Thread, handle: int) -> None:
-    require(handle == _CONTEXT, Status.INVALID_CONTEXT)
+    """Its memory is kept, as it may be another context's, unless a fault has made it useless."""
+    require(handle == CONTEXT, Status.INVALID_CONTEXT)
+    if len(stack := _contexts(thread)) > 1:
+        stack.pop()
+    if thread.context.fault:
+        reset(thread)
 
 
 @serves("cuCtxPushCurrent", "cuCtxSetCurrent", survives_faults=True)
 def make_current(thread: Thread, handle: int) -> None:
-    require(handle in (0, _CONTEXT), Status.INVALID_CONTEXT)
+    require(handle in (0, CONTEXT), Status.INVALID_CONTEXT)
     stack = _contexts(thread)
     if thread.call == "cuCtxSetCurrent":
         del stack[-1:]
@@ -201,12 +222,18 @@ def pop_context(thread: Thread, out: Ref) -> None:
 
 @serves("cuCtxGetCurrent", survives_faults=True)
 def current_context(thread: Thread, out: Ref) -> None:
-    out.set(_CONTEXT if _contexts(thread) else 0)
+    out.set(CONTEXT if _contexts(thread) else 0)
 
 
 @serves("cuStreamGetCtx", "cuCtxGetId")
 def context_of(thread: Thread, handle: int, out: Ref) -> None:
-    out.set(_CONTEXT)
+    out.set(CONTEXT)
+
+
+@serves("cuStreamGetCtx_v2")
+def contexts_of(thread: Thread, handle: int, out: Ref, green_context: Ref) -> None:
+    out.set_if_wanted(CONTEXT)
+    green_context.set_if_wanted(0)
 
 
 @serves("cuCtxGetApiVersion")

@@ -82,15 +82,17 @@ def get_proc_address(
     thread: Thread, symbol: Ref, out: Ref, version: int, flags: int, status: Ref | None = None
 ) -> None:
     declarations, name = thread.context.declarations, symbol.text()
+    require(version <= declarations.version and flags <= _PER_THREAD_DEFAULT_STREAM)
     versions = declarations.versions.get(name, [])
     known = sum(it <= version for it in versions)
     exported = name if known <= 1 else f"{name}_v{known}"
     if known == len(versions) and exported not in declarations.functions:
         exported = declarations.current_names.get(name, name)
-    if flags & _PER_THREAD_DEFAULT_STREAM:
+    if flags == _PER_THREAD_DEFAULT_STREAM or (not flags and thread.has_own_default_stream):
         exported += "_ptsz"
+    is_known = known or (not versions and name.startswith("cu") and name in declarations.functions)
     texts = thread.lend(DRIVER.encode()), thread.lend(exported.encode())
-    address = thread.run(thread.services.find_symbol, *texts) if known or not versions else 0
+    address = thread.run(thread.services.find_symbol, *texts) if is_known else 0
     out.set(address)
     if status:
         status.set(_FOUND if address else _TOO_NEW if versions else _NOT_FOUND)

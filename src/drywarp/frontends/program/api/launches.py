@@ -15,7 +15,7 @@ from drywarp.frontends.program.gpu.launches import KernelLaunch, checked_launch,
 from drywarp.frontends.program.gpu.modules import Kernel
 from drywarp.frontends.program.gpu.operations import RecordEvent
 from drywarp.frontends.program.link.channel import HostMemory, Ref
-from drywarp.frontends.program.status import require
+from drywarp.frontends.program.status import Status, require
 
 _COOPERATIVE, _CLUSTER, _PROGRAMMATIC_EVENT, _COMPLETION_EVENT = 2, 4, 7, 12  # launch attributes
 _BUFFER_POINTER = 1  # a key of cuLaunchKernel's `extra`
@@ -167,6 +167,8 @@ def set_attribute(thread: Thread, handle: int, which: int, value: int, *_: int) 
         case "nonPortableClusterSizeAllowed":
             kernel.allows_large_clusters = bool(value)
         case _ if name.startswith("requiredCluster"):
+            require(value >= 0)
+            require(not kernel.code.required_cluster, Status.NOT_PERMITTED)
             kernel.required_cluster[which - _ATTRIBUTES.index("requiredClusterWidth")] = value
 
 
@@ -212,6 +214,7 @@ def best_block(
 ) -> None:
     """The largest block among those with the most resident threads."""
     kernel, machine = thread.context.kernel(handle), thread.context.machine
+    require(rest[0] >= 0)
     most = min(rest[0] or 2**31, _attributes(thread, kernel)["maxThreadsPerBlock"])
     sizes = {most, *range(machine.issue.lanes, most, machine.issue.lanes)}
     blocks = {
@@ -232,11 +235,15 @@ def available_shared(thread: Thread, out: Ref, handle: int, blocks: int, threads
     )
 
 
+def _set_cluster(kernel: Kernel) -> list[int]:
+    return [extent or 1 for extent in kernel.required_cluster]
+
+
 @serves("cudaOccupancyMaxActiveClusters", "cuOccupancyMaxActiveClusters")
 def active_clusters(thread: Thread, out: Ref, handle: int, pointer: Ref) -> None:
     kernel, given = thread.context.kernel(handle), _Configuration(thread, pointer)
-    size = math.prod(given.cluster or kernel.code.required_cluster or (1,))
-    require(size)
+    size = math.prod(given.cluster or kernel.code.required_cluster or _set_cluster(kernel))
+    require(0 < size <= thread.context.machine.limits.cluster_blocks, Status.INVALID_CLUSTER_SIZE)
     blocks = _resident_blocks(thread, kernel, math.prod(given.block), given.shared)
     out.set(blocks * thread.context.machine.cluster_places(size))
 

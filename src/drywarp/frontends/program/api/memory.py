@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
 from typing import Any
 
+from drywarp.errors import Unsupported
 from drywarp.frontends.program.api.attributes import PITCH_ALIGNMENT
-from drywarp.frontends.program.api.devices import check_device
+from drywarp.frontends.program.api.devices import CONTEXT, check_device
 from drywarp.frontends.program.api.registry import ignored, serves
 from drywarp.frontends.program.gpu.context import Thread
 from drywarp.frontends.program.gpu.copies import place_copy
-from drywarp.frontends.program.gpu.memory import Kind, Registered
+from drywarp.frontends.program.gpu.memory import Kind, Pool, Registered
 from drywarp.frontends.program.link.channel import Ref
 from drywarp.frontends.program.status import Status, require
 
 _MEMORY_TYPES: dict[Kind | None, int] = {None: 0, "pinned": 1, "device": 2, "managed": 3}
 _LOCATION_DEVICE = 1
-_RESERVED_NOW, _USED_HIGH = 5, 8  # the first and last of a pool's attributes that count bytes
+_HOST_ALLOC_FLAGS, _REGISTER_FLAGS, _LAST_ADVICE = 7, 15, 6
+_RELEASE_THRESHOLD, _RESERVED_NOW, _RESERVED_HIGH, _USED_NOW, _USED_HIGH = range(4, 9)  # of a pool
 
-ignored("cudaMemAdvise", "cuMemAdvise", "cudaStreamAttachMemAsync", "cuStreamAttachMemAsync")
+ignored("cudaStreamAttachMemAsync", "cuStreamAttachMemAsync")
 ignored("cudaMemPoolTrimTo", "cuMemPoolTrimTo", "cudaMemPoolSetAccess", "cuMemPoolSetAccess")
-ignored("cudaDeviceSetMemPool", "cuDeviceSetMemPool")
 
 
 def _allocate(thread: Thread, out: Ref, kind: Kind, size: int, flags: int = 0) -> None:
@@ -39,11 +39,15 @@ def allocate(thread: Thread, out: Ref, size: int) -> None:
 @serves("cudaMallocFromPoolAsync", "cuMemAllocFromPoolAsync")
 def allocate_in_stream(thread: Thread, out: Ref, size: int, *pool_and_stream: int) -> None:
     thread.stream(pool_and_stream[-1])
+    pool = _pool(thread, pool_and_stream[0] if "Pool" in thread.call else _current_pool(thread))
     _allocate(thread, out, "device", size)
+    if size:
+        pool.add(thread.context.memory.blocks[out.get()])
 
 
 @serves("cudaMallocHost", "cudaHostAlloc", "cuMemAllocHost", "cuMemHostAlloc")
 def allocate_pinned(thread: Thread, out: Ref, size: int, flags: int = 0) -> None:
+    require(flags <= _HOST_ALLOC_FLAGS)
     _allocate(thread, out, "pinned", size, flags)
 
 
@@ -54,15 +58,20 @@ def allocate_managed(thread: Thread, out: Ref, size: int, flags: int) -> None:
 
 
 @serves("cudaMallocPitch", "cuMemAllocPitch")
-def allocate_pitched(thread: Thread, out: Ref, pitch: Ref, width: int, rows: int, *_: int) -> None:
-    pitch.set(padded := width + -width % PITCH_ALIGNMENT)
+def allocate_pitched(
+    thread: Thread, out: Ref, pitch: Ref, width: int, rows: int, element_bytes: int = 4
+) -> None:
+    padded = width + -width % PITCH_ALIGNMENT
+    require(pitch and element_bytes in (4, 8, 16) and not padded >> 64)
     _allocate(thread, out, "device", padded * rows)
+    pitch.set(padded)
 
 
 @serves("cudaMalloc3D")
 def allocate_3d(thread: Thread, out: Ref, extent: Any) -> None:
     width, height, depth = extent.item()
     pitch = width + -width % PITCH_ALIGNMENT
+    require(out and not pitch >> 64)
     size = pitch * height * depth
     address = size and thread.context.memory.allocate(thread, "device", size).allocation.address
     out.set((address, pitch, width, height))
@@ -93,12 +102,12 @@ def get_info(thread: Thread, available: Ref, total: Ref) -> None:
 @serves("cudaHostRegister", "cuMemHostRegister")
 def register(thread: Thread, address: int, size: int, flags: int) -> None:
     memory = thread.context.memory
-    require(size and thread.context.host.read(address, 1))
-    thread.context.host.read(address + size - 1, 1)
+    require(size and flags <= _REGISTER_FLAGS)
+    thread.context.host.check(address, size)
     others = memory.registered.values()
     overlaps = any(address - it.size < it.address < address + size for it in others)
     require(not overlaps and not memory.kind_at(address), Status.HOST_MEMORY_ALREADY_REGISTERED)
-    memory.registered[address] = Registered(address, size)
+    memory.registered[address] = Registered(address, size, flags)
 
 
 @serves("cudaHostUnregister", "cuMemHostUnregister")
@@ -108,7 +117,7 @@ def unregister(thread: Thread, address: int) -> None:
 
 @serves("cudaHostGetDevicePointer", "cuMemHostGetDevicePointer")
 def device_pointer(thread: Thread, out: Ref, address: int, flags: int) -> None:
-    require(thread.context.memory.kind_at(address) in ("pinned", "managed"))
+    require(thread.context.memory.kind_at(address) in ("pinned", "managed") and not flags)
     out.set(_device_address(thread, address))
 
 
@@ -119,9 +128,10 @@ def _device_address(thread: Thread, address: int) -> int:
 
 @serves("cudaHostGetFlags", "cuMemHostGetFlags")
 def host_flags(thread: Thread, out: Ref, address: int) -> None:
-    block = thread.context.memory.block_at(address)
-    require(thread.context.memory.kind_at(address) == "pinned")
-    out.set(block.flags if block else 0)
+    memory = thread.context.memory
+    found = memory.block_at(address) or memory.registered_at(address)
+    require(memory.kind_at(address) == "pinned")
+    out.set(found.flags if found else 0)
 
 
 @serves("cudaPointerGetAttributes")
@@ -133,25 +143,42 @@ def pointer_attributes(thread: Thread, out: Ref, address: int) -> None:
     out.set(record)
 
 
-@serves("cuPointerGetAttribute")
-def pointer_attribute(thread: Thread, out: int, which: int, address: int) -> None:
-    require(thread.context.memory.kind_at(address))
+def _pointer_attribute(thread: Thread, which: int, address: int) -> bytes:
+    """It is zeros for an address that CUDA does not know."""
     context, kind = thread.context, thread.context.memory.kind_at(address)
-    allocation = context.device.memory.at(address)
+    first = size = 0
+    if allocation := context.device.memory.at(address):
+        first, size = allocation.address, allocation.data.nbytes
+    elif registered := context.memory.registered_at(address):
+        first, size = registered.address, registered.size
     words = {
-        "CONTEXT": 0xC01,
+        "CONTEXT": CONTEXT,
         "DEVICE_POINTER": _device_address(thread, address),
         "HOST_POINTER": 0 if kind == "device" else address,
-        "BUFFER_ID": allocation.address if allocation else address,
-        "RANGE_START_ADDR": allocation.address if allocation else address,
-        "RANGE_SIZE": allocation.data.nbytes if allocation else 0,
+        "BUFFER_ID": first,
+        "RANGE_START_ADDR": first,
+        "RANGE_SIZE": size,
     }
     numbers = {"MEMORY_TYPE": min(_MEMORY_TYPES[kind], 2), "IS_MANAGED": kind == "managed"}
     numbers |= {"DEVICE_ORDINAL": 0, "MAPPED": 1}
-    name = str(context.declarations.name_of("CUpointer_attribute_enum", which))
-    name = name.removeprefix("CU_POINTER_ATTRIBUTE_")
-    require(name in words | numbers)
-    context.host.write(out, (words | numbers)[name].to_bytes(8 if name in words else 4, "little"))
+    require(whole_name := context.declarations.name_of("CUpointer_attribute_enum", which))
+    name = str(whole_name).removeprefix("CU_POINTER_ATTRIBUTE_")
+    if name not in words | numbers:
+        raise Unsupported(f"The program asks for {whole_name}, which drywarp does not support.")
+    value = (words | numbers)[name] if kind else 0
+    return value.to_bytes(8 if name in words else 4, "little")
+
+
+@serves("cuPointerGetAttribute")
+def pointer_attribute(thread: Thread, out: int, which: int, address: int) -> None:
+    require(thread.context.memory.kind_at(address))
+    thread.context.host.write(out, _pointer_attribute(thread, which, address))
+
+
+@serves("cuPointerGetAttributes")
+def list_pointer_attributes(thread: Thread, count: int, which: Ref, outs: Ref, address: int) -> None:
+    for it, out in zip(which.array(count).tolist(), outs.array(count).tolist(), strict=True):
+        thread.context.host.write(out, _pointer_attribute(thread, it, address))
 
 
 @serves("cuMemGetAddressRange")
@@ -163,12 +190,21 @@ def address_range(thread: Thread, base: Ref, size: Ref, address: int) -> None:
     size.set_if_wanted(allocation.data.nbytes)
 
 
+@serves("cudaMemAdvise", "cuMemAdvise")
+def advise(thread: Thread, address: int, size: int, advice: int, location: Any) -> None:
+    """The advice is checked, and changes no time."""
+    memory = thread.context.memory
+    require(size and memory.kind_at(address) == "managed" and 1 <= advice <= _LAST_ADVICE)
+    memory.view(address, size)
+
+
 @serves("cudaMemPrefetchAsync", "cuMemPrefetchAsync")
 def prefetch(thread: Thread, address: int, size: int, to: Any, flags: int, handle: int) -> None:
     context, stream = thread.context, thread.stream(handle)
     block = context.memory.block_at(address)
     require(block and block.kind == "managed")
     assert block
+    context.memory.view(address, size)
     is_to_device = to["type"] == _LOCATION_DEVICE
     check_device(to["id"] if is_to_device else 0)
     if context.shared.selection.is_on and not stream.capture:
@@ -180,49 +216,73 @@ def prefetch(thread: Thread, address: int, size: int, to: Any, flags: int, handl
             )
 
 
-@dataclass(eq=False)
-class _Pool:
-    """All pools draw on the device's memory directly, so only their settings are kept."""
+def _pool(thread: Thread, handle: int) -> Pool:
+    return thread.context.lookup(handle, Pool, Status.INVALID_VALUE)
 
-    attributes: dict[int, bytes] = field(default_factory=dict)
+
+def _default_pool(thread: Thread) -> int:
+    context = thread.context
+    if "default pool" not in context.settings:
+        context.settings["default pool"] = context.handle_of(Pool())
+    return context.settings["default pool"]
+
+
+def _current_pool(thread: Thread) -> int:
+    return thread.context.settings.get("pool") or _default_pool(thread)
 
 
 @serves("cudaDeviceGetDefaultMemPool", "cuDeviceGetDefaultMemPool")
 @serves("cudaDeviceGetMemPool", "cuDeviceGetMemPool")
-def default_pool(thread: Thread, out: Ref, ordinal: int) -> None:
+def get_pool(thread: Thread, out: Ref, ordinal: int) -> None:
     check_device(ordinal)
-    context = thread.context
-    if "pool" not in context.settings:
-        context.settings["pool"] = context.handle_of(_Pool())
-    out.set(context.settings["pool"])
+    out.set(_default_pool(thread) if "Default" in thread.call else _current_pool(thread))
+
+
+@serves("cudaDeviceSetMemPool", "cuDeviceSetMemPool")
+def set_pool(thread: Thread, ordinal: int, handle: int) -> None:
+    check_device(ordinal)
+    _pool(thread, handle)
+    thread.context.settings["pool"] = handle
 
 
 @serves("cudaMemPoolCreate", "cuMemPoolCreate")
 def create_pool(thread: Thread, out: Ref, properties: Ref) -> None:
-    require(properties.get()["location"]["type"] == _LOCATION_DEVICE, Status.NOT_SUPPORTED)
-    out.set(thread.context.handle_of(_Pool()))
+    location = properties.get()["location"]
+    require(location["type"])
+    if location["type"] != _LOCATION_DEVICE:
+        raise Unsupported("Pools of host memory are not supported. Use cudaMallocHost.")
+    check_device(location["id"])
+    out.set(thread.context.handle_of(Pool()))
 
 
 @serves("cudaMemPoolDestroy", "cuMemPoolDestroy")
 def destroy_pool(thread: Thread, handle: int) -> None:
-    thread.context.destroy(handle, _Pool, Status.INVALID_VALUE)
+    require(handle != _default_pool(thread))
+    thread.context.destroy(handle, Pool, Status.INVALID_VALUE)
+    if _current_pool(thread) == handle:
+        del thread.context.settings["pool"]
 
 
 def _attribute_bytes(which: int) -> int:
-    return 8 if which >= _RESERVED_NOW - 1 else 4
+    require(1 <= which <= _USED_HIGH)
+    return 8 if which >= _RELEASE_THRESHOLD else 4
 
 
 @serves("cudaMemPoolSetAttribute", "cuMemPoolSetAttribute")
-def set_pool_attribute(thread: Thread, handle: int, which: int, value: int) -> None:
-    pool = thread.context.lookup(handle, _Pool, Status.INVALID_VALUE)
-    pool.attributes[which] = thread.context.host.read(value, _attribute_bytes(which))
+def set_pool_attribute(thread: Thread, handle: int, which: int, address: int) -> None:
+    pool = _pool(thread, handle)
+    value = int.from_bytes(thread.context.host.read(address, _attribute_bytes(which)), "little")
+    if which <= _RELEASE_THRESHOLD:
+        pool.attributes[which] = value
+    else:
+        require(which in (_RESERVED_HIGH, _USED_HIGH) and not value)
+        pool.most_used = pool.used
 
 
 @serves("cudaMemPoolGetAttribute", "cuMemPoolGetAttribute")
 def get_pool_attribute(thread: Thread, handle: int, which: int, out: int) -> None:
-    context = thread.context
-    pool = context.lookup(handle, _Pool, Status.INVALID_VALUE)
-    value = pool.attributes.get(which, bytes(_attribute_bytes(which)))
-    if _RESERVED_NOW <= which <= _USED_HIGH:
-        value = context.memory.used.to_bytes(8, "little")
-    context.host.write(out, value)
+    pool = _pool(thread, handle)
+    value = pool.attributes.get(which, int(which < _RELEASE_THRESHOLD))  # reuse is on at first
+    if which > _RELEASE_THRESHOLD:
+        value = pool.used if which in (_RESERVED_NOW, _USED_NOW) else pool.most_used
+    thread.context.host.write(out, value.to_bytes(_attribute_bytes(which), "little"))

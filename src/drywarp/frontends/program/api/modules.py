@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from pathlib import Path
+from contextlib import nullcontext
+from typing import Any
 
 from drywarp.errors import Error, Unsupported
+from drywarp.frontends.program.api.linker import JitOptions, read_file
 from drywarp.frontends.program.api.registry import serves
 from drywarp.frontends.program.gpu.context import Thread
-from drywarp.frontends.program.gpu.modules import Binary, Image
+from drywarp.frontends.program.gpu.linker import assemble
+from drywarp.frontends.program.gpu.modules import Binary, Image, Kernel
 from drywarp.frontends.program.link.channel import Ref
-from drywarp.frontends.program.status import CudaError, Status, require
+from drywarp.frontends.program.status import CudaError, Status, require, status_of_load
 
 _LAZY_LOADING = 2
 
@@ -21,40 +24,51 @@ def initialize(thread: Thread, fatbin: int) -> int:
     return 1
 
 
-def load_image(thread: Thread, out: Ref, image: Image) -> None:
+def load_image(thread: Thread, out: Ref, image: Image, options: JitOptions | None = None) -> None:
+    with options.logging() if options else nullcontext():
+        binary = _binary(thread, image)
+        if image.suffix == ".ptx":  # it is compiled now, since its errors belong to this call
+            flags = options.flags if options else []
+            cubin = assemble(image.data, thread.context.machine.arch, flags)
+            binary = _binary(thread, cubin) if flags else binary
+    out.set(thread.context.handle_of(binary))
+
+
+def _binary(thread: Thread, image: Image) -> Binary:
     binary = Binary(thread.context, image)
     try:
         binary.symbols  # noqa: B018, which reads the image
     except Unsupported:
         raise
     except Error as error:
-        status = Status.NO_BINARY_FOR_GPU if "no code to" in str(error) else Status.INVALID_IMAGE
-        raise CudaError(status, str(error)) from None
-    out.set(thread.context.handle_of(binary))
+        raise CudaError(status_of_load(error, Status.INVALID_IMAGE), str(error)) from None
+    return binary
+
+
+def _options(thread: Thread, given: tuple[Any, ...]) -> JitOptions | None:
+    """Modules take the count before the arrays, and libraries after them."""
+    if not given:
+        return None
+    count, options, values = given if "Module" in thread.call else (given[2], *given[:2])
+    return JitOptions(thread, count, options, values)
 
 
 @serves("cuModuleLoadData", "cuModuleLoadDataEx", "cuModuleLoadFatBinary")
 @serves("cuLibraryLoadData", "cudaLibraryLoadData")
-def load_data(thread: Thread, out: Ref, address: int, *options: object) -> None:
-    load_image(thread, out, Image.read(thread.context.host, address))
-
-
-def read_file(thread: Thread, name: str) -> Image:
-    """A relative name starts from the program's own folder."""
-    try:
-        return Image.of(Path(f"/proc/{thread.context.host.pid}/cwd", name).read_bytes())
-    except OSError:
-        raise CudaError(Status.FILE_NOT_FOUND) from None
+def load_data(thread: Thread, out: Ref, address: int, *options: Any) -> None:
+    load_image(thread, out, Image.read(thread.context.host, address), _options(thread, options))
 
 
 @serves("cuModuleLoad", "cuLibraryLoadFromFile", "cudaLibraryLoadFromFile")
-def load_file(thread: Thread, out: Ref, name: Ref, *options: object) -> None:
-    load_image(thread, out, read_file(thread, name.text()))
+def load_file(thread: Thread, out: Ref, name: Ref, *options: Any) -> None:
+    load_image(thread, out, Image.of(read_file(thread, name.text())), _options(thread, options))
 
 
 @serves("cuModuleUnload", "cuLibraryUnload", "cudaLibraryUnload", survives_faults=True)
 def unload(thread: Thread, handle: int) -> None:
-    thread.context.destroy(handle, Binary)
+    context = thread.context
+    for kernel in context.destroy(handle, Binary).kernels.values():
+        context.destroy(context.handle_of(kernel), Kernel)
 
 
 @serves("cuModuleGetFunction", "cuLibraryGetKernel", "cudaLibraryGetKernel")

@@ -10,7 +10,7 @@ from drywarp.frontends.program.link.channel import Ref
 from drywarp.frontends.program.status import Status, require
 
 _LEAST_PRIORITY, _GREATEST_PRIORITY = 0, -5
-_DISABLE_TIMING, _EVENT_FLAGS = 2, 7
+_DISABLE_TIMING, _INTERPROCESS, _EVENT_FLAGS = 2, 4, 7
 _UNTIMED = (
     "The program measures with events over launches that were not timed, so it gets too short a "
     "time. Leave out --kernel, --launch-skip and --launch-count to time them all."
@@ -67,7 +67,9 @@ def wait_for_event(thread: Thread, handle: int, event: int, flags: int) -> None:
 @serves("cudaStreamAddCallback", "cuStreamAddCallback")
 def add_callback(thread: Thread, handle: int, function: int, data: int, flags: int) -> None:
     require(function and not flags)
-    thread.enqueue(handle, HostCall(function, (handle, Status.SUCCESS, data)))
+    stream = thread.enqueue(handle, HostCall(function, (handle, Status.SUCCESS, data)))
+    if fault := thread.context.fault:  # unlike a host function, it is called then too
+        HostCall(function, (handle, fault, data)).run(thread, stream)
 
 
 @serves("cudaLaunchHostFunc", "cuLaunchHostFunc", "cudaLaunchHostFunc_v2", "cuLaunchHostFunc_v2")
@@ -78,7 +80,7 @@ def launch_host_function(thread: Thread, handle: int, function: int, data: int, 
 
 @serves("cudaEventCreate", "cudaEventCreateWithFlags", "cuEventCreate")
 def create_event(thread: Thread, out: Ref, flags: int = 0) -> None:
-    require(out and flags <= _EVENT_FLAGS)
+    require(out and flags <= _EVENT_FLAGS and (flags & _DISABLE_TIMING or flags < _INTERPROCESS))
     out.set(thread.context.handle_of(Event(has_timing=not flags & _DISABLE_TIMING)))
 
 

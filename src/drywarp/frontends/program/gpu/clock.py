@@ -49,16 +49,19 @@ class Resource:
 
     def __init__(self) -> None:
         self._taken: list[Interval] = []
+        self._end = 0.0  # of all its work
 
     def take(self, earliest: float, seconds: float, share: float, past: float) -> float:
         """Returns the first start with room for the work. Nothing can start before `past`."""
-        self._taken = [it for it in self._taken[-_MOST_INTERVALS:] if it.end > past]
-        rivals = [it for it in self._taken if it.end > earliest]
+        if earliest < self._end or len(self._taken) > 2 * _MOST_INTERVALS:
+            self._taken = [it for it in self._taken[-_MOST_INTERVALS:] if it.end > past]
+        rivals = [it for it in self._taken if it.end > earliest] if earliest < self._end else []
         start = earliest
         while meeting := [it for it in rivals if it.end > start and it.start < start + seconds]:
             if share + _peak(meeting, start) <= 1 + 1e-9:
                 break
             start = min(it.end for it in meeting)
+        self._end = max(self._end, start + seconds)
         last = self._taken[-1] if self._taken else None
         if last and last.share == share and last.end == start:
             self._taken[-1] = last._replace(end=start + seconds)

@@ -25,6 +25,7 @@ _KINDS: dict[tuple[bool, bool], CopyKind] = {  # by whether each side is on the 
     (True, False): "device-to-host",
     (True, True): "device-to-device",
 }
+_LARGE_FILL_BYTES = 1 << 20
 _ENGINES = {"host-to-device": "to-device", "migration": "to-device", "device-to-host": "to-host"}
 
 
@@ -53,7 +54,8 @@ class Pitched(NamedTuple):
         return (extent.depth - 1) * self.slice_pitch + rows
 
     def shaped(self, data: Bytes, extent: Extent) -> Bytes:
-        return as_strided(data, extent[::-1], (self.slice_pitch, self.pitch, 1))
+        strides = self.slice_pitch * (extent.depth > 1), self.pitch * (extent.height > 1), 1
+        return as_strided(data, extent[::-1], strides)
 
 
 @dataclass(frozen=True)
@@ -70,11 +72,11 @@ class Copy(Operation):
             return
         context.memory.refresh_mirrors()
         self._move(context)
+        context.memory.flush_mirrors()
         kinds = [context.memory.kind_at(side.address) for side in (self.source, self.to)]
         from_device, to_device = (kind in ("device", "managed") for kind in kinds)
         is_pageable = None in kinds
         if to_device:
-            context.memory.flush_mirrors()
             _note_write(context, self.to.address, self.to.span(extent))
         place_copy(context, stream, _KINDS[from_device, to_device], extent.bytes, is_pageable)
         if is_pageable:  # the driver stages it, and the call lasts until that is done
@@ -85,6 +87,9 @@ class Copy(Operation):
         target = context.memory.view(to.address, to.span(extent))
         data = context.memory.view(source.address, source.span(extent))
         is_dense = to.span(extent) == source.span(extent) == extent.bytes
+        for side, view in ((to, target), (source, data)):
+            if view is None and extent.bytes > 1:
+                host.check(side.address, side.span(extent))
         if data is None:
             data = (
                 target if target is not None and is_dense else np.empty(source.span(extent), "u1")
@@ -111,12 +116,19 @@ class Fill(Operation):
         context, extent = thread.context, self.extent
         if not extent.bytes:
             return
-        data = context.memory.view(self.to.address, self.to.span(extent))
-        require(data is not None and not self.to.address % len(self.pattern))
+        memory, address = context.memory, self.to.address
+        require(not (address | self.to.pitch * (extent.height > 1)) % len(self.pattern))
+        if memory.registered_at(address):
+            address = memory.mirror_address(address)
+        data = memory.view(address, self.to.span(extent))
+        require(data is not None)
         assert data is not None
-        context.memory.refresh_mirrors()
+        memory.refresh_mirrors()
         element = np.frombuffer(self.pattern, f"u{len(self.pattern)}")
-        self.to.shaped(data, extent).view(element.dtype)[...] = element[0]
+        if data.nbytes == extent.bytes >= _LARGE_FILL_BYTES and not element[0]:
+            memory.zero(address, data)
+        else:
+            self.to.shaped(data, extent).view(element.dtype)[...] = element[0]
         context.memory.flush_mirrors()
         _note_write(context, self.to.address, data.nbytes)
         place_copy(context, stream, "memset", extent.bytes)

@@ -8,16 +8,19 @@ from __future__ import annotations
 import mmap
 import os
 from collections import defaultdict
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from drywarp.device.device import Device
 from drywarp.device.memory import MAX_ALLOCATION_BYTES, Allocation, Bytes
+from drywarp.frontends.program.gpu.virtual_memory import VirtualMemory
 from drywarp.frontends.program.link.channel import HostMemory
-from drywarp.frontends.program.status import Status, require
+from drywarp.frontends.program.status import CudaError, Status, require
 
 if TYPE_CHECKING:
     from drywarp.frontends.program.gpu.context import Thread
@@ -26,6 +29,21 @@ Kind = Literal["device", "pinned", "managed"]
 _SHARED_FILE_BYTES = 1 << 40
 _GRANULE_BYTES = 512  # in which allocations use up the GPU's memory
 _MOST_REUSED = 1024  # sizes whose freed addresses are remembered
+_MOST_WRITES = 256  # with which a mirror's changes go back to the program
+
+
+@dataclass(eq=False)
+class Pool:
+    """All pools draw on the device's memory directly, and keep nothing that was freed."""
+
+    attributes: dict[int, int] = field(default_factory=dict)  # that the program has set
+    used: int = 0
+    most_used: int = 0
+
+    def add(self, block: Block) -> None:
+        block.pool = self
+        self.used += block.allocation.data.nbytes
+        self.most_used = max(self.most_used, self.used)
 
 
 @dataclass(eq=False)
@@ -37,6 +55,7 @@ class Block:
     flags: int = 0
     file_offset: int = 0  # of pinned and managed memory
     digest_on_gpu: int | None = None  # of managed memory: its contents when the GPU last had it
+    pool: Pool | None = None
 
 
 @dataclass(eq=False)
@@ -45,7 +64,9 @@ class Registered:
 
     address: int
     size: int
+    flags: int = 0
     mirror: Allocation | None = None
+    mirrored: Bytes | None = None  # what the mirror held when it last followed the program
 
 
 class ProcessMemory:
@@ -57,6 +78,10 @@ class ProcessMemory:
         self._made = self._file_end = 0
         # As on a GPU, a loop that frees and allocates gets the same addresses again.
         self._freed: dict[tuple[Kind, int], list[Block]] = defaultdict(list)
+
+    @cached_property
+    def virtual(self) -> VirtualMemory:
+        return VirtualMemory(self._memory, self)
 
     def allocate(self, thread: Thread, kind: Kind, size: int, flags: int = 0) -> Block:
         room = self.capacity - self.used if kind == "device" else MAX_ALLOCATION_BYTES
@@ -84,6 +109,8 @@ class ProcessMemory:
         require(address in self.blocks and self.blocks[address].kind in kinds)
         block = self.blocks.pop(address)
         size = block.allocation.data.nbytes
+        if block.pool:
+            block.pool.used -= size
         self._memory.free(block.allocation)
         block.allocation.data = np.empty(0, np.uint8)
         if block.kind == "device":
@@ -107,11 +134,9 @@ class ProcessMemory:
     def kind_at(self, address: int) -> Kind | None:
         """None for the program's ordinary, pageable memory."""
         if allocation := self._memory.at(address):
-            return (
-                self.blocks[allocation.address].kind
-                if self.block_at(allocation.address)
-                else "device"
-            )
+            if block := self.blocks.get(allocation.address):
+                return block.kind
+            return "pinned" if self.is_host_side(allocation) else "device"
         return "pinned" if self.registered_at(address) else None
 
     def view(self, address: int, size: int) -> Bytes | None:
@@ -121,6 +146,18 @@ class ProcessMemory:
         offset = address - allocation.address
         require(offset + size <= allocation.data.nbytes)
         return allocation.data[offset : offset + size]
+
+    def zero(self, address: int, data: Bytes) -> None:
+        """Clears a `view`. Whole pages of device memory are given back, and so cost nothing."""
+        block = self.block_at(address)
+        pages = block.allocation.data.base if block else None
+        first, end = -address % mmap.PAGESIZE, data.nbytes - (address + data.nbytes) % mmap.PAGESIZE
+        if block and block.kind == "device" and isinstance(pages, mmap.mmap) and first < end:
+            offset = address - block.allocation.address
+            pages.madvise(mmap.MADV_DONTNEED, offset + first, end - first)
+            data[:first] = data[end:] = 0
+        else:
+            data[:] = 0
 
     def mirror_address(self, address: int) -> int:
         """The device's address of registered memory."""
@@ -138,14 +175,29 @@ class ProcessMemory:
     def refresh_mirrors(self) -> None:
         for it in self.registered.values():
             if it.mirror:
-                self._host.read_into(it.mirror.data, it.address)
+                with suppress(CudaError):  # the program has freed it without unregistering it
+                    self._host.read_into(it.mirror.data, it.address)
+                it.mirrored = it.mirror.data.copy()
 
     def flush_mirrors(self) -> None:
+        """Writes back only what the GPU changed, since other threads may write to the rest."""
         for it in self.registered.values():
-            if it.mirror:
-                now = np.frombuffer(self._host.read(it.address, it.size), np.uint8)
-                if not np.array_equal(now, it.mirror.data):
-                    self._host.write(it.address, it.mirror.data)
+            if it.mirror and it.mirrored is not None:
+                with suppress(CudaError):
+                    self._write_changes(it.address, it.mirror.data, it.mirror.data != it.mirrored)
+                it.mirrored = None
+
+    def _write_changes(self, address: int, data: Bytes, changed: NDArray[np.bool_]) -> None:
+        edges = np.diff(changed, prepend=False, append=False)
+        if np.count_nonzero(edges) <= 2 * _MOST_WRITES:
+            for first, end in np.flatnonzero(edges).reshape(-1, 2).tolist():
+                self._host.write(address + first, data[first:end])
+            return
+        first, end = int(changed.argmax()), len(changed) - int(changed[::-1].argmax())
+        now = np.empty(end - first, np.uint8)
+        self._host.read_into(now, address + first)
+        np.copyto(now, data[first:end], where=changed[first:end])
+        self._host.write(address + first, now)
 
     def is_host_side(self, allocation: Allocation) -> bool:
         """Whether kernels reach it over the host link."""

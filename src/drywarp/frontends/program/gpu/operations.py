@@ -36,7 +36,8 @@ class HostCall(Operation):
 
     def run(self, thread: Thread, stream: Stream) -> None:
         stream.ready = thread.context.ready(stream) + thread.context.machine.host.wake_ns * 1e-9
-        thread.run(self.function, *self.arguments)
+        with thread.channel.in_callback():
+            thread.run(self.function, *self.arguments)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import os
 import socket
 import struct
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,10 +21,15 @@ _REQUEST, _REPLY = struct.Struct(f"{4 + REGISTERS}Q"), struct.Struct(f"{1 + REGI
 _REGISTRATION = struct.Struct("5Q")
 _PAGE_BYTES, _MOST_TEXT_BYTES = 4096, 1 << 30
 _WORD = (1 << 64) - 1
+MOST_CALLBACK_SECONDS = 60.0
 
 
 class ThreadEnded(Exception):
     """The program's thread has closed its socket."""
+
+
+class ThreadStuck(Exception):
+    """A function of the program's does not return. The message is for the user."""
 
 
 class Services(NamedTuple):
@@ -64,7 +69,14 @@ class HostMemory:
         os.close(self._file)
         os.close(self.shared_file)
 
+    def check(self, address: int, size: int) -> None:
+        """Tries both ends of a range, before any memory is set aside for a wild size."""
+        self.read(address, 1)
+        self.read(address + size - 1, 1)
+
     def read(self, address: int, size: int) -> bytes:
+        if size > _PAGE_BYTES:
+            self.check(address, size)
         try:
             data = os.pread(self._file, size, address)
         except (OSError, OverflowError):
@@ -159,6 +171,7 @@ class Ref:
 class Greeting(NamedTuple):
     services: Services
     files: list[int]  # the process's memory, and the file behind its pinned memory
+    is_forked: bool  # from a process that had a context
 
 
 class Channel:
@@ -168,14 +181,35 @@ class Channel:
         self.socket = connection
 
     def receive_greeting(self) -> Greeting:
-        data, files, _, _ = socket.recv_fds(self.socket, 8 * len(Services._fields), 2)
-        if len(files) != 2:
+        size = 8 * (len(Services._fields) + 1)
+        try:
+            data, files, _, _ = socket.recv_fds(self.socket, size, 2)
+        except OSError:
+            raise ThreadEnded from None
+        if len(files) != 2 or len(data) != size:
             raise ThreadEnded
-        return Greeting(Services(*memoryview(data).cast("Q")), files)
+        *services, is_forked = memoryview(data).cast("Q")
+        return Greeting(Services(*services), files, bool(is_forked))
+
+    @contextmanager
+    def in_callback(self) -> Iterator[None]:
+        """Limits how long the thread may be silent, since no other is served meanwhile."""
+        before = self.socket.gettimeout()
+        self.socket.settimeout(MOST_CALLBACK_SECONDS)
+        try:
+            yield
+        finally:
+            self.socket.settimeout(before)
 
     def receive(self) -> Request:
         try:
             words = _REQUEST.unpack(self.socket.recv(_REQUEST.size))
+        except TimeoutError:
+            raise ThreadStuck(
+                f"A host callback has not returned in {MOST_CALLBACK_SECONDS:g} s. drywarp runs it "
+                "inside the call that puts it on a stream, so it must not wait for what the "
+                "program does after that call."
+            ) from None
         except (OSError, struct.error):
             raise ThreadEnded from None
         return Request(words[0], words[1], words[2], words[3], words[4:])

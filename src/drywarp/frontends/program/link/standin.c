@@ -25,6 +25,7 @@ struct request {
 };
 
 // From drywarp: a function to call or, if that is 0, the result of the request in `arguments[0]`.
+// Then `arguments[1]` says whether the call used the context.
 struct reply {
     word function, arguments[REGISTERS];
 };
@@ -41,6 +42,7 @@ static word registration_count;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_key_t socket_key;  // each thread has a socket; this holds its number plus 1
 static int shared_memory = -1;
+static word has_context, is_forked;  // the second is set in the child of a process with a context
 
 static void close_socket(void* value) { close((int)(word)value - 1); }
 
@@ -50,6 +52,7 @@ static void after_fork(void) {
     pthread_setspecific(socket_key, NULL);
     pthread_mutex_init(&lock, NULL);
     shared_memory = -1;
+    is_forked |= has_context;
 }
 
 __attribute__((constructor)) static void start(void) {
@@ -72,15 +75,16 @@ static word find_symbol(const char* library, const char* name) {
     return (word)dlsym(dlopen(library, RTLD_NOW), name);
 }
 
-// Hands drywarp this process's memory, the file behind pinned memory, and functions to call.
+// Hands drywarp this process's memory, the file behind pinned memory, functions to call, and
+// `is_forked`.
 static int greet(int to) {
     pthread_mutex_lock(&lock);
     if (shared_memory < 0) shared_memory = memfd_create("drywarp", MFD_CLOEXEC);
     pthread_mutex_unlock(&lock);
     const int files[2] = {open("/proc/self/mem", O_RDWR | O_CLOEXEC), shared_memory};
-    word functions[] = {(word)malloc,     (word)free,  (word)map_shared,
-                        (word)munmap, (word)print, (word)find_symbol};
-    struct iovec data = {functions, sizeof functions};
+    word words[] = {(word)malloc, (word)free,        (word)map_shared, (word)munmap,
+                    (word)print,  (word)find_symbol, is_forked};
+    struct iovec data = {words, sizeof words};
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof files)] = {0};
     const struct msghdr message = {NULL, 0, &data, 1, control, sizeof control, 0};
     struct cmsghdr* rights = CMSG_FIRSTHDR(&message);
@@ -125,7 +129,10 @@ word drywarp_forward(word a, word b, word c, word d, word e, word f, const char*
             _exit(ERROR_NO_DEVICE);
         }
         const word* x = reply.arguments;
-        if (!reply.function) return errno = saved_errno, x[0];
+        if (!reply.function) {
+            if (x[1]) __atomic_store_n(&has_context, 1, __ATOMIC_RELAXED);
+            return errno = saved_errno, x[0];
+        }
         word (*function)(word, word, word, word, word, word) = (void*)reply.function;
         request = (struct request){.arguments = {function(x[0], x[1], x[2], x[3], x[4], x[5])}};
     }
