@@ -1,0 +1,44 @@
+"""Makes each call that standard input names, with null, huge, stale and valid arguments mixed."""
+
+import ctypes
+import json
+import random
+import sys
+
+runtime, driver = ctypes.CDLL("libcudart.so.13"), ctypes.CDLL("libcuda.so.1")
+PTX = b".version 8.0\n.target sm_80\n.address_size 64\n.entry k(.param .u64 x) { ret; }"
+ROUNDS, WORDS = int(sys.argv[1]), 24
+
+
+def made(function, *arguments):
+    out = ctypes.c_uint64()
+    assert not function(ctypes.byref(out), *arguments)
+    return out
+
+
+def objects():
+    module = made(driver.cuModuleLoadData, PTX)
+    return [
+        (runtime.cudaFree, made(runtime.cudaMalloc, 4096)),
+        (runtime.cudaStreamDestroy, made(runtime.cudaStreamCreate)),
+        (runtime.cudaEventDestroy, made(runtime.cudaEventCreate)),
+        (driver.cuFuncLoad, made(driver.cuModuleGetFunction, module, b"k")),
+        (driver.cuModuleUnload, module),
+    ]
+
+
+stale = objects()
+for destroy, handle in stale:
+    assert not destroy(handle)
+handles = [handle.value for _, handle in (*stale, *objects())]
+buffer = (ctypes.c_uint64 * 8192)()
+numbers = [0, 0, 1, 1, 2, 16, 2**31 - 1, 2**32 - 1, 2**40, 2**63, 2**64 - 1]
+for name, kinds in json.load(sys.stdin).items():
+    function, chance = getattr(runtime if "cuda" in name else driver, name), random.Random(name)
+    for _ in range(ROUNDS):
+        buffer[:64] = chance.choices(chance.choice([[0], [0, 1], numbers + handles]), k=64)
+        pointers = [ctypes.addressof(buffer)] * 12 + [0, 8, 2**64 - 1]
+        choices = {"pointer": pointers, "word": numbers + handles * 2, "number": numbers}
+        words = [chance.choice(choices[kind]) for kind in kinds] + [0] * WORDS
+        function(*map(ctypes.c_uint64, words[:WORDS]))
+print("passed")
