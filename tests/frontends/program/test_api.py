@@ -5,11 +5,11 @@ import sys
 from functools import cache
 
 import pytest
+from frontends.program.batches import run_cases
+from frontends.program.programs import FOLDER, built, cases, drywarp
 
 from drywarp.frontends.program.api import load_handlers
 from drywarp.frontends.program.link.toolkit import find_toolkit
-from frontends.program.batches import run_cases
-from frontends.program.programs import FOLDER, built, cases, drywarp
 
 FLAGS = {"runtime": (), "driver": ("-lnvrtc",)}
 PRINTED = {
@@ -48,6 +48,20 @@ def test_a_fault_names_its_kernel_line_allocation_and_launch():
         assert words in found.diagnostics
 
 
+def test_what_is_not_modelled_is_refused_by_name():
+    script = """
+from ctypes import *
+cuda, out, words = CDLL("libcuda.so.1"), (c_uint64 * 32)(), (c_uint32 * 8)(1, 0, 2)
+print(cuda.cuMemCreate(out, c_size_t(2 << 20), words, c_uint64(0)))
+aligned = c_void_p(addressof(out) + -addressof(out) % 64)
+print(cuda.cuTensorMapEncodeTiled(aligned, 0, 3, c_void_p(64), out, out, out, out, 1, 0, 0, 0))
+"""
+    done = drywarp("run", "--gpu", "h100", "--", sys.executable, "-S", "-c", script)
+    assert (done.returncode, done.stdout) == (2, "801\n801\n")
+    assert "cuMemCreate is not supported for host memory" in done.stderr
+    assert "CU_TENSOR_MAP_INTERLEAVE_16B" in done.stderr
+
+
 def test_wild_arguments_give_error_codes(tmp_path):
     declarations, calls = find_toolkit(tmp_path).declarations, {}
     for name, handler in load_handlers().items():
@@ -55,10 +69,12 @@ def test_wild_arguments_give_error_codes(tmp_path):
         is_fuzzed = handler.function.__module__.rpartition(".")[2] in FUZZED
         if is_fuzzed and exported in declarations.functions:
             parameters = declarations.functions[exported].parameters
-            kinds = ["pointer" if "*" in it else "word" if it == "u8" else "number" for it in parameters]
+            kinds = [
+                "pointer" if "*" in it else "word" if it == "u8" else "number" for it in parameters
+            ]
             calls |= {} if any(it in name for it in NOT_FUZZED) else {exported: kinds}
     script = FOLDER / "wild_arguments.py"
-    done = drywarp("run", "--", sys.executable, "-S", script, 40, input=json.dumps(calls))
+    done = drywarp("run", "--", sys.executable, "-S", script, 150, input=json.dumps(calls))
     assert len(calls) > 200
     assert done.stdout == "passed\n", done.stderr
     assert not [it for it in done.stderr.splitlines() if "A bug" in it or "too little memory" in it]

@@ -4,9 +4,9 @@ import shutil
 import subprocess
 
 import pytest
+from frontends.program.programs import drywarp
 
 from drywarp.loader.cuda import toolkit
-from frontends.program.programs import drywarp
 
 APP = r"""
 extern "C" int printf(const char*, ...);
@@ -96,7 +96,7 @@ def test_a_static_runtime_is_refused_before_it_runs(folder):
 
 
 def test_a_closed_library_is_named_though_its_error_is_ignored(folder):
-    library = "int cuGetExportTable(), mock() { void* t; return 1 + cuGetExportTable(&t, &t); }"
+    library = "int cuGetExportTable(); int mock() { void* t; return 1 + cuGetExportTable(&t, &t); }"
     cc(folder, library, "-shared", "-fPIC", "-o", "libcumock.so")
     link = "./libcumock.so", "-Wl,--allow-shlib-undefined"
     cc(folder, "int mock(); int main() { mock(); return 0; }", *link)

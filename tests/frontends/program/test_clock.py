@@ -3,11 +3,11 @@
 from functools import cache
 
 import pytest
+from frontends.program.batches import run_cases
+from frontends.program.programs import built, cases
 
 from drywarp.frontends.program.gpu.clock import Resource
 from drywarp.machine import find_machine
-from frontends.program.batches import run_cases
-from frontends.program.programs import built, cases
 
 HOST = find_machine("h100").host
 BYTES = 4 << 20

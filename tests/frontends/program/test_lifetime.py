@@ -8,7 +8,6 @@ import sys
 from pathlib import Path
 
 import pytest
-
 from frontends.program.programs import DRYWARP, built, drywarp, profiled
 
 QUICK = ("--what-if", "none")
@@ -54,7 +53,9 @@ def test_endings(tmp_path, case, status, launches):
     assert finish(tmp_path, *start(tmp_path, case)) == (status, launches)
 
 
-@pytest.mark.parametrize(("send", "number"), [(os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM)])
+@pytest.mark.parametrize(
+    ("send", "number"), [(os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM)]
+)
 def test_signals(tmp_path, send, number):
     process, daemon = start(tmp_path, "waits")
     send(process.pid, number)

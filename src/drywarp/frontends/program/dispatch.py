@@ -65,7 +65,9 @@ class Dispatcher:
                 raise CudaError(context.fault)
             return call.handler.function(thread, *call.reader.read(context.host, request)) or 0
         except CudaError as error:
-            status = error.status if call.is_runtime else DRIVER_STATUSES.get(error.status, error.status)
+            status = (
+                error.status if call.is_runtime else DRIVER_STATUSES.get(error.status, error.status)
+            )
             if str(error):
                 context.recorder.warn(f"{call.name} fails, as it would on a GPU. {error}")
         except Error as error:

@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from drywarp.errors import Error
@@ -13,7 +14,7 @@ from drywarp.frontends.program import supervisor
 
 
 class Command:
-    """It starts at once, with our input and output. With a `log`, it writes there and reads nothing."""
+    """It starts at once, on our input and output. With a `log` it writes there, and reads none."""
 
     def __init__(
         self, words: Sequence[str], environment: dict[str, str], log: Path | None = None
@@ -51,6 +52,8 @@ class Command:
 
     def __exit__(self, *_: object) -> None:
         """Kills whatever is left of it."""
-        os.kill(self._supervisor, supervisor.STOP)
-        os.waitpid(self._supervisor, 0)
+        with suppress(ChildProcessError):  # if SIGCHLD is ignored, nothing is left to wait for
+            if not os.waitpid(self._supervisor, os.WNOHANG)[0]:
+                os.kill(self._supervisor, supervisor.STOP)
+                os.waitpid(self._supervisor, 0)
         os.close(self.ended)

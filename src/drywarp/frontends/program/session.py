@@ -28,8 +28,8 @@ from drywarp.report.program import ProgramReport
 
 _FAULT, _UNSUPPORTED, _SIGNALLED = 1, 2, 128
 _FORKED = (
-    "A process uses CUDA after a fork from one that had a context. Its calls fail, as they would on "
-    "a GPU. Fork before the first CUDA call, or exec after the fork."
+    "A process uses CUDA after a fork from one that had a context. Its calls fail, as they would "
+    "on a GPU. Fork before the first CUDA call, or exec after the fork."
 )
 
 

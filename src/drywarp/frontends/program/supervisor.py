@@ -1,8 +1,8 @@
 """The process between drywarp and a command, which lets none of the command's processes outlive it.
 
 It adopts the command's orphans, so its children are the command's descendants and nothing else.
-`processes.py` runs this file by its path, with all signals blocked. It imports nothing of drywarp's,
-so that it starts quickly.
+`processes.py` runs this file by its path, with all signals blocked. It imports nothing of
+drywarp's, so that it starts quickly.
 """
 
 from __future__ import annotations

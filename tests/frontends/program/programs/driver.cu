@@ -105,6 +105,8 @@ CASE(memory) {
     OK(cuMemsetD16(x + 6, 0xbeef, 1));
     CHECK(at(x) == 0x01020304 && at(x + 4) == int(0xbeef0304));
     GIVES(cuMemsetD32(x + 2, 0, 1), Invalid);
+    OK(cuStreamWriteValue64(0, x + 8, 3ull << 32, 0));
+    CHECK(at(x + 8) == 0 && at(x + 12) == 3);
     OK(cuMemGetAddressRange(&base, &size, x + 100));
     CHECK(base == x && size == 128);
     unsigned type;
@@ -206,6 +208,23 @@ CASE(linking) {
         OK(launch(store, words));
         CHECK(at(x) == 7 + takes_cubin);
     }
+}
+
+CASE(linking_code_for_one_gpu) {
+    CUdeviceptr x = start();
+    int value = 1;
+    CUlinkState state;
+    CUmodule module;
+    CUfunction fill;
+    void *cubin, *words[] = {&x, &value};
+    std::string ptx = compiled(source, "-arch=compute_90a");
+    OK(cuLinkCreate(0, nullptr, nullptr, &state));
+    OK(cuLinkAddData(state, CU_JIT_INPUT_PTX, ptx.data(), ptx.size(), nullptr, 0, 0, 0));
+    OK(cuLinkComplete(state, &cubin, nullptr));
+    OK(cuModuleLoadData(&module, cubin));
+    OK(cuModuleGetFunction(&fill, module, "fill"));
+    OK(launch(fill, words));
+    CHECK(at(x) == 101);
 }
 
 CASE(entry_points) {

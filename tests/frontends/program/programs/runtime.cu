@@ -97,6 +97,7 @@ CASE(devices) {
     OK(cudaDeviceGetPCIBusId(bus, sizeof bus, 0));
     OK(cudaDeviceGetByPCIBusId(&number, bus));
     GIVES(cudaDeviceGetByPCIBusId(&number, "0000:7f:00.0"), cudaErrorInvalidDevice);
+    GIVES(cudaSetValidDevices(&(number = 1), 1), cudaErrorInvalidDevice);
     size_t limit;
     OK(cudaDeviceSetLimit(cudaLimitMallocHeapSize, 32 * MiB));
     OK(cudaDeviceGetLimit(&limit, cudaLimitMallocHeapSize));
@@ -293,6 +294,31 @@ CASE(streams_and_events) {
     GIVES(cudaStreamDestroy(0), cudaErrorInvalidResourceHandle);
 }
 
+CASE(stream_attributes_and_batches) {
+    cudaStream_t first, second;
+    OK(cudaStreamCreate(&first));
+    OK(cudaStreamCreate(&second));
+    cudaStreamAttrValue given = {}, found;
+    given.syncPolicy = cudaSyncPolicyYield;
+    OK(cudaStreamSetAttribute(first, cudaStreamAttributeSynchronizationPolicy, &given));
+    OK(cudaStreamCopyAttributes(second, first));
+    OK(cudaStreamGetAttribute(second, cudaStreamAttributeSynchronizationPolicy, &found));
+    CHECK(found.syncPolicy == cudaSyncPolicyYield);
+    given.priority = -1;
+    OK(cudaStreamSetAttribute(first, cudaStreamAttributePriority, &given));
+    OK(cudaStreamGetPriority(first, &found.priority));
+    CHECK(found.priority == -1);
+
+    int *x = zeros(4), values[] = {5, 6, 7};
+    void* to[] = {x + 3, x};
+    const void* from[] = {values, values + 1};
+    size_t sizes[] = {4, 8}, index = 0;
+    cudaMemcpyAttributes order = {cudaMemcpySrcAccessOrderStream};
+    OK(cudaMemcpyBatchAsync(to, from, sizes, 2, &order, &index, 1, first));
+    CHECK(at(x + 3) == 5 && at(x + 1) == 7);
+    GIVES(cudaMemcpyBatchAsync(to, from, sizes, 2, &order, &index, 1, 0), cudaErrorInvalidValue);
+}
+
 CASE(callbacks) {
     static cudaStream_t stream;
     int* x;
@@ -374,6 +400,8 @@ CASE(cluster_launch) {
     CHECK(at(x + 4) == 5 && at(x + 7) == 4);
     OK(cudaOccupancyMaxPotentialClusterSize(&size, read_neighbour, &config));
     CHECK(size == 8);
+    OK(cudaOccupancyMaxActiveClusters(&size, read_neighbour, &config));
+    CHECK(size > 132 * 32 / 4 * 0.9 && size <= 132 * 32 / 4);  // a GPC may have SMs left over
     cluster.val.clusterDim.x = 3;
     GIVES(cudaLaunchKernelEx(&config, read_neighbour, x), cudaErrorInvalidClusterSize);
     cluster.val.clusterDim.x = 16;

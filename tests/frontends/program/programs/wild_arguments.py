@@ -7,6 +7,8 @@ import sys
 
 runtime, driver = ctypes.CDLL("libcudart.so.13"), ctypes.CDLL("libcuda.so.1")
 PTX = b".version 8.0\n.target sm_80\n.address_size 64\n.entry k(.param .u64 x) { ret; }"
+ON_DEVICE = (ctypes.c_uint32 * 32)(1, 0, 1)  # the properties of a pool, or of physical memory
+GRANULE = ctypes.c_uint64(2 << 20)
 ROUNDS, WORDS = int(sys.argv[1]), 24
 
 
@@ -24,21 +26,28 @@ def objects():
         (runtime.cudaEventDestroy, made(runtime.cudaEventCreate)),
         (driver.cuFuncLoad, made(driver.cuModuleGetFunction, module, b"k")),
         (driver.cuModuleUnload, module),
+        (runtime.cudaMemPoolDestroy, made(runtime.cudaMemPoolCreate, ON_DEVICE)),
+        (driver.cuMemRelease, made(driver.cuMemCreate, GRANULE, ON_DEVICE, ctypes.c_uint64())),
+        (runtime.cudaFree, made(runtime.cudaMallocManaged, 4096, 1)),
     ]
 
 
 stale = objects()
 for destroy, handle in stale:
     assert not destroy(handle)
-handles = [handle.value for _, handle in (*stale, *objects())]
+live = objects()
 buffer = (ctypes.c_uint64 * 8192)()
-numbers = [0, 0, 1, 1, 2, 16, 2**31 - 1, 2**32 - 1, 2**40, 2**63, 2**64 - 1]
+numbers = [0, 0, 1, 1, 2, 16, 2**21, 2**31 - 1, 2**32 - 1, 2**40, 2**63, 2**64 - 1]
 for name, kinds in json.load(sys.stdin).items():
     function, chance = getattr(runtime if "cuda" in name else driver, name), random.Random(name)
+    handles = [handle.value for _, handle in stale + live]
     for _ in range(ROUNDS):
         buffer[:64] = chance.choices(chance.choice([[0], [0, 1], numbers + handles]), k=64)
         pointers = [ctypes.addressof(buffer)] * 12 + [0, 8, 2**64 - 1]
         choices = {"pointer": pointers, "word": numbers + handles * 2, "number": numbers}
         words = [chance.choice(choices[kind]) for kind in kinds] + [0] * WORDS
         function(*map(ctypes.c_uint64, words[:WORDS]))
+    if any(word in name for word in ("Destroy", "Free", "Release", "Unload")):
+        assert not runtime.cudaDeviceReset()  # wild sizes may have filled the GPU
+        live = objects()
 print("passed")

@@ -54,6 +54,16 @@ def peer_copy(
     copy(thread, to, source, size, DEVICE_TO_DEVICE, *stream)
 
 
+@serves("cudaMemcpyBatchAsync", "cuMemcpyBatchAsync")
+def copy_batch(thread: Thread, to: Ref, source: Ref, sizes: Ref, count: int, *rest: Any) -> None:
+    """The copies go one after another, so their attributes change nothing."""
+    stream = rest[-1]
+    require(count and thread.stream(stream) is not thread.context.default_stream)
+    arrays = (it.array(count).tolist() for it in (to, source, sizes))
+    for one_to, one_source, size in zip(*arrays, strict=True):
+        copy(thread, one_to, one_source, size, DEFAULT, stream)
+
+
 @serves(*_and_async("cudaMemcpy2D"))
 def copy_2d(
     thread: Thread,
@@ -164,6 +174,12 @@ def _fill(thread: Thread, to: Pitched, value: int, extent: Extent, stream: int |
 @serves(*_and_async("cudaMemset", "cuMemsetD8", "cuMemsetD16", "cuMemsetD32"))
 def fill(thread: Thread, to: int, value: int, count: int, stream: int | None = None) -> None:
     _fill(thread, Pitched(to), value, Extent(count), stream)
+
+
+@serves("cuStreamWriteValue32", "cuStreamWriteValue64")
+def write_value(thread: Thread, stream: int, to: int, value: int, flags: int) -> None:
+    size = 4 if "32" in thread.call else 8
+    thread.enqueue(stream, Fill(Pitched(to), value.to_bytes(size, "little"), Extent(size)))
 
 
 @serves(*_and_async("cudaMemset2D", "cuMemsetD2D8", "cuMemsetD2D16", "cuMemsetD2D32"))

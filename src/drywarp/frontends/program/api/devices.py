@@ -19,7 +19,7 @@ from drywarp.frontends.program.status import Status, require
 CONTEXT = 0xC01  # the handle of the primary context
 _STACK, _PRINTF, _HEAP = range(3)  # of cudaLimit
 _LIMITS = {_STACK: DEFAULT_STACK_BYTES, _PRINTF: OUTPUT_BYTES, _HEAP: HEAP_BYTES, 4: 2048, 5: 64}
-_LAST_LIMIT = 6
+_LAST_LIMIT, _FOUR_BYTE_BANKS = 6, 1
 _BUS_ID = "0000:01:00.0"
 
 ignored("cudaProfilerStart", "cudaProfilerStop", "cuProfilerStart", "cuProfilerStop")
@@ -57,6 +57,18 @@ def by_bus_id(thread: Thread, out: Ref, bus_id: Ref) -> None:
 @serves("cudaSetDevice", "cudaInitDevice", survives_faults=True)
 def select(thread: Thread, ordinal: int, *_: int) -> None:
     check_device(ordinal)
+
+
+@serves("cudaSetValidDevices")
+def set_valid_devices(thread: Thread, ordinals: Ref, count: int) -> None:
+    require(count >= 0)
+    for ordinal in ordinals.array(count):
+        check_device(ordinal)
+
+
+@serves("cudaDeviceGetSharedMemConfig", "cuCtxGetSharedMemConfig")
+def bank_size(thread: Thread, out: Ref) -> None:
+    out.set(_FOUR_BYTE_BANKS)
 
 
 @serves("cuDeviceGet")
@@ -129,7 +141,8 @@ def can_access_peer(thread: Thread, out: Ref, ordinal: int, peer: int) -> None:
 
 
 @serves("cudaDeviceEnablePeerAccess", "cudaDeviceDisablePeerAccess")
-def peer_access(thread: Thread, *_: int) -> None:
+@serves("cudaDeviceGetP2PAttribute", "cuDeviceGetP2PAttribute")
+def peer_access(thread: Thread, *_: object) -> None:
     require(False, Status.INVALID_DEVICE)
 
 

@@ -90,9 +90,10 @@ def get_proc_address(
         exported = declarations.current_names.get(name, name)
     if flags == _PER_THREAD_DEFAULT_STREAM or (not flags and thread.has_own_default_stream):
         exported += "_ptsz"
-    is_known = known or (not versions and name.startswith("cu") and name in declarations.functions)
-    texts = thread.lend(DRIVER.encode()), thread.lend(exported.encode())
-    address = thread.run(thread.services.find_symbol, *texts) if is_known else 0
+    address = 0
+    if known or (not versions and name.startswith("cu") and name in declarations.functions):
+        texts = thread.lend(DRIVER.encode()), thread.lend(exported.encode())
+        address = thread.run(thread.services.find_symbol, *texts)
     out.set(address)
     if status:
         status.set(_FOUND if address else _TOO_NEW if versions else _NOT_FOUND)

@@ -182,6 +182,11 @@ def get_name(thread: Thread, out: Ref, handle: int) -> None:
     out.set(thread.lend(thread.context.kernel(handle).symbol.encode()))
 
 
+@serves("cudaFuncGetParamCount", "cuFuncGetParamCount", "cuKernelGetParamCount")
+def parameter_count(thread: Thread, handle: int, out: Ref) -> None:
+    out.set(len(thread.context.kernel(handle).code.parameters))
+
+
 @serves("cudaFuncGetParamInfo", "cuFuncGetParamInfo", "cuKernelGetParamInfo")
 def parameter_info(thread: Thread, handle: int, index: int, offset: Ref, size: Ref) -> None:
     parameters = thread.context.kernel(handle).code.parameters
@@ -245,7 +250,7 @@ def active_clusters(thread: Thread, out: Ref, handle: int, pointer: Ref) -> None
     size = math.prod(given.cluster or kernel.code.required_cluster or _set_cluster(kernel))
     require(0 < size <= thread.context.machine.limits.cluster_blocks, Status.INVALID_CLUSTER_SIZE)
     blocks = _resident_blocks(thread, kernel, math.prod(given.block), given.shared)
-    out.set(blocks * thread.context.machine.cluster_places(size))
+    out.set(blocks * thread.context.machine.cluster_slots(size))
 
 
 @serves("cudaOccupancyMaxPotentialClusterSize", "cuOccupancyMaxPotentialClusterSize")

@@ -176,7 +176,9 @@ def pointer_attribute(thread: Thread, out: int, which: int, address: int) -> Non
 
 
 @serves("cuPointerGetAttributes")
-def list_pointer_attributes(thread: Thread, count: int, which: Ref, outs: Ref, address: int) -> None:
+def list_pointer_attributes(
+    thread: Thread, count: int, which: Ref, outs: Ref, address: int
+) -> None:
     for it, out in zip(which.array(count).tolist(), outs.array(count).tolist(), strict=True):
         thread.context.host.write(out, _pointer_attribute(thread, it, address))
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from drywarp.frontends.program.api.registry import ignored, serves
+from drywarp.frontends.program.api.registry import serves
 from drywarp.frontends.program.gpu.clock import Event, Stream
 from drywarp.frontends.program.gpu.context import Thread
 from drywarp.frontends.program.gpu.operations import HostCall, RecordEvent, WaitEvent
@@ -16,8 +16,7 @@ _UNTIMED = (
     "time. Leave out --kernel, --launch-skip and --launch-count to time them all."
 )
 
-ignored("cudaStreamSetAttribute", "cuStreamSetAttribute")
-ignored("cudaStreamCopyAttributes", "cuStreamCopyAttributes")
+_PRIORITY = 8  # the attribute
 
 
 @serves("cudaStreamCreate", "cudaStreamCreateWithFlags", "cudaStreamCreateWithPriority")
@@ -51,6 +50,29 @@ def describe_stream(thread: Thread, handle: int, out: Ref) -> None:
     stream = thread.stream(handle)
     known = {"Flags": stream.flags, "Priority": stream.priority, "Id": stream.number, "Device": 0}
     out.set(known[thread.call.partition("Get")[2]])
+
+
+@serves("cudaStreamSetAttribute", "cuStreamSetAttribute")
+def set_attribute(thread: Thread, handle: int, which: int, value: Ref) -> None:
+    stream, given = thread.stream(handle), value.get()
+    require(thread.context.declarations.name_of("cudaLaunchAttributeID", which))
+    if which == _PRIORITY:
+        stream.priority = max(_GREATEST_PRIORITY, min(int(given["priority"]), _LEAST_PRIORITY))
+    else:
+        stream.attributes[which] = value.memory.read(value.address, value.dtype.itemsize)
+
+
+@serves("cudaStreamGetAttribute", "cuStreamGetAttribute")
+def get_attribute(thread: Thread, handle: int, which: int, out: Ref) -> None:
+    stream = thread.stream(handle)
+    require(thread.context.declarations.name_of("cudaLaunchAttributeID", which))
+    kept = stream.attributes | {_PRIORITY: stream.priority.to_bytes(4, "little", signed=True)}
+    out.memory.write(out.address, kept.get(which, b"").ljust(out.dtype.itemsize, b"\0"))
+
+
+@serves("cudaStreamCopyAttributes", "cuStreamCopyAttributes")
+def copy_attributes(thread: Thread, to: int, source: int) -> None:
+    thread.stream(to).attributes = dict(thread.stream(source).attributes)
 
 
 @serves("cudaDeviceGetStreamPriorityRange", "cuCtxGetStreamPriorityRange")

@@ -7,7 +7,7 @@ it. The program's own host code takes no time here: only CUDA calls and waits do
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
@@ -23,6 +23,7 @@ class Stream:
     priority: int = 0
     ready: float = 0.0  # when all its work so far is done
     capture: Capture | None = None
+    attributes: dict[int, bytes] = field(default_factory=dict)  # hints, which are only kept
 
     @property
     def is_blocking(self) -> bool:

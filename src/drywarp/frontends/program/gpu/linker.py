@@ -26,9 +26,9 @@ def assemble(ptx: bytes, arch: str, flags: Sequence[str]) -> Image:
 
 
 def link(images: Sequence[Image], arch: str) -> Image:
-    if len(images) == 1 and images[0].suffix == ".cubin":
-        if images[0].data[_ELF_TYPE] == _EXECUTABLE:  # it is linked already
-            return images[0]
+    first = images[0]
+    if len(images) == 1 and first.suffix == ".cubin" and first.data[_ELF_TYPE] == _EXECUTABLE:
+        return first  # it is linked already
     is_special = any(f"-arch {arch}a ".encode() in it.data for it in images)
     names = [f"input{number}{it.suffix}" for number, it in enumerate(images)]
     libraries = [f"-L{root / folder}" for root in toolkit.roots() for folder in ("lib", "lib64")]
