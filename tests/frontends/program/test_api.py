@@ -76,5 +76,6 @@ def test_wild_arguments_give_error_codes(tmp_path):
     script = FOLDER / "wild_arguments.py"
     done = drywarp("run", "--", sys.executable, "-S", script, 150, input=json.dumps(calls))
     assert len(calls) > 200
+    assert "GPU. module.ptx is empty" in done.stderr  # with no temporary folder
     assert done.stdout == "passed\n", done.stderr
     assert not [it for it in done.stderr.splitlines() if "A bug" in it or "too little memory" in it]

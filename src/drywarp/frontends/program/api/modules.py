@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from contextlib import nullcontext
 from typing import Any
 
@@ -41,7 +42,8 @@ def _binary(thread: Thread, image: Image) -> Binary:
     except Unsupported:
         raise
     except Error as error:
-        raise CudaError(status_of_load(error, Status.INVALID_IMAGE), str(error)) from None
+        reason = re.sub(rf"{re.escape(str(thread.context.shared.folder))}/\w+/", "", str(error))
+        raise CudaError(status_of_load(error, Status.INVALID_IMAGE), reason) from None
     return binary
 
 
