@@ -11,7 +11,7 @@ from drywarp import Error
 from drywarp.loader import load_code
 from drywarp.loader.cuda import compilers, toolkit
 
-MEND = 'pip install "cuda-toolkit[cccl,cudart,nvcc,nvrtc]==13.0.3.0"'
+MEND = 'pip install "cuda-toolkit[cccl,cudart,nvcc,nvrtc,nvtx,profiler]==13.0.3.0"'
 
 
 @pytest.fixture

@@ -72,6 +72,7 @@ NVIDIA = {
     "a100": Sheet(f"{HOPPER_BLOG}; A100 data sheet", 2039, A100),
     "a100-sxm-40gb": Sheet(HOPPER_BLOG, 1555, A100),
     "a100-pcie-40gb": Sheet(HOPPER_BLOG, 1555, A100),
+    "rtx3080": Sheet("GA102 white paper, table 2", 760, ampere(29.8, 119, 59.5)),
     "rtx3090": Sheet("GA102 white paper, table 9", 936, ampere(35.6, 142, 71)),
     "a6000": Sheet("GA102 white paper, table 3", 768, ampere(38.7, 154.8, 154.8)),
     "a40": Sheet("A40 data sheet", 696, ampere(37.4, 149.7, 149.7)),

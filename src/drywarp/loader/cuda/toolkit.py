@@ -17,7 +17,7 @@ TOOLKIT_VARIABLE = "DRYWARP_CUDA_HOME"
 NVRTC = "lib/libnvrtc.so.13"
 
 _TOOLS = (NVRTC, "bin/nvcc", "bin/ptxas", "bin/nvlink", "bin/nvdisasm")
-_REQUIREMENT = "cuda-toolkit[cccl,cudart,nvcc,nvrtc]"
+_REQUIREMENT = "cuda-toolkit[cccl,cudart,nvcc,nvrtc,nvtx,profiler]"
 # These wheels must come from one CUDA release. The pattern matches their dist-info folders.
 _COMPILER_WHEEL = re.compile(r"(nvidia_(?:nvvm|cuda_(?:crt|nvcc|nvrtc|runtime)))-(\d+\.\d+)\.")
 

@@ -28,7 +28,8 @@ def submit_copy(thread: Thread, copy: Copy, kind: int, stream: int | None) -> No
         require(to or kind not in (HOST_TO_DEVICE, DEVICE_TO_DEVICE))
         require(source or kind not in (DEVICE_TO_HOST, DEVICE_TO_DEVICE))
     used = thread.enqueue(stream or 0, copy)
-    if stream is None and (to != "device" or source != "device"):
+    is_staged = not (to and source) and thread.context.fault  # so it meets the kernel's fault
+    if is_staged or (stream is None and (to != "device" or source != "device")):
         thread.wait(used.ready)
 
 
@@ -47,9 +48,21 @@ def driver_copy(thread: Thread, to: int, source: int, size: int, stream: int | N
 
 @serves(*_and_async("cudaMemcpyPeer", "cuMemcpyPeer"))
 def peer_copy(
-    thread: Thread, to: int, _: int, source: int, __: int, size: int, stream: int | None = None
+    thread: Thread, to: int, to_peer: int, source: int, source_peer: int, size: int, *stream: int
 ) -> None:
-    copy(thread, to, source, size, DEVICE_TO_DEVICE, stream)
+    """The driver names each peer by its context, and the runtime by its ordinal."""
+    require(thread.call.startswith("cuMem") or not to_peer | source_peer, Status.INVALID_DEVICE)
+    copy(thread, to, source, size, DEVICE_TO_DEVICE, *stream)
+
+
+@serves("cudaMemcpyBatchAsync", "cuMemcpyBatchAsync")
+def copy_batch(thread: Thread, to: Ref, source: Ref, sizes: Ref, count: int, *rest: Any) -> None:
+    """The copies go one after another, so their attributes change nothing."""
+    stream = rest[-1]
+    require(count and thread.stream(stream) is not thread.context.default_stream)
+    arrays = (it.array(count).tolist() for it in (to, source, sizes))
+    for one_to, one_source, size in zip(*arrays, strict=True):
+        copy(thread, one_to, one_source, size, DEFAULT, stream)
 
 
 @serves(*_and_async("cudaMemcpy2D"))
@@ -173,6 +186,12 @@ def _fill(thread: Thread, to: Pitched, value: int, extent: Extent, stream: int |
 @serves(*_and_async("cudaMemset", "cuMemsetD8", "cuMemsetD16", "cuMemsetD32"))
 def fill(thread: Thread, to: int, value: int, count: int, stream: int | None = None) -> None:
     _fill(thread, Pitched(to), value, Extent(count), stream)
+
+
+@serves("cuStreamWriteValue32", "cuStreamWriteValue64")
+def write_value(thread: Thread, stream: int, to: int, value: int, flags: int) -> None:
+    size = 4 if "32" in thread.call else 8
+    thread.enqueue(stream, Fill(Pitched(to), value.to_bytes(size, "little"), Extent(size)))
 
 
 @serves(*_and_async("cudaMemset2D", "cuMemsetD2D8", "cuMemsetD2D16", "cuMemsetD2D32"))

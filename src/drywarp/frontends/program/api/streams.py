@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from drywarp.frontends.program.api.registry import ignored, serves
+from drywarp.frontends.program.api.registry import serves
 from drywarp.frontends.program.gpu.clock import Event, Stream
 from drywarp.frontends.program.gpu.context import Thread
 from drywarp.frontends.program.gpu.graphs.capture import join_capture, uncaptured
@@ -11,15 +11,14 @@ from drywarp.frontends.program.link.channel import Ref
 from drywarp.frontends.program.status import Status, require
 
 _LEAST_PRIORITY, _GREATEST_PRIORITY = 0, -5
-_DISABLE_TIMING, _EVENT_FLAGS = 2, 7
+_DISABLE_TIMING, _INTERPROCESS, _EVENT_FLAGS = 2, 4, 7
 _EXTERNAL = 1  # cudaEventRecordExternal and cudaEventWaitExternal
 _UNTIMED = (
     "The program measures with events over launches that were not timed, so it gets too short a "
     "time. Leave out --kernel, --launch-skip and --launch-count to time them all."
 )
 
-ignored("cudaStreamSetAttribute", "cuStreamSetAttribute")
-ignored("cudaStreamCopyAttributes", "cuStreamCopyAttributes")
+_PRIORITY = 8  # the attribute
 
 
 @serves("cudaStreamCreate", "cudaStreamCreateWithFlags", "cudaStreamCreateWithPriority")
@@ -55,6 +54,29 @@ def describe_stream(thread: Thread, handle: int, out: Ref) -> None:
     out.set(known[thread.call.partition("Get")[2]])
 
 
+@serves("cudaStreamSetAttribute", "cuStreamSetAttribute")
+def set_attribute(thread: Thread, handle: int, which: int, value: Ref) -> None:
+    stream, given = thread.stream(handle), value.get()
+    require(thread.context.declarations.name_of("cudaLaunchAttributeID", which))
+    if which == _PRIORITY:
+        stream.priority = max(_GREATEST_PRIORITY, min(int(given["priority"]), _LEAST_PRIORITY))
+    else:
+        stream.attributes[which] = value.memory.read(value.address, value.dtype.itemsize)
+
+
+@serves("cudaStreamGetAttribute", "cuStreamGetAttribute")
+def get_attribute(thread: Thread, handle: int, which: int, out: Ref) -> None:
+    stream = thread.stream(handle)
+    require(thread.context.declarations.name_of("cudaLaunchAttributeID", which))
+    kept = stream.attributes | {_PRIORITY: stream.priority.to_bytes(4, "little", signed=True)}
+    out.memory.write(out.address, kept.get(which, b"").ljust(out.dtype.itemsize, b"\0"))
+
+
+@serves("cudaStreamCopyAttributes", "cuStreamCopyAttributes")
+def copy_attributes(thread: Thread, to: int, source: int) -> None:
+    thread.stream(to).attributes = dict(thread.stream(source).attributes)
+
+
 @serves("cudaDeviceGetStreamPriorityRange", "cuCtxGetStreamPriorityRange")
 def priority_range(thread: Thread, least: Ref, greatest: Ref) -> None:
     least.set_if_wanted(_LEAST_PRIORITY)
@@ -75,7 +97,9 @@ def wait_for_event(thread: Thread, handle: int, event: int, flags: int) -> None:
 @serves("cudaStreamAddCallback", "cuStreamAddCallback")
 def add_callback(thread: Thread, handle: int, function: int, data: int, flags: int) -> None:
     require(function and not flags)
-    thread.enqueue(handle, HostCall(function, (handle, Status.SUCCESS, data)))
+    stream = thread.enqueue(handle, HostCall(function, (handle, Status.SUCCESS, data)))
+    if fault := thread.context.fault:  # unlike a host function, it is called then too
+        HostCall(function, (handle, fault, data)).run(thread, stream)
 
 
 @serves("cudaLaunchHostFunc", "cuLaunchHostFunc", "cudaLaunchHostFunc_v2", "cuLaunchHostFunc_v2")
@@ -86,7 +110,7 @@ def launch_host_function(thread: Thread, handle: int, function: int, data: int, 
 
 @serves("cudaEventCreate", "cudaEventCreateWithFlags", "cuEventCreate")
 def create_event(thread: Thread, out: Ref, flags: int = 0) -> None:
-    require(out and flags <= _EVENT_FLAGS)
+    require(out and flags <= _EVENT_FLAGS and (flags & _DISABLE_TIMING or flags < _INTERPROCESS))
     out.set(thread.context.handle_of(Event(has_timing=not flags & _DISABLE_TIMING)))
 
 
