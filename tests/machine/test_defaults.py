@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from frontends.program.programs import HOST_FIGURES
 from support import ROOT, line
 from tools.replay.recordings import of_lines
 from tools.replay.report_writer import gather, write
@@ -49,7 +50,8 @@ REPLAYED = {
 
 
 def test_each_default_is_tried():
-    assert {row[0] for row in PROFILED} | REPLAYED.keys() == PATHS
+    of_programs = {f"host.{name}" for name in HOST_FIGURES}
+    assert {row[0] for row in PROFILED} | REPLAYED.keys() | of_programs == PATHS
 
 
 @pytest.mark.parametrize(("path", "value", "name", "grid", "others"), PROFILED)

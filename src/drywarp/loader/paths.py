@@ -12,7 +12,7 @@ _SYSTEM_FOLDER = re.compile(
     r"^/usr/(include|lib/gcc|lib/llvm[^/]*)/|^/(usr/local|opt)/cuda[^/]*/include/"
     r"|/nvidia/cu\w+/include/|/targets/\w+-linux/include/|/include/c\+\+/"
     r"|-packages/(triton|ziglang)/|/drywarp/loader/amd/include/|^/opt/rocm|/include/hip/"
-    r"|/lib/clang/"
+    r"|/lib/clang/|/toolkit-[0-9a-f]{16}/include/"  # the last is the toolkit that programs see
 )
 
 

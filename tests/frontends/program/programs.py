@@ -17,6 +17,16 @@ from drywarp.loader.cuda import toolkit
 
 FOLDER = Path(__file__).with_name("programs")
 DRYWARP = (sys.executable, "-m", "drywarp")
+# Each `host` figure of a machine file, and a value that makes it slower than any GPU's
+HOST_FIGURES = {
+    "link_bytes_per_second": 1e9,
+    "copy_efficiency": 0.1,
+    "pageable_bytes_per_second": 1e9,
+    "copy_ns": 1e5,
+    "call_ns": 1e5,
+    "launch_gap_ns": 1e5,
+    "wake_ns": 1e5,
+}
 
 
 def drywarp(*words, **options):

@@ -18,7 +18,8 @@ PRINTED = {
 }
 FUZZED = (
     *("devices", "errors", "memory", "copies", "streams", "launches", "modules", "linker"),
-    *("virtual_memory", "tensor_maps"),
+    *("virtual_memory", "tensor_maps", "arrays", "array_copies", "textures"),
+    *("capture", "executables", "nodes", "resources", "structure"),  # of graphs
 )
 # These call a function of the program's, or drop what the other calls need.
 NOT_FUZZED = ("Callback", "HostFunc", "PotentialBlockSize", "Reset")

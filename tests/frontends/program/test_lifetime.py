@@ -118,8 +118,11 @@ def test_input_and_output_pass_through():
     assert (done.returncode, done.stdout, done.stderr) == (0, "cba\ny\n", "problem\n")
 
 
-def test_untouched_memory_costs_nothing():
-    process = subprocess.Popen([*DRYWARP, "run", "--", built("lifetime"), "fills_the_gpu"])
+@pytest.mark.parametrize(
+    ("command", "case"), [("run", "fills_the_gpu"), ("profile", "touches_little_managed_memory")]
+)
+def test_untouched_memory_costs_nothing(command, case):
+    process = subprocess.Popen([*DRYWARP, command, "--", built("lifetime"), case])
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = status
     assert status == 0

@@ -1,7 +1,7 @@
 """A launch's time is reused only while nothing that affects it changes, and L2 carries over."""
 
 import pytest
-from frontends.program.programs import built, profiled
+from frontends.program.programs import HOST_FIGURES, built, profiled
 
 from drywarp.machine import find_machine
 
@@ -68,3 +68,13 @@ def test_small_kernels_overlap_and_full_ones_take_turns(tmp_path):
     small, beside, full, after = timed(tmp_path, "concurrent")["launches"]
     assert beside["start"] < small["start"] + small["seconds"] / 4
     assert after["start"] >= full["start"] + full["seconds"] - 1e-12
+
+
+@pytest.fixture(scope="module")
+def round_trip(tmp_path_factory):
+    return timed(tmp_path_factory.mktemp("default"), "round_trip")["elapsed"]
+
+
+@pytest.mark.parametrize(("name", "value"), HOST_FIGURES.items())
+def test_a_slower_host_figure_makes_a_program_slower(tmp_path, round_trip, name, value):
+    assert timed(tmp_path, "round_trip", "--set", f"host.{name}={value}")["elapsed"] > round_trip

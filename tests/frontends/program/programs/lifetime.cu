@@ -81,6 +81,17 @@ CASE(blocks_in_a_callback) {
     cudaLaunchHostFunc(0, [](void*) { for (;;) pause(); }, nullptr);
 }
 
+__global__ void double_one(int* x) { *x *= 2; }
+
+CASE(touches_little_managed_memory) {
+    int* x;
+    OK(cudaMallocManaged(&x, size_t(4) << 30));
+    x[1 << 29] = 21;
+    double_one<<<1, 1>>>(x + (1 << 29));
+    OK(cudaDeviceSynchronize());
+    CHECK(x[1 << 29] == 42);
+}
+
 CASE(fills_the_gpu) {
     size_t available, total;
     char *x, *y, last;

@@ -78,6 +78,17 @@ CASE(managed) {
     }
 }
 
+CASE(round_trip) {
+    const int n = 1 << 14;
+    static float pageable[n];
+    float *pinned, *x = floats(n), *y = floats(n);
+    OK(cudaMallocHost(&pinned, 4 * n));
+    OK(cudaMemcpy(x, pageable, 4 * n, cudaMemcpyHostToDevice));
+    run_scale(y, x, 2, n);
+    OK(cudaDeviceSynchronize());
+    OK(cudaMemcpy(pinned, y, 4 * n, cudaMemcpyDeviceToHost));
+}
+
 CASE(concurrent) {
     float* y = floats(1 << 22);
     int* trips = (int*)floats(1);

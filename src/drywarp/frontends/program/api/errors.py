@@ -16,7 +16,7 @@ from drywarp.frontends.program.status import CudaError, Status, require
 from drywarp.loader.cuda import toolkit
 
 _UNRECOGNIZED = "unrecognized error code"
-_WORK_WITHOUT_THE_DRIVER = ("libnvrtc", "libnvJitLink", "libnvvm")
+_WORK_WITHOUT_THE_DRIVER = ("libnvrtc", "libnvJitLink", "libnvvm", "nvlink", "ptxas")
 _PER_THREAD_DEFAULT_STREAM = 2  # a flag of cuGetProcAddress
 _FOUND, _NOT_FOUND, _TOO_NEW = range(3)
 

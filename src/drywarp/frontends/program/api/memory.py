@@ -218,7 +218,7 @@ def prefetch(thread: Thread, address: int, size: int, to: Any, flags: int, handl
     check_device(to["id"] if is_to_device else 0)
     if context.shared.selection.is_on and not stream.capture:
         before = block.digest_on_gpu
-        block.digest_on_gpu = block.allocation.digest() if is_to_device else None
+        block.digest_on_gpu = context.memory.contents(block).digest if is_to_device else None
         if block.digest_on_gpu != before:
             place_copy(
                 context, stream, "host-to-device" if is_to_device else "device-to-host", size

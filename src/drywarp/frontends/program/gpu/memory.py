@@ -7,11 +7,12 @@ from __future__ import annotations
 
 import mmap
 import os
+import zlib
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,6 +31,14 @@ _SHARED_FILE_BYTES = 1 << 40
 _GRANULE_BYTES = 512  # in which allocations use up the GPU's memory
 _MOST_REUSED = 1024  # sizes whose freed addresses are remembered
 _MOST_WRITES = 256  # with which a mirror's changes go back to the program
+_MIGRATION_BYTES = 2 << 20  # the granule in which managed memory is looked at, and moved
+
+
+class Contents(NamedTuple):
+    """A summary of managed memory, to tell whether the host has changed it."""
+
+    digest: int
+    touched_bytes: int
 
 
 @dataclass(eq=False)
@@ -158,6 +167,19 @@ class ProcessMemory:
             data[:first] = data[end:] = 0
         else:
             data[:] = 0
+
+    def contents(self, block: Block) -> Contents:
+        """Skips the file's holes, since reading them through its mapping would allocate them."""
+        file, digest, touched = self._host.shared_file, 0, 0
+        at, end = block.file_offset, block.file_offset + block.allocation.data.nbytes
+        with suppress(OSError):  # the rest of the file is a hole
+            while at < end and (data := os.lseek(file, at, os.SEEK_DATA)) < end:
+                at = data - (data - block.file_offset) % _MIGRATION_BYTES
+                chunk = os.pread(file, min(_MIGRATION_BYTES, end - at), at)
+                if np.frombuffer(chunk, np.uint8).max():
+                    digest = zlib.crc32(chunk, zlib.crc32(at.to_bytes(8), digest))
+                at, touched = at + len(chunk), touched + len(chunk)
+        return Contents(digest, touched)
 
     def mirror_address(self, address: int) -> int:
         """The device's address of registered memory."""

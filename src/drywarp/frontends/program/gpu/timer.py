@@ -19,6 +19,7 @@ from drywarp.execute.run import run
 from drywarp.execute.simulation import simulate_sliced
 from drywarp.frontends.program.gpu.clock import Stream
 from drywarp.frontends.program.gpu.copies import place_copy
+from drywarp.frontends.program.gpu.memory import Block, Contents
 from drywarp.frontends.program.gpu.modules import Kernel
 from drywarp.frontends.program.gpu.residency import Residency
 from drywarp.isa.dataflow import slicing
@@ -81,7 +82,7 @@ class Timer:
         if self._settings.flushes_caches or device.l2 is None:
             device.l2 = None
             self._residency.clear()
-        managed = self._managed_digests()
+        managed = self._managed_contents()
         key = self._key(kernel, launch)
         footprint = self._footprints.get(key)
         timing = footprint and self._timings.get(self._state(key, footprint))
@@ -219,20 +220,19 @@ class Timer:
             unmodelled=(*counts.unmodelled, _OVER_THE_LINK),
         )
 
-    def _managed_digests(self) -> dict[int, int]:
-        blocks = self._context.memory.blocks.items()
-        return {at: it.allocation.digest() for at, it in blocks if it.kind == "managed"}
+    def _managed_contents(self) -> dict[Block, Contents]:
+        memory = self._context.memory
+        return {it: memory.contents(it) for it in memory.blocks.values() if it.kind == "managed"}
 
-    def _migrate(self, before: dict[int, int], stream: Stream) -> None:
+    def _migrate(self, before: dict[Block, Contents], stream: Stream) -> None:
         """Managed memory that the host has changed since the GPU had it moves over first."""
-        for allocation in self._touched() if before else ():
-            if (block := self._context.memory.blocks.get(allocation.address)) and (
-                block.kind == "managed"
-            ):
-                use = self._device.memory.use_of(allocation)
-                if use.read and block.digest_on_gpu != before[allocation.address]:
-                    place_copy(self._context, stream, "migration", allocation.data.nbytes)
-                digest = allocation.digest() if use.written else before[allocation.address]
+        for block, (digest, touched_bytes) in before.items():
+            use = self._device.memory.use_of(block.allocation)
+            if use.read and touched_bytes and block.digest_on_gpu != digest:
+                place_copy(self._context, stream, "migration", touched_bytes)
+            if use.written:
+                block.digest_on_gpu = self._context.memory.contents(block).digest
+            elif use.read:
                 block.digest_on_gpu = digest
 
 
