@@ -96,8 +96,12 @@ Program link_program(const EncodedProgram& encoded) {
                 std::ranges::transform(given.results, op.results, slot);
                 std::ranges::transform(given.sources, op.sources, slot);
             }
-            const bool is_alike = &given == in.ops.data() || operation.batch == instruction.batch;
-            instruction.batch = is_alike ? operation.batch : nullptr;
+            // An untimed stretch ends on a batch's edge, so this rule shifts sampled times a
+            // little.
+            const bool is_signed = std::holds_alternative<bool>(given.mode) && op.mode<bool>();
+            const Batch batch = is_signed ? nullptr : operation.batch;
+            const bool is_alike = &given == in.ops.data() || batch == instruction.batch;
+            instruction.batch = is_alike ? batch : nullptr;
             instruction.extra_steps += operation.extra_steps;
         }
         instruction.end_op = u32(program.ops.size());
