@@ -4,7 +4,8 @@ import shutil
 import subprocess
 
 import pytest
-from frontends.program.programs import drywarp
+from frontends.program.programs import drywarp, profiled
+from support import ROOT
 
 from drywarp.loader.cuda import toolkit
 
@@ -26,7 +27,7 @@ CMAKE_LISTS = """
 cmake_minimum_required(VERSION 3.24)
 project(app CUDA)
 add_executable(app app.cu)
-set_target_properties(app PROPERTIES CUDA_ARCHITECTURES 86)
+set_target_properties(app PROPERTIES CUDA_ARCHITECTURES 86 CUDA_SEPARABLE_COMPILATION ON)
 """
 
 
@@ -111,3 +112,12 @@ def test_a_file_that_cannot_be_run(folder):
     done = drywarp("run", "--", "./data", cwd=folder)
     assert done.returncode == 2
     assert "Cannot run ./data: Exec format error" in done.stderr
+
+
+def test_a_finding_in_one_of_cudas_headers_is_at_the_users_line(tmp_path):
+    source = ROOT / "examples/programs/normalize.cu"
+    done, report = profiled(tmp_path, source, options=("--what-if", "none"))
+    assert done.returncode == 0, done.stderr
+    top = report["findings"][0]
+    assert (top["kind"], top["file"]) == ("atomics", str(source))
+    assert "atomicAdd" in source.read_text().splitlines()[top["line"] - 1]

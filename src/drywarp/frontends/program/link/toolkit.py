@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import platform
 import re
+import shlex
 import shutil
 import tempfile
 from collections.abc import Iterable
@@ -109,7 +110,9 @@ def _link_nvidia_files(home: Path) -> None:
             for path in (root / folder).glob("*"):
                 # Wheels have no `libnvrtc.so` for the linker, only `libnvrtc.so.13`.
                 for name in (path.name, re.sub(r"\.so\.\d+$", ".so", path.name)):
-                    is_ours = name.startswith(("libcudart", "stubs", "__nvcc_device_query"))
+                    is_ours = name.startswith(
+                        ("libcudart", "stubs", "__nvcc_device_query", "nvlink")
+                    )
                     if not is_ours and not (own / name).is_symlink():
                         (own / name).symlink_to(path)
     (home / "lib64").symlink_to("lib")
@@ -120,6 +123,12 @@ def _link_nvidia_files(home: Path) -> None:
     scripts = {
         "__nvcc_device_query": 'printf %s "${DRYWARP_ARCH#sm_}"',  # for -arch=native
         "nvidia-smi": 'exec "$DRYWARP_PYTHON" -m drywarp.frontends.program.link.nvidia_smi "$@"',
+        # CMake gives nvlink the static runtime too. Ours is a script that only `ld` can read.
+        "nvlink": (
+            "for word; do shift; case $word in -lcudart_static | *libcudart_static.a) ;; "
+            '*) set -- "$@" "$word" ;; esac; done; '
+            f'exec {shlex.quote(str(toolkit.find("bin/nvlink")))} "$@"'
+        ),
     }
     for name, line in scripts.items():
         (home / "bin" / name).write_text(f"#!/bin/sh\n{line}\n")
