@@ -36,6 +36,7 @@ _GPU_SECTIONS: _Sections = {
     "L2 cache": ("l2.",),
     "Last-level cache": ("last_level.",),
     "DRAM": ("dram.",),
+    "The host": ("host.",),
     "What replay assumes": ("replay.",),
 }
 _CORE_SECTIONS: _Sections = {

@@ -116,7 +116,7 @@ def test_a_file_that_cannot_be_run(folder):
 
 def test_a_finding_in_one_of_cudas_headers_is_at_the_users_line(tmp_path):
     source = ROOT / "examples/programs/normalize.cu"
-    done, report = profiled(tmp_path, source, options=("--what-if", "none"))
+    done, report = profiled(tmp_path, source)
     assert done.returncode == 0, done.stderr
     top = report["findings"][0]
     assert (top["kind"], top["file"]) == ("atomics", str(source))
