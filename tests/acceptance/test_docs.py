@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from frontends.program.programs import built
 from support import KERNELS, ROOT, has_reference_cuda
 from tools.replay.report_writer import gather, write
 
@@ -86,6 +87,24 @@ def in_folder(name):
     write(Path(name, "report.ncu-rep"), gather())
 
 
+def makefile(_):
+    if not shutil.which("make"):
+        pytest.skip("needs make")
+    Path("app.cu").write_text(APP)
+    Path("Makefile").write_text("app: app.cu\n\tnvcc -arch=native -o $@ $<\n")
+
+
+def program(name):
+    """With a kernel called `gemm`, and over twelve launches."""
+    shutil.copy(built("gemms", arch="sm_80"), name)
+
+
+def program_report(name):
+    with pytest.raises(SystemExit):
+        main(["profile", "--gpu", "a100", "--json", name, "--", str(built("gemms", arch="sm_80"))])
+
+
+APP = "int main() { return cudaFree(nullptr); }"
 GEMM = (ROOT / "examples" / "sgemm.cu").read_text().replace("4096", "128")
 FILES = {  # that the docs leave to the reader
     "saxpy.cu": lambda name: shutil.copy(KERNELS / name, name),
@@ -100,6 +119,10 @@ FILES = {  # that the docs leave to the reader
     "gemm.hsaco": for_amd,
     "report.json": saved_report,
     "baseline.json": saved_baseline,
+    "make": makefile,
+    "app.cu": lambda name: Path(name).write_text(APP),
+    "./app": program,
+    **dict.fromkeys(("app.json", "old.json", "new.json"), program_report),
 }
 
 

@@ -7,6 +7,7 @@ import pytest
 from drywarp.errors import Error, Unsupported
 from drywarp.loader import load_code, tools
 from drywarp.loader.cuda import compilers, toolkit
+from drywarp.loader.cuda.device_runtime import described_kernel
 
 STORE = "__global__ void k(int* out) { *out = VALUE; }\n"
 TEMPLATE = """
@@ -32,7 +33,8 @@ def test_a_template_is_instantiated_by_name(write, host_code, compiler):
     assert code.name == "blas::v1::gemm<128, int>"
     assert stores(code, 128)
     assert [each.name for each in code.parameters] == ["out"]
-    assert code.variables == code.relocations == ()
+    assert code.variables == ()
+    assert {described_kernel(it.symbol) for it in code.relocations} <= {code.symbol}
 
 
 @BOTH_COMPILERS
