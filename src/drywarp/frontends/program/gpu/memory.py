@@ -22,6 +22,7 @@ from drywarp.device.memory import MAX_ALLOCATION_BYTES, Allocation, Bytes
 from drywarp.frontends.program.gpu.virtual_memory import VirtualMemory
 from drywarp.frontends.program.link.channel import HostMemory
 from drywarp.frontends.program.status import CudaError, Status, require
+from drywarp.machine.sm_resources import round_up
 
 if TYPE_CHECKING:
     from drywarp.frontends.program.gpu.context import Thread
@@ -102,11 +103,11 @@ class ProcessMemory:
         address = before.allocation.address if before else None
         if kind == "device":
             block = Block(self._memory.allocate(name, size, address), kind, flags)
-            self.used += _rounded(size, _GRANULE_BYTES)
+            self.used += round_up(size, _GRANULE_BYTES)
         else:
             offset = before.file_offset if before else self._file_range(size)
             allocation = self._memory.map(name, self._file[offset : offset + size], address)
-            pages = _rounded(size, mmap.PAGESIZE)
+            pages = round_up(size, mmap.PAGESIZE)
             if not thread.run(thread.services.map_shared, allocation.address, pages, offset):
                 self._memory.free(allocation)
                 require(False, Status.OUT_OF_MEMORY)
@@ -123,9 +124,9 @@ class ProcessMemory:
         self._memory.free(block.allocation)
         block.allocation.data = np.empty(0, np.uint8)
         if block.kind == "device":
-            self.used -= _rounded(size, _GRANULE_BYTES)
+            self.used -= round_up(size, _GRANULE_BYTES)
         else:
-            pages = _rounded(size, mmap.PAGESIZE)
+            pages = round_up(size, mmap.PAGESIZE)
             thread.run(thread.services.munmap, address, pages)
             self._mapped_file.madvise(mmap.MADV_REMOVE, block.file_offset, pages)
         if len(self._freed) > _MOST_REUSED:
@@ -230,7 +231,7 @@ class ProcessMemory:
     def _file_range(self, size: int) -> int:
         offset = self._file_end
         require(offset + size <= _SHARED_FILE_BYTES, Status.OUT_OF_MEMORY)
-        self._file_end += _rounded(size, mmap.PAGESIZE)
+        self._file_end += round_up(size, mmap.PAGESIZE)
         return offset
 
     @cached_property
@@ -241,7 +242,3 @@ class ProcessMemory:
     @property
     def _file(self) -> Bytes:
         return np.frombuffer(self._mapped_file, np.uint8)
-
-
-def _rounded(size: int, granule: int) -> int:
-    return size + -size % granule
