@@ -123,6 +123,17 @@ void check(const std::vector<Cost>& costs, std::size_t instructions, const Machi
     }
 }
 
+void check(const CheckPlan& plan, const Execution& execution) {
+    require(plan.facts.size() == execution.program.instructions.size(),
+            "each instruction needs facts");
+    require(plan.user_begin <= plan.user_end && plan.user_end <= execution.geometry.shared_end,
+            "the user's shared memory is out of range");
+    for (const InstructionFacts& it : plan.facts)
+        require(std::max({it.source_format, it.result_format, it.constant_format}) <=
+                    u8(FloatFormat::kF64),
+                "a format is out of range");
+}
+
 void check(const Geometry& geometry) {
     for (int axis = 0; axis < 3; ++axis)
         require(

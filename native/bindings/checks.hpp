@@ -3,6 +3,7 @@
 #pragma once
 
 #include "caches/statistical_l2.hpp"
+#include "check/plan.hpp"
 #include "exec/runner.hpp"
 #include "feeds/script_feed.hpp"
 #include "timing/gpu.hpp"
@@ -52,6 +53,7 @@ void require(bool condition, const char* what);
 // Resolves names to handlers, and operands to slots.
 Program link_program(const EncodedProgram& encoded);
 
+void check(const CheckPlan& plan, const Execution& execution);
 void check(const Geometry& geometry);
 void check(const MemoryShape& shape);
 void check(const Machine& machine);

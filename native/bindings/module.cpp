@@ -1,11 +1,14 @@
 // The extension module. It is built once for any processor, and on x86-64 once more with AVX2.
 #include <nanobind/stl/function.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/unique_ptr.h>
 
 #include "bindings/checks.hpp"
 #include "bindings/export.hpp"
 #include "caches/exact_l2.hpp"
+#include "check/launch_check.hpp"
 #include "feeds/live_feed.hpp"
 #include "feeds/trace_feed.hpp"
 #include "sampling/affine_check.hpp"
@@ -59,6 +62,12 @@ void bind_memory(nb::module_& m) {
             },
             "address"_a, "host_address"_a, "size"_a, "read_only"_a)
         .def("unmap", &GlobalMemory::unmap)
+        .def(
+            "track_defined",
+            [=](GlobalMemory& self, u64 at, std::uintptr_t flags) {
+                buffer_at(self, at).defined = reinterpret_cast<char*>(flags);
+            },
+            "address"_a, "host_address"_a)
         .def("begin_launch", &GlobalMemory::begin_launch)
         .def("begin_pass", &GlobalMemory::begin_pass, "commits"_a)
         .def("speculate", &GlobalMemory::speculate, nb::keep_alive<0, 1>())
@@ -123,6 +132,14 @@ void bind_execution(nb::module_& m) {
             return nb::bytes(data.data(), data.size());
         });
 
+    nb::class_<LaunchCheck>(m, "LaunchCheck")
+        .def_prop_ro("covers_next", &LaunchCheck::covers_next)
+        .def_ro("spent", &LaunchCheck::spent)
+        .def("checked", [](const LaunchCheck& self) { return self.checked; })
+        .def("hazards", [](const LaunchCheck& self) { return self.log.found; })
+        .def("monotonous_stores", &LaunchCheck::monotonous_stores)
+        .def("touched", [](const LaunchCheck& self) { return self.global.touched(); });
+
     nb::class_<Execution>(m, "Execution")
         .def(
             "__init__",
@@ -154,16 +171,16 @@ void bind_execution(nb::module_& m) {
         .def_rw("remote_cycles", &Execution::remote_cycles)
         .def_rw("claims_in_order", &Execution::claims_in_order)
         .def_rw("hot_after", &Execution::hot_after)
-        .def_rw("race_budget", &Execution::race_budget)
-        .def_prop_ro("checks_races",
-                     [](const Execution& self) {
-                         return self.races.budget > 0 &&
-                                self.geometry.shared_end > self.geometry.shared_begin;
-                     })
-        .def("races",
-             [](const Execution& self) {
-                 return std::vector(self.races.found.begin(), self.races.found.end());
+        .def(
+            "set_seed",
+            [](Execution& self, std::optional<u64> seed) { self.seed = seed, self.draws = 0; },
+            "seed"_a.none())
+        .def("start_check",
+             [](Execution& self, const CheckPlan& plan) {
+                 check(plan, self);
+                 return self.check = std::make_shared<LaunchCheck>(self, plan);
              })
+        .def("end_check", [](Execution& self) { self.check.reset(); })
         .def_rw("affine_check", &Execution::affine_check, nb::arg().none())
         .def_rw("coverage", &Execution::coverage, nb::arg().none())
         .def_rw("snapshots", &Execution::snapshots, nb::arg().none())
@@ -224,6 +241,8 @@ void bind_untimed(nb::module_& m) {
             "__init__",
             [](Runner* self, Execution& execution, const RunPlan& plan, Tally* tally) {
                 require(plan.width && plan.capacity && plan.sms, "a plan needs room for a block");
+                require(!execution.check || !(tally || execution.affine_check),
+                        "a checked run is not counted");
                 new (self) Runner(execution, plan, tally);
             },
             "execution"_a, "plan"_a, "tally"_a = nb::none(), nb::keep_alive<1, 2>(),

@@ -1,6 +1,7 @@
 // The records, enums and constants that Python shares with the engine.
 #include "bindings/checks.hpp"
 #include "bindings/export.hpp"
+#include "check/launch_check.hpp"
 #include "exec/addressing.hpp"
 #include "exec/texture.hpp"
 #include "sampling/block_model.hpp"
@@ -83,8 +84,23 @@ static void export_micro_ops(nb::module_& m) {
              nb::arg("results"), nb::arg("sources"), nb::arg("mode").noconvert() = nb::none());
 }
 
+static void export_checks(nb::module_& m) {
+    export_enum<Collective>(m, "Collective");
+    export_enum<Fence>(m, "Fence");
+    export_enum<FloatFormat>(m, "FloatFormat");
+    export_enum<HazardKind>(m, "HazardKind");
+    export_enum<Region>(m, "Region");
+    m.attr("INSTRUCTION_FACTS") = dtype_of<InstructionFacts>();
+    m.attr("TOUCHED") = dtype_of<Touched>();
+    export_record<CheckPlan, 7>(m, "CheckPlan");
+    export_record<CheckedClusters>(m, "CheckedClusters");
+    export_record<Site>(m, "Site");
+    export_record<Hazard>(m, "Hazard");
+}
+
 void export_records(nb::module_& m) {
     export_micro_ops(m);
+    export_checks(m);
     m.attr("NONE") = kNone;
     m.attr("REGIONS") = GlobalMemory::kRegions;
     m.attr("REGION_BYTES") = u64(1) << GlobalMemory::kRegionBits;
@@ -133,7 +149,6 @@ void export_records(nb::module_& m) {
     export_record<ModelGpu, 1>(m, "ModelGpu")
         .def("place", place, nb::arg("blocks"), nb::arg("seed") = 0);
     export_record<BufferUse>(m, "BufferUse");
-    export_record<Race>(m, "Race");
     export_record<Waiter>(m, "Waiter");
     export_record<Stop, 8>(m, "Stop");
 }

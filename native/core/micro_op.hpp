@@ -93,7 +93,8 @@ DRYWARP_ENUM(Effect, u8,
              kReadsState,     // it reads where its warp is in the launch, or which lanes are alive
              kReadsSchedule,  // its result depends on when or where its block runs
              kLoadConstant, kLoad, kStore, kAtomic, kCopy,
-             kTensorMemory  // it reads or writes that, as a load, store, copy or product
+             kTensorMemory,  // it reads or writes that, as a load, store, copy or product
+             kNote           // it tells the checker what the machine code leaves unsaid
 )
 
 // A load's, store's or atomic's first sources are the low and high words of the address, and a

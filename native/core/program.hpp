@@ -36,6 +36,9 @@ struct Instruction {
     // when they are executed, and their `timed_steps`.
     u16 private_run = 0, private_steps = 0;
 
+    // The part of its straight run that comes before any instruction which the checker observes.
+    u16 quiet_run = 0;
+
     // It may be a warp's first store after a barrier. A straight run never goes on into it.
     bool is_first_store = false;
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "check/checker.hpp"
 #include "exec/fast_paths.hpp"
 #include "sampling/snapshots.hpp"
 
@@ -16,39 +17,6 @@ char* out_of_bounds(Execution& e, int lane, Space space, u64 address, bool just_
     if (!just_past || !e.overread_bytes || e.access.kind != AccessKind::kLoad) throw stop;
     e.overreads.try_emplace(e.pc, std::move(stop));
     return zeros;
-}
-
-[[gnu::noinline]] void check_for_races(Execution& e, const MemoryMode& mode) {
-    const Access& access = e.access;
-    Warp& warp = *e.warp;
-    RaceChecker& races = *warp.block->races;
-    const bool writes = access.kind != AccessKind::kLoad;
-    const bool is_atomic = writes && access.kind != AccessKind::kStore;
-    const u32 first = access.offsets[std::countr_zero(access.shared)];
-    const Mask elsewhere = other_lanes(access.offsets, e.geometry.lanes, first);
-    const bool is_one_word = access.bytes <= 8 && !(elsewhere & access.shared);
-
-    // A flag, lock or counter orders what comes before and after it.
-    const auto rank_of = [&](int lane) {
-        return access.remote >> lane & 1 ? access.offsets[lane] >> kRankShift : warp.block->rank;
-    };
-    const Sync word{Sync::kWord, rank_of(std::countr_zero(access.shared)),
-                    first & kOffsetMask & ~7u};
-    const bool signals =
-        is_one_word && writes && (is_atomic || races.fenced(warp) || mode.allows_unaligned);
-    if (is_one_word && mode.steers) races.acquire(warp, word);
-    const u8 flags = writes * RaceAccess::kWrites | (is_atomic || signals) * RaceAccess::kAtomic |
-                     mode.steers * RaceAccess::kSteers;
-    if (!access.remote)
-        races.record_lanes(warp, access.shared, access.offsets, access.bytes, {e.pc, flags});
-    u32 last = kNone;
-    for_each_lane(access.remote ? access.shared : 0, [&](int lane) {
-        if (std::exchange(last, access.offsets[lane]) == access.offsets[lane]) return;
-        const u32 rank = rank_of(lane);
-        if (!warp.block->cluster->blocks[rank]->live_warps) races.note_exited_block(e.pc, writes);
-        races.record(warp, rank, last & kOffsetMask, access.bytes, {e.pc, flags});
-    });
-    if (signals) races.release(warp, word);
 }
 
 char* resolve_lane(Execution& e, const MemoryMode& mode, int lane, u64 address) {
@@ -181,6 +149,7 @@ const char* resolve_scalar(const MicroOp& op, const Frame& frame) {
     e.access.begin(AccessKind::kLoad, mode.bytes);
     char* data = resolve_lane(e, mode, 0, address);
     if (e.snapshots) e.snapshots->redirect(e, e.access.global, &data);
+    if (Checker* checker = e.warp->block->checker) checker->scalar_access(address, mode.bytes);
     if (mode.polls) e.polled(hash_bytes(address, data, mode.bytes), address, true);
     e.access.constant = std::exchange(e.access.global, 0);
     e.access.offsets[0] = u32(address + (address >> GlobalMemory::kRegionBits << 22));
@@ -210,7 +179,7 @@ void resolve(const MicroOp& op, const Frame& frame, AccessKind kind, Places& pla
         resolve_lanes(frame, mode, low, frame[op.sources[1]], i32(offset), places);
     if (e.snapshots && !mode.skips_data)
         e.snapshots->redirect(e, e.access.global, places.spelt_out(frame.lanes));
-    if (e.warp->block->races && e.access.shared) check_for_races(e, mode);
+    if (Checker* checker = e.warp->block->checker) checker->access(op, frame, places);
     if (mode.tracks_gaps && !(mode.skips_data && kind == AccessKind::kLoad))
         track_gaps_of_lanes(e, mode, kind);
 }

@@ -22,7 +22,7 @@ void resolve(const MicroOp& op, const Frame& frame, AccessKind kind, Places& pla
 // Returns the bytes that a scalar load reads.
 const char* resolve_scalar(const MicroOp& op, const Frame& frame);
 
-// Does the work of `resolve` for one side of an access that has begun, with no check for races.
+// Does the work of `resolve` for one side of an access that has begun, and tells no checker.
 void resolve_lanes(const Frame& frame, const MemoryMode& mode, const u32* low, const u32* high,
                    i32 offset, Places& places);
 
@@ -36,6 +36,7 @@ struct SharedPlace {
     u32 offset;
 
     char* data() const { return block.shared.data() + offset; }
+    u32 address() const { return block.rank << kRankShift | offset; }  // in the cluster
 };
 
 // These check a range of shared memory: in the block that the address names, or in the warp's own.

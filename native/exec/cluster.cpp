@@ -1,5 +1,7 @@
 #include "exec/cluster.hpp"
 
+#include "check/checker.hpp"
+
 namespace drywarp {
 namespace {
 
@@ -20,14 +22,14 @@ bool has_products(const Warp& warp, u64 count) {
 void Cluster::arrive(Warp& warp, u64 time) {
     warp.cluster_ticket = phase_ + 1;
     last_arrival_ = std::max(last_arrival_, time + 1);
-    if (RaceChecker* checker = warp.block->races) checker->release(warp, {Sync::kClusterArrivals});
+    if (Checker* checker = warp.block->checker) checker->release(warp, {Sync::kClusterArrivals});
     open_if_complete();
 }
 
 void Cluster::wait(Warp& warp) {
     warp.not_before = &opened_;
     if (warp.cluster_ticket > phase_) return warp.suspend({Await::kCluster});
-    if (RaceChecker* checker = warp.block->races) checker->acquire(warp, {Sync::kCluster});
+    if (Checker* checker = warp.block->checker) checker->acquire(warp, {Sync::kCluster});
 }
 
 void Cluster::retire(Warp& warp) {
@@ -42,7 +44,7 @@ void Cluster::open_if_complete() {
             if (warp.cluster_ticket <= phase_ && warp.state != WarpState::kDone) return;
     ++phase_;
     opened_ = last_arrival_;
-    RaceChecker* checker = blocks[0]->races;
+    Checker* checker = blocks[0]->checker;
     if (checker) checker->open_cluster_barrier();
     for (const auto& block : blocks)
         for (Warp& warp : block->warps)
@@ -70,10 +72,6 @@ bool Cluster::has_running_warp() const {
         for (const Warp& warp : block->warps)
             if (warp.state == WarpState::kRunning) return true;
     return false;
-}
-
-void Cluster::stop_checking() {
-    for (const auto& block : blocks) block->races = nullptr;
 }
 
 void await_products(Warp& warp, u32 count) {

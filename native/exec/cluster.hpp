@@ -1,7 +1,7 @@
 // Blocks that run together and reach one another's shared memory. Most clusters have one block.
 #pragma once
 
-#include "check/races.hpp"
+#include "exec/late_copies.hpp"
 #include "exec/pending.hpp"
 
 namespace drywarp {
@@ -17,8 +17,8 @@ struct Cluster {
     u32 live_warps = 0;
     u32 suspended = 0;      // warps that sleep until an mbarrier changes its phase
     bool has_read = false;  // it has read global memory that other blocks may be changing
-    std::unique_ptr<RaceChecker> races;
     PendingEffects pending;
+    LateCopies late_copies;
 
     // These are the two halves of the cluster's barrier, which all its warps take part in.
     void arrive(Warp& warp, u64 time);
@@ -30,7 +30,6 @@ struct Cluster {
     bool time_out();
     bool has_running_warp() const;
 
-    void stop_checking();
     void reset_barrier() { phase_ = last_arrival_ = opened_ = 0; }
 
   private:

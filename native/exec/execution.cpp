@@ -1,5 +1,6 @@
 #include "exec/execution.hpp"
 
+#include "check/checker.hpp"
 #include "exec/mbarrier.hpp"
 #include "sampling/affine_check.hpp"
 
@@ -62,11 +63,7 @@ Cluster* Execution::start_cluster(u64 index, u32 first_sm, std::optional<u64> wo
     cluster->suspended = 0;
     cluster->has_read = false;
     cluster->reset_barrier();
-    if (!work && (index == 0 || index + 1 == geometry.clusters())) races.budget = i64(race_budget);
-    if (races.budget > 0 && geometry.shared_end > geometry.shared_begin)
-        cluster->races = std::make_unique<RaceChecker>(
-            races, *cluster, geometry.warps(), geometry.shared_end,
-            geometry.uses_tensor_memory * TensorMemory::kGroups * TensorMemory::kColumns);
+    cluster->late_copies.start(seed ? size * geometry.warps() : 0);
     for (u32 rank = 0; rank < size; ++rank) {
         Block& block = *cluster->blocks[rank];
         block.start(size == 1 ? cluster->work : geometry.block_of(cluster->work, rank),
@@ -77,7 +74,7 @@ Cluster* Execution::start_cluster(u64 index, u32 first_sm, std::optional<u64> wo
         block.sm = first_sm + rank;
         block.rank = rank;
         block.cluster = cluster;
-        block.races = cluster->races.get();
+        block.checker = nullptr;
         if (const auto [barrier, parity] = geometry.pair_allocator; barrier) {
             preset_barrier(block, barrier, 1);
             block.shared[parity] = rank % 2 == 0;  // so the even block's first wait is over
@@ -85,6 +82,7 @@ Cluster* Execution::start_cluster(u64 index, u32 first_sm, std::optional<u64> wo
         if (program.has_exec_mask())
             for (Warp& w : block.warps) set_up(w);
     }
+    if (check) check->begin(*cluster);
     return cluster;
 }
 
@@ -113,18 +111,20 @@ std::optional<u64> Execution::claim(Cluster& cluster) {
 }
 
 std::optional<u64> Execution::end_cluster(Cluster* cluster) {
-    cluster->stop_checking();
-    if (cluster->races) cluster->races->finish();
-    cluster->races.reset();
+    if (check) check->end(*cluster);
     idle_clusters_.push_back(cluster);
     return claim(*cluster);
 }
 
-Stop Execution::stop(const char* kind, int lane, Space space, u64 address, u32 bytes) const {
+Site Execution::site(int lane) const {
     if (!(warp->enabled >> lane % kMaxLanes & 1)) lane = std::countr_zero(warp->enabled);
     lane %= geometry.lanes;
-    const u32 thread = warp->index * geometry.lanes + lane;
-    return {kind, pc, warp->block->index, thread, space, address, bytes, {}, warp->caller(lane)};
+    return {pc, warp->caller(lane), warp->block->index, warp->index * geometry.lanes + lane};
+}
+
+Stop Execution::stop(const char* kind, int lane, Space space, u64 address, u32 bytes) const {
+    const Site at = site(lane);
+    return {kind, pc, at.block, at.thread, space, address, bytes, {}, at.caller};
 }
 
 void Execution::polled(u64 signature, u64 address, bool global) {
@@ -170,22 +170,25 @@ std::string Execution::peek(u32 thread, u64 address, u64 bytes) {
 
 bool Execution::poke(u32 thread, u64 address, const char* data, u32 bytes) {
     Block& block = *warp->block;
-    const auto within = [&](char* to, u64 begin, u64 end) {
+    const auto within = [&](Space space, char* to, u64 begin, u64 end) {
         const u64 offset = u32(address);
         if (offset < begin || offset + bytes > end) return false;
         std::copy_n(data, bytes, to + offset);
+        if (block.checker) block.checker->define(thread, space, u32(offset), bytes);
         return true;
     };
     if (address >> 32 == kSharedWindow) {
         address -= block.rank << kRankShift;
-        return within(block.shared.data(), geometry.shared_begin, geometry.shared_end);
+        return within(Space::kShared, block.shared.data(), geometry.shared_begin,
+                      geometry.shared_end);
     }
     if (address >> 32 == kLocalWindow && block.local && thread < geometry.threads())
-        return within(block.local->data() + u64(thread) * geometry.local_bytes, 0,
+        return within(Space::kLocal, block.local->data() + u64(thread) * geometry.local_bytes, 0,
                       geometry.local_bytes);
     Buffer* buffer = memory.nearest(address);
     if (!buffer || !buffer->holds(address, bytes)) return false;
     buffer->written = true;
+    if (buffer->defined) std::memset(buffer->defined + (address - buffer->start), 1, bytes);
     for (u32 i = 0; i < bytes; ++i) *buffer->writable(address - buffer->start + i) = data[i];
     return true;
 }

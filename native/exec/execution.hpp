@@ -5,6 +5,7 @@
 #include <optional>
 #include <utility>
 
+#include "check/hazards.hpp"
 #include "core/stop.hpp"
 #include "exec/cluster.hpp"
 #include "exec/hot_runs.hpp"
@@ -13,6 +14,7 @@
 namespace drywarp {
 
 class AffineCheck;
+class LaunchCheck;
 class Snapshots;
 
 struct ConstantBank {
@@ -127,8 +129,12 @@ struct Execution {
 
     u32 hot_after = 0;  // executions of a straight run, after which it is optimised; 0 for never
 
-    RaceLog races;
-    u64 race_budget = 0;  // for the first clusters, and again for the last
+    std::shared_ptr<LaunchCheck> check;  // if the launch is checked, which only `Runner` can do
+
+    // With a seed, `Runner` picks another order, and copies land as late as they may.
+    std::optional<u64> seed;
+    u64 random() { return mix(*seed, ++draws) >> 16; }
+    u64 draws = 0;
 
     u64 clock = 0, remote_cycles = 0;
     double nanoseconds_per_cycle = 1;
@@ -168,12 +174,11 @@ struct Execution {
         step_with(w, [&](const MicroOp& op) { op.handler(op, frame); });
     }
 
-    // Executes the `count` instructions of the warp's next straight or private run. Afterwards,
+    // Executes the `count` instructions of the warp's next run of some kind. Afterwards,
     // only the registers that are still needed have their values, and `access` says nothing.
-    void run(Warp& w, u32 count, bool is_private) {
+    void run(Warp& w, u32 count, HotRuns::Kind kind) {
         const Mask lanes = w.active & w.enabled;
-        const u64* code =
-            lanes ? hot_runs_.find({w.pc, lanes != all_lanes, is_private}, w) : nullptr;
+        const u64* code = lanes ? hot_runs_.find({w.pc, lanes != all_lanes, kind}, w) : nullptr;
         if (!code) return run_cold(w, count);
         enter(w, count);
         lane_sets[Call::kActive] = lanes;
@@ -184,7 +189,7 @@ struct Execution {
 
     // Executes the private run that starts at the warp's `next` instruction.
     void run_private(Warp& w, const Instruction& next) {
-        if (next.private_steps) return run(w, next.private_run, true);
+        if (next.private_steps) return run(w, next.private_run, HotRuns::kPrivate);
         w.pc += next.private_run, w.executed += next.private_run;
     }
 
@@ -212,6 +217,16 @@ struct Execution {
         if (!enable(instruction)) return;
         for (u32 n = instruction.first_op; n < instruction.end_op; ++n) apply(program.ops[n]);
         if (!w.active) w.reschedule();
+    }
+
+    // Makes a warp the current one, and moves it past `count` instructions.
+    void enter(Warp& w, u32 count) {
+        warp = &w;
+        pc = (w.pc += count) - 1;
+        w.executed += count;
+        frame.files[kWarpFile] = w.registers;
+        frame.active = active = w.active & w.enabled;
+        access.kind = AccessKind::kNone;
     }
 
     // Sets the lanes of the frame. Returns false if the instruction does nothing in any.
@@ -243,6 +258,9 @@ struct Execution {
     Stop stop(const char* kind, int lane, Space space = Space::kGeneric, u64 address = 0,
               u32 bytes = 0) const;
 
+    // Names the current instruction, and a lane's thread.
+    Site site(int lane) const;
+
     // Makes a `Stop` for a misused instruction. `execute/faults.py` has the message for each rule.
     Stop broken_rule(int lane, const char* rule) const {
         return stop((std::string("rule:") + rule).c_str(), lane);
@@ -259,14 +277,6 @@ struct Execution {
   private:
     void set_up(Warp& w);
     void run_cold(Warp& w, u32 count);
-    void enter(Warp& w, u32 count) {
-        warp = &w;
-        pc = (w.pc += count) - 1;
-        w.executed += count;
-        frame.files[kWarpFile] = w.registers;
-        frame.active = active = w.active & w.enabled;
-        access.kind = AccessKind::kNone;
-    }
 
     u64 claimed_ = 0;
     Mask masked_lanes_ = 0;  // those that `active_lanes` holds

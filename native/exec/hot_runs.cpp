@@ -95,7 +95,7 @@ void follow_needs(const Program& program, std::vector<Step>& steps, u32 last_pc,
 }  // namespace
 
 HotRuns::HotRuns(const Execution& execution)
-    : execution_(execution), entries_(4 * execution.program.instructions.size() + 4) {}
+    : execution_(execution), entries_(kKeys * (execution.program.instructions.size() + 1)) {}
 
 const u64* HotRuns::prepare(Key key, const Warp& warp) {
     constexpr u64 kMostWords = 1 << 22;  // past this, a warp's copy is made anew for each use
@@ -120,9 +120,8 @@ HotRuns::Run* HotRuns::optimise(Key key) {
     const Program& program = execution_.program;
     const bool is_entry = first == entry();
     const Instruction& start = program.instructions[is_entry ? 0 : first];
-    const u32 end = first + (is_entry         ? 1
-                             : key.is_private ? start.private_run
-                                              : start.straight_run);
+    const u32 lengths[] = {start.straight_run, start.private_run, start.quiet_run};
+    const u32 end = first + (is_entry ? 1 : lengths[key.kind]);
     // Runs overlap where warps enter them at many places, and their memory needs a bound.
     if ((instructions_ += end - first) > 4 * program.instructions.size() + (1 << 16))
         return nullptr;

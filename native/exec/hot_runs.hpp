@@ -14,13 +14,17 @@ class HotRuns {
     explicit HotRuns(const Execution& execution);
 
     // Stands for the instruction that sets up a warp.
-    u32 entry() const { return u32(entries_.size() / 4 - 1); }
+    u32 entry() const { return u32(entries_.size() / kKeys - 1); }
+
+    enum Kind : u8 { kStraight, kPrivate, kQuiet };  // as `Instruction` describes them
+    static constexpr u32 kKeys = 6;                  // for each instruction
 
     struct Key {
         u32 pc;
-        bool is_masked, is_private;  // or else it is the instruction's straight run
+        bool is_masked;
+        Kind kind;
 
-        u32 number() const { return 4 * pc + 2 * is_private + is_masked; }
+        u32 number() const { return kKeys * pc + 2 * kind + is_masked; }
     };
 
     // Returns a warp's code for a run, or null while that is cold.

@@ -1,6 +1,6 @@
 #include "exec/mbarrier.hpp"
 
-#include "exec/addressing.hpp"
+#include "check/checker.hpp"
 
 namespace drywarp {
 namespace {
@@ -41,28 +41,28 @@ void note_access(Execution& e, AccessKind kind, u32 address) {
     e.access.offsets[lane] = address & kOffsetMask;
 }
 
-// Every use of a barrier must come after its initialisation.
-void check_for_races(Execution& e, const SharedPlace& place, u8 flags) {
-    if (RaceChecker* races = place.block.races)
-        races->record(*e.warp, place.block.rank, place.offset, 8, {e.pc, flags});
-}
-
 bool land_arrival(Execution& e, const SharedPlace& place) {
     PendingEffects& pending = place.block.cluster->pending;
-    return !pending.empty() &&
-           pending.land_arrival(e, place.block.rank << kRankShift | place.offset);
+    return !pending.empty() && pending.land_arrival(e, place.address());
 }
 
-void complete_phase(Block& block, u32 offset, Phase& phase) {
+// A warp learns that a phase has ended.
+void see_phase(Execution& e, const Warp& warp, const SharedPlace& place) {
+    if (e.seed) place.block.cluster->late_copies.land_for_barrier(e.memory, place.address());
+    if (place.block.checker) place.block.checker->acquire(warp, {Sync::kPhase, place.address()});
+}
+
+void complete_phase(Execution& e, const SharedPlace& place, Phase& phase) {
+    Block& block = place.block;
     phase.completed = phase.last_arrival;
     phase.expected_bytes = phase.landed_bytes = 0;
-    if (block.races) block.races->complete_phase(block.rank, offset);
+    if (block.checker) block.checker->complete_phase(place.address());
     if (!block.cluster->suspended) return;
     for (Warp& warp : block.warps) {
-        if (warp.awaited.what != Await::kPhase || warp.awaited.object != offset) continue;
+        if (warp.awaited.what != Await::kPhase || warp.awaited.object != place.offset) continue;
         --block.cluster->suspended;
         warp.wake();
-        if (block.races) block.races->acquire(warp, {Sync::kPhase, block.rank, offset});
+        see_phase(e, warp, place);
     }
 }
 
@@ -78,7 +78,7 @@ void initialise(const MicroOp& op, const Frame& frame) {
         for (int w = 0; w < 2; ++w) std::memcpy(&old[w][lane], place.data() + 4 * w, 4);
         e.memory.write(place.data(), words, 8);
         place.block.phases[place.offset] = {};
-        check_for_races(e, place, RaceAccess::kWrites);
+        if (place.block.checker) place.block.checker->write_range(place, 8, Agent::kWarp);
     });
     note_access(e, AccessKind::kAtomic, address_of(op, frame, frame.first_lane()));
     for (int w = 0; w < 2; ++w) store_lanes(frame, op.results[w], old[w]);
@@ -94,9 +94,10 @@ void arrive(const MicroOp& op, const Frame& frame, bool after_copies) {
         const BarrierChange change{operand(op, frame, 0, lane), i32(operand(op, frame, 1, lane)),
                                    i32(operand(op, frame, 2, lane)), after_copies};
         const u32 address = address_of(op, frame, lane);
-        if (RaceChecker* races = e.warp->block->races; races && change.lands)
-            races->release_copies(*e.warp,
-                                  {Sync::kArrivals, address >> kRankShift, address & kOffsetMask});
+        Block& block = *e.warp->block;
+        if (after_copies && e.seed) block.cluster->late_copies.land_for_warp(e.memory, *e.warp);
+        if (after_copies && block.checker)
+            block.checker->release_copies({Sync::kArrivals, address});
         const u64 bits = change_barrier(e, lane, address, change);
         old[0][lane] = u32(bits), old[1][lane] = u32(bits >> 32);
     });
@@ -129,7 +130,7 @@ void test(const MicroOp& op, const Frame& frame, bool sleeps) {
     }
     for_each_lane(others ? frame.active : Mask(1) << first, [&](int lane) {
         const SharedPlace place = own_shared(e, lane, address_of(op, frame, lane), 8, 8);
-        if (place.offset != offset) check_for_races(e, place, RaceAccess::kUnrecorded);
+        if (block.checker && place.offset != offset) block.checker->use_mbarrier(place);
         u32 high;
         do {
             std::memcpy(&high, place.data() + 4, 4);
@@ -137,8 +138,7 @@ void test(const MicroOp& op, const Frame& frame, bool sleeps) {
         } while (!ended[lane] && land_arrival(e, place));
         waiting |= Mask(!ended[lane]) << lane;
         signature += mix(place.offset + lane, high);
-        if (ended[lane] && block.races && place.offset != offset)
-            block.races->acquire(warp, {Sync::kPhase, block.rank, place.offset});
+        if (ended[lane] && place.offset != offset) see_phase(e, warp, place);
         is_one_barrier &= offset == kNone || offset == place.offset;
         offset = place.offset;
     });
@@ -174,7 +174,8 @@ void test(const MicroOp& op, const Frame& frame, bool sleeps) {
 u64 change_barrier(Execution& e, int lane, u32 address, const BarrierChange& change) {
     const SharedPlace place = cluster_shared(e, lane, address, 8, 8);
     Block& block = place.block;
-    if (!change.is_deferred) check_for_races(e, place, RaceAccess::kUnrecorded);
+    Checker* const checker = change.is_deferred ? nullptr : block.checker;
+    if (checker) checker->use_mbarrier(place);
     u64 old;
     std::memcpy(&old, place.data(), 8);
     Mbarrier barrier(old);
@@ -198,13 +199,12 @@ u64 change_barrier(Execution& e, int lane, u32 address, const BarrierChange& cha
                 {block.index, 0, 0, e.pc, "bytes", 0, phase.landed_bytes, phase.expected_bytes});
         throw stop;
     }
-    if (block.races && !change.is_deferred)
-        block.races->release(*e.warp, {Sync::kArrivals, block.rank, place.offset});
+    if (checker) checker->release(*e.warp, {Sync::kArrivals, place.address()});
     const bool completes = barrier.pending == 0 && barrier.bytes == 0;
     if (completes) {
         barrier.pending = barrier.expected;
         barrier.phase ^= 1;
-        complete_phase(block, place.offset, phase);
+        complete_phase(e, place, phase);
     }
     if (change.lands) {
         e.landings.push_back(&phase.last_arrival);

@@ -29,10 +29,4 @@ bool PendingEffects::land_arrival(Execution& e, u32 barrier) {
     return true;
 }
 
-const PendingEffect* PendingEffects::writer_of(u32 rank, const TensorRange& range) const {
-    for (auto it = effects_.rbegin(); it != effects_.rend(); ++it)
-        if (it->ranks >> rank & 1 && it->written.overlaps(range)) return &*it;
-    return nullptr;
-}
-
 }  // namespace drywarp

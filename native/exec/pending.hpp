@@ -8,7 +8,6 @@
 #include <functional>
 
 #include "core/program.hpp"
-#include "exec/tensor_memory.hpp"
 
 namespace drywarp {
 
@@ -16,8 +15,6 @@ struct Execution;
 
 struct PendingEffect {
     u32 pc;
-    u32 ranks = 0;  // the blocks whose tensor memory it writes, a bit each
-    TensorRange written = {};
     std::function<void()> land = {};  // empty if the data is skipped
 
     // A commit has only these: the mbarrier's address in the cluster, and when it arrives there.
@@ -44,9 +41,6 @@ class PendingEffects {
 
     // Lands everything up to the next arrival at an mbarrier. Returns false if none is pending.
     bool land_arrival(Execution& execution, u32 barrier);
-
-    // Returns the last effect that is yet to write to a range of a block's tensor memory, or null.
-    const PendingEffect* writer_of(u32 rank, const TensorRange& range) const;
 
   private:
     static constexpr std::size_t kMaxEffects = 1024;

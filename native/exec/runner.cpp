@@ -2,6 +2,7 @@
 
 #include <unordered_map>
 
+#include "check/checker.hpp"
 #include "check/watchdog.hpp"
 #include "sampling/affine_check.hpp"
 
@@ -15,6 +16,7 @@ constexpr u64 kLongestWatch = 1 << 23;  // steps, so that Ctrl-C is not kept wai
 constexpr u64 kCyclesPerStep = 4;       // only so that a kernel that reads the clock sees it move
 
 inline void step(Execution& e, Warp& warp) {
+    if (Checker* checker = warp.block->checker) return checker->step(warp);
     e.affine_check ? e.affine_check->step(warp) : e.step(warp);
 }
 
@@ -29,16 +31,19 @@ u64 run_turn(Execution& e, Warp& warp, u64 limit, Tally* tally, Tally::Traffic& 
     // On a GPU, warps leave a barrier together. Programs that race often count on all of them
     // getting to their next loads before any overwrites what they read.
     const auto is_ahead = [&](const Instruction& next) {
-        return next.is_first_store && block.unmoved & ~(u64(1) << warp.index) && e.memory.commits();
+        return next.is_first_store && block.unmoved & ~(u64(1) << warp.index) &&
+               e.memory.commits() && !e.seed;
     };
     const auto goes_on = [&] { return warp.state == WarpState::kRunning && !e.ends_turn; };
     if (tally) tally->begin_turn(warp);
-    if (!tally && !e.affine_check)
+    while (block.checker && goes_on() && warp.executed < end && !is_ahead(instructions[warp.pc]))
+        steps += block.checker->advance(warp);
+    if (!tally && !e.affine_check && !block.checker)
         while (goes_on()) {
             const Instruction& next = instructions[warp.pc];
             if (warp.executed + next.straight_run > end || is_ahead(next)) break;
             steps += next.straight_steps;
-            e.run(warp, next.straight_run, false);
+            e.run(warp, next.straight_run, HotRuns::kStraight);
         }
     while (goes_on() && warp.executed < end) {
         const Instruction& next = instructions[warp.pc];
@@ -130,10 +135,23 @@ void Runner::wind_down() {
 
 bool Runner::admit_planned() {
     if (next_ == planned_) return false;
+    if (execution_.seed && plan_.whole_launch) return admit(next_shuffled(), true), true;
     const std::vector<u64>& listed = plan_.whole_launch ? plan_.opening : plan_.blocks;
     admit(next_ < listed.size() ? listed[next_] : next_, true);
     ++next_;
     return true;
+}
+
+// Blocks are shuffled only within a wave, since many kernels wait for those with lower numbers.
+u64 Runner::next_shuffled() {
+    for (u64 index = next_,
+             end = shuffled_.empty() ? std::min<u64>(next_ + plan_.capacity, planned_) : 0;
+         index < end;)
+        shuffled_.push_back(index++);
+    ++next_;
+    std::swap(shuffled_.back(), shuffled_[execution_.random() % shuffled_.size()]);
+    const u64 index = shuffled_.back();
+    return shuffled_.pop_back(), index;
 }
 
 bool Runner::admit_awaited() {
@@ -174,14 +192,20 @@ bool Runner::run_block(std::size_t slot) {
                 block->unmoved &= ~(u64(1) << warp.index);  // `watch` may have moved it
                 continue;
             }
-            const u64 before = warp.executed;
+            // With a seed, most warps sit a round out, and turns are of all lengths.
+            const u64 draw = e.seed ? e.random() : 0;
+            runnable = true;
+            if (draw % 4) {
+                busy |= !warp.polling;
+                continue;
+            }
+            const u64 before = warp.executed, turn = kTurn >> draw / 4 % std::bit_width(kTurn);
             e.sleep_cycles = 0;
-            const u64 taken = run_turn(e, warp, kTurn, tally_, own.traffic);
+            const u64 taken = run_turn(e, warp, turn, tally_, own.traffic);
             steps += std::max<u64>(taken, 1);  // so that `advance` returns in any case
             own.steps += taken;
             instructions += warp.executed - before;
             e.clock += taken * kCyclesPerStep + e.sleep_cycles;
-            runnable = true;
             busy |= !warp.polling || warp.executed - before >= kTurn ||
                     warp.state != WarpState::kRunning;
         }

@@ -58,6 +58,7 @@ class Runner {
 
     bool done() const { return next_ == planned_ && !planned_resident_; }
     bool admit_planned();
+    u64 next_shuffled();
     bool admit_awaited();
     void admit(u64 index, bool planned);
     bool admit_more();
@@ -72,6 +73,7 @@ class Runner {
     std::unordered_set<u64> in_plan_;
     u64 planned_, next_ = 0, next_awaited_ = 0, admitted_ = 0;
     u32 planned_resident_ = 0;
+    std::vector<u64> shuffled_;  // the blocks of the current wave that have yet to start
     std::vector<Cluster*> resident_;
     std::vector<BlockSlot> block_slots_;
     std::size_t cursor_ = 0;

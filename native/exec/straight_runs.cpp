@@ -12,6 +12,12 @@ bool may_end_turn(const MicroOp& op) {
             op.mode<MemoryMode>().polls);
 }
 
+bool is_observed(const MicroOp& op) {
+    static const auto kShared = operations_named("wgmma", "claim_cluster", "clear_shared");
+    const Effect effect = op.operation->effect;
+    return effect >= Effect::kLoad || is_any_of(op, kShared);
+}
+
 bool stores(const MicroOp& op) {
     if (op.operation->effect != Effect::kStore) return false;
     const MemoryMode& mode = op.mode<MemoryMode>();
@@ -70,6 +76,8 @@ void mark_runs(Program& program) {
         for (u32 n = it->first_op; n < it->end_op; ++n) is_last |= may_end_turn(program.ops[n]);
         it->straight_run = is_last ? 1 : next.straight_run + 1;
         it->straight_steps = is_last ? 1 : next.straight_steps + (it->idle_run <= 1);
+        if (std::ranges::none_of(program.ops_of(*it), is_observed))
+            it->quiet_run = is_last ? 1 : next.quiet_run + 1;
         if (it->guard == kNone && std::ranges::all_of(program.ops_of(*it), is_private)) {
             const bool is_full = next.private_run == kLongestRun;
             it->private_run = 1 + (is_full ? 0 : next.private_run);

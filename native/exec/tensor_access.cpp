@@ -1,5 +1,7 @@
 #include "exec/tensor_access.hpp"
 
+#include "check/checker.hpp"
+
 namespace drywarp {
 
 std::span<const std::unique_ptr<Block>> blocks_of(Execution& e, bool is_paired) {
@@ -12,27 +14,17 @@ std::span<const std::unique_ptr<Block>> blocks_of(Execution& e, bool is_paired) 
 }
 
 void check_tensor_access(Execution& e, const Block& block, const TensorRange& range, bool writes,
-                         RaceAccess::Agent agent) {
+                         Agent agent, bool adds) {
     if (!block.tensor_memory.holds(range.first, range.count))
         throw e.stop("tensor-unallocated", e.frame.first_lane(), Space::kGeneric, range.first,
                      range.count);
-    if (agent != RaceAccess::kTensorCore)
-        if (const PendingEffect* writer = block.cluster->pending.writer_of(block.rank, range))
-            e.races.add({writer->pc, e.pc, true, writes, true});
-    if (!block.races) return;
-    u32 offsets[TensorMemory::kGroups];
-    for (u32 group = 0; group < TensorMemory::kGroups; ++group)
-        offsets[group] = 4 * (group * TensorMemory::kColumns + range.first);
-    const u32 flags = RaceAccess::kTensorMemory | writes * RaceAccess::kWrites;
-    block.races->record_lanes(*e.warp, range.groups, offsets, 4 * range.count, {e.pc, flags, agent},
-                              block.rank);
+    if (block.checker) block.checker->tensor_access(block, range, writes, agent, adds);
 }
 
-void defer(Execution& e, std::span<const std::unique_ptr<Block>> blocks, const TensorRange& written,
-           std::function<void()> land) {
+void defer(Execution& e, std::function<void()> land) {
     PendingEffects& pending = e.warp->block->cluster->pending;
     pending.make_room(e);
-    pending.add({e.pc, ((1u << blocks.size()) - 1) << blocks[0]->rank, written, std::move(land)});
+    pending.add({e.pc, std::move(land)});
 }
 
 }  // namespace drywarp

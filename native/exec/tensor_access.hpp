@@ -1,6 +1,7 @@
 // The checks that every use of tensor memory goes through.
 #pragma once
 
+#include "check/order.hpp"
 #include "exec/execution.hpp"
 
 namespace drywarp {
@@ -8,13 +9,11 @@ namespace drywarp {
 // Returns the blocks that an operation reaches: the warp's own, or it and its peer, the even first.
 std::span<const std::unique_ptr<Block>> blocks_of(Execution& execution, bool is_paired);
 
-// Checks that a range is allocated and that nothing is yet to write it, and tells the race checker.
-// Tensor cores work in order, so they need not wait for their own effects.
+// Checks that a range is allocated, and tells the checker. A write that `adds` also reads.
 void check_tensor_access(Execution& execution, const Block& block, const TensorRange& range,
-                         bool writes, RaceAccess::Agent agent);
+                         bool writes, Agent agent, bool adds = false);
 
-// Queues what the tensor cores of some blocks will do. `land` may be empty.
-void defer(Execution& execution, std::span<const std::unique_ptr<Block>> blocks,
-           const TensorRange& written, std::function<void()> land);
+// Queues what the tensor cores will do. `land` may be empty.
+void defer(Execution& execution, std::function<void()> land);
 
 }  // namespace drywarp

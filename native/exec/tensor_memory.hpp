@@ -11,11 +11,6 @@ namespace drywarp {
 // Some columns, in some of the eight groups of 16 lanes.
 struct TensorRange {
     u32 groups = 0, first = 0, count = 0;
-
-    bool overlaps(const TensorRange& other) const {
-        return groups & other.groups && first < other.first + other.count &&
-               other.first < first + count;
-    }
 };
 
 class TensorMemory {

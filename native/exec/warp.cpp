@@ -1,7 +1,6 @@
 #include "exec/warp.hpp"
 
-#include "core/stop.hpp"
-#include "exec/cluster.hpp"
+#include "check/checker.hpp"
 
 namespace drywarp {
 
@@ -224,8 +223,7 @@ void Block::arrive(Warp& warp, u32 number) {
     barrier.arrived += 1;
     barrier.voters += warp.arrival.voters;
     barrier.votes += warp.arrival.votes;
-    if (races) races->release(warp, {Sync::kBarrier, rank, number});
-    if (races) races->fenced(warp) = false;
+    if (checker) checker->arrive(warp, number);
     if (warp.arrival.blocks) {
         barrier.waiting |= u64(1) << warp.index;
         warp.state = WarpState::kAtBarrier;
@@ -236,8 +234,7 @@ void Block::arrive(Warp& warp, u32 number) {
 }
 
 void Block::retire(Warp& warp) {
-    if (races) races->release(warp, {Sync::kExits, rank});
-    if (races) races->release(warp, {Sync::kClusterArrivals});
+    if (checker) checker->exit(warp);
     if (--live_warps)
         for (u32 number = 0; number < kBarriers; ++number)
             if (barriers[number].arrived) open_if_complete(number);
@@ -256,10 +253,8 @@ void Block::open_if_complete(u32 number) {
         warp.voters = barrier.voters;
         warp.votes = barrier.votes;
         warp.pass_barrier();
-        if (races) races->acquire(warp, {Sync::kBarrier, rank, number});
-        if (races) races->acquire(warp, {Sync::kExits, rank});
     });
-    if (races) races->forget({Sync::kBarrier, rank, number});
+    if (checker) checker->open_barrier(*this, number, barrier);
     released |= barrier.waiting;
     unmoved |= barrier.waiting;
     barrier = {};

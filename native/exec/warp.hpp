@@ -13,7 +13,7 @@ namespace drywarp {
 
 struct Block;
 struct Cluster;
-class RaceChecker;
+class Checker;
 
 enum class Wait : u8 { kNothing, kReconverge, kWarpSync, kCollective, kBarrier };
 enum class WarpState : u8 { kRunning, kAtBarrier, kStuck, kDone };
@@ -158,8 +158,8 @@ struct Block {
     std::array<u32, 3> coordinates = {};
     u32 sm = 0, rank = 0;
     Cluster* cluster = nullptr;
-    RaceChecker* races = nullptr;  // while it is checked
-    u32 spare_registers = 0;       // for each thread, summed over the warps that gave them up
+    Checker* checker = nullptr;  // while it is checked
+    u32 spare_registers = 0;     // for each thread, summed over the warps that gave them up
     u32 live_warps = 0;
     u64 released = 0;  // warps that a barrier has let go since this was last cleared
     u64 unmoved = 0;   // and those of them that have had no untimed turn since

@@ -1,6 +1,6 @@
 #include "matrix/shared_matrix.hpp"
 
-#include "exec/addressing.hpp"
+#include "check/checker.hpp"
 
 namespace drywarp {
 
@@ -29,15 +29,15 @@ inline u32 SharedMatrix::line_start(u32 row, u32 depth) const {
            (depth >> std::countr_zero(lines)) * (is_swizzled ? stride_ : leading_);
 }
 
-void SharedMatrix::check(Execution& e, const Block& block, u32 first_row, u32 rows,
-                         RaceAccess::Agent agent) const {
+void SharedMatrix::check(Execution& e, const Block& block, u32 first_row, u32 rows, Agent agent,
+                         bool is_repeat) const {
     // Offsets mostly grow with the row and the depth, and a swizzle keeps them in their 128 bytes.
     const u32 last_row = first_row + rows - 1;
     const u32 last = is_transposed_ ? line_start(last_row, depth() - 1)
                                     : row_start(last_row) + across(row_bytes_ / kPieceBytes - 1);
     const bool is_inside = !leading_is_address_ && (start_ & -128) >= e.geometry.shared_begin &&
                            (last | 127) < e.geometry.shared_end;
-    if (is_inside && !block.races) return;
+    if (is_inside && !block.checker) return;
 
     const u32 rows_at_once = is_transposed_ ? std::min(8u, 128 / bits_) : 8;
     const u32 pieces = row_bytes_ / kPieceBytes;
@@ -49,10 +49,10 @@ void SharedMatrix::check(Execution& e, const Block& block, u32 first_row, u32 ro
                                         : piece_of(row + n / pieces, n % pieces);
             if (!is_inside) own_shared(e, e.frame.first_lane(), offsets[n], kPieceBytes, 1);
         }
-        if (block.races)
-            block.races->record_lanes(*e.warp, ~Mask(0) >> (kMaxLanes - count), offsets,
-                                      kPieceBytes, {e.pc, 0, agent}, block.rank);
+        if (block.checker)
+            block.checker->read_rows(block, {offsets, count}, kPieceBytes, agent, is_repeat);
     }
+    if (block.checker) block.checker->end_operand();
 }
 
 // `check` bounds a matrix by its last piece, which a strange layout may have before others.

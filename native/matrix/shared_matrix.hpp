@@ -1,6 +1,7 @@
 // An operand of WGMMA or `tcgen05` in shared memory, as its descriptor of 64 bits lays it out.
 #pragma once
 
+#include "check/order.hpp"
 #include "exec/execution.hpp"
 #include "matrix/panel.hpp"
 
@@ -11,9 +12,10 @@ class SharedMatrix {
     // Each row takes `row_bytes`. The elements of a transposed matrix must have 8 to 32 `bits`.
     SharedMatrix(u64 descriptor, u32 row_bytes, bool is_transposed = false, u32 bits = 8);
 
-    // Checks that the first `rows` lie in a block's shared memory, and tells the race checker.
-    void check(Execution& execution, const Block& block, u32 first_row, u32 rows,
-               RaceAccess::Agent agent) const;
+    // Checks that the first `rows` lie in a block's shared memory, and tells the checker. With
+    // `is_repeat`, another warp of the warpgroup reads the same rows.
+    void check(Execution& execution, const Block& block, u32 first_row, u32 rows, Agent agent,
+               bool is_repeat = false) const;
 
     // Reads 8 checked rows into a panel. With `packed_bits`, each piece has 16 such elements and
     // then padding.

@@ -55,6 +55,7 @@ void GlobalMemory::map(u64 address, char* data, u64 size, bool read_only) {
         throw std::invalid_argument("allocations must lie apart");
     buffers_.push_back(
         region.insert(next, std::make_unique<Buffer>(address, data, size, read_only))->get());
+    buffers_.back()->in_place_ = commits_ && !read_only;  // a kernel's `malloc` may map in a pass
 }
 
 void GlobalMemory::unmap(u64 address) {

@@ -101,6 +101,10 @@ class Buffer : public BufferUse {
     bool needed = false;      // a value from it was used by a sliced program
     bool incomplete = false;  // a sliced program left out a write to it
 
+    // While a check follows them, a flag for each byte that has been written. Null if all have.
+    char* defined = nullptr;
+    bool is_defined(u64 address) const { return !defined || defined[address - start]; }
+
     // These are for speculative memory, which marks reads only once the buffer has been written.
     std::unique_ptr<Marks> marks;
     bool marks_reads = false;

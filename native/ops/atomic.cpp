@@ -1,7 +1,7 @@
 // Micro-ops that read, change and write memory in one step.
 #include "ops/atomic.hpp"
 
-#include "exec/addressing.hpp"
+#include "check/checker.hpp"
 #include "ops/floating.hpp"
 
 namespace drywarp {
@@ -184,8 +184,9 @@ void arrive_after_copies(const MicroOp& op, const Frame& frame) {
         arrive(words);
         e.memory.write(place.data(), words, 8);
         e.landings.push_back(&place.block.phases[place.offset].completed);
-        if (RaceChecker* races = place.block.races)
-            races->release_copies(*e.warp, {Sync::kWord, place.block.rank, place.offset});
+        if (e.seed) place.block.cluster->late_copies.land_for_warp(e.memory, *e.warp);
+        if (place.block.checker)
+            place.block.checker->release_copies({Sync::kFlag, place.address()});
     });
 }
 

@@ -1,5 +1,5 @@
 // Micro-ops for branches, calls, convergence, barriers and the registers that name a thread.
-#include "exec/execution.hpp"
+#include "check/checker.hpp"
 #include "ops/lanewise.hpp"
 
 namespace drywarp {
@@ -32,7 +32,12 @@ void take_branch(Execution& e, Mask lanes, u32 target) {
 
 // The source is a condition besides the guard. The target is an instruction's index.
 void branch(const MicroOp& op, const Frame& frame, u32 target) {
-    take_branch(*frame.execution, active_where(frame, op.sources[0]), target);
+    Execution& e = *frame.execution;
+    Warp& warp = *e.warp;
+    const Mask before = warp.active;
+    take_branch(e, active_where(frame, op.sources[0]), target);
+    if (warp.active != before && e.seed && e.random() % 2) [[unlikely]]
+        std::swap(warp.pc, warp.parked.back().pc), std::swap(warp.active, warp.parked.back().lanes);
 }
 
 // Tests whether some live lane of a mask is not running, or a predicate fails in a running one.
@@ -194,6 +199,7 @@ void barrier(const MicroOp& op, const Frame& frame, bool only_arrives) {
     if (std::none_of(warp.parked.begin(), warp.parked.end(), at_barrier)) warp.arrival = {};
     warp.arrival.threads = scalar(frame, op.sources[1]) & 0xFFF;
     warp.arrival.blocks = !only_arrives;
+    if (warp.block->checker) warp.block->checker->reach_barrier();
     warp.arrival.voters += std::popcount(frame.active);
     warp.arrival.votes += std::popcount(active_where(frame, op.sources[2]));
     warp.wait(frame.active, Wait::kBarrier, scalar(frame, op.sources[0]) % Block::kBarriers);
@@ -206,11 +212,6 @@ void cluster_barrier(const MicroOp&, const Frame& frame, bool waits) {
     Execution& e = *frame.execution;
     Cluster& cluster = *e.warp->block->cluster;
     waits ? cluster.wait(*e.warp) : cluster.arrive(*e.warp, e.clock + e.remote_cycles / 2);
-}
-
-void fence(const MicroOp&, const Frame& frame) {
-    const Warp& warp = *frame.execution->warp;
-    if (warp.block->races) warp.block->races->fenced(warp) = true;
 }
 
 // A warp's registers come from, and go to, those that others of its block have given up. The
@@ -302,7 +303,6 @@ void add_control_ops(Operations& table) {
     table["placement"] = operation<placement>(Effect::kReadsState, 2, 0);
     table["sm_index"] = operation<sm_index>(Effect::kReadsSchedule, 1, 0);
     table["cluster_barrier"] = operation<cluster_barrier>(Effect::kControl, 0, 0);
-    table["fence"] = operation<fence>(Effect::kControl, 0, 0);
     table["set_register_limit"] = operation<set_register_limit>(Effect::kControl, 1, 1);
     table["clock"] = operation<clock>(Effect::kReadsSchedule, 2, 0);
 }

@@ -1,7 +1,8 @@
 // Micro-ops that copy between global and shared memory, and those that wait for them.
 //
-// The data moves at once. The timing and the race checker decide when it counts as having landed.
-#include "exec/addressing.hpp"
+// The data moves at once, unless there is a seed. The timing and the checker decide when it counts
+// as having landed.
+#include "check/checker.hpp"
 #include "exec/mbarrier.hpp"
 #include "exec/tensor_map.hpp"
 #include "ops/atomic.hpp"
@@ -22,9 +23,8 @@ void copy_async(const MicroOp& op, const Frame& frame, const MemoryMode& mode) {
     MemoryMode in_shared = mode;
     in_shared.space = Space::kShared;
     resolve_lanes(frame, in_shared, frame[op.sources[3]], high, i32(*frame[op.sources[4]]), to);
-    if (RaceChecker* races = e.warp->block->races)
-        races->record_lanes(*e.warp, frame.active, e.access.offsets, size,
-                            {e.pc, RaceAccess::kWrites, RaceAccess::kCopies});
+    LateCopies& late = e.warp->block->cluster->late_copies;
+    for_each_lane(e.seed ? frame.active : 0, [&](int lane) { late.note(to[lane], size); });
     if (mode.tracks_gaps)
         for_each_lane(frame.active, [&](int lane) {
             track_gaps(e, mode, AccessKind::kStore, {*e.warp->block, e.access.offsets[lane]}, size);
@@ -40,6 +40,7 @@ void copy_async(const MicroOp& op, const Frame& frame, const MemoryMode& mode) {
         for_each_lane(whole.active,
                       [&](int lane) { partial |= Mask((low[lane] + offset) % size != 0) << lane; });
     if (whole.active &= ~partial) resolve_lanes(whole, mode, low, high, offset, from);
+    if (Checker* checker = e.warp->block->checker) checker->copy_by_threads();
     const bool is_usual = size == kPiece && whole.active == frame.active && to.base && from.base;
     if (!mode.skips_data && is_usual && !e.memory.watched)
         for_each_lane(frame.active,
@@ -60,6 +61,7 @@ void copy_async(const MicroOp& op, const Frame& frame, const MemoryMode& mode) {
         if (!mode.skips_data)
             e.memory.write(to[lane], buffer.readable(address - buffer.start), bytes);
     });
+    if (e.seed) late.hold_for_warp(e.memory, *e.warp);
 }
 
 // A bulk copy in progress. Its sources are the same in all lanes.
@@ -101,13 +103,14 @@ struct Bulk {
             const SharedPlace place = cluster_shared(e, lane, at(address), bytes, alignment);
             const u32 named = (*this)[kBarrier], odd = mode.signals_pair << kRankShift;
             const u32 barrier = (at(named) & ~odd) | (named & odd);
+            LateCopies& late = place.block.cluster->late_copies;
+            const bool is_late = e.seed && !mode.reduces;
+            if (is_late) late.note(place.data(), bytes);
             if (!mode.skips_data) fill(place);
+            if (is_late) late.hold_for_barrier(e.memory, barrier);
             if (mode.tracks_gaps) track_gaps(e, mode, AccessKind::kStore, place, bytes);
-            if (RaceChecker* races = place.block.races) {
-                const u8 flags = RaceAccess::kWrites | mode.reduces * RaceAccess::kAtomic;
-                races->record(*e.warp, place.block.rank, place.offset, bytes,
-                              {e.pc, flags, RaceAccess::kMbarrier, barrier});
-            }
+            if (Checker* checker = place.block.checker)
+                checker->write_range(place, bytes, Agent::kMbarrier, barrier, mode.reduces);
             change_barrier(e, lane, barrier, {0, -i64(bytes - padding), 0, true});
             e.access.copied_bytes += bytes;
         });
@@ -115,9 +118,8 @@ struct Bulk {
 
     SharedPlace source(u32 address, u32 bytes, u32 alignment) const {
         const SharedPlace place = own_shared(e, lane, address, bytes, alignment);
-        if (RaceChecker* races = place.block.races; races && mode.route == Route::kToGlobal)
-            races->record(*e.warp, place.block.rank, place.offset, bytes,
-                          {e.pc, 0, RaceAccess::kCopies});
+        if (Checker* checker = place.block.checker)
+            checker->store_in_bulk(place, bytes, mode.route == Route::kToGlobal);
         e.access.copied_bytes += bytes;
         return place;
     }
@@ -258,16 +260,16 @@ void clear_shared(const MicroOp& op, const Frame& frame, const MemoryMode& mode)
     constexpr u64 kZeros = 0;
     for (u32 at = 0; at < bytes; at += 8) e.memory.write(place.data() + at, &kZeros, 8);
     if (mode.tracks_gaps) track_gaps(e, mode, AccessKind::kStore, place, bytes);
-    if (RaceChecker* races = place.block.races)
-        races->record(*e.warp, place.block.rank, place.offset, bytes, {e.pc, RaceAccess::kWrites});
+    if (place.block.checker) place.block.checker->write_range(place, bytes, Agent::kWarp);
 }
 
 // Closes a group of copies or products, which the scoreboard then counts.
 void commit_group(const MicroOp&, const Frame& frame, u32 scoreboard) {
     Warp& warp = *frame.execution->warp;
-    const u32 queue = scoreboard % RaceChecker::kQueues;
-    if (warp.block->races) warp.block->races->commit(warp, queue);
-    if (queue != RaceChecker::kProductQueue) return;
+    const u32 queue = scoreboard % Order::kQueues;
+    if (warp.block->checker) warp.block->checker->commit(queue);
+    if (frame.execution->seed) warp.block->cluster->late_copies.commit(warp, queue);
+    if (queue != Order::kProductQueue) return;
     ++warp.products;
     wake_warpgroup(warp);
 }
@@ -275,9 +277,11 @@ void commit_group(const MicroOp&, const Frame& frame, u32 scoreboard) {
 // The source is the number of groups that may stay in flight.
 void await_groups(const MicroOp& op, const Frame& frame, u32 scoreboard) {
     Warp& warp = *frame.execution->warp;
-    const u32 queue = scoreboard % RaceChecker::kQueues, pending = *frame[op.sources[0]];
-    if (warp.block->races) warp.block->races->await(warp, queue, pending);
-    if (queue == RaceChecker::kProductQueue && warp.products > pending)
+    const u32 queue = scoreboard % Order::kQueues, pending = *frame[op.sources[0]];
+    if (warp.block->checker) warp.block->checker->await(queue, pending);
+    if (Execution& e = *frame.execution; e.seed && queue != Order::kProductQueue)
+        warp.block->cluster->late_copies.await(e.memory, warp, queue, pending);
+    if (queue == Order::kProductQueue && warp.products > pending)
         await_products(warp, warp.products - pending);
 }
 

@@ -1,29 +1,16 @@
 // Micro-ops whose results depend on other lanes. Masks of lanes are one word wide.
 #include "ops/floating.hpp"
+#include "ops/shuffle.hpp"
 
 namespace drywarp {
 namespace {
 
-// Sources: the value, a lane or a distance, and the bounds, which hold the furthest lane of a
-// segment and, from bit 8, the lane bits that name the segment. A lane whose source is out of
-// bounds keeps its own value, and the second result tells which.
+// The second result tells which lanes' sources are within bounds.
 void shuffle(const MicroOp& op, const Frame& frame, Shuffle pattern) {
-    using enum Shuffle;
-    const u32 *values = frame[op.sources[0]], *operands = frame[op.sources[1]];
-    const u32* bounds = frame[op.sources[2]];
-    const i32 lanes = frame.lanes, lane_bits = lanes - 1;
+    const u32* values = frame[op.sources[0]];
     u32 sources[kMaxLanes], taken[kMaxLanes], within[kMaxLanes];
-    for (i32 lane = 0; lane < lanes; ++lane) {
-        const i32 operand = operands[lane] & lane_bits, segment = bounds[lane] >> 8 & lane_bits;
-        const i32 first = lane & segment, furthest = first | (bounds[lane] & lane_bits & ~segment);
-        const i32 source = pattern == kIdx    ? first | (operand & ~segment)
-                           : pattern == kUp   ? lane - operand
-                           : pattern == kDown ? lane + operand
-                                              : lane ^ operand;
-        within[lane] = predicate(pattern == kUp ? source >= furthest : source <= furthest);
-        sources[lane] = within[lane] ? source : lane;
-    }
-    for (i32 lane = 0; lane < lanes; ++lane) taken[lane] = values[sources[lane]];
+    find_shuffle_sources(op, frame, pattern, sources, within);
+    for (i32 lane = 0; lane < frame.lanes; ++lane) taken[lane] = values[sources[lane]];
     store_lanes(frame, op.results[0], taken);
     store_lanes(frame, op.results[1], within);
 }

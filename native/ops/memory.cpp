@@ -95,7 +95,7 @@ template <class T, int kWords, bool kIsShared, bool kStores>
     Places places;
     bool is_resolved = false;
     if constexpr (kIsShared) {
-        is_resolved = !e.warp->block->races && resolve_shared(frame, mode, low, offset, places);
+        is_resolved = resolve_shared(frame, mode, low, offset, places);
     } else if (!e.snapshots) {
         if (char* dense = is_whole ? resolve_dense(frame, mode, low, high, i32(offset)) : nullptr) {
             for_each_eight(frame.lanes, [&](int lane) {

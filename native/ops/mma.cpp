@@ -1,6 +1,7 @@
 // The micro-ops of NVIDIA's tensor cores whose sums are spread over a warp's registers.
 //
 // A register holds 8 rows of a matrix, each in four neighbouring lanes.
+#include "check/checker.hpp"
 #include "matrix/engine.hpp"
 #include "matrix/shared_matrix.hpp"
 #include "ops/narrow_float.hpp"
@@ -154,17 +155,17 @@ void wgmma(const MicroOp& op, const Frame& frame, const MmaShape& shape) {
         op, frame, fits, words, kDescriptors + (words ? 1 + a_words + words + shape.is_sparse : 0));
     if ((e.warp->index | (kWarpgroup - 1)) >= e.geometry.threads() / kLanes)
         throw e.broken_rule(0, "whole-warpgroup");
-    if (!words && !block.races) return;
+    if (!words) return;
 
     const Slot *descriptors = results + words, *adds = descriptors + kDescriptors;
     const u32 first_row = e.warp->index % kWarpgroup * kRows;
     const SharedMatrix of_a(frame.wide(descriptors, 0), 32, shape.transposes_a, bits);
     const SharedMatrix of_b(frame.wide(descriptors + 2, 0), 32 << shape.is_sparse,
                             shape.transposes_b, bits);
-    if (shape.a_is_shared) of_a.check(e, block, first_row, kRows, RaceAccess::kProducts);
-    of_b.check(e, block, 0, shape.n, RaceAccess::kProducts);
+    if (shape.a_is_shared) of_a.check(e, block, first_row, kRows, Agent::kProducts);
+    of_b.check(e, block, 0, shape.n, Agent::kProducts, first_row);
+    if (block.checker) block.checker->begin_product(op);
     e.extra_steps += kStepsPerTile * shape.n / 8u;
-    if (!words) return;
 
     const MatrixEngine engine = engine_of(shape);
     const Slot* addends = adds + 1 + a_words;

@@ -1,5 +1,5 @@
 // The micro-ops of `tcgen05`, but for its products: allocation, loads, stores, copies and commits.
-#include "exec/addressing.hpp"
+#include "check/checker.hpp"
 #include "exec/mbarrier.hpp"
 #include "exec/tensor_access.hpp"
 #include "matrix/shared_matrix.hpp"
@@ -40,7 +40,7 @@ void deallocate(const MicroOp& op, const Frame& frame) {
     for_each_lane(freed, [&](u32 unit) {
         constexpr u32 kColumns = TensorMemory::kUnitColumns;
         check_tensor_access(e, block, {TensorMemory::kAllGroups, unit * kColumns, kColumns}, true,
-                            RaceAccess::kWarp);
+                            Agent::kWarp);
     });
     block.tensor_memory.allocated &= ~freed;
 }
@@ -67,7 +67,7 @@ class Transfer {
         const u32 columns = mode.registers << mode.packs << !(is_full || has_half_warp());
         check_tensor_access(e, *blocks_of(e, false)[0],
                             {(is_full ? 3u : 1u) << group_, column_, columns}, !results,
-                            results ? RaceAccess::kWarp : RaceAccess::kCopies);
+                            results ? Agent::kWarp : Agent::kCopies);
         if (!mode.skips_data) e.extra_steps += mode.registers / 4;
     }
 
@@ -162,11 +162,11 @@ void copy(const MicroOp& op, const Frame& frame, TensorCopy mode) {
     const u32 column = TensorMemory::column_of(frame[op.sources[0]][lane]);
     const TensorRange range{TensorMemory::kAllGroups, column, mode.row_bytes / 4u};
     for (const auto& block : blocks) {
-        from.check(e, *block, 0, mode.rows, RaceAccess::kTensorCore);
-        check_tensor_access(e, *block, range, true, RaceAccess::kTensorCore);
+        from.check(e, *block, 0, mode.rows, Agent::kTensorCore);
+        check_tensor_access(e, *block, range, true, Agent::kTensorCore);
     }
-    if (mode.skips_data) return defer(e, blocks, range, {});
-    defer(e, blocks, range, [=] {
+    if (mode.skips_data) return defer(e, {});
+    defer(e, [=] {
         for (const auto& block : blocks) land_copy(mode, from, *block, column);
     });
 }
@@ -192,9 +192,9 @@ void commit(const MicroOp& op, const Frame& frame) {
     for_each_barrier([&](u32 barrier) {
         const SharedPlace place = cluster_shared(e, lane, barrier, 8, 8);
         lands_now |= is_awaited(place);
-        if (RaceChecker* races = place.block.races) {
-            const Sync arrivals{Sync::kArrivals, place.block.rank, place.offset};
-            races->release(*e.warp, arrivals), races->release_tensor_core(*e.warp, arrivals);
+        if (Checker* checker = place.block.checker) {
+            const Sync arrivals{Sync::kArrivals, place.address()};
+            checker->release(*e.warp, arrivals), checker->release_tensor_core(arrivals);
         }
     });
     PendingEffects& pending = e.warp->block->cluster->pending;

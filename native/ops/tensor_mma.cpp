@@ -71,7 +71,7 @@ class Product {
     TensorRange written() const { return range(sources_[kD], n_ / parts_); }
 
     void check(Execution& e) const {
-        constexpr RaceAccess::Agent kAgent = RaceAccess::kTensorCore;
+        constexpr Agent kAgent = Agent::kTensorCore;
         for (const auto& block : blocks_) {
             const auto reads = [&](TensorRange it) {
                 check_tensor_access(e, *block, it, false, kAgent);
@@ -86,7 +86,7 @@ class Product {
                 for (u32 n : {0u, engine_.scales - 1})
                     reads({TensorMemory::kAllGroups, scale_column(side, n),
                            ((side ? n_ / parts_ : rows_) + 31) / 32});
-            check_tensor_access(e, *block, written(), true, kAgent);
+            check_tensor_access(e, *block, written(), true, kAgent, adds());
         }
     }
 
@@ -247,10 +247,9 @@ void multiply(const MicroOp& op, const Frame& frame, const TensorMma& mode) {
     product.check(e);
     e.product = product.work();
     e.notes = Execution::kProduct;
-    const auto blocks = blocks_of(e, mode.is_paired);
-    if (mode.skips_data) return defer(e, blocks, product.written(), {});
+    if (mode.skips_data) return defer(e, {});
     e.extra_steps += e.product.operations >> 10;
-    defer(e, blocks, product.written(), [product] { product.land(); });
+    defer(e, [product] { product.land(); });
 }
 
 }  // namespace

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from drywarp.defects import Defect
 from drywarp.machine.schema import Machine
 from drywarp.machine.timers import Duration
 
@@ -58,13 +59,6 @@ class Issue(NamedTuple):
     done: int
 
 
-class Race(NamedTuple):
-    """Accesses to shared or tensor memory that no synchronisation orders."""
-
-    instructions: tuple[int, ...]  # the one that ran later comes first
-    message: str
-
-
 @dataclass(frozen=True)
 class Outcome:
     """The output and the warnings of a launch that ran."""
@@ -72,8 +66,10 @@ class Outcome:
     output: str  # of device `printf`
     warnings: tuple[str, ...]
     instructions: int  # warp instructions that were executed
-    races: tuple[Race, ...] = ()
+    defects: tuple[Defect, ...] = ()
     is_pure: bool = False  # all it did was to compute memory from memory: no clock, no driver call
+    checked: str = ""  # a sentence on what the checks covered
+    touched: NDArray[Any] | None = None  # of a program's full check: `TOUCHED` runs of memory
 
 
 @dataclass(frozen=True)

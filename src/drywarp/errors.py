@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Error(Exception):
@@ -54,6 +54,7 @@ class KernelFault(Error):
         self.block = block
         self.thread = thread
         self.output = output
+        self.defects: Sequence[Any] = ()  # each `Defect` that the checks had found by then
 
 
 def suggest(name: str, known: Iterable[str], or_list: bool = True) -> str:

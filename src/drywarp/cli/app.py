@@ -12,6 +12,7 @@ from typing import Annotated, Any
 import typer
 
 from drywarp.cli import (
+    check,
     collective,
     diff,
     machines,
@@ -33,6 +34,7 @@ from drywarp.files import guarding_inputs
 _MODULES = (
     profile,
     run,
+    check,
     diff,
     sweep,
     replay,

@@ -97,6 +97,10 @@ AllowOverread = Annotated[
     bool,
     Option("--allow-overread", help="Let reads just past an array give zeros and a warning."),
 ]
+Seed = Annotated[
+    int | None,
+    Option(metavar="N", help="Run blocks, warps and copies in another legal order, fixed by N."),
+]
 WhatIf = Annotated[
     Literal["none", "top", "all"],
     Option(

@@ -1,4 +1,4 @@
-"""`drywarp profile -- COMMAND` and `drywarp run -- COMMAND`."""
+"""`drywarp profile -- COMMAND`, and the same for `run` and `check`."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ from drywarp.files import inode_of
 
 if TYPE_CHECKING:
     from drywarp.frontends.program.settings import Settings
+    from drywarp.report.checks import CheckReport
 
 LaunchSkip = Annotated[
     int, Option(min=0, metavar="N", help="Of a program: leave so many launches untimed at first.")
@@ -87,14 +88,9 @@ def run_command(context: typer.Context, command: list[str], profiles: bool) -> N
 
     given = context.params
     json, views = given["json"], Views(given.get("html"), given.get("trace"))
-    for option, target in zip(("--json", "--html", "--trace"), (json, *views), strict=True):
-        if target == STDOUT:
-            raise Error(f"The program has standard output. Give {option} the name of a file.")
-        if target and _is_named_by(command, target):
-            raise Error(f"The command names {target}. Give {option} another file.")
     views.check(show_source=False, json=json)
-    check_outputs(json, *views)
-    report, status, was_interrupted = run_program(command, _settings(context, profiles))
+    check_targets(command, {"--json": json, "--html": views[0], "--trace": views[1]})
+    report, status, was_interrupted, _ = run_program(command, _settings(context, profiles))
     if json is not None:
         write_json(json, report.to_json())
     views.write_program(report)
@@ -102,9 +98,37 @@ def run_command(context: typer.Context, command: list[str], profiles: bool) -> N
         from drywarp.render.program import print_program
 
         print_program(report, make_console(), given.get("show_source", False), json)
+    elif report.launches:
+        print_diagnostic("note", report.checked)
     if was_interrupted:
         raise KeyboardInterrupt
     raise typer.Exit(status)
+
+
+def check_command(context: typer.Context, command: list[str]) -> tuple[CheckReport, int]:
+    """Also returns the exit status, but for the findings."""
+    from drywarp.frontends.program.session import run_program
+    from drywarp.report.checks import CheckReport, read_suppressions
+
+    suppressions = read_suppressions(context.params["suppress"])
+    settings = _settings(context, profiles=False)
+    report, status, was_interrupted, defects = run_program(command, settings)
+    found = CheckReport.of(report.gpu, report.checked, defects, (), suppressions)
+    for warning in found.warnings:
+        print_diagnostic("warning", warning)
+    found.warnings += [*report.warnings, *report.errors]
+    if was_interrupted:
+        found.checked += " Ctrl-C ended the program."
+    return found, status
+
+
+def check_targets(command: list[str], targets: dict[str, str | None]) -> None:
+    for option, target in targets.items():
+        if target == STDOUT:
+            raise Error(f"The program has standard output. Give {option} the name of a file.")
+        if target and _is_named_by(command, target):
+            raise Error(f"The command names {target}. Give {option} another file.")
+    check_outputs(*targets.values())
 
 
 def _is_named_by(command: list[str], target: str) -> bool:
@@ -118,11 +142,11 @@ def _is_named_by(command: list[str], target: str) -> bool:
 
 def _settings(context: typer.Context, profiles: bool) -> Settings:
     from drywarp.cli.launch_progress import LaunchProgress
-    from drywarp.device.launch import Options
+    from drywarp.device.launch import FullCheck, Options
     from drywarp.frontends.launch_spec.arithmetic import evaluate_count
     from drywarp.frontends.launch_spec.settings import parse_clock
     from drywarp.frontends.program.settings import Settings
-    from drywarp.frontends.python.checks import clock_mhz
+    from drywarp.frontends.python.checks import clock_mhz, seed
     from drywarp.machine import find_machine
 
     given: dict[str, Any] = given_options(context)
@@ -130,8 +154,11 @@ def _settings(context: typer.Context, profiles: bool) -> Settings:
     if given.get("kill") and "launch_count" not in given:
         raise Error("--kill needs --launch-count, to tell when to end the program.")
     if "kernel" in given and not profiles:
-        raise Error("`run` runs all of a program's kernels. --kernel is for `profile`.")
+        raise Error(
+            f"`{context.info_name}` runs all of a program's kernels. --kernel is for `profile`."
+        )
     kernels = kernel_pattern(given["kernel"]) if "kernel" in given else None
+    is_check = "nan" in context.params
     limit = given.get("max_instructions")
     progress = LaunchProgress() if sys.stderr.isatty() else None
     options = Options(
@@ -142,6 +169,8 @@ def _settings(context: typer.Context, profiles: bool) -> Settings:
         exact=given.get("exact", False),
         timeline=TIMELINE_INSTRUCTIONS if given.get("html") else 0,
         clock_mhz=clock_mhz(machine, parse_clock(given["clock"])) if "clock" in given else None,
+        full_check=FullCheck(context.params["nan"], lists_touched=True) if is_check else None,
+        seed=seed(given.get("seed")),
     )
     return Settings(
         machine=machine,

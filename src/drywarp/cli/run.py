@@ -32,6 +32,7 @@ def command(
     compiler: options.Compiler = None,
     max_instructions: options.MaxInstructions = None,
     allow_overread: options.AllowOverread = False,
+    seed: options.Seed = None,
     values: program.Values = "all",
     save: Annotated[
         Path | None, Option(metavar="PATH", help="Write the arrays to this .npz file, by name.")
@@ -62,7 +63,7 @@ def command(
     loaded, binding = prepare(make_request(context))
     before = {name: results.checksum(array) for name, array in binding.arrays.items()}
     with showing_progress("Running", keep_stdout_clear=json == STDOUT) as progress:
-        outcome = loaded.run(*binding.args, **binding.keywords, progress=progress)
+        outcome = loaded.run(*binding.args, **binding.keywords, progress=progress, seed=seed)
     changed = [n for n, array in binding.arrays.items() if results.checksum(array) != before[n]]
 
     if save is not None:
@@ -79,11 +80,13 @@ def command(
             "output": outcome.output,
             "warnings": outcome.warnings,
             "changed": changed,
+            "checked": outcome.checked,
         }
         write_json(json, msgspec.json.encode(record).decode())
     if json == STDOUT:
         return
     print(escape_controls(f"{loaded.code.name} ran {outcome.instructions:,} warp instructions."))
+    print(outcome.checked)
     if save is not None:
         print(escape_controls(f"Saved {', '.join(binding.arrays) or 'no arrays'} to {save}."))
     elif changed:

@@ -7,7 +7,7 @@ from itertools import count
 
 from drywarp.device.abi.cuda import CudaFunction
 from drywarp.device.abi.hsa import HsaFunction
-from drywarp.device.heap import HEAP_BYTES, Heap
+from drywarp.device.heap import HEAP_BYTES, CheckedHeap, Heap
 from drywarp.device.memory import DeviceMemory
 from drywarp.device.module import Function, Module
 from drywarp.engine import native
@@ -21,9 +21,9 @@ _ABIS: dict[str, type[Function]] = {"cuda": CudaFunction, "hsa": HsaFunction}
 class Device:
     """One simulated GPU. `execute.run` and `timing.profile` launch its functions, one at a time."""
 
-    def __init__(self, machine: Machine) -> None:
+    def __init__(self, machine: Machine, is_checked: bool = False) -> None:
         self.machine = machine
-        self.memory = DeviceMemory()
+        self.memory = DeviceMemory(is_checked)
         self.l2: native.L2Cache | None = None  # as the next launch finds it; None while it is cold
         self.function_numbers = count()  # no two modules give a function the same address
         self.heap_bytes = HEAP_BYTES
@@ -35,6 +35,8 @@ class Device:
     @cached_property
     def heap(self) -> Heap:
         """What `malloc` in device code draws on."""
+        if self.memory.is_checked:
+            return CheckedHeap(self.memory, self.heap_bytes)
         return Heap(
             self.memory.allocate("the device heap", self.heap_bytes).address, self.heap_bytes
         )

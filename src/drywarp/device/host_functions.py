@@ -5,7 +5,6 @@ Calls of the device runtime arrive here too, and go on to the module's `device_r
 
 from __future__ import annotations
 
-import copy
 import struct
 from functools import partial
 from itertools import count
@@ -18,6 +17,7 @@ from drywarp.errors import Unsupported
 from drywarp.loader.cuda.device_runtime import runtime_call
 
 OUTPUT_BYTES = 8 << 20  # printf's output beyond this is dropped
+BAD_FREE = "free("  # the start of that fault's message
 PLAIN_CALL_WORDS = 8  # a direct call of the device runtime has more: the stack pointer and twelve
 
 # The user's names for the functions that stand in for AMD's runtime.
@@ -49,7 +49,7 @@ class HostFunctions:
         self._names = module.driver_functions
         self._heap = Heap(0, 0)
         if any(name.endswith(("malloc", "Malloc")) for name in self._names):
-            self._heap = module.device.heap if commits else copy.deepcopy(module.device.heap)
+            self._heap = module.device.heap if commits else module.device.heap.for_trial()
         self._runtime: RuntimeCalls | None = None
         if module.device_runtime and any(map(runtime_call, self._names)):
             self._runtime = module.device_runtime(commits, self._heap)
@@ -78,6 +78,8 @@ class HostFunctions:
                 self.called.add(documented or _TITLES.get(name, name))
                 if not documented:
                     answers.append(self._answer(name, partial(call.peek, thread), words))
+                    if name.endswith("malloc") and answers[-1]:
+                        self._heap.note_caller(answers[-1], call.place(thread))
                 elif self._runtime:
                     answers.append(self._runtime(name, call, thread, words))
                 else:
@@ -139,7 +141,7 @@ class HostFunctions:
                 return self._heap.allocate(first, max(second, 16))
             case "free" | "__drywarp_free":
                 if first and not self._heap.release(first):
-                    raise _Failure(f"free({first:#x}) of memory that is not allocated")
+                    raise _Failure(f"{BAD_FREE}{first:#x}) of memory that is not allocated")
                 return 0
         if name.startswith("__cuda_syscall_cnp"):
             raise Unsupported(

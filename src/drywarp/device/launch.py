@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 Dim3 = tuple[int, int, int]
+DEFAULT_STACK_BYTES = 1024  # what the driver gives each thread at the least
 Progress = Callable[[str, float], None]  # what is being done, and the share of it that is done
 
 
@@ -35,6 +36,15 @@ class Launch:
 
 
 @dataclass(frozen=True)
+class FullCheck:
+    """Asks for every check on every block, in place of the cheap ones on some."""
+
+    finds_non_finite: bool = False
+    stack_bytes: int = DEFAULT_STACK_BYTES  # `cudaLimitStackSize`
+    lists_touched: bool = False  # the outcome says which bytes the launch used
+
+
+@dataclass(frozen=True)
 class Options:
     """How a launch is simulated. The fields follow the arguments of `Kernel.profile`."""
 
@@ -47,3 +57,5 @@ class Options:
     carveout: int | None = None  # bytes of shared memory per SM
     timeline: int = 0  # the number of one SM's warp instructions whose times are recorded
     assumes_opt_ins: bool = True  # False where a program makes the calls that opt in
+    full_check: FullCheck | None = None
+    seed: int | None = None  # for another order of blocks, warps and copies

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import mmap
 from bisect import bisect, insort
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from operator import attrgetter
@@ -30,6 +30,7 @@ _LAST_REGION = (
 RESERVED_REGIONS = range(_LAST_REGION + 1, 340)  # for ranges that a program reserves itself
 MAX_ALLOCATION_BYTES = native.REGION_BYTES - 2 * _LEAD_BYTES
 _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)  # Python names it from 3.13 on
+_MOST_FREED = 1 << 16  # allocations whose names are remembered
 _address = attrgetter("address")
 
 
@@ -51,11 +52,15 @@ class Allocation:
     address: int
     data: Bytes  # the host memory behind it
     labels: list[Label]
+    defined: Bytes | None = None  # in a full check, 1 for each byte that has been written
 
 
 class DeviceMemory:
-    def __init__(self) -> None:
-        self.native = native.Memory()
+    def __init__(self, is_checked: bool = False) -> None:
+        """With `is_checked`, a freed address is not used again until all others have been."""
+        self.native, self.is_checked = native.Memory(), is_checked
+        self._ends: dict[int, int] = {}  # of the last allocation that each region has had
+        self._freed: deque[Label] = deque(maxlen=_MOST_FREED)
         self._regions: dict[int, list[Allocation]] = defaultdict(list)  # each by address
         self._last_region = 0
         self.placeholders: list[Allocation] = []  # zeros, for arrays that the user left out
@@ -75,7 +80,7 @@ class DeviceMemory:
         _check_size(name, data.nbytes)
         if not data.flags.c_contiguous:
             raise Error(f"`{name}` is not contiguous, and a kernel gets only its address.")
-        if address is None or not self._is_free(address, data.nbytes):
+        if address is None or self.is_checked or not self._is_free(address, data.nbytes):
             address = self._next_address(name, data.nbytes)
         return self.place(name, data, address)
 
@@ -87,6 +92,27 @@ class DeviceMemory:
             self.read_only.append(allocation)
         insort(self._regions[address // native.REGION_BYTES], allocation, key=_address)
         return allocation
+
+    def follow_writes(self, allocation: Allocation, are_written: bool = False) -> None:
+        """In a full check, follows which of its bytes have been written: so far none, or all."""
+        if self.is_checked:
+            size = allocation.data.nbytes
+            allocation.defined = zero_pages(size) if size >> 20 else np.zeros(size, np.uint8)
+            if are_written:
+                allocation.defined[:] = 1
+            self.native.track_defined(allocation.address, allocation.defined.ctypes.data)
+
+    def mark_defined(self, allocation: Allocation, offset: int, size: int) -> None:
+        if allocation.defined is not None and size == allocation.data.nbytes:
+            self.native.track_defined(allocation.address, 0)
+            allocation.defined = None
+        elif allocation.defined is not None:
+            allocation.defined[offset : offset + size] = 1
+
+    def freed_at(self, address: int) -> Label | None:
+        """The allocation that held this address, if no other has taken its place."""
+        found = (it for it in reversed(self._freed) if 0 <= address - it.address < it.size)
+        return None if self.at(address) else next(found, None)
 
     def at(self, address: int) -> Allocation | None:
         """The allocation that holds this address."""
@@ -100,6 +126,8 @@ class DeviceMemory:
         if allocation not in region:
             raise Error(f"{allocation.labels[0].title} was already freed.")
         self.native.unmap(allocation.address)
+        self._freed += allocation.labels
+        allocation.defined = None
         for listed in (region, self.placeholders, self.read_only):
             if allocation in listed:
                 listed.remove(allocation)
@@ -141,10 +169,13 @@ class DeviceMemory:
         for _ in range(_LAST_REGION):
             number = self._last_region = self._last_region % _LAST_REGION + 1
             address = number * native.REGION_BYTES + _LEAD_BYTES
-            if region := self._regions[number]:
-                end = region[-1].address + region[-1].data.nbytes
+            region = self._regions[number]
+            end = region[-1].address + region[-1].data.nbytes if region else 0
+            if end := max(end, self._ends.pop(number, 0)):
                 address = end + _GAP_BYTES + -end % _GAP_BYTES
             if address + size + _LEAD_BYTES <= (number + 1) * native.REGION_BYTES:
+                if self.is_checked:
+                    self._ends[number] = address + size
                 return address
         raise Error(f"The device has no addresses left for `{name}`. Pass fewer large arrays.")
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from drywarp.device.heap import Heap
-from drywarp.device.launch import Launch
+from drywarp.device.launch import DEFAULT_STACK_BYTES, Launch
 from drywarp.device.memory import Allocation, Bytes, Label
 from drywarp.engine import native
 from drywarp.engine.native import CODE_WINDOW, HOST_WINDOW, HostCall
@@ -23,7 +23,6 @@ from drywarp.loader.code_object import CodeObject, Variable
 if TYPE_CHECKING:
     from drywarp.device.device import Device
 
-DEFAULT_STACK_BYTES = 1024  # what the driver gives each thread at the least
 RECURSION_STACK_BYTES = 64 * 1024  # where the compiler cannot tell
 
 Place = int | str  # a constant bank's number, or the symbol of a variable or segment

@@ -77,6 +77,27 @@ CODE_WINDOW: int
 COST: np.dtype[np.void]
 COUNTERS: list[str]
 COVERAGE_LINE_BYTES: int
+class CheckPlan(_Record):
+    facts: NDArray[Any]
+    user_begin: int
+    user_end: int
+    has_async: bool
+    has_flags: bool
+    is_full: bool = ...
+    finds_non_finite: bool = ...
+    stack_begin: int = ...
+    stack_end: int = ...
+    budget: int = ...
+    patience: int = ...
+    stride: int = ...
+class CheckedClusters(_Record):
+    whole: int
+    partly: int
+class Collective(IntEnum):
+    UNKNOWN_MASK = 0
+    CONVERGES = 1
+    SYNCWARP = 2
+    EXCHANGE = 3
 class Comparison(_Record):
     less: Final[bool] = ...
     equal: Final[bool] = ...
@@ -112,6 +133,7 @@ class Effect(IntEnum):
     ATOMIC = 8
     COPY = 9
     TENSOR_MEMORY = 10
+    NOTE = 11
 class EncodedInstruction(_Record):
     ops: Sequence[EncodedOp]
     guard: int = ...
@@ -139,9 +161,9 @@ class Execution:
     remote_cycles: int
     claims_in_order: bool
     hot_after: int
-    race_budget: int
-    checks_races: Final[bool]
-    def races(self) -> list[Race]: ...
+    def set_seed(self, seed: int | None) -> None: ...
+    def start_check(self, arg: CheckPlan, /) -> LaunchCheck: ...
+    def end_check(self) -> None: ...
     affine_check: AffineCheck | None
     coverage: Coverage | None
     snapshots: Snapshots | None
@@ -158,6 +180,17 @@ class ExtremeMode(_Record):
 class Feed:
     steps: Final[int]
     lines: Final[int]
+class Fence(IntEnum):
+    BLOCK = 0
+    RELEASE = 1
+    ACQUIRE = 2
+    PROXY = 3
+class FloatFormat(IntEnum):
+    NONE = 0
+    F16 = 1
+    BF16 = 2
+    F32 = 3
+    F64 = 4
 class Flow(IntEnum):
     NEXT = 0
     BRANCH = 1
@@ -214,12 +247,39 @@ class Gpu:
     def l1_busy(self) -> tuple[float, float]: ...
     def atomics_busy(self) -> float: ...
 HOST_WINDOW: int
+class Hazard(_Record):
+    kind: HazardKind
+    first: Site
+    second: Site
+    region: Region
+    address: int
+    count: int
+class HazardKind(IntEnum):
+    RACE = 0
+    SAME_VALUE = 1
+    NO_ACQUIRE = 2
+    NO_PROXY_FENCE = 3
+    BLOCK_EXITED = 4
+    BLOCK_NOT_STARTED = 5
+    BULK_STORE_UNREAD = 6
+    OUTSIDE_VARIABLE = 7
+    STACK_OVERFLOW = 8
+    NOT_IN_MASK = 9
+    UNDEFINED_OUTPUT = 10
+    UNDEFINED_ADDRESS = 11
+    UNDEFINED_BRANCH = 12
+    NOT_AWAITED = 13
+    NON_FINITE = 14
+    SKIPPED_BARRIER = 15
+    OTHER_BARRIER = 16
+    SKIPPED_COLLECTIVE = 17
 class HostCall:
     function: Final[int]
     def place(self, arg: int, /) -> Stop: ...
     threads: Final[list[tuple[int, list[int]]]]
     def poke(self, arg0: int, arg1: int, arg2: bytes, /) -> bool: ...
     def peek(self, arg0: int, arg1: int, arg2: int, /) -> bytes: ...
+INSTRUCTION_FACTS: np.dtype[np.void]
 INSTRUCTION_PROFILE: np.dtype[np.void]
 class L2Cache:
     def __init__(self, shape: L2Shape) -> None: ...
@@ -240,6 +300,13 @@ class L2Shape(_Record):
     last_level_lines: int
 L2_RATES: np.dtype[np.void]
 LOCAL_WINDOW: int
+class LaunchCheck:
+    covers_next: Final[bool]
+    spent: Final[int]
+    def checked(self) -> CheckedClusters: ...
+    def hazards(self) -> list[Hazard]: ...
+    def monotonous_stores(self) -> list[int]: ...
+    def touched(self) -> NDArray[Any]: ...
 class LiveFeed(Feed):
     def __init__(self, execution: Execution, shape: MemoryShape, others: Runner | None) -> None: ...
     logs_shared: bool
@@ -277,6 +344,7 @@ class Memory:
     def __init__(self) -> None: ...
     def map(self, address: int, host_address: int, size: int, read_only: bool) -> None: ...
     def unmap(self, arg: int, /) -> None: ...
+    def track_defined(self, address: int, host_address: int) -> None: ...
     def begin_launch(self) -> None: ...
     def begin_pass(self, commits: bool) -> None: ...
     def speculate(self) -> Memory: ...
@@ -485,12 +553,6 @@ class Queue(_Record):
 RANK_SHIFT: int
 REGIONS: int
 REGION_BYTES: int
-class Race(_Record):
-    first: int
-    second: int
-    first_writes: bool
-    second_writes: bool
-    in_tensor_memory: bool
 class Reasons(_Record):
     count: int
     selected: int
@@ -504,6 +566,14 @@ class Reasons(_Record):
     drain: int
     constant: int
     dispatch: int
+class Region(IntEnum):
+    NONE = 0
+    SHARED = 1
+    GLOBAL = 2
+    LOCAL = 3
+    TENSOR = 4
+    LANE = 5
+    PAST_VARIABLE = 6
 class Rounding(IntEnum):
     NEAREST_EVEN = 0
     DOWN = 1
@@ -559,6 +629,12 @@ class Shuffle(IntEnum):
     UP = 1
     DOWN = 2
     BFLY = 3
+class Site(_Record):
+    pc: int
+    caller: int
+    block: int
+    thread: int
+    writes: bool
 class Snapshots:
     def __init__(self, arg0: Sequence[int], arg1: Sequence[int], /) -> None: ...
     def replay(self) -> None: ...
@@ -599,6 +675,7 @@ TEMPORARY_FILE: int
 TEXTURE_DESCRIPTOR: np.dtype[np.void]
 TEXTURE_TABLE: int
 TIMED_BLOCK: np.dtype[np.void]
+TOUCHED: np.dtype[np.void]
 class Tally:
     def __init__(self, execution: Execution, costs: NDArray[Any], machine: Machine, l2: L2Cache | None, l1_lines: int, sm_stride: int, wave: int, is_consecutive: bool, skipped_lines: int) -> None: ...
     def counters(self) -> bytes: ...

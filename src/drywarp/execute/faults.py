@@ -13,6 +13,7 @@ from drywarp.engine.native import (
     RANK_SHIFT,
     SHARED_WINDOW,
     Effect,
+    Site,
     Space,
     Stop,
     Waiter,
@@ -22,6 +23,7 @@ from drywarp.isa.instruction import Instruction, Program
 from drywarp.loader.code_object import Location
 from drywarp.text import plural, printable, source_location
 
+USE_AFTER_FREE = "Use after free"  # the start of that fault's message
 _MAX_RANKS = 16  # a shared address holds its block's rank in the cluster
 _VERBS = {"load": "read", "store": "write", None: "read"}
 # What a stuck warp may be doing, the likeliest cause of the trouble first.
@@ -96,6 +98,7 @@ class FaultExplainer:
         self._program = program
         self._launch = launch
         self._image = image
+        self._memory = image.function.device.memory
         self._capacity = capacity  # the blocks that the GPU holds at once
 
     def error(self, stop: Stop, refusals: dict[int, str]) -> Error:
@@ -119,13 +122,15 @@ class FaultExplainer:
                 stack = plural(self._image.geometry.local_bytes, "byte")
                 kind, text = stop.kind, f"Stack overflow: the thread needs more than its {stack}"
             case "out-of-bounds":
-                text = f"Out-of-bounds {self.access(stop)}"
+                is_freed = stop.space == Space.GLOBAL and self._memory.freed_at(stop.address)
+                text = f"{USE_AFTER_FREE}: a" if is_freed else "Out-of-bounds"
+                text += f" {self.access(stop)}"
                 return self.fault(stop.kind, text, stop, self._shared_hint(stop))
             case "misaligned":
                 kind, access = stop.kind, self.access(stop)
                 text = f"Misaligned {access}: its address is not a multiple of {stop.bytes}"
             case "barrier-overflow":
-                kind, where = stop.kind, self._where(stop.space, stop.address, stop.bytes)
+                kind, where = stop.kind, self.where(stop.space, stop.address, stop.bytes)
                 text = f"The mbarrier {where} got more arrivals or bytes than it can count"
                 for counts in stop.waiters:
                     text = (
@@ -176,13 +181,12 @@ class FaultExplainer:
         ]
 
     def fault(self, kind: str, text: str, stop: Stop, details: Sequence[str] = ()) -> KernelFault:
-        location = self._location(stop)
+        location = self.location(stop)
         blocks = unravel(stop.block, self._launch.grid)
         threads = unravel(stop.thread, self._launch.block)
         lines = [text, f"at {self.site(stop)}, in block {blocks}, thread {threads}"]
-        if location and (source := self._program.code.sources.get(location.file)):
-            quoted = source.split("\n")[location.line - 1 :][:1]
-            lines += [f"  {line.strip()[:200]}" for line in quoted]
+        if quoted := self.quote(location):
+            lines.append(f"  {quoted}")
         return KernelFault(
             "\n".join(map(printable, [*lines, *details])),
             kind,
@@ -192,13 +196,18 @@ class FaultExplainer:
             threads,
         )
 
-    def site(self, stop: Stop | Waiter) -> str:
-        if location := self._location(stop):
+    def quote(self, location: Location | None) -> str:
+        source = location and self._program.code.sources.get(location.file)
+        lines = source.split("\n")[location.line - 1 :][:1] if location and source else []
+        return "".join(it.strip()[:200] for it in lines)
+
+    def site(self, stop: Stop | Waiter | Site) -> str:
+        if location := self.location(stop):
             return source_location(location.file, location.line)
         instruction = self._instruction(stop.pc)
         return f"offset {instruction.offset:#x} ({instruction.text})"
 
-    def _location(self, stop: Stop | Waiter) -> Location | None:
+    def location(self, stop: Stop | Waiter | Site) -> Location | None:
         """Returns the source line, or the user's call if the stop is in a library function."""
         location = self._instruction(stop.pc).location
         is_own = location and location.file in self._program.code.user_files
@@ -211,13 +220,13 @@ class FaultExplainer:
         verb = _VERBS.get(instruction.access, "atomic")
         if stop.space == Space.SHARED and any(op.effect == Effect.COPY for op in instruction.ops):
             verb = "write" if instruction.access == "load" else "read"
-        where = self._where(stop.space, stop.address, stop.bytes)
+        where = self.where(stop.space, stop.address, stop.bytes)
         return f"{verb} of {plural(stop.bytes, 'byte')}, {where}"
 
     def _instruction(self, pc: int) -> Instruction:
         return self._program.instructions[min(pc, len(self._program.instructions) - 1)]
 
-    def _where(self, space: Space, address: int, width: int) -> str:
+    def where(self, space: Space, address: int, width: int) -> str:
         """Describes an address by the array or memory that it is in or nearest to."""
         space, address = _resolved(space, address)
         if space == Space.CONSTANT:
@@ -227,7 +236,9 @@ class FaultExplainer:
             if not bank:
                 start, size = self._program.code.parameter_base, len(self._launch.parameters)
         elif space == Space.GLOBAL:
-            buffer = self._image.function.device.memory.nearest(address)
+            if freed := self._memory.freed_at(address):
+                return f"at byte {address - freed.address:,} of {freed.title}, which was freed"
+            buffer = self._memory.nearest(address)
             if buffer is None:
                 null = "through a null pointer, " if address < 1 << 32 else ""
                 return f"{null}at {address:#x}, which is in no array"
@@ -248,7 +259,7 @@ class FaultExplainer:
 
     def _unsupported(self, stop: Stop, what: str) -> Unsupported:
         instruction = self._instruction(stop.pc)
-        line = f", from {self.site(stop)}" if self._location(stop) else ""
+        line = f", from {self.site(stop)}" if self.location(stop) else ""
         return Unsupported(
             printable(
                 f"drywarp does not model {what}: `{instruction.text}` at offset "
@@ -283,7 +294,7 @@ class FaultExplainer:
     def _call(self, waiter: Waiter) -> str:
         """Tells apart the waits that share an inlined function."""
         calls = self._instruction(waiter.pc).locations
-        if not calls or calls[-1] == self._location(waiter):
+        if not calls or calls[-1] == self.location(waiter):
             return ""
         return f", called from {source_location(calls[-1].file, calls[-1].line)}"
 
@@ -326,7 +337,7 @@ class FaultExplainer:
             case "loop" | "scan":
                 return "loops"
         space = Space.GLOBAL if waiter.what == "poll" else Space.SHARED
-        where = self._where(space, waiter.object, 1)
+        where = self.where(space, waiter.object, 1)
         if self._instruction(waiter.pc).opcode == "SYNCS":
             counts = f" which has {waiter.arrived:,} of {waiter.expected:,} bytes,"
             text = f"waits for the phase of the mbarrier {where},"

@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from itertools import pairwise
 
 from drywarp.engine import native
+from drywarp.execute.checking import LaunchChecks
 from drywarp.execute.simulation import STRIDE, Simulation
 
 _MAX_THREADS = 32
@@ -34,15 +35,20 @@ def host_threads() -> int:
     return min(len(os.sched_getaffinity(0)), _MAX_THREADS)
 
 
-def run_blocks(simulation: Simulation, execution: native.Execution) -> int:
-    """Runs every block, and returns the warp instructions executed."""
-    launch = _BlockRunner(simulation, execution)
+def run_blocks(
+    simulation: Simulation,
+    execution: native.Execution,
+    checks: LaunchChecks | None,
+    check: native.LaunchCheck | None,
+) -> int:
+    """Runs every block, and returns the warp instructions executed. `check` is the execution's."""
+    launch, options = _BlockRunner(simulation, execution, checks), simulation.options
     is_small = simulation.instructions_before < _PILOT_STEPS
-    threads = 1 if is_small else host_threads()
-    if threads > 1 and simulation.is_order_free and simulation.options.max_instructions is None:
-        # The first blocks and the last are checked for races, which one execution has to see.
-        last = simulation.blocks - 1
-        while launch.done < last and (launch.steps < _PILOT_STEPS or execution.checks_races):
+    is_serial = is_small or options.full_check or options.seed is not None
+    threads = 1 if is_serial else host_threads()
+    if threads > 1 and simulation.is_order_free and options.max_instructions is None:
+        last = simulation.blocks
+        while launch.done < last and (launch.steps < _PILOT_STEPS or (check and check.covers_next)):
             launch.run_serially(min(launch.done + 1 + launch.done // 4, last))
         if launch.steps_per_block * (last - launch.done) > _PILOT_STEPS * threads:
             launch.run_in_parallel(last, threads)
@@ -54,8 +60,10 @@ def run_blocks(simulation: Simulation, execution: native.Execution) -> int:
 class _BlockRunner:
     """Runs the launch's blocks in order. The first `done` of them have finished."""
 
-    def __init__(self, simulation: Simulation, execution: native.Execution) -> None:
-        self._simulation, self._execution = simulation, execution
+    def __init__(
+        self, simulation: Simulation, execution: native.Execution, checks: LaunchChecks | None
+    ) -> None:
+        self._simulation, self._execution, self._checks = simulation, execution, checks
         self.done = self.steps = self.instructions = 0
 
     @property
@@ -81,6 +89,9 @@ class _BlockRunner:
                 edges = [self.done + count * part // threads for part in range(threads + 1)]
                 parts = zip(executions, pairwise(edges), strict=True)
                 runners = [self._runner(execution, *part) for execution, part in parts]
+                started = [
+                    self._checks.start(it, leads=False) if self._checks else None for it in executions
+                ]
                 max_steps = _MAX_OVERRUN * max(self.steps_per_block, _PART_STEPS)
                 if not self._finish(pool, runners, max_steps):
                     memory.take_back(views)
@@ -89,6 +100,9 @@ class _BlockRunner:
                     for runner, execution in zip(runners, executions, strict=True):
                         self._count(runner)
                         simulation.note_overreads(execution)
+                    if self._checks:
+                        for check in started:
+                            self._checks.collect(check)
                 else:
                     conflicts += 1
                     executions = [*map(self._speculative, views)]

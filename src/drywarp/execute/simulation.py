@@ -26,9 +26,9 @@ from drywarp.engine.machine_tables import l1_cache_bytes, machine_tables
 from drywarp.engine.native import RunPlan, Stop
 from drywarp.errors import Error, KernelFault
 from drywarp.execute.faults import FaultExplainer
-from drywarp.execute.races import WORDS_CHECKED, describe_races
+from drywarp.isa.check_facts import with_notes
 from drywarp.isa.dataflow import slicing
-from drywarp.isa.encoding import Costs
+from drywarp.isa.encoding import Costs, Encoded
 from drywarp.machine.occupancy import occupancy
 from drywarp.text import size
 
@@ -37,6 +37,7 @@ Result = TypeVar("Result")
 OVERREAD_BYTES = 2 << 20  # the driver hands out memory in pages of this size
 DEFAULT_LIMIT = 400_000_000  # on the warp instructions that may run with no block finishing
 STRIDE = 1 << 20  # steps between checkpoints, which handle the limit, progress and Ctrl-C
+_SEEDED_WIDTH = 8  # blocks that take turns, with a seed
 HOT_AFTER = 12  # executions of a straight run, which take about as long as optimising it does
 
 
@@ -112,7 +113,7 @@ class Simulation:
             self.blocks = self.capacity
         self.image = function.prepare(launch)
         self.memory.native.begin_launch()
-        self._explainer = FaultExplainer(
+        self.explainer = FaultExplainer(
             program, launch, self.image, self.capacity * launch.cluster_size
         )
         self._commits, self.is_sliced, self._is_repeat = commits, sliced, False
@@ -124,9 +125,10 @@ class Simulation:
             instructions = slicing.sliced(program, True)
         elif slicing.gaps(program):
             self.steering_reads.add("load")  # shared memory that was taken for tiles may steer
+        if commits:
+            instructions = with_notes(program)
         self._encoded = self._untimed = function.encode(instructions, self.image)
         self._overreads: dict[int, Stop] = {}
-        self._races: list[native.Race] = []
         self.driver_calls: set[str] = set()  # the driver's functions that the kernel called
         self.first_wave_order: Sequence[int] = ()  # of blocks, where their order matters
         self.state_buffers: set[int] = set()  # addresses of buffers that are written and steer
@@ -137,9 +139,10 @@ class Simulation:
         effects = {op.effect for it in self.program.instructions for op in it.ops}
         return native.Effect.READS_SCHEDULE in effects
 
-    def repeat(self, launch: Launch) -> None:
+    def repeat(self, launch: Launch, options: Options) -> None:
         """Becomes another committing launch of the same geometry, on the last one's execution."""
         before, self.launch, self._is_repeat = self.image, launch, True
+        self.options = options
         self.image = self.function.prepare_again(before, launch)
         if self.image is not before:
             self._execution.set_pool(self._encoded.pool(self.image.resolve))
@@ -149,9 +152,7 @@ class Simulation:
         self.memory.native.begin_launch()
 
     @contextmanager
-    def execution(
-        self, checks_races: bool = False, timed: bool = False
-    ) -> Iterator[native.Execution]:
+    def execution(self, timed: bool = False) -> Iterator[native.Execution]:
         """Starts a pass. If the engine stops, the `with` block raises an error that says why."""
         self._host = HostFunctions(self.function.module, self._commits)
         self.memory.native.begin_pass(self._commits)
@@ -160,7 +161,6 @@ class Simulation:
         execution = self._execution
         execution.call_host = self._host
         execution.coverage = self.memory.coverage.native if self.memory.coverage else None
-        execution.race_budget = WORDS_CHECKED if checks_races else 0
         try:
             yield execution
         except (native.NativeStop, CallFailed, KernelFault) as stopped:
@@ -173,12 +173,13 @@ class Simulation:
                 if self.memory.native.has_private_writes(it.address)
                 and self.memory.use_of(it).steers
             )
-            self._races = execution.races() + ([] if self._is_repeat else self._races)
             self.note_overreads(execution)
 
-    def execution_on(self, memory: native.Memory, timed: bool = False) -> native.Execution:
+    def execution_on(
+        self, memory: native.Memory, timed: bool = False, encoded: Encoded | None = None
+    ) -> native.Execution:
         """Makes an engine execution on `memory`, outside the bookkeeping of a pass."""
-        encoded = self._encoded if timed else self._untimed
+        encoded = encoded or (self._encoded if timed else self._untimed)
         pool, image = encoded.pool(self.image.resolve), self.image
         geometry = image.geometry.replace(first_wave=self.blocks)
         execution = native.Execution(encoded.native, pool, geometry, memory, image.native_banks())
@@ -226,7 +227,7 @@ class Simulation:
     def _error(self, stopped: Exception) -> Exception:
         error = stopped
         if isinstance(stopped, CallFailed):
-            error = self._explainer.fault("trap", str(stopped), stopped.place)
+            error = self.explainer.fault("trap", str(stopped), stopped.place)
         elif not isinstance(stopped, Error):
             stop = stopped.args[0]
             lacks_tensor_map = self.is_sliced and stop.kind.startswith("rule:map")
@@ -237,7 +238,7 @@ class Simulation:
             if stop.kind == "needs-live-feed":
                 self.is_timeless = False
                 return NeedsLiveFeed()
-            error = self._explainer.error(stop, self._encoded.refusals)
+            error = self.explainer.error(stop, self._encoded.refusals)
         if isinstance(error, KernelFault):
             error.output = self._host.output
             error.args = ("\n".join([str(error), *self._zero_warnings()]),)
@@ -259,7 +260,8 @@ class Simulation:
 
     @cached_property
     def whole_plan(self) -> RunPlan:
-        return self.plan()
+        is_seeded = self.options.seed is not None
+        return self.plan(width=min(self.capacity, _SEEDED_WIDTH) if is_seeded else 1)
 
     @property
     def costs(self) -> Costs:
@@ -301,7 +303,7 @@ class Simulation:
             text = f"Stopped at the limit of {limit or default_limit:,} warp instructions"
             text += " with no block finishing" if limit is None else ""
             advice = "No state has repeated, so it may yet end. Raise --max-instructions to go on."
-            raise self._explainer.fault("instruction-limit", text, stop, [advice])
+            raise self.explainer.fault("instruction-limit", text, stop, [advice])
         if self.options.progress:
             self.options.progress(phase, min(done, 1.0))
 
@@ -329,9 +331,9 @@ class Simulation:
         return any(self.strides(runner, steps, phase, blocks, before=before))
 
     def outcome(self, instructions: int) -> Outcome:
-        """Collects the last pass's output, and the warnings and races of all passes."""
+        """Collects the last pass's output, and the warnings of all passes."""
         warnings = [
-            f"{self._explainer.site(stop)}: {self._explainer.access(stop)}. It gave zeros here; a "
+            f"{self.explainer.site(stop)}: {self.explainer.access(stop)}. It gave zeros here; a "
             "GPU gives whatever lies there."
             for _, stop in sorted(self._overreads.items())
         ]
@@ -343,11 +345,9 @@ class Simulation:
                 f"A cluster of over {PORTABLE_CLUSTER} blocks launches only with the opt-in "
                 "cudaFuncAttributeNonPortableClusterSizeAllowed, which is taken as given."
             )
-        is_clustered = self.launch.cluster_size > 1
-        races = describe_races(self.program, self._races, is_clustered) if self._races else ()
         is_pure = not self._host.called and not self.reads_schedule
         distinct = tuple(dict.fromkeys(warnings))
-        return Outcome(self._host.output, distinct, instructions, races, is_pure)
+        return Outcome(self._host.output, distinct, instructions, is_pure=is_pure)
 
     def _zero_warnings(self) -> list[str]:
         return [

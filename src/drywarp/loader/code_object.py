@@ -95,6 +95,17 @@ class ListedInstruction(Struct, frozen=True, array_like=True):
     locations: InlineChain = ()
 
 
+class Intent(Struct, frozen=True, array_like=True):
+    """What the compiler records of an instruction, and the machine code does not say."""
+
+    ptx: str = ""  # the opcode that it was made from, such as "ld.volatile.shared.b32"
+    ptx_line: int = 0
+    variable: int | None = None  # the index in `shared_variables` that its address comes from
+    is_collective: bool = False  # a shuffle, vote or `__syncwarp()`, which may have become a NOP
+    mask: int | None = None  # of a collective, if it is a constant
+    mask_register: int | None = None
+
+
 class WaveSetup(Struct, frozen=True, kw_only=True):
     """The initial wave state and other launch data of an AMD kernel; see LLVM's AMDGPUUsage."""
 
@@ -133,6 +144,7 @@ class CodeObject(Struct, frozen=True, kw_only=True):
     registers: int
     static_shared: int  # bytes, without the part that the driver reserves
     stack: int | None  # bytes per thread, callees included; None if it is unbounded
+    frame: int = 0  # the kernel's own part of an unbounded stack
     barriers: int
     max_threads: int | None = None  # per block, from `__launch_bounds__`
     required_block: tuple[int, int, int] | None = None
@@ -142,6 +154,8 @@ class CodeObject(Struct, frozen=True, kw_only=True):
     relocations: tuple[Relocation, ...] = ()
     indirect_targets: dict[int, tuple[int, ...]] = {}  # an indirect branch's targets, by offset
     spill_offsets: frozenset[int] = frozenset()  # instructions that the compiler marks as spills
+    intents: dict[int, Intent] = {}  # by offset
+    shared_variables: tuple[Variable, ...] = ()  # those of size 0 are `extern`
     user_files: tuple[str, ...] = ()  # files in `listing` that are not the toolkit's or system's
     sources: dict[str, str] = {}  # the text of the user's files, where it is available
     notes: tuple[str, ...] = ()  # what was assumed in loading, for the report

@@ -11,6 +11,7 @@ from rich.console import Console, RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
+from drywarp.defects import KINDS
 from drywarp.render import program_sites
 from drywarp.render.columns import columns
 from drywarp.render.kernel_names import short_names
@@ -132,6 +133,8 @@ def notes(report: ProgramReport) -> Iterator[tuple[str, str]]:
         yield "Not computed", _missing_data(report)
     if report.assumptions:
         yield "Method", " ".join(report.assumptions)
+    if report.checked:
+        yield "Checks", report.checked
 
 
 def _missing_data(report: ProgramReport) -> str:
@@ -157,7 +160,7 @@ def kernel_row(report: ProgramReport, kernel: KernelTotal, name: str) -> Row:
     share, bound, finding = _share(report, kernel.seconds), kernel.bound or "", ""
     if own := report.report_of(kernel):
         bound = own.summary["bound"]
-        finding = next((it.kind for it in own.findings if it.gain or it.kind == "race"), "")
+        finding = next((it.kind for it in own.findings if it.gain or it.kind in KINDS), "")
     count = f"{kernel.timed:,}"
     count += f" of {kernel.launches:,}" if kernel.timed != kernel.launches else ""
     times = duration(kernel.seconds), count, duration(kernel.seconds / kernel.timed)

@@ -380,6 +380,8 @@ def notes(report: LaunchReport) -> Iterator[tuple[Text, str]]:
     if report.error_range:  # otherwise `caveat` gives the sampling error
         sampling += _sampling_error(report)
     yield Text("Method", "bold"), f"{sampling} {method['compiler']}, {method['arch']}."
+    if "checked" in method:
+        yield Text("Checks", "bold"), method["checked"]
     if "tuned" in method:
         yield Text("Tuned", "bold"), method["tuned"]
     if report.error_range and "accuracy" in method:

@@ -108,6 +108,8 @@ def _method(evidence: Evidence, what_if: WhatIf) -> Method:
     )
     if evidence.counts.sampling_error:
         method["sampling_error"] = round(evidence.counts.sampling_error, 3)
+    if evidence.counts.outcome.checked:
+        method["checked"] = evidence.counts.outcome.checked
     if evidence.counts.unseen:
         method["unseen"] = evidence.counts.unseen
     return method

@@ -166,6 +166,7 @@ class ProgramReport(Struct, kw_only=True):
     waits: list[WaitTotal] = []
     ranges: list[ProgramRange] = []
     assumptions: list[str] = []
+    checked: str = ""  # a sentence on what was checked for bugs
     values: Literal["all", "needed"] = "all"
     missing_data: list[MissingData] = []
     sites: list[SiteTotal] = []

@@ -120,6 +120,7 @@ class Method(TypedDict):
     accuracy: NotRequired[str]  # what `error_range` rests on, or why there is none
     sampling_error: NotRequired[Amount]  # timing every block may change the time by this share
     unseen: NotRequired[str]  # which blocks were neither executed nor shown to work like others
+    checked: NotRequired[str]  # which blocks were checked for bugs
     tuned: NotRequired[str]  # what Triton's autotuner chose
     recorded: NotRequired[str]  # in a replay: what was taken from a profiler, and not simulated
 
@@ -153,7 +154,7 @@ class InstructionReport(Struct, frozen=True, kw_only=True):
 
 
 class Finding(Struct, frozen=True, kw_only=True):
-    """A race or a loss of time, at the line that causes it. A loss in the grid's shape has none."""
+    """A bug or a loss of time, at the line that causes it. A loss in the grid's shape has none."""
 
     kind: str
     file: str | None

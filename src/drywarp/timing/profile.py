@@ -11,6 +11,7 @@ from drywarp.device.launch import Launch, Options
 from drywarp.device.module import Function
 from drywarp.engine.machine_tables import dram_sector_cycles
 from drywarp.errors import Error
+from drywarp.execute.checking import check_ends
 from drywarp.execute.simulation import NeedsLiveFeed, Simulation, simulate_sliced
 from drywarp.timing.estimate import Estimate, sm_activity, to_counts
 from drywarp.timing.issue_loop import Overrun, setup_of, time_blocks
@@ -62,7 +63,11 @@ def _profile(simulation: Simulation) -> Profile:
             estimate = _estimate(simulation, workload)
         estimate = replace(estimate, assumptions=(_THROTTLED, *estimate.assumptions))
     workload.issued = estimate.timed.issued
-    counts = replace(to_counts(simulation, estimate), tensor_use=use)
+    counts = to_counts(simulation, estimate)
+    outcome = counts.outcome
+    if not simulation.options.full_check:  # which the run that follows makes
+        outcome = check_ends(simulation).added_to(outcome)
+    counts = replace(counts, tensor_use=use, outcome=outcome)
     return Profile(counts, workload, simulation)
 
 

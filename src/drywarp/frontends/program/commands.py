@@ -56,6 +56,7 @@ def _build(source: Path, machine: Machine, environment: dict[str, str], folder: 
     arch = str(Target.with_all_features(Target.parse(machine.arch).sm))
     target = f"-gencode=arch={arch.replace('sm', 'compute')},code={arch}"
     flags = [target, "-O2", "-lineinfo", "--extended-lambda", "--expt-relaxed-constexpr"]
+    flags += ["-Xcompiler=-g1"] * ("DRYWARP_CHECKS" in environment)  # for the lines of host code
     command = [
         environment["CUDACXX"],
         *flags,

@@ -63,6 +63,8 @@ class Dispatcher:
         context.recorder.ranges.caller = thread.state.get("nvtx")
         context.recorder.site = thread.site
         result = self._result(thread, call, request)
+        if context.checks:
+            context.checks.guard.update(thread)
         thread.call, thread.request, thread.has_own_default_stream = outer
         context.recorder.note_memory(context.memory.used + context.memory.managed_bytes)
         uses_context = bool(call.handler and not call.handler.survives_faults)

@@ -8,7 +8,9 @@ from typing import Literal
 
 from msgspec.structs import asdict, replace
 
+from drywarp.defects import Defect
 from drywarp.device.coverage import Footprint
+from drywarp.execute.checking import CHEAP_CHECKS, FULL_CHECK_ADVICE
 from drywarp.frontends.program.gpu.clock import Clock
 from drywarp.frontends.program.ranges import Ranges
 from drywarp.frontends.program.settings import Settings
@@ -69,6 +71,8 @@ class Recorder:
         self.site: Site | None = None  # of the thread whose call is being served
         self.ranges = Ranges()
         self.launches = 0
+        self.checked_launches = 0
+        self.defects: dict[object, Defect] = {}  # of a full check, by their keys
         self.has_fault = self.has_unsupported = False
 
     def add_launch(
@@ -189,6 +193,11 @@ class Recorder:
         self._report.reports.append(report)
         return len(self._report.reports) - 1
 
+    def add_defect(self, defect: Defect) -> None:
+        known = self.defects.get(defect.key)
+        count = defect.count + (known.count if known else 0)
+        self.defects[defect.key] = replace(known or defect, count=count)
+
     def warn(self, text: str) -> None:
         self._say("warning", text, self._report.warnings)
 
@@ -196,7 +205,8 @@ class Recorder:
         for it in self._regions:
             it.fault(text)
         self.has_fault = True
-        self._say("fault", text, self._report.errors)
+        if not self._settings.options.full_check:  # which lists it among its findings
+            self._say("fault", text, self._report.errors)
 
     def unsupported(self, text: str) -> None:
         for it in self._regions:
@@ -225,7 +235,21 @@ class Recorder:
         report.chains = self._chains.largest()
         report.findings = program_findings(report, self._gaps, self._chains, self._machine)
         report.assumptions = list(ASSUMPTIONS)
+        report.checked = self._coverage()
         return report
+
+    def _coverage(self) -> str:
+        launches = f"{self.launches:,} launch{'es' * (self.launches != 1)}"
+        if not self._settings.options.full_check:
+            return (
+                f"Checked some blocks in {self.checked_launches:,} of {launches} for "
+                f"{CHEAP_CHECKS}. {FULL_CHECK_ADVICE}"
+            )
+        if self.has_fault:
+            return f"Checked {launches}, up to the fault."
+        stand_ins = self.launches - self.checked_launches
+        rest = f" Of {stand_ins:,} that stand in for a library's, only the operands."
+        return f"Checked {launches}.{rest * bool(stand_ins)}"
 
     def _total(self, kernel: str) -> KernelTotal:
         if kernel not in self._kernels:

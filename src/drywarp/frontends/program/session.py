@@ -13,6 +13,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from drywarp.defects import Defect
 from drywarp.files import scratch_folder
 from drywarp.frontends.program.commands import prepare_command
 from drywarp.frontends.program.dispatch import Dispatcher
@@ -39,6 +40,7 @@ class Result(NamedTuple):
     report: ProgramReport
     exit_status: int  # of the drywarp command
     was_interrupted: bool
+    defects: list[Defect]  # of a full check
 
 
 def run_program(command: Sequence[str], settings: Settings) -> Result:
@@ -56,6 +58,8 @@ def run_program(command: Sequence[str], settings: Settings) -> Result:
         if settings.profiles:
             environment["DRYWARP_PROFILES"] = "1"
             environment["NVTX_INJECTION64_PATH"] = str(toolkit.home / "lib" / nvtx.LIBRARY)
+        if settings.options.full_check:
+            environment["DRYWARP_CHECKS"] = "1"
         words = prepare_command(command, settings.machine, environment, folder)
         recorder = Recorder(settings, list(command))
         shared = Shared(settings, toolkit.declarations, recorder, Selection(settings), folder)
@@ -69,7 +73,7 @@ def run_program(command: Sequence[str], settings: Settings) -> Result:
             recorder.warn(f"No launch matches --kernel {settings.kernels.pattern}.")
     report = recorder.finish(status, shared.clock.busy_seconds, shared.clock.end)
     own = _FAULT if recorder.has_fault else _UNSUPPORTED if recorder.has_unsupported else 0
-    return Result(report, status or own, was_interrupted)
+    return Result(report, status or own, was_interrupted, [*recorder.defects.values()])
 
 
 @contextmanager
@@ -90,6 +94,7 @@ class _Server:
         self._dispatcher = Dispatcher(shared.declarations)
         self._selector = selectors.DefaultSelector()
         self._contexts: dict[int, Context] = {}  # by process
+        self._exits_normally = True  # a process that is cut short has had no chance to free
         self._failures = self._rests = 0  # polls that failed in a row, and waits to go without
 
     def serve(self, words: Sequence[str], environment: dict[str, str]) -> int:
@@ -98,7 +103,11 @@ class _Server:
         try:  # its processes end before they can find their sockets closed, and complain
             with Command(words, environment) as command:
                 return self._serve(command)
+        except KeyboardInterrupt:
+            self._exits_normally = False
+            raise
         except ThreadStuck as stuck:
+            self._exits_normally = False
             self._shared.recorder.unsupported(str(stuck))
             return 0
         finally:
@@ -111,7 +120,8 @@ class _Server:
         while True:
             for key, _ in self._await_events():
                 if key.data is command:
-                    return self._status(command)
+                    self._exits_normally = (status := self._status(command)) == 0
+                    return status
                 if self._selector.get_map().get(key.fd) is key:
                     self._handle(key)
                 if self._shared.selection.ends_program:
@@ -183,6 +193,8 @@ class _Server:
             for other in list(self._selector.get_map().values()):
                 if isinstance(other.data, Thread) and other.data.context is context:
                     self._close(other)
+            if context.checks and self._exits_normally:
+                context.checks.report_leaks()
             context.host.close()
             if self._contexts.get(context.host.pid) is context:
                 del self._contexts[context.host.pid]

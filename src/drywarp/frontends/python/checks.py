@@ -39,3 +39,9 @@ def clock_mhz(machine: Machine, clock: object) -> float | None:
     if not isinstance(clock, Real) or not 10 <= float(clock) <= 100_000:
         raise Error(f'The clock is in MHz, from 10 to 100000, or "base" or "boost"; not {clock!r}.')
     return float(clock)
+
+
+def seed(value: object) -> int | None:
+    if value is not None and not (isinstance(value, Integral) and 0 <= int(value) < 1 << 64):
+        raise Error(f"The seed is a whole number from 0 to 2**64 - 1, not {value!r:.40}.")
+    return None if value is None else int(value)

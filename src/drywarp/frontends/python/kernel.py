@@ -1,4 +1,4 @@
-"""`Kernel`: a compiled kernel that Python can run or profile.
+"""`Kernel`: a compiled kernel that Python can run, check or profile.
 
 The simulator's modules are imported inside the methods, so that loading a kernel stays quick.
 """
@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from numbers import Real
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Never
 
@@ -24,9 +25,11 @@ from drywarp.machine import find_machine
 
 if TYPE_CHECKING:
     from drywarp.counts import Outcome
-    from drywarp.device.launch import Progress
+    from drywarp.device.device import Device
+    from drywarp.device.launch import Options, Progress
     from drywarp.frontends.python.report import Report
     from drywarp.isa.instruction import Program
+    from drywarp.report.checks import CheckReport
 
 Dims = int | Sequence[int]
 
@@ -65,35 +68,81 @@ class Kernel:
         max_instructions: int | None = None,
         allow_overread: bool = False,
         progress: Progress | None = None,
+        seed: int | None = None,
         **unknown: Never,
     ) -> Outcome:
         """Executes every block. Arrays change in place, and `printf` goes to standard output."""
-        from drywarp.device.device import Device
         from drywarp.device.launch import Options
+
+        self._refuse_keywords("run", unknown)
+        options = Options(
+            _limit(max_instructions), allow_overread, progress, seed=checks.seed(seed)
+        )
+        geometry = {"grid": grid, "block": block, "shared": shared, "cluster": cluster}
+        outcome, _ = self._execute(args, geometry, symbols, options)
+        _warn(outcome.warnings)
+        return outcome
+
+    def check(
+        self,
+        *args: object,
+        grid: Dims,
+        block: Dims | None = None,
+        shared: int = 0,
+        cluster: Dims | None = None,
+        symbols: Mapping[str, object] | None = None,
+        max_instructions: int | None = None,
+        allow_overread: bool = False,
+        progress: Progress | None = None,
+        seed: int | None = None,
+        nan: bool = False,
+        suppress: checks.PathOrName | None = None,
+        **unknown: Never,
+    ) -> CheckReport:
+        """Like `run`, with every check on every block."""
+        from drywarp.device.launch import FullCheck, Options
+        from drywarp.execute.hazards.memory import heap_leaks, reachable_chunks
+        from drywarp.report.checks import CheckReport, read_suppressions
+
+        self._refuse_keywords("check", unknown)
+        if not isinstance(suppress, str | PathLike | None):
+            raise Error(f"suppress takes the path of a file, not {suppress!r:.60}.")
+        suppressions = read_suppressions(suppress)
+        options = Options(
+            _limit(max_instructions),
+            allow_overread,
+            progress,
+            full_check=FullCheck(bool(nan)),
+            seed=checks.seed(seed),
+        )
+        geometry = {"grid": grid, "block": block, "shared": shared, "cluster": cluster}
+        outcome, device = self._execute(args, geometry, symbols, options)
+        defects = *outcome.defects, *heap_leaks(device, reachable_chunks(device))
+        gpu = self.machine.title
+        report = CheckReport.of(gpu, outcome.checked, defects, outcome.warnings, suppressions)
+        _warn(report.warnings)
+        return report
+
+    def _execute(
+        self,
+        args: tuple[object, ...],
+        geometry: dict[str, Any],
+        symbols: Mapping[str, object] | None,
+        options: Options,
+    ) -> tuple[Outcome, Device]:
+        from drywarp.device.device import Device
         from drywarp.execute.run import run
         from drywarp.frontends.python.arguments import bind_call
 
-        self._refuse_keywords("run", unknown)
-        call = bind_call(
-            self.code,
-            self.machine,
-            args,
-            grid=grid,
-            block=block,
-            shared=shared,
-            cluster=cluster,
-            symbols=symbols,
-            writable=True,
-        )
-        options = Options(_limit(max_instructions), allow_overread, progress)
-        function, launch = call.place(Device(self.machine), self._program)
+        call = bind_call(self.code, self.machine, args, **geometry, symbols=symbols, writable=True)
+        device = Device(self.machine, is_checked=bool(options.full_check))
+        function, launch = call.place(device, self._program)
         try:
             outcome = run(function, launch, options)
         finally:  # after a fault, symbols show how far the kernel came, as the other arrays do
             call.copy_symbols_back(function)
         sys.stdout.write(outcome.output)
-        _warn(outcome)
-        return outcome
+        return outcome, device
 
     def profile(
         self,
@@ -146,7 +195,7 @@ class Kernel:
         )
         function, launch = call.place(Device(machine), self._program)
         counts, workload, _ = profile(function, launch, options)
-        _warn(counts.outcome)
+        _warn(counts.outcome.warnings)
         trials = Trials(workload, counts, is_short=what_if == "top")
         report = build_report(self._program, machine, launch, options, counts, what_if, trials)
         return Report.of(report)
@@ -169,6 +218,6 @@ def _limit(max_instructions: Any) -> int | None:
     return int(float(max_instructions))
 
 
-def _warn(outcome: Outcome) -> None:
-    for message in outcome.warnings:
+def _warn(messages: Sequence[str]) -> None:
+    for message in messages:
         warnings.warn(message, stacklevel=3)

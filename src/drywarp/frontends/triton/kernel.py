@@ -27,6 +27,7 @@ from drywarp.frontends.triton.launcher import KernelLaunch
 from drywarp.frontends.triton.roles import likely_descriptors, likely_pointers
 from drywarp.loader.code_object import CONSTEXPR, CodeObject, DataType, Parameter
 from drywarp.machine import find_machine
+from drywarp.report.checks import CheckReport
 
 _OPTIONS = ("num_warps", "num_stages", "num_ctas", "enable_fp_fusion", "debug")
 # Triton raises these too, besides its own `TritonError`, for a bad kernel or argument.
@@ -101,6 +102,10 @@ class TritonKernel(Kernel):
     def run(self, *args: object, **keywords: Any) -> Outcome:
         outcome: Outcome = self._launch("run", Kernel.run, args, keywords)
         return outcome
+
+    def check(self, *args: object, **keywords: Any) -> CheckReport:
+        report: CheckReport = self._launch("check", Kernel.check, args, keywords)
+        return report
 
     def profile(self, *args: object, **keywords: Any) -> Report:
         report: Report = self._launch("profile", Kernel.profile, args, keywords)

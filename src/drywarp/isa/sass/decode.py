@@ -60,7 +60,7 @@ _ACCESSES: dict[str, Access] = {
     **dict.fromkeys(("RED", "REDG", "REDAS", "UTMAREDG", "UBLKRED", "SURED"), "reduction"),
 }
 WARPGROUP_SCOREBOARD = 6  # `gsb0`, after the six that control bits name
-TENSOR_STORE_QUEUE = 8  # where the race checker counts STTM, which no scoreboard does
+TENSOR_STORE_QUEUE = 8  # where the checker counts STTM, which no scoreboard does
 _MAX_WORK = 512
 _WIDTH = re.compile(r"(?:[USF]|BF)?(8|16|32|64|128|256)(?:x(\d))?")
 

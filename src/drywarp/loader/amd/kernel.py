@@ -65,6 +65,7 @@ def read_kernel(workspace: Workspace, module: Module, kernel: KernelMetadata) ->
         registers=kernel.vgpr_count - (kernel.agpr_count if arch != "gfx908" else 0),
         static_shared=descriptor.lds_bytes,
         stack=None if kernel.uses_dynamic_stack else descriptor.scratch_bytes,
+        frame=descriptor.scratch_bytes,
         barriers=1,
         max_threads=kernel.max_flat_workgroup_size,
         required_block=kernel.reqd_workgroup_size,

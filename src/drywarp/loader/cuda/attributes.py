@@ -10,6 +10,7 @@ import struct
 from collections import defaultdict
 from collections.abc import Iterator
 from enum import IntEnum
+from itertools import zip_longest
 
 from drywarp.loader.code_object import Parameter
 from drywarp.loader.cuda.cubin import Cubin
@@ -17,6 +18,7 @@ from drywarp.loader.tools import Damaged
 
 _EIFMT_SVAL = 4  # the format of a record whose 16 bits are a length
 UNBOUNDED = 0xFFFFFFFF
+_REGISTER = 5  # in the top byte of a word that names an R register
 
 Words = tuple[int, ...]
 
@@ -29,6 +31,8 @@ class Attribute(IntEnum):
     REQNTID = 0x10
     MIN_STACK_SIZE = 0x12
     KPARAM_INFO = 0x17
+    COOP_GROUP_INSTR_OFFSETS = 0x28
+    COOP_GROUP_MASK_REGIDS = 0x29
     REGCOUNT = 0x2F
     INDIRECT_BRANCH_TARGETS = 0x34
     CTA_PER_CLUSTER = 0x3D
@@ -91,6 +95,18 @@ class Attributes:
         if sorted(by_ordinal) != list(range(len(by_ordinal))):
             raise Damaged("its table of parameters has gaps")
         return [by_ordinal[ordinal] for ordinal in sorted(by_ordinal)]
+
+    def collectives(self) -> Iterator[tuple[int, int | None]]:
+        """The offset of each warp-wide instruction of the source, and its mask's register.
+
+        There is none for a full mask, nor for any mask before sm_90.
+        """
+        offsets, masks = (
+            [word for words in self._records[it] for word in words]
+            for it in (Attribute.COOP_GROUP_INSTR_OFFSETS, Attribute.COOP_GROUP_MASK_REGIDS)
+        )
+        for offset, mask in zip_longest(offsets, masks[: len(offsets)], fillvalue=0):
+            yield offset, mask & 0xFF if mask >> 24 == _REGISTER and mask & 0xFF < 255 else None
 
     def indirect_targets(self) -> Iterator[tuple[int, Words]]:
         for words in self._records[Attribute.INDIRECT_BRANCH_TARGETS]:

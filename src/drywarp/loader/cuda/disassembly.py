@@ -31,6 +31,7 @@ from drywarp.loader.paths import unescape_path
 from drywarp.loader.tools import Damaged, Job, Workspace
 
 MAX_INSTRUCTIONS = 1 << 20
+EMBEDDED_PTX = ".nv_debug_ptx_txt"  # the start of those sections' names
 
 _LINE = re.compile(
     r"^(?:[ \t]+/\*(?P<offset>[0-9a-f]{4,})\*/[ \t]+(?P<text>[^;\n]*);"
@@ -42,15 +43,16 @@ _LINE = re.compile(
 
 
 class Listing(NamedTuple):
-    """A kernel's instructions, the offsets of its labels, and the offsets of its spills."""
+    """A kernel's instructions, and the offsets of its labels and spills."""
 
     instructions: list[ListedInstruction]
     labels: dict[str, int]
     spills: frozenset[int]
+    ptx_lines: dict[int, Location]  # by offset; the file is the section that embeds the PTX
 
 
 def start(workspace: Workspace, cubin: Cubin, sections: Sequence[Section], ptx_lines: bool) -> Job:
-    """Starts nvdisasm. With `ptx_lines`, it prints PTX line numbers in place of the source's."""
+    """Starts nvdisasm. With `ptx_lines`, it prints only PTX line numbers, and not the source's."""
     flags = arguments(cubin, sections, ptx_lines)
     # The analysis of data flow takes a fifth of the time. Of what it adds, only spills are read.
     if not any(has_annotations(cubin, each.name.removeprefix(".text.")) for each in sections):
@@ -78,11 +80,11 @@ def arguments(cubin: Cubin, sections: Sequence[Section], ptx_lines: bool = False
         for symbol in cubin.symbols
         if symbol.kind == "STT_FUNC" and symbol.section in numbers and symbol.value == 0
     }
-    return ["-c", "-gp" if ptx_lines else "-gi", "-fun", ",".join(functions.values())]
+    return ["-c", "-gp", *([] if ptx_lines else ["-gi"]), "-fun", ",".join(functions.values())]
 
 
 def parse(text: str, sections: Sequence[Section], ptx: Path | None) -> Listing:
-    """Parses nvdisasm's output, laying `sections` end to end. `ptx` replaces every file name."""
+    """Parses nvdisasm's output, laying `sections` end to end. With `ptx`, lines are that file's."""
     places: dict[str, tuple[int, Section]] = {}
     end = 0
     for section in sections:
@@ -96,16 +98,21 @@ def parse(text: str, sections: Sequence[Section], ptx: Path | None) -> Listing:
     position = 0
     chain: InlineChain = ()
     chain_continues = False
+    ptx_lines: dict[int, Location] = {}
+    ptx_line: Location | None = None
     for match in _LINE.finditer(text):
         if match["section"]:
             place = places.get(match["section"])
-            position, chain = place[0] if place else 0, ()
+            position, chain, ptx_line = place[0] if place else 0, (), None
         elif place is None:
             continue
         elif match["label"]:
             labels[match["label"]] = position
             if match["label"].startswith("$"):  # a subroutine may have no lines of its own
-                chain = ()
+                chain, ptx_line = (), None
+        elif (match["file"] or "").startswith(EMBEDDED_PTX):
+            ptx_line = Location(match["file"], int(match["line"]))
+            chain = (Location(_source_path("", ptx), ptx_line.line),) if ptx else chain
         elif match["file"] is not None:
             location = Location(_source_path(match["file"], ptx), int(match["line"]))
             chain = (*chain, location) if chain_continues else (location,)
@@ -116,6 +123,8 @@ def parse(text: str, sections: Sequence[Section], ptx: Path | None) -> Listing:
             operation, _, annotation = match["text"].partition('(*"')
             if "SpillRefill" in annotation:
                 spills.add(position)
+            if ptx_line:
+                ptx_lines[position] = ptx_line
             encoding = place[1].data[offset : offset + INSTRUCTION_BYTES]
             instructions.append(
                 ListedInstruction(position, " ".join(operation.split()), encoding, chain)
@@ -126,7 +135,7 @@ def parse(text: str, sections: Sequence[Section], ptx: Path | None) -> Listing:
     instructions.sort(key=lambda instruction: instruction.offset)
     if [each.offset for each in instructions] != list(range(0, end, INSTRUCTION_BYTES)):
         raise Damaged("not all of its code can be disassembled")
-    return Listing(instructions, labels, frozenset(spills))
+    return Listing(instructions, labels, frozenset(spills), ptx_lines)
 
 
 @functools.cache

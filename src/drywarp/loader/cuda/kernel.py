@@ -13,8 +13,9 @@ from drywarp.loader.cuda import disassembly
 from drywarp.loader.cuda.attributes import UNBOUNDED, Attribute, Attributes
 from drywarp.loader.cuda.cubin import Cubin, Section, Symbol
 from drywarp.loader.cuda.device_runtime import runtime_call
+from drywarp.loader.cuda.intents import read_intents
 from drywarp.loader.cuda.module_data import read_data
-from drywarp.loader.cuda.stack import has_unbounded_stack
+from drywarp.loader.cuda.stack import frame_bytes, has_unbounded_stack
 from drywarp.loader.cuda.tensor_memory import tensor_memory_use
 from drywarp.loader.cuda.wgmma_lines import with_wgmma_lines
 from drywarp.loader.dwarf import Declarations, read_declarations, with_names_and_types
@@ -57,10 +58,13 @@ def read_kernel(
             declared = read_declarations(dwarf, symbol, named)
 
     listing = disassembly.parse(disassembler.output(), sections, ptx)
-    listing = with_wgmma_lines(workspace, cubin, sections, listing, ptx)
+    listing = with_wgmma_lines(workspace, cubin, listing, ptx)
     code = code_without_data(cubin, symbol, compiler, sections, listing)
+    intents, shared_variables = read_intents(cubin, code, sections, listing)
     return replace(
         code,
+        intents=intents,
+        shared_variables=shared_variables,
         parameters=with_names_and_types(list(code.parameters), declared),
         constant_banks=data.banks,
         variables=tuple(
@@ -93,6 +97,7 @@ def code_without_data(
         barriers=attributes.number(Attribute.NUM_BARRIERS, sections[0].flags >> 20 & 0x1F),
         static_shared=_static_shared(cubin, symbol),
         stack=None if stack == UNBOUNDED or has_unbounded_stack(listing) else stack,
+        frame=frame_bytes(listing) if stack == UNBOUNDED else stack,
         max_threads=math.prod(bounds) if bounds else None,
         required_block=attributes.triple(Attribute.REQNTID),
         required_cluster=attributes.triple(Attribute.CTA_PER_CLUSTER),

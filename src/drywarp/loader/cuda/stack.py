@@ -14,6 +14,8 @@ from graphlib import CycleError, TopologicalSorter
 from drywarp.loader.cuda.disassembly import Listing
 
 _ALLOCA = re.compile(r"(?:IADD|VIADD|IMAD\.IADD)\S* R1, .*\bR1\b.*, -U?R\d")  # R1 -= a register
+_FRAME = re.compile(r"(?:IADD|VIADD)\S* R1, .*\bR1, (-?0x[0-9a-f]+)")
+_PROLOGUE = 16  # instructions
 _CALL = re.compile(r"CALL\.\S+ (?:`\((?P<callee>[^)]+)\)|U?R\d+ `)")  # direct or indirect
 
 
@@ -36,3 +38,9 @@ def has_unbounded_stack(listing: Listing) -> bool:
     except CycleError:
         return True
     return False
+
+
+def frame_bytes(listing: Listing) -> int:
+    """How far the kernel moves the stack pointer as it starts."""
+    found = (_FRAME.match(it.text) for it in listing.instructions[:_PROLOGUE])
+    return next((-int(it[1], 16) % (1 << 32) for it in found if it), 0)

@@ -18,9 +18,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from drywarp.loader.code_object import InlineChain, ListedInstruction, Location
-from drywarp.loader.cuda import disassembly
-from drywarp.loader.cuda.cubin import Cubin, Section
-from drywarp.loader.cuda.disassembly import Listing
+from drywarp.loader.cuda.cubin import Cubin
+from drywarp.loader.cuda.disassembly import EMBEDDED_PTX, Listing
 from drywarp.loader.paths import unescape_path
 from drywarp.loader.tools import Workspace
 
@@ -41,7 +40,6 @@ class _Statement(NamedTuple):
 def with_wgmma_lines(
     workspace: Workspace,
     cubin: Cubin,
-    sections: Sequence[Section],
     listing: Listing,
     ptx: Path | None,
 ) -> Listing:
@@ -56,13 +54,16 @@ def with_wgmma_lines(
     embedded = {
         name: section.data.split(b"\0")
         for name, section in cubin.sections.items()
-        if name.startswith(".nv_debug_ptx_txt")
+        if name.startswith(EMBEDDED_PTX)
     }
     statements = list(_statements(embedded))
     if not statements:
         return listing
-    printed = disassembly.start(workspace, cubin, sections, ptx_lines=True).output()
-    by_ptx = disassembly.parse(printed, sections, None).instructions
+    in_ptx = (listing.ptx_lines.get(it.offset) for it in instructions)
+    by_ptx = [
+        replace(it, locations=(line,) if line else ())
+        for it, line in zip(instructions, in_ptx, strict=True)
+    ]
     chains = {
         in_ptx.locations[0]: in_source.locations
         for in_ptx, in_source in zip(by_ptx, instructions, strict=True)

@@ -62,7 +62,7 @@ def disassemble(
 
     path = cubin.path if target == str(cubin.target) else _as_turing(cubin)
     arguments = disassembly.arguments(cubin, sections)
-    listing = Listing([], {}, frozenset())
+    listing = Listing([], {}, frozenset(), {})
     with suppress(ToolFailure, Damaged):
         listing = disassembly.parse(run(*arguments, path), sections, None)
     raw = list(foreign)

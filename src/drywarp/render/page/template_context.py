@@ -111,6 +111,7 @@ def _notes(report: LaunchReport) -> Iterator[tuple[str, list[str]]]:
     notes: dict[str, Sequence[str | None]] = {
         "Simulated": [report.vendor.translate(method["sampling"])],
         "Compiled": [f"{method['compiler']}, {method['arch']}."],
+        "Checks": [method.get("checked")],
         "Tuned": [method.get("tuned")],
         "Evidence": [method.get("accuracy")],
         "Recorded": [method.get("recorded")],

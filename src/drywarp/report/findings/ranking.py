@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from drywarp.counts import Race
+from drywarp.defects import Defect
 from drywarp.loader.code_object import Location
 from drywarp.report.evidence import Evidence
 from drywarp.report.findings import compute_losses, launch_losses, memory_losses, symptoms
@@ -27,7 +27,7 @@ _EXPLAINED_SHARE = 0.2  # if defects cause this much of a bottleneck's work, the
 def ranked_findings(
     evidence: Evidence, bottleneck: str, trials: WhatIfs | None, what_if: WhatIf
 ) -> list[Finding]:
-    """Returns the races, and then the losses by gain. `what_if` says which are timed again."""
+    """Returns the defects, and then the losses by gain. `what_if` says which are timed again."""
     least = MIN_GAIN * (_WORTH_TRYING if what_if == "all" else 1)
     candidates = [
         it
@@ -39,12 +39,12 @@ def ranked_findings(
         if (index := next((i for i, it in ranked if it.change), None)) is not None:
             candidates[index] = _simulated(candidates[index], trials)
     losses = [loss for _, loss in _ranked(candidates)]
-    findings = [_race(evidence, race) for race in evidence.counts.outcome.races]
+    findings = [*map(_defect, defects := evidence.counts.outcome.defects)]
     with_gains = what_if != "none"
     findings += [_finding(evidence, it, trials, with_gains) for it in losses if it.gain >= MIN_GAIN]
     for loss in _latent(evidence, bottleneck, losses):
         findings.append(_finding(evidence, loss, trials=None, with_gain=False))
-    if bottleneck == "launch" and all(it.kind == "race" for it in findings):
+    if bottleneck == "launch" and len(findings) == len(defects):
         findings.append(_finding(evidence, launch_losses.overhead(evidence), None, with_gains))
     return findings
 
@@ -76,16 +76,14 @@ def _latent(evidence: Evidence, bottleneck: str, losses: list[Loss]) -> Iterator
             yield replace(loss, message=message)
 
 
-def _race(evidence: Evidence, race: Race) -> Finding:
-    both = [evidence.instructions[index] for index in race.instructions]
-    location = both[0].location
+def _defect(defect: Defect) -> Finding:
     return Finding(
-        kind="race",
-        file=location.file if location else None,
-        line=location.line if location else None,
-        message=race.message,
+        kind=defect.kind,
+        file=defect.file,
+        line=defect.line,
+        message=defect.message,
         gain=None,
-        offsets=[instruction.offset for instruction in both],
+        offsets=[it.offset for it in defect.places if it.offset is not None],
     )
 
 

@@ -29,7 +29,7 @@ class FirstBlock(NamedTuple):
 
 
 def run_first_block(simulation: Simulation) -> FirstBlock:
-    with simulation.execution(checks_races=True) as execution:
+    with simulation.execution() as execution:
         first = count_on(simulation, execution, simulation.plan([0]))
         if not polls_repeatedly(simulation, first.counters, 1):
             return FirstBlock(first, False)

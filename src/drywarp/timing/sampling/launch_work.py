@@ -112,7 +112,7 @@ def guess_work(simulation: Simulation) -> LaunchWork | None:
     """Extrapolates from a few blocks. Returns None if measuring them all costs little more."""
     if simulation.blocks <= 2 * _PILOT_BLOCKS or not simulation.is_timeless:
         return None
-    ends = count_blocks(simulation, [0, simulation.blocks - 1], checks_races=True)
+    ends = count_blocks(simulation, [0, simulation.blocks - 1])
     pilot = strata.run_sample(simulation, _PILOT_BLOCKS, _PILOT_STEPS)
     if _full_run(simulation, pilot.work).steps <= _CHEAP_STEPS:
         return None
@@ -121,7 +121,7 @@ def guess_work(simulation: Simulation) -> LaunchWork | None:
 
 def measure_in_order(simulation: Simulation, budget: float, line_stride: int = 1) -> LaunchWork:
     """Runs the launch from its first block on, until the budget is spent."""
-    prefix = count_blocks(simulation, None, budget, checks_races=True, line_stride=line_stride)
+    prefix = count_blocks(simulation, None, budget, line_stride=line_stride)
     interaction: Interaction = "state" if simulation.state_buffers else "none"
     if prefix.waited_for_later and prefix.polled:
         interaction = "waits"
@@ -165,7 +165,7 @@ def _measure(simulation: Simulation) -> LaunchWork:
         return replace(measure_in_order(simulation, math.inf), interaction="queue")
     if first.counters["copied_bytes"].sum() >= _MANY_COPIED_BYTES:
         simulation.line_stride = _LINE_STRIDE
-    last = count_blocks(simulation, [simulation.blocks - 1], checks_races=True)
+    last = count_blocks(simulation, [simulation.blocks - 1])
     pilot = strata.run_sample(simulation, _PILOT_BLOCKS, _PILOT_STEPS)
     if simulation.state_buffers and blocks_contend(simulation):
         return _measure_waiting(simulation)

@@ -54,12 +54,11 @@ def count_blocks(
     simulation: Simulation,
     blocks: Sequence[int] | None,
     budget: float = math.inf,
-    checks_races: bool = False,
     line_stride: int | None = None,
 ) -> Counted:
     """Runs `blocks`, or all in order if that is None, in a new pass over the launch's memory."""
     line_stride = line_stride or simulation.line_stride
-    with simulation.execution(checks_races) as execution:
+    with simulation.execution() as execution:
         return count_on(simulation, execution, simulation.plan(blocks), budget, None, line_stride)
 
 

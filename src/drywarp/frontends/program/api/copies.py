@@ -30,7 +30,7 @@ def submit_copy(thread: Thread, copy: Copy, kind: int, stream: int | None) -> No
     used = thread.enqueue(stream or 0, copy)
     is_staged = not (to and source) and thread.context.fault  # so it meets the kernel's fault
     if is_staged or (stream is None and (to != "device" or source != "device")):
-        thread.wait(used.ready)
+        thread.wait(used.ready, used.after)
 
 
 @serves(*_and_async("cudaMemcpy"))
@@ -180,7 +180,7 @@ def _fill(thread: Thread, to: Pitched, value: int, extent: Extent, stream: int |
         stream or 0, Fill(to, pattern, extent._replace(width=size * extent.width))
     )
     if stream is None and thread.context.memory.kind_at(to.address) == "pinned":
-        thread.wait(used.ready)
+        thread.wait(used.ready, used.after)
 
 
 @serves(*_and_async("cudaMemset", "cuMemsetD8", "cuMemsetD16", "cuMemsetD32"))

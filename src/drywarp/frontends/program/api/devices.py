@@ -9,7 +9,7 @@ import numpy as np
 
 from drywarp.device.heap import HEAP_BYTES
 from drywarp.device.host_functions import OUTPUT_BYTES
-from drywarp.device.module import DEFAULT_STACK_BYTES
+from drywarp.device.launch import DEFAULT_STACK_BYTES
 from drywarp.frontends.program.api.attributes import attributes, properties
 from drywarp.frontends.program.api.registry import ignored, serves
 from drywarp.frontends.program.gpu.context import Thread

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from typing import Any
 
 from drywarp.errors import Unsupported
@@ -28,7 +29,14 @@ def _allocate(thread: Thread, out: Ref, kind: Kind, size: int, flags: int = 0) -
     require(out and (size or (thread.call.startswith("cuda") and kind != "managed")))
     out.set(0)
     if size:
-        out.set(thread.context.memory.allocate(thread, kind, size, flags).allocation.address)
+        out.set(_new_address(thread, kind, size, flags))
+
+
+def _new_address(thread: Thread, kind: Kind, size: int, flags: int = 0) -> int:
+    block = thread.context.memory.allocate(thread, kind, size, flags)
+    if checks := thread.context.checks:
+        checks.note_allocation(thread, block)
+    return block.allocation.address
 
 
 @serves("cudaMalloc", "cuMemAlloc")
@@ -79,14 +87,17 @@ def allocate_3d(thread: Thread, out: Ref, extent: Any) -> None:
     pitch = width + -width % PITCH_ALIGNMENT
     require(out and not pitch >> 64)
     size = pitch * height * depth
-    address = size and thread.context.memory.allocate(thread, "device", size).allocation.address
+    address = size and _new_address(thread, "device", size)
     out.set((address, pitch, width, height))
 
 
 @serves("cudaFree", "cuMemFree", "cudaFreeHost", "cuMemFreeHost")
 def free(thread: Thread, address: int) -> None:
     if address:
-        thread.wait_for_device()
+        if checks := thread.context.checks:
+            checks.before_free(thread, address)
+        with checks.freeing() if checks else nullcontext():
+            thread.wait_for_device()
         if (block := thread.context.memory.blocks.get(address)) and block.page_places is not None:
             migration.follow_host(thread, block)
         kinds: tuple[Kind, ...] = ("pinned",) if "Host" in thread.call else ("device", "managed")
@@ -97,6 +108,8 @@ def free(thread: Thread, address: int) -> None:
 @serves("cudaFreeAsync", "cuMemFreeAsync")
 def free_in_stream(thread: Thread, address: int, stream: int) -> None:
     found = thread.stream(stream)
+    if address and not found.capture and thread.context.checks:
+        thread.context.checks.before_free(thread, address, found)
     if address and found.capture:
         found.capture.free(found, address)
     elif address and not thread.context.graphs.memory.free(thread, address):

@@ -65,6 +65,7 @@ def export_memory(thread: Thread, out: Ref, address: int) -> None:
     )
     _write_handle(thread, out, block)
     block.is_exported = True
+    thread.context.device.memory.mark_defined(block.allocation, 0, block.allocation.data.nbytes)
 
 
 @serves("cudaIpcOpenMemHandle", "cuIpcOpenMemHandle")

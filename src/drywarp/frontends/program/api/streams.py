@@ -37,7 +37,8 @@ def destroy_stream(thread: Thread, handle: int) -> None:
 
 @serves("cudaStreamSynchronize", "cuStreamSynchronize")
 def synchronize_stream(thread: Thread, handle: int) -> None:
-    thread.wait(thread.context.ready(thread.stream(handle)))
+    context, stream = thread.context, thread.stream(handle)
+    thread.wait(context.ready(stream), context.after(stream))
 
 
 @serves("cudaStreamQuery", "cuStreamQuery")
@@ -130,7 +131,8 @@ def record_event(thread: Thread, handle: int, stream: int, flags: int = 0) -> No
 
 @serves("cudaEventSynchronize", "cuEventSynchronize", "cudaEventQuery", "cuEventQuery")
 def synchronize_event(thread: Thread, handle: int) -> None:
-    thread.wait(uncaptured(thread.context.lookup(handle, Event)).time or 0.0)
+    event = uncaptured(thread.context.lookup(handle, Event))
+    thread.wait(event.time or 0.0, event.after)
 
 
 @serves("cudaEventElapsedTime", "cuEventElapsedTime")

@@ -119,9 +119,13 @@ class DeviceRuntime:
         self.pending += launched.grids
         if launched.grids and context.shared.settings.profiles:
             context.recorder.warn(_AFTER_THE_PARENT)
-        start = context.ready(parent)
+        start, after = context.ready(parent), context.after(parent)
         for key, operation in launched.work:
             if key not in streams:
-                streams[key] = Stream(parent.number, _NON_BLOCKING, parent.priority, start)
+                streams[key] = Stream(
+                    parent.number, _NON_BLOCKING, parent.priority, start, after=after
+                )
             self._complete(operation, streams[key], depth)
         parent.ready = max([parent.ready, *(it.ready for it in streams.values())])
+        for it in streams.values():
+            parent.after |= it.after

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 if TYPE_CHECKING:
     from drywarp.frontends.program.gpu.graphs.capture import Capture, CapturedEvent
 
+Work = int  # a set of operations, a bit each. Only a full check gives any a bit.
 _MOST_INTERVALS = 4096  # that are kept of the work that the host has run ahead of
 
 
@@ -24,6 +25,7 @@ class Stream:
     ready: float = 0.0  # when all its work so far is done
     capture: Capture | None = None
     attributes: dict[int, bytes] = field(default_factory=dict)  # hints, which are only kept
+    after: Work = 0  # what its next work is ordered after
 
     @property
     def is_blocking(self) -> bool:
@@ -38,6 +40,7 @@ class Event:
     time: float | None = None  # None until it is recorded
     untimed_before: int = 0  # how many launches had gone untimed by then
     captured: CapturedEvent | None = None  # if it was last recorded in a capture
+    after: Work = 0
 
 
 class Interval(NamedTuple):

@@ -5,13 +5,14 @@ from __future__ import annotations
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import count
+from operator import or_
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from drywarp.device.device import Device
-from drywarp.frontends.program.gpu.clock import Clock, Stream
+from drywarp.frontends.program.gpu.clock import Clock, Stream, Work
 from drywarp.frontends.program.gpu.graphs.state import Graphs
 from drywarp.frontends.program.gpu.memory import ProcessMemory
 from drywarp.frontends.program.gpu.modules import Kernel, Registry
@@ -25,6 +26,7 @@ from drywarp.frontends.program.status import CudaError, Status
 from drywarp.report.program import Site
 
 if TYPE_CHECKING:
+    from drywarp.frontends.program.gpu.checks.process import ProcessChecks
     from drywarp.frontends.program.gpu.operations import Operation
     from drywarp.frontends.program.gpu.timing.footprints import Footprints
     from drywarp.frontends.program.gpu.timing.timer import Timer
@@ -47,6 +49,7 @@ class Shared:
     exports: dict[object, object] = field(default_factory=dict)  # see `api/sharing.py`
     clock: Clock = field(default_factory=Clock)
     stream_numbers: count[int] = field(default_factory=lambda: count(1))
+    work_numbers: count[int] = field(default_factory=count)
     capture_numbers: count[int] = field(default_factory=lambda: count(1))
 
 
@@ -62,7 +65,8 @@ class Context:
 
     def reset(self) -> None:
         """Drops all state, as `cudaDeviceReset` does."""
-        self.device = Device(self.machine)
+        is_checked = bool(self.shared.settings.options.full_check)
+        self.device = Device(self.machine, is_checked)
         self.memory = ProcessMemory(self.device, self.host)
         self.textures = TextureTable(self.device.memory)
         self.registry = Registry(self, self.registry.entries)
@@ -70,12 +74,21 @@ class Context:
         self.default_stream = Stream(0)
         self._retired = Stream(0), Stream(0, flags=1)  # each stands for destroyed ones of its kind
         self.streams = [self.default_stream, *self._retired]
+        self.host_after: Work = 0  # what the host has waited for
         self.fault: Status | None = None  # of a kernel; nothing runs after it
         self.is_sticky = False  # the fault has been reported, so every call now gives it
         self.settings: dict[object, int] = {}  # limits, flags and preferences that are only kept
         self._handles: dict[int, object] = {}
-        for name in ("footprints", "timer", "values"):
+        for name in ("footprints", "timer", "values", "checks"):
             vars(self).pop(name, None)
+
+    @cached_property
+    def checks(self) -> ProcessChecks | None:
+        if not self.shared.settings.options.full_check:
+            return None
+        from drywarp.frontends.program.gpu.checks.process import ProcessChecks
+
+        return ProcessChecks(self)
 
     @cached_property
     def values(self) -> AllValues:
@@ -108,6 +121,7 @@ class Context:
         self.streams.remove(stream)
         kept = self._retired[not stream.is_blocking]
         kept.ready = max(kept.ready, stream.ready)
+        kept.after |= stream.after
 
     def handle_of(self, thing: object) -> int:
         """The number by which the program knows an object. The first call makes one."""
@@ -144,6 +158,12 @@ class Context:
             return max(self.clock.host, *(it.ready for it in self.streams if it.is_blocking))
         default = self.default_stream.ready if stream.is_blocking else 0.0
         return max(self.clock.host, stream.ready, default)
+
+    def after(self, stream: Stream) -> Work:
+        """What new work of a stream is ordered after, by the same rules."""
+        if stream is self.default_stream:
+            return reduce(or_, (it.after for it in self.streams if it.is_blocking), self.host_after)
+        return self.host_after | stream.after | self.default_stream.after * stream.is_blocking
 
 
 class Thread:
@@ -211,9 +231,10 @@ class Thread:
             operation.run(self, stream)
         return stream
 
-    def wait(self, time: float) -> None:
+    def wait(self, time: float, work: Work) -> None:
         """Blocks on the simulated clock. This is where a kernel's fault comes to light."""
         context = self.context
+        context.host_after |= work
         if time > context.clock.host:
             context.recorder.add_wait(self.call, context.clock.host, time)
             context.clock.host = time + context.machine.host.wake_ns * 1e-9
@@ -222,4 +243,5 @@ class Thread:
             raise CudaError(context.fault)
 
     def wait_for_device(self) -> None:
-        self.wait(max(stream.ready for stream in self.context.streams))
+        streams = self.context.streams
+        self.wait(max(it.ready for it in streams), reduce(or_, (it.after for it in streams)))

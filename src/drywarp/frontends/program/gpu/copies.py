@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -78,9 +79,10 @@ class Copy(Operation):
         context, extent = thread.context, self.extent
         if not extent.bytes:
             return
-        source, to = (it.area(context, extent) for it in (self.source, self.to))
-        context.memory.refresh_mirrors()
-        context.values.copy(source, to, lambda: self._move(context))
+        with context.checks.copying(thread, stream, self) if context.checks else nullcontext():
+            source, to = (it.area(context, extent) for it in (self.source, self.to))
+            context.memory.refresh_mirrors()
+            context.values.copy(source, to, lambda: self._move(context))
         context.memory.flush_mirrors()
         kinds = [context.memory.kind_at(side.address) for side in (self.source, self.to)]
         from_device, to_device = (kind in ("device", "managed") for kind in kinds)
@@ -89,7 +91,7 @@ class Copy(Operation):
             _note_write(context, to)
         place_copy(context, stream, _KINDS[from_device, to_device], extent.bytes, is_pageable)
         if is_pageable:  # the driver stages it, and the call lasts until that is done
-            thread.wait(stream.ready)
+            thread.wait(stream.ready, stream.after)
 
     def _move(self, context: Context) -> None:
         to, source, extent, host = self.to, self.source, self.extent, context.host
@@ -129,6 +131,8 @@ class Fill(Operation):
         require(not (address | self.to.pitch * (extent.height > 1)) % len(self.pattern))
         if memory.registered_at(address):
             address = memory.mirror_address(address)
+        if context.checks:
+            context.checks.fill(thread, stream, self.to, extent)
         data = memory.view(address, self.to.span(extent))
         require(data is not None)
         assert data is not None

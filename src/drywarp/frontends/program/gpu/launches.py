@@ -10,6 +10,7 @@ from drywarp.device.coverage import Footprint
 from drywarp.device.geometry import PORTABLE_CLUSTER, check_geometry
 from drywarp.device.launch import Dim3, Launch
 from drywarp.errors import Error, KernelFault
+from drywarp.execute.hazards.memory import defects_of_fault
 from drywarp.frontends.program.gpu.clock import Stream
 from drywarp.frontends.program.gpu.migration import migrate_for_launch
 from drywarp.frontends.program.gpu.modules import Kernel
@@ -58,11 +59,11 @@ class KernelLaunch(Operation):
                 else:
                     context.clock.untimed_launches += 1
                 if not (selection.ends_program and footprint and footprint.is_costly):
-                    output = self._execute(context, footprint)
+                    output = self._execute(thread, stream, footprint)
         except KernelFault as fault:
             context.values.explain(fault, kernel)
             output, timing = fault.output, None
-            note_fault(context, name, fault)
+            note_fault(thread, name, fault)
         finally:  # a launch that was timed is reported even if Ctrl-C stops its execution
             context.recorder.add_launch(
                 ProgramLaunch(
@@ -80,13 +81,18 @@ class KernelLaunch(Operation):
         if output:
             thread.print(output)
 
-    def _execute(self, context: Context, footprint: Footprint | None) -> str:
+    def _execute(self, thread: Thread, stream: Stream, footprint: Footprint | None) -> str:
         """Returns what the kernel prints."""
+        context = thread.context
         outcome = context.values.run_kernel(self.kernel, self.launch, footprint)
-        races = [it for it in outcome.warnings if it.startswith("A race")]
-        others = f" It has {plural(len(races) - 1, 'other race')}." * (len(races) > 1)
-        for warning in (it for it in outcome.warnings if it not in races[1:]):
-            more = others if warning in races else ""
+        context.recorder.checked_launches += bool(outcome.checked)
+        if context.checks:
+            context.checks.launch(thread, stream, self.kernel, outcome)
+        first, *rest = [it.as_warning() for it in outcome.defects] or [""]
+        for warning in (it for it in outcome.warnings if it not in rest):
+            more = f" It has {plural(len(rest), 'other finding')}." * bool(
+                rest and warning == first
+            )
             context.recorder.warn(f"{self.kernel.code.name}: {warning}{more}")
         return outcome.output
 
@@ -101,7 +107,10 @@ def place_launch(thread: Thread, stream: Stream, seconds: float, share: float) -
     return start
 
 
-def note_fault(context: Context, kernel: str, fault: KernelFault) -> None:
+def note_fault(thread: Thread, kernel: str, fault: KernelFault) -> None:
+    context = thread.context
+    if context.checks:
+        context.checks.add_defects(thread, defects_of_fault(fault, kernel))
     is_assertion = str(fault).startswith("Assertion")
     context.fault = Status.ASSERT if is_assertion else _FAULTS.get(fault.kind, Status.LAUNCH_FAILED)
     context.recorder.fault(f"In launch {context.recorder.launches + 1}, of {kernel}: {fault}")

@@ -186,6 +186,7 @@ class ProcessMemory:
         require(offset + size <= allocation.data.nbytes)
         if writes:
             self.note_write(allocation.address)
+            self._memory.mark_defined(allocation, offset, size)
         return allocation.data[offset : offset + size]
 
     def is_shared(self, address: int) -> bool:

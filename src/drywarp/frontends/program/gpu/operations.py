@@ -29,9 +29,18 @@ class HostCall(Operation):
     arguments: tuple[int, ...]
 
     def run(self, thread: Thread, stream: Stream) -> None:
-        stream.ready = thread.context.ready(stream) + thread.context.machine.host.wake_ns * 1e-9
-        with thread.channel.in_callback():
-            thread.run(self.function, *self.arguments)
+        context = thread.context
+        stream.ready = context.ready(stream) + context.machine.host.wake_ns * 1e-9
+        # The function is host code that has waited for its stream.
+        before, stream.after = context.host_after, context.after(stream)
+        context.host_after = stream.after
+        if context.checks:
+            context.checks.guard.update(thread)
+        try:
+            with thread.channel.in_callback():
+                thread.run(self.function, *self.arguments)
+        finally:
+            context.host_after = before
 
 
 @dataclass(frozen=True)
@@ -42,6 +51,7 @@ class RecordEvent(Operation):
     def run(self, thread: Thread, stream: Stream) -> None:
         context, event = thread.context, self.event
         event.time = context.ready(stream)
+        event.after = stream.after = context.after(stream)
         stream.ready = event.time + event.has_timing * context.machine.host.event_ns * 1e-9
         event.untimed_before, event.captured = context.clock.untimed_launches, None
         if event.has_timing:
@@ -58,6 +68,7 @@ class WaitEvent(Operation):
 
     def run(self, thread: Thread, stream: Stream) -> None:
         stream.ready = max(stream.ready, self.event.time or 0.0)
+        stream.after |= self.event.after
 
     def call_seconds(self, machine: Machine) -> float:
         return 0.0

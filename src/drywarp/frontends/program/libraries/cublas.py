@@ -189,7 +189,8 @@ def _dot(thread: Thread, handle: int, x: Tensor, y: Tensor, out: int, format: st
     _enqueue(thread, own, Gemm(a=x.transposed, b=y, c=result, d=result, conjugates=conjugates))
     if not own.has_device_pointers:
         copy = Copy(Pitched(out), Pitched(own.result), Extent(result.area.size))
-        thread.wait(thread.enqueue(own.stream, copy).ready)
+        used = thread.enqueue(own.stream, copy)
+        thread.wait(used.ready, used.after)
 
 
 def _typed_dot(format: str, thread: Thread, handle: int, length: int, *arguments: int) -> None:

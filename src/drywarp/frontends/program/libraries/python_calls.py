@@ -15,6 +15,7 @@ from drywarp.frontends.program.status import CudaError, Status, require
 from drywarp.report.program import Site
 
 T = TypeVar("T")
+_FAULT_WAS_OURS = 0x10000
 
 
 def _serves(name: str) -> Callable[[F], F]:
@@ -42,6 +43,15 @@ def set_site(thread: Thread, text: int, _: int) -> None:
 @_serves("drywarpNoteTensorBytes")
 def note_tensor_bytes(thread: Thread, _: int, size: int) -> None:
     thread.context.recorder.note_tensor_bytes(size)
+
+
+@serves("drywarpHostFault", survives_faults=True, signature=Signature("i4", ["u8"] * 3))
+def host_fault(thread: Thread, address: int, writes: int, instruction: int) -> int:
+    """`standin.c` makes this call, from its handler of SIGSEGV."""
+    checks = thread.context.checks
+    return _FAULT_WAS_OURS * bool(
+        checks and checks.host_fault(thread, address, bool(writes), instruction)
+    )
 
 
 @_serves("drywarpBeginRegion")

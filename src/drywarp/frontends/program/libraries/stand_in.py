@@ -89,9 +89,11 @@ class StandIn(Operation):
                 it.check(context.memory)
         except OutOfBounds as outside:
             text = f"An operand of {outside} does not lie in one allocation of the device."
-            note_fault(context, self.name, KernelFault(text, "out-of-bounds"))
+            note_fault(thread, self.name, KernelFault(text, "out-of-bounds"))
             return
         footprint = self._footprint(reads, writes)
+        if context.checks:
+            context.checks.stand_in(thread, stream, self.name, footprint)
         self._place(thread, stream, footprint)
 
         def compute() -> None:

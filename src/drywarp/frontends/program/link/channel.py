@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import socket
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -42,6 +42,7 @@ class Services(NamedTuple):
     print: int
     find_symbol: int
     madvise: int
+    guard: int
 
 
 class Request(NamedTuple):
@@ -59,12 +60,20 @@ class Registration(NamedTuple):
     name: int
 
 
+class MappedFile(NamedTuple):
+    first: int
+    end: int
+    path: Path
+
+
 class HostMemory:
     """The address space of one process. A bad address is CUDA's "invalid value"."""
 
     def __init__(self, pid: int, memory_file: int, shared_file: int) -> None:
         self.pid, self._file, self.shared_file = pid, memory_file, shared_file
         self._last_registration = self._registrations_read = 0
+        # A full check may write-protect memory. This gives our own view of such bytes, or None.
+        self.guarded_view: Callable[[int, int], Bytes | None] = lambda *_: None
 
     def close(self) -> None:
         os.close(self._file)
@@ -89,6 +98,9 @@ class HostMemory:
         self._transfer(os.preadv, data.data, address)
 
     def write(self, address: int, data: bytes | Bytes) -> None:
+        if (view := self.guarded_view(address, len(data))) is not None:
+            view[:] = np.frombuffer(data, np.uint8)
+            return
         self._transfer(os.pwritev, memoryview(data), address)  # type: ignore[arg-type]
 
     def _transfer(self, move: Any, data: memoryview, address: int) -> None:
@@ -117,15 +129,18 @@ class HostMemory:
             entries = os.pread(table.fileno(), 8 * count, address // _PAGE_BYTES * 8)
         return np.frombuffer(entries.ljust(8 * count, b"\0"), np.int64) < 0
 
-    def file_at(self, address: int) -> str:
-        """The name of the program or library that is mapped there."""
+    def mapped_files(self) -> Iterator[MappedFile]:
         with suppress(OSError):
             for line in Path(f"/proc/{self.pid}/maps").read_text(errors="replace").splitlines():
                 span, *fields = line.split(maxsplit=5)
                 first, end = (int(it, 16) for it in span.split("-"))
-                if first <= address < end and fields[-1].startswith("/"):
-                    return Path(fields[-1]).name
-        return "the program"
+                if fields[-1].startswith("/"):
+                    yield MappedFile(first, end, Path(fields[-1]))
+
+    def file_at(self, address: int) -> str:
+        """The name of the program or library that is mapped there."""
+        found = (it.path.name for it in self.mapped_files() if it.first <= address < it.end)
+        return next(found, "the program")
 
     def new_registrations(self, request: Request) -> Iterator[Registration]:
         while self._registrations_read < request.registration_count:

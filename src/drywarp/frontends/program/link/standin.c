@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -17,7 +18,7 @@
 #include <unistd.h>
 
 typedef uint64_t word;
-enum { REGISTERS = 6, ERROR_NO_DEVICE = 100 };
+enum { REGISTERS = 6, ERROR_NO_DEVICE = 100, FAULT_WAS_OURS = 0x10000 };
 
 // To drywarp. A `name` of 0 carries the result of a function that drywarp had us call.
 struct request {
@@ -77,6 +78,32 @@ static word find_symbol(const char* library, const char* name) {
     return (word)dlsym(dlopen(library, RTLD_NOW), name);
 }
 
+// `drywarp check` protects the pinned and managed memory that unfinished work is using. It hears of
+// each fault, and says whether that was its own. Any other goes to the program's handler.
+word drywarp_forward(word, word, word, word, word, word, const char* name, void* frame);
+static struct sigaction programs_action;
+
+static void on_fault(int signal, siginfo_t* fault, void* context) {
+    const greg_t* registers = ((ucontext_t*)context)->uc_mcontext.gregs;
+    const word writes = registers[REG_ERR] >> 1 & 1;
+    if (fault->si_code == SEGV_ACCERR &&
+        drywarp_forward((word)fault->si_addr, writes, registers[REG_RIP], 0, 0, 0,
+                        "drywarpHostFault", NULL) == FAULT_WAS_OURS)
+        return;
+    if (programs_action.sa_flags & SA_SIGINFO)
+        return programs_action.sa_sigaction(signal, fault, context);
+    sigaction(SIGSEGV, &programs_action, NULL);  // and the instruction faults again
+    if (fault->si_code <= 0) raise(signal);
+}
+
+static word guard(word address, word size, word protection) {
+    const struct sigaction ours = {.sa_sigaction = on_fault, .sa_flags = SA_SIGINFO | SA_ONSTACK};
+    struct sigaction before;
+    sigaction(SIGSEGV, &ours, &before);
+    if (before.sa_sigaction != on_fault) programs_action = before;
+    return !mprotect((void*)address, size, (int)protection);
+}
+
 // Hands drywarp this process's memory, the file behind pinned memory, functions to call, and
 // `is_forked`.
 static int greet(int to) {
@@ -85,7 +112,8 @@ static int greet(int to) {
     pthread_mutex_unlock(&lock);
     const int files[2] = {open("/proc/self/mem", O_RDWR | O_CLOEXEC), shared_memory};
     word words[] = {(word)malloc, (word)free,        (word)map_shared, (word)munmap,
-                    (word)print,  (word)find_symbol, (word)madvise,    is_forked};
+                    (word)print,  (word)find_symbol, (word)madvise,    (word)guard,
+                    is_forked};
     struct iovec data = {words, sizeof words};
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof files)] = {0};
     const struct msghdr message = {NULL, 0, &data, 1, control, sizeof control, 0};

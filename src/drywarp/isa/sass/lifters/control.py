@@ -236,11 +236,9 @@ def barrier_result(s: Lifting) -> None:
 
 @lifts("MEMBAR", "FENCE")
 def fence(s: Lifting) -> None:
-    """Memory is always coherent here, so a fence only costs time."""
+    """Memory is always coherent here, so a fence only costs time. `check_facts` notes it."""
     s.flag("SC", "ALL", "CTA", "SM", "GPU", "SYS", "VC", "VIEW", "ASYNC", "S", "G")
-    if s.opcode == "MEMBAR":
-        s.emit("fence")
-    elif s.flag("T"):  # tcgen05.wait::st
+    if s.flag("T"):  # tcgen05.wait::st
         s.emit("commit_group", mode=decode.TENSOR_STORE_QUEUE)
         s.emit("await_groups", 0, mode=decode.TENSOR_STORE_QUEUE)
 

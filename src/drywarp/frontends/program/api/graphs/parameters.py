@@ -78,7 +78,9 @@ def _checked_copy(thread: Thread, copy: Operation, kind: int) -> Operation:
     if isinstance(copy, Copy):
         require(copy.extent.bytes and copy.to.address and copy.source.address)
         for side, way in ((copy.to, copies.HOST_TO_DEVICE), (copy.source, copies.DEVICE_TO_HOST)):
-            thread.context.memory.view(side.address, side.span(copy.extent))  # checks the bounds
+            thread.context.memory.view(
+                side.address, side.span(copy.extent), writes=False
+            )  # checks the bounds
             is_known = thread.context.memory.kind_at(side.address)
             require(is_known or kind not in (way, copies.DEVICE_TO_DEVICE))
     return copy
@@ -144,7 +146,7 @@ def read_fill(thread: Thread, _: Operation | None, pointer: Ref, *__: int) -> Op
     require(size in (1, 2, 4) and width and height and not address % size)
     to, extent = Pitched(address, pitch), Extent(width * size, height)
     require(height == 1 or (pitch >= extent.width and not pitch % size))
-    require(thread.context.memory.view(address, to.span(extent)) is not None)
+    require(thread.context.memory.view(address, to.span(extent), writes=False) is not None)
     return Fill(to if height > 1 else Pitched(address), _low_bytes(value, size), extent)
 
 

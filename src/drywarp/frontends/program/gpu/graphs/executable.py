@@ -6,10 +6,12 @@ import heapq
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import reduce
+from operator import or_
 from typing import TYPE_CHECKING
 
 from drywarp.errors import Unsupported
-from drywarp.frontends.program.gpu.clock import Stream
+from drywarp.frontends.program.gpu.clock import Stream, Work
 from drywarp.frontends.program.gpu.copies import Copy, Fill
 from drywarp.frontends.program.gpu.graphs.conditional import Conditional, Kind
 from drywarp.frontends.program.gpu.graphs.graph import (
@@ -53,6 +55,7 @@ class Step:
     dependencies: list[Step]
     is_enabled: bool = True
     end: float = 0.0  # in the current launch
+    after: Work = 0  # and what has ended by then
 
 
 class Schedule(GraphOperation):
@@ -91,18 +94,22 @@ class Schedule(GraphOperation):
         """Each node starts once its dependencies end, on a stream that is idle by then."""
         context = thread.context
         start, now = context.ready(stream), context.clock.host
+        before, host_after = context.after(stream), context.host_after
         own = Stream(stream.number, _NON_BLOCKING)
         for step in self.steps.values():
             if context.fault:
                 return
             step.end = max((it.end for it in step.dependencies), default=start)
+            step.after = reduce(or_, (it.after for it in step.dependencies), before)
             if step.is_enabled:
                 branch = own if own.ready <= step.end else _idle_stream(context, step.end, stream)
-                branch.ready = step.end
+                branch.ready, branch.after = step.end, step.after
                 step.operation.run(thread, branch)
-                step.end = branch.ready
-                context.clock.host = now  # the host waits for no node, not even a pageable copy
+                step.end, step.after = branch.ready, branch.after
+                # The host waits for no node, not even a pageable copy.
+                context.clock.host, context.host_after = now, host_after
             stream.ready = max(stream.ready, step.end)
+            stream.after |= step.after
 
 
 class Branch(GraphOperation):
@@ -177,7 +184,7 @@ class Executable(Operation):
             it for it in self._steps.values() if isinstance(it.operation, Allocate | Free)
         ]
         self._references = _references_of(graph)
-        self._last_end = 0.0
+        self._last_end, self._last_after = 0.0, 0
         if graph.has_memory_nodes or self._conditions:
             graph.executable = self
 
@@ -191,12 +198,13 @@ class Executable(Operation):
         for it in self._conditions:
             it.value = it.value if it.default is None else it.default
         stream.ready = max(stream.ready, self._last_end)
+        stream.after |= self._last_after
         was_in_graph, thread.is_in_graph = thread.is_in_graph, True
         try:
             self._schedule.run(thread, stream)
         finally:
             thread.is_in_graph = was_in_graph
-        self._last_end = stream.ready
+        self._last_end, self._last_after = stream.ready, stream.after
 
     def update(self, thread: Thread, graph: Graph) -> None:
         """Takes the parameters of a graph of the same shape. If that fails, nothing changes."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from drywarp.counts import Outcome
@@ -31,10 +32,15 @@ class AllValues:
         """`footprint` is None if the launch was not timed."""
         function, options = kernel.function, self._context.shared.settings.options
 
+        if checks := self._context.checks:
+            options = checks.options()
+
         def execute() -> Executed:
             outcome = run(function, launch, options, self._kept)
             uses = [it for it in self._memory.native.uses() if it[0] != function.parameters.address]
             reads = [address for address, use in uses if use.read]
+            if checks:  # a launch that is skipped as a repeat would not be checked
+                outcome = replace(outcome, is_pure=False)
             return Executed(outcome, reads, [address for address, use in uses if use.written])
 
         return self._repeats.run((function, launch, digest_of(function.user_constants)), execute)
@@ -49,7 +55,9 @@ class AllValues:
 
         def execute() -> Executed:
             compute()
-            outcome = Outcome("", (), round(footprint.instructions), is_pure=True)
+            outcome = Outcome(
+                "", (), round(footprint.instructions), is_pure=not self._context.checks
+            )
             return Executed(outcome, *map(self._owners, (footprint.reads, footprint.writes)))
 
         self._repeats.run(key, execute)

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections import OrderedDict, deque
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from drywarp.counts import Outcome
@@ -72,7 +72,7 @@ class Repeats:
 
     def _saved(self, outcome: Outcome) -> Outcome:
         self._credit += outcome.instructions
-        return outcome
+        return replace(outcome, checked="") if outcome.checked else outcome
 
     def _versions(self, addresses: list[int]) -> list[int | None] | None:
         versions = list(map(self._memory.version, addresses))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import os
 import sys
 from contextlib import suppress
 from typing import Any
@@ -21,6 +22,8 @@ def adapt(torch: Any) -> None:
     torch._C._set_sdp_use_cudnn = _ignore
     convolutions.install(torch)
     sites.adapt(torch)
+    if "DRYWARP_CHECKS" in os.environ:
+        _allocate_each_tensor(torch)
     reset = torch._C._cuda_resetPeakMemoryStats
 
     def reset_peak(device: int) -> None:
@@ -29,6 +32,25 @@ def adapt(torch: Any) -> None:
 
     torch._C._cuda_resetPeakMemoryStats = reset_peak
     atexit.register(note_peak_memory)
+
+
+def _allocate_each_tensor(torch: Any) -> None:
+    """Bypasses the pool, so that each tensor has its own bounds. A graph's capture needs it."""
+    enable, graph = torch._C._cuda_cudaCachingAllocator_enable, torch.cuda.CUDAGraph
+    begin, end = graph.capture_begin, graph.capture_end
+
+    def capture_begin(*args: Any, **keywords: Any) -> Any:
+        enable(True)
+        return begin(*args, **keywords)
+
+    def capture_end(*args: Any, **keywords: Any) -> Any:
+        try:
+            return end(*args, **keywords)
+        finally:
+            enable(False)
+
+    graph.capture_begin, graph.capture_end = capture_begin, capture_end
+    torch.cuda._lazy_call(lambda: enable(False))
 
 
 def _ignore(_: bool) -> None:

@@ -68,7 +68,7 @@ _forward, _recomputed = _Origins(), _Origins()  # checkpointing runs operators i
 
 
 def adapt(_: object) -> None:
-    if "DRYWARP_PROFILES" in os.environ:
+    if "DRYWARP_PROFILES" in os.environ or "DRYWARP_CHECKS" in os.environ:
         start()
 
 

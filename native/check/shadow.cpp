@@ -1,0 +1,182 @@
+#include "check/shadow.hpp"
+
+#include <utility>
+
+namespace drywarp {
+namespace {
+
+using enum Stamp::Flag;
+
+// Whether two accesses, of which one writes, may meet in any order.
+bool may_meet(const Stamp& a, const Stamp& b, const SectorVisit& visit) {
+    const u32 either = a.flags | b.flags, both = a.flags & b.flags;
+    if (either & kPolls) return true;
+    if (both & kRetries && either & kAtomic && !(both & kWrites)) return true;
+    if (!(both & kStrong) || (either & kData && !(either & kAtomic))) return false;
+    return !(either & kBlockScoped) || !visit.is_global ||
+           (a.cluster == b.cluster && a.warp / visit.block_warps == b.warp / visit.block_warps);
+}
+
+bool covers(const SectorVisit& visit, const Remote& known, const Stamp& old) {
+    const Clock* clock = known ? visit.remote.find(known, old.cluster) : nullptr;
+    return clock && old.time <= (*clock)[old.agent];
+}
+
+u32 unordered_among_lanes(const Stamp& old, u32 common, const SectorVisit& visit) {
+    const Stamp& now = visit.stamp;
+    if (visit.is_lockstep || old.time <= visit.order.converged(now.warp)) return 0;
+    const auto [low, high] = std::bit_cast<std::array<u64, 2>>(old.lanes);
+    constexpr u64 kEach = 0x0101010101010101;
+    // `kAnyLane` has the next bit too.
+    const auto has_several = [](u64 lanes) {
+        return lanes & ~(lanes >> 1) & kEach * Stamp::kSeveral;
+    };
+    if (old.lanes == now.lanes && !(has_several(low) | has_several(high))) return 0;
+    u32 unordered = 0;
+    for_each_lane((common | common >> 1) & 0x55555555, [&](int byte) {
+        const u8 own = now.lanes[byte / 2], other = old.lanes[byte / 2];
+        const bool is_same = own == other && !(own & Stamp::kSeveral);
+        if (!is_same && own != Stamp::kAnyLane && other != Stamp::kAnyLane &&
+            old.time > visit.order.converged(now.warp, own, other))
+            unordered |= 3u << byte;
+    });
+    return unordered & common;
+}
+
+// Returns those of the `common` bytes at which the old access does not happen before the new one.
+inline u32 unordered_bytes(const Stamp& old, u32 common, const SectorVisit& visit) {
+    const Stamp& now = visit.stamp;
+    const Knowledge& known = visit.order.known(now.warp);
+    if (old.cluster != now.cluster) {
+        // Only a plain load can find a stale line in L1.
+        const bool needs_fence = !(now.flags & (kWrites | kStrong));
+        return covers(visit, needs_fence ? known.acquired : known.observed, old) ? 0 : common;
+    }
+    if (old.agent != now.agent) return old.time > known.clock[old.agent] ? common : 0;
+    return visit.order.is_warp(now.agent) ? unordered_among_lanes(old, common, visit) : 0;
+}
+
+// Whether every access of the cluster from now on comes after it.
+inline bool is_settled(const Stamp& old, const SectorVisit& visit) {
+    const Order& order = visit.order;
+    return old.cluster == visit.stamp.cluster && old.time <= order.floor()[old.agent] &&
+           (!visit.keeps_unproxied || !(old.flags & kWrites) || !order.is_warp(old.agent) ||
+            order.is_proxied(order.floor(), old.moment()));
+}
+
+}  // namespace
+
+u32 Shadow::allocate() {
+    if (free_) return std::exchange(free_, at(free_).next);
+    if (used_ == kNone) throw std::bad_alloc();
+    if (used_ / kChunkStamps == chunks_.size())
+        chunks_.push_back(std::make_unique_for_overwrite<Stamp[]>(kChunkStamps));
+    return used_++;
+}
+
+[[gnu::noinline]] void Shadow::check(const Stamp& old, u32 common, u32 unordered,
+                                     const SectorVisit& visit) {
+    const Stamp& now = visit.stamp;
+    const Order& order = visit.order;
+    const Knowledge& known = order.known(now.warp);
+    HazardKind kind = HazardKind::kRace;
+    if (!unordered) {
+        if (old.cluster != now.cluster || !order.is_warp(old.agent) ||
+            order.is_proxied(known.clock, old.moment()))
+            return;
+        kind = HazardKind::kNoProxyFence, unordered = common;
+    } else if (old.cluster != now.cluster && covers(visit, known.observed, old)) {
+        kind = HazardKind::kNoAcquire;
+    }
+    conflicts.push_back({kind, old});
+    conflicts.back().old.bytes = unordered;
+}
+
+void Shadow::record(Sector& sector, SectorVisit& visit) {
+    Stamp& now = visit.stamp;
+    const bool overwrites = (now.flags & (kWrites | kStrong)) == kWrites;
+    const bool leaves_stamp = !(now.flags & kOnlyChecks);
+    // The bytes that have a like stamp of another agent, or cluster, and those that have a rival.
+    u32 kept = 0, foreign = 0, contested = 0, written = 0;
+    u32* link = &sector.first;
+    while (*link) {
+        Stamp& old = at(*link);
+        const u32 common = old.bytes & now.bytes;
+        const bool settled = is_settled(old, visit);
+        if (settled && !visit.is_global) {
+            old.bytes = 0;
+        } else if (common) {
+            const u32 unordered = settled ? 0 : unordered_bytes(old, common, visit);
+            if ((old.flags | now.flags) & kWrites && !may_meet(old, now, visit)) {
+                if (unordered || visit.uses_proxy) check(old, common, unordered, visit);
+                written |= common;
+                if (!settled) contested |= common;
+            }
+            if (overwrites) {
+                old.bytes &= ~common;
+            } else if (old.flags == now.flags && leaves_stamp) {
+                const bool is_own = old.cluster == now.cluster && old.agent == now.agent;
+                const u32 stays = is_own ? 0 : unordered & ~kept;
+                for_each_lane(is_own ? unordered & 0x55555555 : 0,
+                              [&](int byte) { now.lanes[byte / 2] |= Stamp::kSeveral; });
+                old.bytes &= ~common | stays;
+                kept |= stays;
+                if (old.cluster != now.cluster) foreign |= stays;
+            }
+        }
+        if (old.bytes) {
+            link = &old.next;
+        } else {
+            const u32 number = std::exchange(*link, old.next);
+            old.next = std::exchange(free_, number);
+        }
+    }
+    if (!leaves_stamp) return;
+
+    // With no flags in the kernel, whatever races with this races with the other cluster too.
+    const bool is_redundant = visit.foreign_key != kNone && foreign == now.bytes && !written;
+    const u32 key = is_redundant ? visit.foreign_key : visit.key;
+    const u32 saturated = kept & ~contested;
+    sector.saturated = sector.key == key && !overwrites ? sector.saturated | saturated : saturated;
+    sector.key = key;
+    if (is_redundant) return;
+    const u32 number = allocate();
+    at(number) = now;
+    *link = number;
+}
+
+Sector* GlobalShadow::page(u64 number) { return pages_[number].data(); }
+
+std::vector<Touched> GlobalShadow::touched() const {
+    std::vector<u64> numbers;
+    for (const auto& [number, _] : pages_) numbers.push_back(number);
+    std::ranges::sort(numbers);
+    constexpr u32 kWays = (kWrites | kStrong) + 1;
+    std::vector<Touched> runs[kWays];
+    for (u64 number : numbers) {
+        u64 address = number * kPageSectors * kSectorBytes;
+        for (const Sector& sector : pages_.at(number)) {
+            u32 bytes[kWays] = {}, pcs[kWays] = {};
+            for (u32 n = sector.first; n; n = (*this)[n].next) {
+                const Stamp& stamp = (*this)[n];
+                bytes[stamp.flags % kWays] |= stamp.bytes, pcs[stamp.flags % kWays] = stamp.pc;
+            }
+            for (u32 way = 0; way < kWays; ++way)
+                for (u32 rest = bytes[way]; rest;) {
+                    const u32 first = std::countr_zero(rest),
+                              count = std::countr_one(rest >> first);
+                    rest &= ~byte_mask(first, count);
+                    if (runs[way].empty() || runs[way].back().end != address + first)
+                        runs[way].push_back({address + first, address + first, pcs[way],
+                                             bool(way & kWrites), bool(way & kStrong)});
+                    runs[way].back().end += count;
+                }
+            address += kSectorBytes;
+        }
+    }
+    for (u32 way = 1; way < kWays; ++way)
+        runs[0].insert(runs[0].end(), runs[way].begin(), runs[way].end());
+    return std::move(runs[0]);
+}
+
+}  // namespace drywarp

@@ -1,0 +1,205 @@
+"""What the checker needs to know of a kernel, beyond what its instructions compute."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from drywarp.engine import native
+from drywarp.engine.native import Collective, Effect, Fence, MemoryMode, Space
+from drywarp.isa import float_formats
+from drywarp.isa.dataflow.slicing import mark_steering
+from drywarp.isa.instruction import (
+    Immediate,
+    Instruction,
+    MicroOp,
+    Program,
+    Register,
+    Value,
+    kept_with_program,
+)
+from drywarp.loader.code_object import Intent
+
+_NO_INTENT = Intent()
+_ACCESSES = (Effect.LOAD, Effect.STORE, Effect.ATOMIC)
+_STRONG_PTX = re.compile(r"\.(volatile|relaxed|acquire|release|mmio)\b|^(atom|red|mbarrier)\.")
+_BLOCK_SCOPE = re.compile(r"\.STRONG\.(SM|CTA)\b")
+_EXCHANGES = ("SHFL", "VOTE", "VOTEU", "MATCH", "REDUX", "CREDUX")
+_LONGEST_SPIN = 24  # instructions
+_FENCES = {
+    r"MEMBAR\.\w+\.(CTA|SM)": [Fence.BLOCK],
+    r"MEMBAR\.SC": [Fence.RELEASE, Fence.ACQUIRE],
+    r"MEMBAR|buffer_wbl2": [Fence.RELEASE],
+    r"CCTL\.IVALL|buffer_(wbinvl1|inv)": [Fence.ACQUIRE],
+    r"FENCE\.VIEW\.ASYNC(?!\.T)": [Fence.PROXY],
+}
+_FENCE = re.compile(
+    r"(?:@\S+ )?(?:" + "|".join(f"(?P<f{n}>{it})" for n, it in enumerate(_FENCES)) + ")"
+)
+
+
+class CheckFacts(NamedTuple):
+    """`facts` has an `INSTRUCTION_FACTS` record for each instruction that the engine has."""
+
+    facts: NDArray[Any]
+    has_async: bool
+    has_flags: bool
+    is_worth_sampling: bool  # it has something for the checks of `run` and `profile` to look at
+
+
+@kept_with_program
+def with_notes(program: Program) -> Sequence[Instruction]:
+    """The whole kernel, with micro-ops that tell the checker of its fences and collectives."""
+    marked = mark_steering(program)
+    has_flags = _has_flags(marked)
+    return [
+        replace(it, ops=(*notes, *it.ops)) if (notes := [*_notes(program, it, has_flags)]) else it
+        for it in marked
+    ]
+
+
+def _notes(program: Program, it: Instruction, has_flags: bool) -> Iterator[MicroOp]:
+    fences = []
+    if (found := _FENCE.match(it.text)) and found.lastgroup:
+        fences = [*_FENCES.values()][int(found.lastgroup[1:])]
+    elif it.waits.counts[0] == 0:
+        # AMD's L1 writes through. Only gfx942 has several L2s, and must write one back.
+        fences = [Fence.BLOCK if program.code.arch >= "gfx942" else Fence.RELEASE]
+    for kind in fences:
+        if has_flags or kind == Fence.PROXY:
+            yield MicroOp("note_fence", (), (), int(kind))
+
+    intent = program.code.intents.get(it.offset, _NO_INTENT)
+    mask: Value = Immediate(0)
+    collective = Collective.UNKNOWN_MASK
+    if it.opcode == "WARPSYNC" and it.ops:
+        named = next(op.sources[0] for op in it.ops if op.name == "warp_sync")
+        if not (isinstance(named, Register) and named.file == "temp"):
+            mask, collective = named, Collective.CONVERGES
+    elif not intent.is_collective:
+        return
+    elif it.opcode in ("NOP", *_EXCHANGES):
+        if intent.mask is not None or intent.mask_register is not None:
+            collective = Collective.SYNCWARP if it.opcode == "NOP" else Collective.EXCHANGE
+            mask = Immediate(intent.mask or 0)
+        if intent.mask is None and intent.mask_register is not None:
+            mask = Register("R", intent.mask_register)
+    yield MicroOp("note_collective", (), (mask,), int(collective))
+
+
+def _access(it: Instruction) -> tuple[Effect, MemoryMode] | None:
+    for op in it.ops:
+        if op.effect in _ACCESSES and isinstance(op.mode, MemoryMode):
+            return op.effect, op.mode
+    return None
+
+
+def _has_flags(marked: Sequence[Instruction]) -> bool:
+    """Whether a thread may wait for another through memory."""
+    return any(
+        mode.steers and (effect == Effect.ATOMIC or mode.ordered or mode.space == Space.SHARED)
+        for effect, mode in filter(None, map(_access, marked))
+    )
+
+
+def _spin_loops(instructions: Sequence[Instruction]) -> set[int]:
+    """The instructions of short loops that write no memory and pass no barrier."""
+    index = {it.offset: n for n, it in enumerate(instructions)}
+    found: set[int] = set()
+    for last, branch in enumerate(instructions):
+        first = index.get(branch.targets[0], last) if len(branch.targets) == 1 else last
+        body = instructions[first : last + 1] if 0 < last - first <= _LONGEST_SPIN else ()
+        written = {it for each in body for op in each.ops for it in op.results}
+        if not any(it.flow == "barrier" or it.access not in (None, "load") for it in body):
+            found.update(
+                n
+                for n, it in enumerate(body, first)
+                if all(written.isdisjoint(op.addresses) or _is_reset(op, body) for op in it.ops)
+            )
+    return found
+
+
+def _is_reset(load: MicroOp, body: Sequence[Instruction]) -> bool:
+    """Whether the loop only ever moves a fixed value into the load's address."""
+    makers = [op for it in body for op in it.ops if {*op.results} & {*load.addresses}]
+    return all(op.name == "move" or op is load for op in makers)
+
+
+@kept_with_program
+def check_facts(program: Program, shared_begin: int) -> CheckFacts:
+    """`shared_begin` is the address of the first `__shared__` variable."""
+    code, instructions = program.code, mark_steering(program)
+    facts = np.zeros(len(instructions) + 1, native.INSTRUCTION_FACTS)
+    facts["limits"] = native.NONE
+    is_marked = any(it.ptx for it in code.intents.values())  # so each strong access is known
+    has_exec_mask = bool(program.entry)  # AMD marks no strong store, and nothing in LDS
+    spins = set() if is_marked else _spin_loops(instructions)
+    unmarked_stores = []
+    for n, it in enumerate(instructions):
+        intent = code.intents.get(it.offset, _NO_INTENT)
+        if intent.variable is not None:
+            variable = code.shared_variables[intent.variable]
+            begin = facts["begin"][n] = shared_begin + variable.offset
+            facts["end"][n] = begin + variable.size if variable.size else native.NONE
+        if it.opcode == "BAR" and intent.ptx.startswith("bar.sync") and it.text.endswith(" 0x0"):
+            facts["syncthreads"][n] = intent.ptx_line * ("," not in it.text)
+        if not (access := _access(it)):
+            continue
+        effect, mode = access
+        is_strong = mode.ordered or bool(_STRONG_PTX.search(intent.ptx))
+        facts["is_block_scoped"][n] = bool(_BLOCK_SCOPE.search(it.text)) and ".ca" not in intent.ptx
+        if effect == Effect.LOAD:
+            may_be_strong = not is_marked and mode.space == Space.SHARED and mode.steers
+            is_strong |= may_be_strong
+            is_atomic = not intent.ptx or re.search("relaxed|acquire|mmio", intent.ptx)
+            facts["reads_data"][n] = is_strong and not mode.steers and not is_atomic
+            facts["polls"][n] = (
+                (may_be_strong and n in spins)
+                or (has_exec_mask and mode.ordered)
+                or intent.ptx.startswith("mbarrier")
+            )
+        elif effect == Effect.STORE and not is_strong:
+            unmarked_stores.append(n)
+        facts["is_strong"][n] = is_strong
+    facts["may_signal"][unmarked_stores] = facts["polls"].any() and not is_marked
+    if has_exec_mask:
+        _add_counters(facts, instructions)
+
+    ops = [op for it in instructions for op in it.ops]
+    modes = [op.mode for op in ops if isinstance(op.mode, MemoryMode)]
+    has_async = any(it.uncounted for it in modes) or any(
+        op.effect in (Effect.COPY, Effect.TENSOR_MEMORY) or op.name in ("wgmma", "claim_cluster")
+        for op in ops
+    )
+    is_worth_sampling = (
+        has_async
+        or bool(code.static_shared)
+        or any(it.is_collective for it in code.intents.values())
+        or any(it.space == Space.SHARED for it in modes)
+        or any(it.flow == "barrier" or (it.opcode == "LDL" and not it.spill) for it in instructions)
+    )
+    return CheckFacts(facts, has_async, _has_flags(instructions), is_worth_sampling)
+
+
+def _add_counters(facts: NDArray[Any], instructions: Sequence[Instruction]) -> None:
+    for n, it in enumerate(instructions):
+        counters = {it.waits.write_scoreboard, it.waits.read_scoreboard}
+        facts["counters"][n] = sum(1 << counter for counter in counters if counter is not None)
+        facts["returns_out_of_order"][n] = it.timing_class == "scalar_memory"
+        facts["limits"][n] = [native.NONE if limit is None else limit for limit in it.waits.counts]
+
+
+def with_float_formats(facts: NDArray[Any], program: Program) -> NDArray[Any]:
+    """A copy that also has what the search for NaNs and infinities needs."""
+    facts = facts.copy()
+    for n, it in enumerate(program.instructions):
+        facts["source_format"][n], facts["result_format"][n] = float_formats.of_arithmetic(it)
+        facts["constant_format"][n] = float_formats.of_constants(it)
+        files = {result.file for op in it.ops for result in op.results}
+        facts["writes_predicate"][n] = files.isdisjoint(("R", "UR", "v", "a"))
+    return facts
