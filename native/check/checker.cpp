@@ -30,7 +30,7 @@ void Checker::start(Cluster& cluster) {
     sectors_.assign(
         (tensor_begin_ + e_.geometry.uses_tensor_memory * blocks * kTensorBytes) / kSectorBytes,
         {});
-    undefined_.start();
+    undefined_.start(cluster);
     convergence_.start();
     if (wait_counts_) wait_counts_->start();
     if (non_finite_) non_finite_->start();
@@ -47,7 +47,7 @@ void Checker::detach() {
 u32 Checker::advance(Warp& warp) {
     const Instruction& next = e_.program.instructions[warp.pc];
     const u64 extra_steps = e_.extra_steps;
-    const bool runs = next.quiet_run && undefined_.is_clean(warp) && !non_finite_;
+    const bool runs = next.quiet_run && undefined_.can_skip_run(warp) && !non_finite_;
     const u32 count = runs ? next.quiet_run : 1;
     if (runs) {
         if (wait_counts_) wait_counts_->pass(warp, id(warp), count);
@@ -176,6 +176,12 @@ void note_fence(const MicroOp&, const Frame& frame, u32 kind) {
     if (Checker* checker = frame.execution->warp->block->checker) checker->fence(Fence(kind));
 }
 
+// The source is a register that may have been given a NaN for lack of a value.
+void note_folded(const MicroOp& op, const Frame& frame) {
+    if (Checker* checker = frame.execution->warp->block->checker)
+        checker->note_folded(op.sources[0]);
+}
+
 // The source is the mask.
 void note_collective(const MicroOp& op, const Frame& frame, u32 kind) {
     if (Checker* checker = frame.execution->warp->block->checker)
@@ -186,6 +192,7 @@ void note_collective(const MicroOp& op, const Frame& frame, u32 kind) {
 
 void add_checker_ops(Operations& table) {
     table["note_fence"] = frequent_operation<note_fence>(Effect::kNote, 0, 0);
+    table["note_folded"] = operation<note_folded>(Effect::kNote, 0, 1);
     table["note_collective"] = frequent_operation<note_collective>(Effect::kNote, 0, 1);
 }
 

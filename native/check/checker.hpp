@@ -21,12 +21,14 @@ class Checker {
 
     // Accesses, in `checker_memory.cpp`. `Execution::access` describes those of lanes.
     void access(const MicroOp& op, const Frame& frame, const Places& places);
-    void scalar_access(u64 address, u32 bytes);
+    void scalar_access(u64 address, const MemoryMode& mode);
     void copy_by_threads();
     void write_range(const SharedPlace& place, u32 bytes, Agent agent, u32 barrier = 0,
                      bool reduces = false);
     void store_in_bulk(const SharedPlace& from, u32 bytes, bool to_global);
     void use_mbarrier(const SharedPlace& place);
+    void reach_block(const SharedPlace& place, int lane, bool writes);
+    void note_folded(Slot slot) { undefined_.note_folded(slot); }
     void define(u32 thread, Space space, u32 offset, u32 bytes);
 
     // The operands of WGMMA and `tcgen05`. An operand comes as its rows, and then its end.
@@ -96,7 +98,6 @@ class Checker {
     bool shared_lanes(const MicroOp& op, u8 flags, Mask& outside);
     bool global_lanes(const MicroOp& op, u8 flags);
     bool local_lanes();
-    void check_remote_lanes(bool writes);
     void use_flags(const MicroOp& op, bool releases);
     void note_values(const MicroOp& op);
     void end_bulk_copy(const MemoryMode& mode);

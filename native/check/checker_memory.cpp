@@ -111,11 +111,13 @@ bool Checker::shared_lanes(const MicroOp& op, u8 flags, Mask& outside) {
                          access.offsets[lane] & kOffsetMask});
     }
     lanes &= ~outside;
+    const Block* last = nullptr;
     for_each_lane(access.remote, [&](int lane) {
-        const Block& block = *cluster_->blocks[access.offsets[lane] >> kRankShift];
-        addresses[lane] = undefined_.shared_address(block, access.offsets[lane] & kOffsetMask);
+        const SharedPlace place{*cluster_->blocks[access.offsets[lane] >> kRankShift],
+                                access.offsets[lane] & kOffsetMask};
+        addresses[lane] = undefined_.shared_address(place.block, place.offset);
+        if (std::exchange(last, &place.block) != &place.block) reach_block(place, lane, writes);
     });
-    if (access.remote) check_remote_lanes(writes);
 
     const auto pieces = pieces_of(lanes, addresses, access.bytes);
     const bool is_copy = mode.uncounted && wait_counts_;  // AMD's load straight to LDS
@@ -130,21 +132,17 @@ bool Checker::shared_lanes(const MicroOp& op, u8 flags, Mask& outside) {
 }
 
 // Another block's shared memory exists only from when that block starts until it exits.
-void Checker::check_remote_lanes(bool writes) {
-    const u32 warp = id(*e_.warp), all_warps = u32(cluster_->blocks.size()) * warps_;
-    u32 seen = 0;
-    for_each_lane(e_.access.remote, [&](int lane) {
-        const u32 rank = e_.access.offsets[lane] >> kRankShift;
-        if (std::exchange(seen, seen | 1 << rank) >> rank & 1) return;
-        Site site = e_.site(lane);
-        site.writes = writes;
-        const u32* times = order_.known(warp).clock.data() + rank * warps_;
-        if (!cluster_->blocks[rank]->live_warps)
-            launch_.log.add({HazardKind::kBlockExited, {}, site});
-        if (std::ranges::max(std::span(times, warps_)) == 0)
-            launch_.log.add({HazardKind::kBlockNotStarted, {}, site});
-        remote_accesses_[rank * all_warps + warp] = {order_.now(warp, Agent::kWarp, 0), site};
-    });
+void Checker::reach_block(const SharedPlace& place, int lane, bool writes) {
+    if (place.offset < plan_.user_begin || place.offset >= plan_.user_end) return;
+    const u32 warp = id(*e_.warp), rank = place.block.rank;
+    Site site = e_.site(lane);
+    site.writes = writes;
+    const u32* times = order_.known(warp).clock.data() + rank * warps_;
+    if (!place.block.live_warps) launch_.log.add({HazardKind::kBlockExited, {}, site});
+    if (std::ranges::max(std::span(times, warps_)) == 0)
+        launch_.log.add({HazardKind::kBlockNotStarted, {}, site});
+    remote_accesses_[rank * cluster_->blocks.size() * warps_ + warp] = {
+        order_.now(warp, Agent::kWarp, 0), site};
 }
 
 bool Checker::global_lanes(const MicroOp& op, u8 flags) {
@@ -241,11 +239,11 @@ void Checker::use_flags(const MicroOp& op, bool releases) {
     });
 }
 
-void Checker::scalar_access(u64 address, u32 bytes) {
+void Checker::scalar_access(u64 address, const MemoryMode& mode) {
     if (!plan_.is_full || undefined_.is_rehearsing) return;
     // The compiler widens such loads, so only the first word is sure to be wanted.
-    SectorVisit visit = visit_of(facts().polls * kPolls, true, Agent::kWarp);
-    touch_range(address, std::min<u32>(bytes, 4), visit);
+    SectorVisit visit = visit_of(flags_of(mode), true, Agent::kWarp);
+    touch_range(address, sizeof(u32), visit);
 }
 
 void Checker::copy_by_threads() {

@@ -21,8 +21,10 @@ DRYWARP_ENUM(HazardKind, u8,
              kSkippedBarrier, kOtherBarrier, kSkippedCollective)
 
 // Where the bytes lie. `kLane` is a shuffle's source, and `kPastVariable` is shared memory outside
-// the variable that the address comes from.
-DRYWARP_ENUM(Region, u8, kNone, kShared, kGlobal, kLocal, kTensor, kLane, kPastVariable)
+// the variable that the address comes from. `kFolded` is a NaN that the compiler has put for
+// arithmetic on a variable with no value.
+DRYWARP_ENUM(Region, u8, kNone, kShared, kGlobal, kLocal, kTensor, kLane, kPastVariable, kRegister,
+             kFolded)
 
 struct Site {
     u32 pc = kNone, caller = kNone;

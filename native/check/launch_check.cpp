@@ -1,6 +1,7 @@
 #include "check/launch_check.hpp"
 
 #include "check/checker.hpp"
+#include "check/unwritten_registers.hpp"
 
 namespace drywarp {
 namespace {
@@ -40,6 +41,7 @@ LaunchCheck::LaunchCheck(Execution& execution, CheckPlan given)
     const Program& program = execution.program;
     uses_proxy =
         std::ranges::any_of(program.ops, [](const MicroOp& op) { return is_any_of(op, kProxied); });
+    if (plan.is_full) unwritten = unwritten_registers(program);
     if (plan.finds_non_finite || (plan.is_full && program.has_exec_mask()))
         for (const Instruction& it : program.instructions)
             registers.push_back(register_use(program, it));
@@ -64,6 +66,26 @@ void LaunchCheck::end(Cluster& cluster) {
     --checked.partly, ++checked.whole;
     checker->detach();
     idle_.push_back(checker);
+}
+
+const std::vector<u64>& LaunchCheck::registers_of_run(u32 pc) {
+    const Program& program = execution.program;
+    run_registers_.resize(program.instructions.size());
+    std::vector<u64>& bits = run_registers_[pc];
+    if (!bits.empty()) return bits;
+    bits.resize(program.warp_slots / 64 + 1);
+    const auto add = [&](Slot slot) {
+        const u32 number = slot / (program.lanes * sizeof(u32));
+        if (slot % 4 == kWarpFile) bits[number / 64] |= u64(1) << number % 64;
+    };
+    for (const Instruction& it :
+         std::span(program.instructions).subspan(pc, program.instructions[pc].quiet_run)) {
+        if (it.guard != kNone) add(it.guard);
+        for (const MicroOp& op : program.ops_of(it))
+            std::ranges::for_each(program.sources(op), add),
+                std::ranges::for_each(program.results(op), add);
+    }
+    return bits;
 }
 
 void LaunchCheck::note_store(u32 pc, u64 address, u64 value) {

@@ -39,6 +39,9 @@ class LaunchCheck {
     void note_store(u32 pc, u64 address, u64 value);
     bool has_varied(u32 pc) const { return stores_[pc].has_varied; }
 
+    // Returns a bit for each register that an instruction's quiet run reads or writes.
+    const std::vector<u64>& registers_of_run(u32 pc);
+
     Execution& execution;
     const CheckPlan plan;
     HazardLog log;
@@ -51,6 +54,7 @@ class LaunchCheck {
     u32 epochs = 0;
     bool uses_proxy = false;             // TMA or the tensor cores read shared memory
     std::vector<RegisterUse> registers;  // by instruction, if anything needs them
+    std::vector<Slot> unwritten;         // registers that start undefined
 
   private:
     struct Stored {
@@ -58,6 +62,7 @@ class LaunchCheck {
         bool has_run = false, has_moved = false, has_varied = false;
     };
     std::vector<Stored> stores_;
+    std::vector<std::vector<u64>> run_registers_;
     std::vector<std::unique_ptr<Checker>> checkers_;
     std::vector<Checker*> idle_;
 };

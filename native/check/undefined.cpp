@@ -31,7 +31,7 @@ UndefinedValues::UndefinedValues(LaunchCheck& launch)
             1),
       warps_(e_.geometry.cluster_size() * warps_per_block_) {}
 
-void UndefinedValues::start() {
+void UndefinedValues::start(const Cluster& cluster) {
     shared.clear(), local.clear();
     const CheckPlan& plan = launch_.plan;
     for (u32 rank = 0; rank < e_.geometry.cluster_size(); ++rank) {
@@ -39,10 +39,43 @@ void UndefinedValues::start() {
         shared.define_range(rank * shared_bytes_ + plan.user_end, shared_bytes_ - plan.user_end);
     }
     for (Registers& file : warps_)
-        if (std::exchange(file.count, 0)) std::ranges::fill(file.states, Registers::State{});
+        if (std::exchange(file.count, 0))
+            std::ranges::fill(file.states, Registers::State{}), std::ranges::fill(file.bits, 0);
     const u32 columns = e_.geometry.uses_tensor_memory * TensorMemory::kColumns;
     columns_.assign(e_.geometry.cluster_size() * TensorMemory::kGroups * columns, kUnwritten);
     origins_.clear(), origin_numbers_.clear();
+    for (const auto& block : cluster.blocks)
+        for (Warp& warp : launch_.unwritten.empty() ? std::span<Warp>{} : std::span(block->warps)) {
+            e_.warp = &warp;
+            for (Slot slot : launch_.unwritten) {
+                u32* shadow = shadow_of(slot);
+                for (int lane = 0; lane < block->lanes; ++lane)
+                    warp.slot(slot)[lane] = 0, shadow[lane] = kPoisons[(lane + warp.index) % 4];
+                set_state(slot, e_.all_lanes, kUnwritten);
+            }
+        }
+}
+
+bool UndefinedValues::run_meets_undefined(const Warp& warp) {
+    const std::vector<u64>&used = launch_.registers_of_run(warp.pc), &undefined = of(warp).bits;
+    for (std::size_t w = 0; w < used.size(); ++w)
+        if (used[w] & undefined[w]) return true;
+    return false;
+}
+
+// A register that nothing has written has its origin where it is first read.
+u32 UndefinedValues::resolved(u32 origin, int lane) {
+    return origin == kUnwritten ? origin_at(lane, Region::kRegister, 0) : origin;
+}
+
+void UndefinedValues::note_folded(Slot slot) {
+    constexpr u32 kQuietNan = 0x7FC00000;
+    const Mask lanes = e_.frame.written & ~other_lanes(e_.frame[slot], e_.frame.lanes, kQuietNan);
+    if (!lanes || slot % 4 != kWarpFile) return;
+    // Whatever is computed from a NaN is one, so a number stands for it.
+    for_each_lane(lanes, [&](int lane) { shadow_of(slot)[lane] = std::bit_cast<u32>(1.0f); });
+    set_state(slot, state_of(slot).lanes | lanes,
+              origin_at(std::countr_zero(lanes), Region::kFolded, 0));
 }
 
 UndefinedValues::Registers& UndefinedValues::file_of(Slot slot) {
@@ -50,6 +83,7 @@ UndefinedValues::Registers& UndefinedValues::file_of(Slot slot) {
     Registers& file = is_register ? const_cast<Registers&>(of(*e_.warp)) : temporaries_;
     if (file.states.empty()) {
         file.states.resize(1 + (is_register ? e_.program.warp_slots : e_.program.temporary_slots));
+        file.bits.resize(file.states.size() / 64 + 1);
         file.values.resize(file.states.size() * e_.geometry.lanes);
     }
     return file;
@@ -65,6 +99,9 @@ void UndefinedValues::set_state(Slot slot, Mask lanes, u32 origin) {
     Registers::State& state = file.states[slot >> slot_shift_];
     file.count += bool(lanes) - bool(state.lanes);
     state = {lanes, origin};
+    const u32 number = slot >> slot_shift_;
+    u64& word = file.bits[number / 64];
+    word = (word & ~(u64(1) << number % 64)) | u64(lanes != 0) << number % 64;
 }
 
 u32* UndefinedValues::shadow_of(Slot slot) { return file_of(slot).values.data() + slot / 4; }
@@ -99,6 +136,7 @@ u8 UndefinedValues::poison(u64 address) const {
 }
 
 void UndefinedValues::report(HazardKind kind, u32 origin, int lane) {
+    origin = resolved(origin, lane);
     const Origin& it = origins_[origin];
     launch_.log.add({kind, it.site, e_.site(lane), it.region, it.address});
 }
@@ -136,6 +174,7 @@ void UndefinedValues::begin_instruction(const Instruction& instruction) {
     if (instruction.guard == kNone || is_clean(*e_.warp)) return;
     guard_ = state_of(instruction.guard);
     guard_.lanes &= e_.active;
+    if (guard_.lanes) guard_.origin = resolved(guard_.origin, std::countr_zero(guard_.lanes));
     if (!guard_.lanes || std::ranges::all_of(e_.program.ops_of(instruction), is_private)) return;
     report(kUndefinedBranch, guard_.origin, std::countr_zero(std::exchange(guard_.lanes, 0)));
 }
@@ -166,7 +205,8 @@ void UndefinedValues::drop_dead_registers() {
 
 void UndefinedValues::follow(const MicroOp& op) {
     static const auto kCall = operations_named("call"), kWgmma = operations_named("wgmma");
-    static const auto kUnfollowed = operations_named("call_runtime", "note_collective");
+    static const auto kUnfollowed =
+        operations_named("call_runtime", "note_collective", "note_folded");
     const Operation& operation = *op.operation;
     const Effect effect = operation.effect;
     const auto sources = e_.program.sources(op);
@@ -187,7 +227,7 @@ void UndefinedValues::follow(const MicroOp& op) {
     const auto data = sources.subspan(addresses);
     const auto first = std::ranges::find_if(data, undefined);
     if (first == data.end()) return;
-    origin_ = state_of(*first).origin;
+    origin_ = resolved(state_of(*first).origin, std::countr_zero(state_of(*first).lanes));
     if (addresses || is_any_of(op, kWgmma)) return void(has_undefined_data_ = true);
     if (effect != Effect::kPure && effect != Effect::kMatrixProduct &&
         effect != Effect::kReadsState)

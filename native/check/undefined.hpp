@@ -14,10 +14,16 @@ namespace drywarp {
 class UndefinedValues {
   public:
     explicit UndefinedValues(LaunchCheck& launch);
-    void start();
+    void start(const Cluster& cluster);
 
     // Whether no register of the warp is undefined, so that its arithmetic needs no following.
     bool is_clean(const Warp& warp) const { return !of(warp).count; }
+
+    // Whether the warp's next quiet run has nothing to do with those that are.
+    bool can_skip_run(const Warp& warp) { return is_clean(warp) || !run_meets_undefined(warp); }
+
+    // Makes the lanes of a register undefined in which it holds the compiler's NaN.
+    void note_folded(Slot slot);
 
     // These surround an instruction, and each of its micro-ops.
     void begin_instruction(const Instruction& instruction);
@@ -76,6 +82,7 @@ class UndefinedValues {
         };
         std::vector<u32> values;
         std::vector<State> states;
+        std::vector<u64> bits;  // of the registers that have any such lanes
         u32 count = 0;
     };
     // Bytes that a rehearsal finds in their shadow state.
@@ -103,6 +110,8 @@ class UndefinedValues {
     bool report_any(HazardKind kind, std::span<const Slot> slots, Mask lanes);
     void report_output(const MicroOp& op, Mask lanes);
 
+    bool run_meets_undefined(const Warp& warp);
+    u32 resolved(u32 origin, int lane);
     void follow(const MicroOp& op);
     void add_span(char* data, UndefinedMemory* memory, u64 address, u32 bytes);
     void shade_span(Span& span, int lane, Region region, u64 address);

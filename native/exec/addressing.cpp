@@ -149,7 +149,7 @@ const char* resolve_scalar(const MicroOp& op, const Frame& frame) {
     e.access.begin(AccessKind::kLoad, mode.bytes);
     char* data = resolve_lane(e, mode, 0, address);
     if (e.snapshots) e.snapshots->redirect(e, e.access.global, &data);
-    if (Checker* checker = e.warp->block->checker) checker->scalar_access(address, mode.bytes);
+    if (Checker* checker = e.warp->block->checker) checker->scalar_access(address, mode);
     if (mode.polls) e.polled(hash_bytes(address, data, mode.bytes), address, true);
     e.access.constant = std::exchange(e.access.global, 0);
     e.access.offsets[0] = u32(address + (address >> GlobalMemory::kRegionBits << 22));

@@ -176,6 +176,8 @@ u64 change_barrier(Execution& e, int lane, u32 address, const BarrierChange& cha
     Block& block = place.block;
     Checker* const checker = change.is_deferred ? nullptr : block.checker;
     if (checker) checker->use_mbarrier(place);
+    if (checker && &block != e.warp->block && !change.commits)
+        checker->reach_block(place, lane, false);
     u64 old;
     std::memcpy(&old, place.data(), 8);
     Mbarrier barrier(old);

@@ -30,6 +30,8 @@ _ACCESSES = (Effect.LOAD, Effect.STORE, Effect.ATOMIC)
 _STRONG_PTX = re.compile(r"\.(volatile|relaxed|acquire|release|mmio)\b|^(atom|red|mbarrier)\.")
 _BLOCK_SCOPE = re.compile(r"\.STRONG\.(SM|CTA)\b")
 _EXCHANGES = ("SHFL", "VOTE", "VOTEU", "MATCH", "REDUX", "CREDUX")
+_LLVM_NAN = Immediate(0x7FC00000)
+_NAMES_NAN = re.compile(r"(?i)(?<![a-z])[qs]?nan|7fc00|/ *0\.?0*f?\b(?!\.)")
 _LONGEST_SPIN = 24  # instructions
 _FENCES = {
     r"MEMBAR\.\w+\.(CTA|SM)": [Fence.BLOCK],
@@ -57,10 +59,20 @@ def with_notes(program: Program) -> Sequence[Instruction]:
     """The whole kernel, with micro-ops that tell the checker of its fences and collectives."""
     marked = mark_steering(program)
     has_flags = _has_flags(marked)
-    return [
-        replace(it, ops=(*notes, *it.ops)) if (notes := [*_notes(program, it, has_flags)]) else it
-        for it in marked
-    ]
+    text = "".join(program.code.sources.values())
+    may_be_folded = bool(text) and not program.entry and not _NAMES_NAN.search(text)
+    noted = []
+    for it in marked:
+        ops = *_notes(program, it, has_flags), *it.ops, *(_folded(it) if may_be_folded else ())
+        noted.append(it if len(ops) == len(it.ops) else replace(it, ops=ops))
+    return noted
+
+
+def _folded(it: Instruction) -> Iterator[MicroOp]:
+    """LLVM turns arithmetic on a variable with no value into a NaN that CUDA's own code lacks."""
+    if any(_LLVM_NAN in op.sources for op in it.ops) and it.locations[:1] == (it.location,):
+        written = (register for op in it.ops for register in op.results)
+        yield from (MicroOp("note_folded", (), (it,)) for it in written if it.file in ("R", "UR"))
 
 
 def _notes(program: Program, it: Instruction, has_flags: bool) -> Iterator[MicroOp]:

@@ -160,6 +160,13 @@ def _undefined(hazard: Hazard, origin: Side, use: Side, namer: Namer) -> Defect:
             f"value {reaches}. Check the index, or enlarge the array. One case: {origin.who}."
         )
         return Defect.at("out-of-bounds", text, *places)
+    if hazard.region in (Region.REGISTER, Region.FOLDED):
+        cause = "A local variable is used" if hazard.region == Region.REGISTER else "The compiler puts a NaN for a local variable that is used"
+        text = (
+            f"{cause} uninitialised at {origin.where}, and its value {reaches}. Give it a value "
+            f"where it is declared. One case: {use.who}."
+        )
+        return Defect.at("uninitialised", text, *places)
     reader = origin.agent or ("the atomic" if origin.is_atomic else "the read")
     text = (
         f"{sentence(reader)} at {origin.where} finds uninitialised {hazard.region.name.lower()} "
