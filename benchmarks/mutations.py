@@ -1,8 +1,7 @@
 """How many single deletions `check` catches: python benchmarks/mutations.py [FILE ...]
 
 Each barrier, wait, fence and initialisation of the acceptance kernels and the examples is deleted
-in turn. A mutant whose machine code is the original's is left out, since the compiler has made up
-for the deletion. Every other one that is missed is listed.
+in turn. A missed one whose machine code is the original's, but for NOPs, is counted apart.
 """
 
 import re
@@ -41,7 +40,7 @@ DELETIONS = {
     ],
     "fence": [(r"(?<![\w.])(wgmma\.fence|tcgen05\.fence|fence\.)[^;\"]*;", ""), (r"__threadfence\(\);", ";")],
     "initialisation": [
-        (r"(?m)(?<!for \()\b((?:float|int|unsigned|acc4) \w+(?:\[[^=]*\])?) = (?:0|0\.0f|-3\.0e38f|\{[0, ]*\})(?=[;,])", r"\1"),
+        (r"(?m)(?<!for \()\b((?:float|int|unsigned|acc4) \w+(?:\[[^=\n;]*\])?) = (?:0|0\.0f|-3\.0e38f|\{[0, ]*\})(?=[;,])", r"\1"),
         (r"(, sum) = 0\.0f", r"\1"),
         (r"\b\w+\[threadIdx\.x\] = 0;", ";"),
         (r"mbarrier\.init\.[^;\"]*;", ""),
@@ -119,13 +118,14 @@ def main() -> None:
             original = launch(source)
             if found := verdict(original):
                 print(f"False alarm on {source.name}: {found}")
-            code = [it.text for it in original[0].code.listing]
+            code = [it.text for it in original[0].code.listing if it.text != "NOP"]
             for kind, line, deleted, text in mutants(source.read_text()):
                 (path := Path(folder, source.name)).write_text(text)
                 mutant = launch(path)
                 own = results.setdefault((source.name, line, kind, deleted), set())
-                if [it.text for it in mutant[0].code.listing] != code:
-                    own.add(verdict(mutant))
+                found = verdict(mutant)
+                if found or [it.text for it in mutant[0].code.listing if it.text != "NOP"] != code:
+                    own.add(found)
     totals: Counter[tuple[str, str]] = Counter()
     for (name, line, kind, deleted), verdicts in results.items():
         outcome = "caught" if any(verdicts) else "missed" if verdicts else "same code"

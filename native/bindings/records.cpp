@@ -94,7 +94,7 @@ static void export_checks(nb::module_& m) {
     m.attr("TOUCHED") = dtype_of<Touched>();
     export_record<CheckPlan, 7>(m, "CheckPlan");
     export_record<CheckedClusters>(m, "CheckedClusters");
-    export_record<Site>(m, "Site");
+    export_record<Site, 2>(m, "Site");
     export_record<Hazard>(m, "Hazard");
 }
 

@@ -11,7 +11,7 @@ Checker::Checker(LaunchCheck& launch)
       warps_(e_.geometry.warps()),
       tensor_begin_(u64(e_.geometry.cluster_size()) * (e_.geometry.shared_end / kSectorBytes + 2) *
                     kSectorBytes),
-      order_(launch.remote, launch.epochs, e_.geometry.cluster_size(), warps_, plan_.has_async),
+      order_(launch.remote, launch.epochs, e_.geometry.cluster_size(), warps_, plan_),
       undefined_(launch),
       convergence_(launch) {
     if (plan_.is_full && e_.program.has_exec_mask()) wait_counts_.emplace(launch, order_);
@@ -167,7 +167,7 @@ void Checker::collective(const MicroOp& op, const Frame& frame, Collective kind)
 }
 
 void Checker::fence(Fence kind) {
-    if (kind == Fence::kProxy || plan_.has_flags) order_.fence(id(*e_.warp), kind, plan_.is_full);
+    if (kind == Fence::kProxy || plan_.has_flags) order_.fence(id(*e_.warp), kind);
 }
 
 namespace {

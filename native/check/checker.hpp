@@ -56,13 +56,6 @@ class Checker {
     void release_tensor_core(Sync to) { order_.release_tensor_core(id(*e_.warp), to); }
 
   private:
-    // The part of an access that lies in one sector.
-    struct Piece {
-        u64 sector;
-        u32 bytes;
-        bool overlaps;  // two lanes touch one byte
-        Mask lanes;
-    };
     // A race between two writes, which may turn out to be of one value.
     struct Collision {
         Hazard hazard;
@@ -81,13 +74,13 @@ class Checker {
 
     u8 flags_of(const MemoryMode& mode) const;
     SectorVisit visit_of(u8 flags, bool is_global, Agent agent, u32 barrier = 0);
-    std::span<const Piece> pieces_of(Mask lanes, const u64* addresses, u32 bytes);
-    void touch_lanes(std::span<const Piece> pieces, const u64* addresses, u32 bytes,
-                     SectorVisit& visit, const MicroOp* store);
+    std::span<const Piece> touch_lanes(const LaneAddresses& access, SectorVisit& visit,
+                                       bool has_owners, const MicroOp* store = nullptr);
+    void touch(u64 number, u32 bytes, const Stamp::Lanes* owners, SectorVisit& visit);
     void touch_range(u64 address, u64 bytes, SectorVisit& visit);
     void report_conflicts(Shadow& shadow, u64 sector, const SectorVisit& visit);
-    void report_overlap(const Piece& piece, const u64* addresses, const SectorVisit& visit,
-                        const MicroOp* store);
+    void report_overlap(const Piece& piece, const LaneAddresses& access, bool is_global,
+                        const MicroOp& store);
     void judge_collisions();
     void locate(Hazard& hazard, bool is_global, u64 address) const;
     std::array<char, kSectorBytes> contents(bool is_global, u64 sector) const;
@@ -97,6 +90,8 @@ class Checker {
 
     bool shared_lanes(const MicroOp& op, u8 flags, Mask& outside);
     bool global_lanes(const MicroOp& op, u8 flags);
+    template <class F>
+    void for_each_global_part(F f);
     bool local_lanes();
     void use_flags(const MicroOp& op, bool releases);
     void note_values(const MicroOp& op);
@@ -124,7 +119,6 @@ class Checker {
     std::vector<Site> barriers_;            // where a warp of each block last arrived
 
     // Of the current instruction:
-    Piece pieces_[2 * kMaxLanes];
     std::vector<Collision> collisions_;
     std::vector<std::tuple<UndefinedMemory*, u64, u32>> written_;  // sectors, and their bytes
     std::vector<std::pair<SharedPlace, u32>> bulk_places_;         // each with its bytes

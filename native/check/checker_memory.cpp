@@ -12,19 +12,24 @@ const MicroOp* plain_store(const MicroOp& op, u8 flags) {
 }
 
 // Marks bytes of global memory as written, or else returns those that have not been.
-u32 use_defined(Buffer* buffer, u64 sector, u32 bytes, bool writes) {
-    if (!buffer || !buffer->defined) return 0;
-    const u64 first = sector * kSectorBytes - buffer->start;
-    if (bytes == ~0u && first < buffer->size && buffer->size - first >= kSectorBytes) {
-        char* flags = buffer->defined + first;
-        if (writes) return std::memset(flags, 1, kSectorBytes), 0;
-        if (!std::memchr(flags, 0, kSectorBytes)) return 0;
+u32 use_defined(Buffer& buffer, u64 sector, u32 bytes, bool writes) {
+    constexpr u64 kGather = 0x0102040810204080;  // moves each byte's low bit to the top byte
+    const u64 first = sector * kSectorBytes - buffer.start;
+    char* flags = buffer.defined + first;
+    u32 defined = 0;
+    if (first < buffer.size && buffer.size - first >= kSectorBytes) {
+        if (writes && bytes == ~0u) return std::memset(flags, 1, kSectorBytes), 0;
+        for (u32 n = 0; n < kSectorBytes; n += 8) {
+            u64 word;
+            std::memcpy(&word, flags + n, sizeof word);
+            defined |= u32(word * kGather >> 56) << n;
+        }
     }
     u32 undefined = 0;
-    for_each_lane(bytes, [&](int byte) {
-        if (first + byte >= buffer->size) return;
-        if (writes) buffer->defined[first + byte] = 1;
-        undefined |= u32(!buffer->defined[first + byte]) << byte;
+    for_each_lane(bytes & ~defined, [&](int byte) {
+        if (first + byte >= buffer.size) return;
+        if (writes) flags[byte] = 1;
+        undefined |= u32(!flags[byte]) << byte;
     });
     return undefined;
 }
@@ -88,12 +93,12 @@ bool Checker::shared_lanes(const MicroOp& op, u8 flags, Mask& outside) {
     const InstructionFacts& it = facts();
     const bool writes = flags & kWrites, reads = access.kind != AccessKind::kStore;
     Mask lanes = access.shared;
-    u64 addresses[kMaxLanes];
-    const u64 base = undefined_.shared_address(own, 0);
+    alignas(32) u32 addresses[kMaxLanes];
+    const u32 base = u32(undefined_.shared_address(own, 0));
     Mask past_end = 0;  // reads that --allow-overread lets through
     for_each_eight(e_.frame.lanes, [&](int first) {
         const Eight offsets = eight(access.offsets + first) & kOffsetMask;
-        for (int n = 0; n < 8; ++n) addresses[first + n] = base + offsets[n];
+        eight(addresses + first) = offsets + base;
         past_end |= Mask(true_lanes(Eight(offsets >= e_.geometry.shared_end))) << first;
         // The compiler merges accesses to neighbouring variables, so one byte inside is enough.
         if (it.end)
@@ -115,18 +120,19 @@ bool Checker::shared_lanes(const MicroOp& op, u8 flags, Mask& outside) {
     for_each_lane(access.remote, [&](int lane) {
         const SharedPlace place{*cluster_->blocks[access.offsets[lane] >> kRankShift],
                                 access.offsets[lane] & kOffsetMask};
-        addresses[lane] = undefined_.shared_address(place.block, place.offset);
+        addresses[lane] = u32(undefined_.shared_address(place.block, place.offset));
         if (std::exchange(last, &place.block) != &place.block) reach_block(place, lane, writes);
     });
 
-    const auto pieces = pieces_of(lanes, addresses, access.bytes);
+    const LaneAddresses where{lanes, 0, addresses, access.bytes};
     const bool is_copy = mode.uncounted && wait_counts_;  // AMD's load straight to LDS
     SectorVisit visit = visit_of(flags, false, is_copy ? Agent::kCopies : Agent::kWarp);
-    touch_lanes(pieces, addresses, mode.matrices ? 0 : access.bytes, visit, plain_store(op, flags));
     u32 undefined = 0;
-    for (const Piece& piece : pieces) {
-        if (reads) undefined |= undefined_.shared.undefined(piece.sector, piece.bytes);
-        if (writes) written_.push_back({&undefined_.shared, piece.sector, piece.bytes});
+    for (const Piece& piece : touch_lanes(where, visit, !mode.matrices, plain_store(op, flags))) {
+        const u32 unset = undefined_.shared.undefined(where.sector_of(piece), piece.bytes);
+        if (reads) undefined |= unset;
+        if (writes && unset)
+            written_.push_back({&undefined_.shared, where.sector_of(piece), piece.bytes});
     }
     return undefined;
 }
@@ -145,25 +151,44 @@ void Checker::reach_block(const SharedPlace& place, int lane, bool writes) {
         order_.now(warp, Agent::kWarp, 0), site};
 }
 
-bool Checker::global_lanes(const MicroOp& op, u8 flags) {
+// Calls `f` with the access's lanes in each buffer, and that buffer.
+template <class F>
+void Checker::for_each_global_part(F f) {
+    constexpr u64 kReach = u64(1) << 30;
     const Access& access = e_.access;
-    const auto pieces = pieces_of(access.global, access.addresses, access.bytes);
-    SectorVisit visit = visit_of(flags, true, Agent::kWarp);
-    touch_lanes(pieces, access.addresses, access.bytes, visit, plain_store(op, flags));
-    const bool writes = flags & kWrites;
-    const bool changes = flags & kAtomic && op.mode<MemoryMode>().atomic_op != AtomicOp::kExch;
-    Buffer* buffer = nullptr;
-    u32 undefined = 0;
-    for (const Piece& piece : pieces) {
-        const int lane = std::countr_zero(piece.lanes);
-        if (!buffer || !access.origin) buffer = e_.memory.nearest(access.addresses[lane]);
-        if (access.origin && !buffer->defined) break;
-        if (const u32 unset = changes ? use_defined(buffer, piece.sector, piece.bytes, false) : 0)
-            launch_.log.add({HazardKind::kUndefinedOutput, e_.site(lane), e_.site(lane),
-                             Region::kGlobal,
-                             piece.sector * kSectorBytes + std::countr_zero(unset)});
-        undefined |= use_defined(buffer, piece.sector, piece.bytes, writes);
+    for (Mask rest = access.global; rest;) {
+        const u64 first = access.addresses[std::countr_zero(rest)];
+        Buffer* buffer = e_.memory.nearest(first);
+        if (access.origin)
+            return f({rest, access.origin, access.above_origin, access.bytes}, *buffer);
+        alignas(32) u32 offsets[kMaxLanes] = {};
+        LaneAddresses part{0, (first & -u64(kSectorBytes)) - kReach, offsets, access.bytes};
+        for_each_lane(rest, [&](int lane) {
+            const u64 offset = access.addresses[lane] - part.base;
+            if (offset >= 2 * kReach || e_.memory.nearest(access.addresses[lane]) != buffer) return;
+            offsets[lane] = u32(offset), part.lanes |= Mask(1) << lane;
+        });
+        rest &= ~part.lanes;
+        if (buffer) f(part, *buffer);
     }
+}
+
+bool Checker::global_lanes(const MicroOp& op, u8 flags) {
+    SectorVisit visit = visit_of(flags, true, Agent::kWarp);
+    const bool changes = flags & kAtomic && op.mode<MemoryMode>().atomic_op != AtomicOp::kExch;
+    u32 undefined = 0;
+    for_each_global_part([&](const LaneAddresses& part, Buffer& buffer) {
+        const auto pieces = touch_lanes(part, visit, true, plain_store(op, flags));
+        for (const Piece& piece : pieces.first(buffer.defined ? pieces.size() : 0)) {
+            const u64 number = part.sector_of(piece);
+            if (const u32 unset = changes ? use_defined(buffer, number, piece.bytes, false) : 0) {
+                const Site site = e_.site(std::countr_zero(piece.lanes));
+                launch_.log.add({HazardKind::kUndefinedOutput, site, site, Region::kGlobal,
+                                 number * kSectorBytes + std::countr_zero(unset)});
+            }
+            undefined |= use_defined(buffer, number, piece.bytes, flags & kWrites);
+        }
+    });
     return undefined;
 }
 
@@ -216,15 +241,17 @@ void Checker::use_flags(const MicroOp& op, bool releases) {
         if (std::exchange(last, address) == address) return;
         const Sync flag{Sync::kFlag, address};
         const bool is_global = access.global >> lane & 1;
+        if (is_global && !plan_.has_global_flags) return;
         const bool goes_far = is_global && plan_.is_full && !facts().is_block_scoped;
         if (releases) {
             // AMD's LDS serves all waves in order, and an mbarrier's arrival needs no fence.
-            const Remote& published = order_.known(warp).published;
             if (mode.atomic_op == AtomicOp::kArrive || (e_.program.has_exec_mask() && !is_global))
                 order_.release(warp, flag);
             else
                 order_.release_fenced(warp, flag);
-            if (goes_far && published) launch_.remote.join(launch_.flags[address], published);
+            if (!goes_far) return;
+            if (const Remote& published = order_.published(warp))
+                launch_.remote.join(launch_.flags[address], published);
             return;
         }
         order_.acquire(warp, flag);
@@ -249,13 +276,11 @@ void Checker::scalar_access(u64 address, const MemoryMode& mode) {
 void Checker::copy_by_threads() {
     const Access& access = e_.access;
     const Block& block = *e_.warp->block;
-    u64 addresses[kMaxLanes];
-    for (int lane = 0; lane < e_.frame.lanes; ++lane)
-        addresses[lane] = undefined_.shared_address(block, access.offsets[lane]);
-    const auto written = pieces_of(access.shared, addresses, access.bytes);
+    const LaneAddresses to{access.shared, undefined_.shared_address(block, 0), access.offsets,
+                           access.bytes};
     SectorVisit write = visit_of(kWrites, false, Agent::kCopies);
-    touch_lanes(written, addresses, 0, write, nullptr);
-    for (const Piece& piece : written) undefined_.shared.define(piece.sector, piece.bytes);
+    for (const Piece& piece : touch_lanes(to, write, false))
+        undefined_.shared.define(to.sector_of(piece), piece.bytes);
     const InstructionFacts& it = facts();
     for_each_lane(it.end ? access.shared : 0, [&](int lane) {
         if (access.offsets[lane] < it.begin || access.offsets[lane] >= it.end)
@@ -265,20 +290,20 @@ void Checker::copy_by_threads() {
                              Region::kShared,
                              access.offsets[lane]});
     });
-    const Mask lanes = plan_.is_full ? access.global : 0;
-    const auto read = pieces_of(lanes, access.addresses, access.bytes);
-    SectorVisit visit = visit_of(0, true, Agent::kWarp);
-    touch_lanes(read, access.addresses, 0, visit, nullptr);
-    for (const Piece& piece : read) {
-        Buffer* buffer = e_.memory.nearest(piece.sector * kSectorBytes);
-        const u32 unset = use_defined(buffer, piece.sector, piece.bytes, false);
-        for_each_lane(unset ? piece.lanes : 0, [&](int lane) {
-            for (u32 byte = 0; byte < access.bytes; ++byte)
-                if (const u64 from = access.addresses[lane] + byte;
-                    unset >> from % kSectorBytes & 1)
-                    undefined_.copy_undefined(block, access.offsets[lane] + byte, 1, from, lane);
-        });
-    }
+    if (!plan_.is_full) return;
+    SectorVisit read = visit_of(0, true, Agent::kWarp);
+    for_each_global_part([&](const LaneAddresses& part, Buffer& buffer) {
+        const auto pieces = touch_lanes(part, read, false);
+        for (const Piece& piece : pieces.first(buffer.defined ? pieces.size() : 0)) {
+            const u32 unset = use_defined(buffer, part.sector_of(piece), piece.bytes, false);
+            for_each_lane(unset ? piece.lanes : 0, [&](int lane) {
+                for (u32 byte = 0; byte < access.bytes; ++byte)
+                    if (const u64 from = part.of(lane) + byte; unset >> from % kSectorBytes & 1)
+                        undefined_.copy_undefined(block, access.offsets[lane] + byte, 1, from,
+                                                  lane);
+            });
+        }
+    });
 }
 
 void Checker::write_range(const SharedPlace& place, u32 bytes, Agent agent, u32 barrier,
@@ -314,7 +339,7 @@ void Checker::end_bulk_copy(const MemoryMode& mode) {
         touch_range(address, bytes, visit);
         Buffer* buffer = e_.memory.nearest(address);
         for_each_sector(address, buffer->defined ? bytes : 0, [&](u64 number, u32 mask) {
-            unset += std::popcount(use_defined(buffer, number, mask, stores));
+            unset += std::popcount(use_defined(*buffer, number, mask, stores));
         });
     }
     for (const auto& [place, bytes] : bulk_places_) {
@@ -350,11 +375,11 @@ void Checker::define(u32 thread, Space space, u32 offset, u32 bytes) {
 void Checker::read_rows(const Block& block, std::span<const u32> offsets, u32 bytes, Agent agent,
                         bool is_repeat) {
     if (undefined_.is_rehearsing) return;
-    u64 addresses[kMaxLanes];
+    u32 addresses[kMaxLanes] = {};
     Mask rows = 0;
     for (u32 n = 0; n < offsets.size(); ++n) {
         if (u64(offsets[n]) + bytes > e_.geometry.shared_end) continue;
-        const u64 address = addresses[n] = undefined_.shared_address(block, offsets[n]);
+        const u32 address = addresses[n] = u32(undefined_.shared_address(block, offsets[n]));
         rows |= Mask(1) << n, ++operand_rows_;
         if (!undefined_.shared.undefined(address / kSectorBytes,
                                          byte_mask(address % kSectorBytes, bytes)))
@@ -364,7 +389,7 @@ void Checker::read_rows(const Block& block, std::span<const u32> offsets, u32 by
     }
     if (is_repeat) return;
     SectorVisit visit = visit_of(0, false, agent);
-    touch_lanes(pieces_of(rows, addresses, bytes), addresses, 0, visit, nullptr);
+    touch_lanes({rows, 0, addresses, bytes}, visit, false);
 }
 
 void Checker::end_operand() {

@@ -6,8 +6,9 @@ namespace drywarp {
 SectorVisit Checker::visit_of(u8 flags, bool is_global, Agent agent, u32 barrier) {
     const u32 warp = id(*e_.warp);
     const Order::Moment now = order_.now(warp, agent, barrier);
+    const u32 pc = is_global && !(flags & Stamp::kWrites) ? facts().like : e_.pc;
     const bool is_async = agent != Agent::kWarp;
-    SectorVisit visit{{0, 0, number_, now.time, e_.pc, flags, u16(now.agent), u16(warp), {}},
+    SectorVisit visit{{0, 0, number_, now.time, pc, flags, u16(now.agent), u16(warp), false, {}},
                       order_,
                       launch_.remote,
                       warps_,
@@ -16,69 +17,50 @@ SectorVisit Checker::visit_of(u8 flags, bool is_global, Agent agent, u32 barrier
                       is_async && !(flags & Stamp::kWrites) && !is_global && plan_.has_async,
                       launch_.uses_proxy,
                       order_.epoch() << 8 | flags,
-                      is_global && !plan_.has_flags ? flags : kNone};
+                      is_global && !plan_.has_global_flags && launch_.is_alone() ? flags : kNone};
     visit.stamp.lanes.fill(Stamp::kAnyLane);
     return visit;
 }
 
-std::span<const Checker::Piece> Checker::pieces_of(Mask lanes, const u64* addresses, u32 bytes) {
-    Piece *end = pieces_, *last = nullptr;
-    u64 seen = 0;  // a bit for a hash of each sector
-    const auto add = [&](u64 sector, u32 mask, Mask lane) {
-        if (!last || last->sector != sector) {
-            const u64 bit = u64(1) << (sector * 0x9E3779B97F4A7C15 >> 58);
-            last = seen & bit ? std::ranges::find(pieces_, end, sector, &Piece::sector) : end;
-            seen |= bit;
-            if (last == end) *end++ = {sector, 0, false, 0};
-        }
-        last->overlaps |= last->bytes & mask;
-        last->bytes |= mask, last->lanes |= lane;
-    };
-    const u64 whole = byte_mask(0, bytes);
-    for_each_lane(lanes, [&](int lane) {
-        const u64 sector = addresses[lane] / kSectorBytes,
-                  mask = whole << addresses[lane] % kSectorBytes;
-        add(sector, u32(mask), Mask(1) << lane);
-        if (mask >> kSectorBytes) [[unlikely]]
-            add(sector + 1, u32(mask >> kSectorBytes), Mask(1) << lane);
-    });
-    return {pieces_, end};
+inline void Checker::touch(u64 number, u32 bytes, const Stamp::Lanes* owners, SectorVisit& visit) {
+    Sector& own = sector(visit.is_global, number);
+    if (visit.skips(own, bytes)) return;
+    Shadow& shadow = visit.is_global ? launch_.global : shadow_;
+    visit.stamp.bytes = bytes;
+    if (owners) visit.stamp.lanes = *owners;
+    shadow.record(own, visit);
+    ++launch_.spent;
+    if (!shadow.conflicts.empty()) report_conflicts(shadow, number, visit);
 }
 
-// `bytes` is 0 if the lanes act as one. `store` is given if its sources are the data.
-void Checker::touch_lanes(std::span<const Piece> pieces, const u64* addresses, u32 bytes,
-                          SectorVisit& visit, const MicroOp* store) {
-    Shadow& shadow = visit.is_global ? launch_.global : shadow_;
-    Stamp& stamp = visit.stamp;
-    for (const Piece& piece : pieces) {
-        Sector& own = sector(visit.is_global, piece.sector);
-        if (piece.overlaps && store) [[unlikely]]
-            report_overlap(piece, addresses, visit, store);
-        if (visit.skips(own, piece.bytes)) continue;
-        stamp.bytes = piece.bytes;
-        if (bytes && !visit.is_lockstep) {
-            constexpr u8 kUnset = Stamp::kAnyLane - 1;
-            stamp.lanes.fill(kUnset);
-            for_each_lane(piece.lanes, [&](int lane) {
-                const u32 first = addresses[lane] % kSectorBytes / 2;
-                if (u8& known = stamp.lanes[first]; known != kUnset)
-                    for (u32 n = 0; n < (bytes + 1) / 2; ++n)
-                        (&known)[n] |= bytes == 1 ? Stamp::kAnyLane : Stamp::kSeveral;
-                else
-                    for (u32 n = 0; n < (bytes + 1) / 2; ++n) (&known)[n] = u8(lane);
-            });
-        }
-        shadow.record(own, visit);
-        ++launch_.spent;
-        if (!shadow.conflicts.empty()) report_conflicts(shadow, piece.sector, visit);
+// Without `has_owners`, the lanes act as one. `store` is given if its sources are the data.
+std::span<const Piece> Checker::touch_lanes(const LaneAddresses& access, SectorVisit& visit,
+                                            bool has_owners, const MicroOp* store) {
+    const u32 key = 2 * e_.pc + visit.is_global;
+    const auto pieces =
+        launch_.patterns.pieces_of(access, key, access.lanes >> kChunk ? kMaxLanes : kChunk);
+    // Scattered sectors, and then their stamps, are fetched side by side.
+    constexpr std::size_t kScattered = 8;
+    if (visit.is_global && pieces.size() > kScattered) {
+        Sector* sectors[2 * kMaxLanes];
+        for (std::size_t n = 0; n < pieces.size(); ++n)
+            __builtin_prefetch(sectors[n] = &launch_.global.sector(access.sector_of(pieces[n])));
+        for (std::size_t n = 0; n < pieces.size(); ++n)
+            if (sectors[n]->first && !visit.skips(*sectors[n], pieces[n].bytes))
+                __builtin_prefetch(&launch_.global[sectors[n]->first]);
     }
+    const u64 first = pieces.empty() ? 0 : access.sector_of({});
+    for (const Piece& piece : pieces) {
+        if (piece.overlaps && store) [[unlikely]]
+            report_overlap(piece, access, visit.is_global, *store);
+        touch(first + piece.sector, piece.bytes, has_owners ? &piece.owners : nullptr, visit);
+    }
+    return pieces;
 }
 
 void Checker::touch_range(u64 address, u64 bytes, SectorVisit& visit) {
-    for_each_sector(address, bytes, [&](u64 number, u32 mask) {
-        const Piece piece{number, mask, false, 0};
-        touch_lanes({&piece, 1}, nullptr, 0, visit, nullptr);
-    });
+    for_each_sector(address, bytes,
+                    [&](u64 number, u32 mask) { touch(number, mask, nullptr, visit); });
 }
 
 void Checker::locate(Hazard& hazard, bool is_global, u64 address) const {
@@ -120,6 +102,7 @@ void Checker::report_conflicts(Shadow& shadow, u64 sector, const SectorVisit& vi
                          old.warp % warps_ * lanes + lane_of(old, 0),
                          bool(old.flags & Stamp::kWrites)};
         Hazard hazard{kind, first, e_.site(lane_of(visit.stamp, e_.frame.first_lane()))};
+        hazard.first.is_vague = old.is_merged;
         hazard.second.writes = visit.stamp.flags & Stamp::kWrites;
         locate(hazard, visit.is_global, sector * kSectorBytes + byte);
         const bool may_agree = first.writes && hazard.second.writes &&
@@ -147,25 +130,25 @@ void Checker::judge_collisions() {
 }
 
 // Several lanes of one store write the same bytes.
-void Checker::report_overlap(const Piece& piece, const u64* addresses, const SectorVisit& visit,
-                             const MicroOp* store) {
+void Checker::report_overlap(const Piece& piece, const LaneAddresses& access, bool is_global,
+                             const MicroOp& store) {
     const u32 bytes = e_.access.bytes, kept = bytes < 4 ? (1u << 8 * bytes) - 1 : ~0u;
     std::optional<Hazard> found;
     u8 writers[kSectorBytes];
     std::fill_n(writers, kSectorBytes, Stamp::kAnyLane);
     for_each_lane(piece.lanes, [&](int lane) {
-        const int other = std::exchange(writers[addresses[lane] % kSectorBytes], u8(lane));
+        const int other = std::exchange(writers[access.of(lane) % kSectorBytes], u8(lane));
         if (other == Stamp::kAnyLane) return;
         bool agrees = true;
         for (u32 word = 0; word < (bytes + 3) / 4; ++word) {
-            const u32* data = e_.frame[store->sources[kAddressSources + word]];
+            const u32* data = e_.frame[store.sources[kAddressSources + word]];
             agrees &= !((data[lane] ^ data[other]) & kept);
         }
         if (found && (agrees || found->kind == HazardKind::kRace)) return;
         found = {agrees ? HazardKind::kSameValue : HazardKind::kRace, e_.site(other),
                  e_.site(lane)};
         found->first.writes = found->second.writes = true;
-        locate(*found, visit.is_global, addresses[lane]);
+        locate(*found, is_global, access.of(lane));
     });
     if (found) launch_.log.add(*found);
 }

@@ -31,7 +31,8 @@ struct Site {
     u64 block = 0;
     u32 thread = 0;
     bool writes = false;
-    DRYWARP_FIELDS(pc, caller, block, thread, writes)
+    bool is_vague = false;  // the thread may have been another of an earlier block
+    DRYWARP_FIELDS(pc, caller, block, thread, writes, is_vague)
 };
 
 struct Hazard {

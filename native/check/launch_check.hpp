@@ -1,7 +1,7 @@
 // The checks of one launch: which clusters they cover, what they share, and what they find.
 #pragma once
 
-#include "check/shadow.hpp"
+#include "check/pieces.hpp"
 
 namespace drywarp {
 
@@ -34,6 +34,9 @@ class LaunchCheck {
     // Whether the next cluster is checked whatever its number.
     bool covers_next() const { return plan.is_full || spent < plan.budget; }
 
+    // Whether every cluster that has started has also ended, but for the current one.
+    bool is_alone() const { return checked.partly == 1; }
+
     // Returns the instructions that have written one value to several places, and no other.
     std::vector<u32> monotonous_stores() const;
     void note_store(u32 pc, u64 address, u64 value);
@@ -48,6 +51,7 @@ class LaunchCheck {
     CheckedClusters checked;
     u64 spent = 0;
 
+    Patterns patterns;
     GlobalShadow global;
     RemoteClocks remote;
     std::unordered_map<u64, Remote> flags;  // what each word of global memory publishes

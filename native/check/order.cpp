@@ -4,13 +4,15 @@
 
 namespace drywarp {
 
-Order::Order(RemoteClocks& remote, u32& epochs, u32 blocks, u32 warps, bool has_async)
+Order::Order(RemoteClocks& remote, u32& epochs, u32 blocks, u32 warps, const CheckPlan& plan)
     : remote_(remote),
       epochs_(epochs),
       warps_(warps),
       all_warps_(blocks * warps),
-      agents_(has_async ? 3 * all_warps_ + blocks * (kMbarrierAgents + 1) : all_warps_),
-      has_async_(has_async),
+      agents_(plan.has_async ? 3 * all_warps_ + blocks * (kMbarrierAgents + 1) : all_warps_),
+      has_async_(plan.has_async),
+      flushed_at_(agents_ + has_async_ * all_warps_),
+      clock_size_(flushed_at_ + (plan.is_full && plan.has_global_flags) * agents_),
       commits_(blocks),
       states_(all_warps_) {}
 
@@ -23,7 +25,8 @@ void Order::start(u32 cluster) {
         clear(state.known);
         state.known.clock[w] = state.copies = state.products = 1;
         state.converged = 0;
-        state.fenced.clear(), state.lane_pairs.clear();
+        state.fenced.clear(), state.lane_pairs.clear(), state.last_flushed.clear();
+        state.published = nullptr;
         for (auto& groups : state.groups) groups.clear();
     }
     floor_.assign(states_[0].known.clock.size(), 0);
@@ -34,8 +37,8 @@ void Order::start(u32 cluster) {
 }
 
 void Order::clear(Knowledge& known) const {
-    known.clock.assign(agents_ + has_async_ * all_warps_, 0);
-    known.observed = known.acquired = known.published = nullptr;
+    known.clock.assign(clock_size_, 0);
+    known.observed = known.acquired = known.flushed = nullptr;
 }
 
 Knowledge& Order::at(Sync sync) {
@@ -48,7 +51,7 @@ void Order::join(Knowledge& into, const Knowledge& from) {
     drywarp::join(into.clock, from.clock);
     remote_.join(into.observed, from.observed);
     remote_.join(into.acquired, from.acquired);
-    remote_.join(into.published, from.published);
+    remote_.join(into.flushed, from.flushed);
 }
 
 u32 Order::agent_of(u32 warp, bool products) const {
@@ -141,7 +144,7 @@ void Order::release_tensor_core(u32 warp, Sync to) {
     if (has_async_) at(to).clock[tensor_core_of(warp)] = commits_[warp / warps_]++;
 }
 
-void Order::fence(u32 warp, Fence kind, bool reaches_other_clusters) {
+void Order::fence(u32 warp, Fence kind) {
     WarpState& state = states_[warp];
     Knowledge& own = state.known;
     if (kind == Fence::kAcquire) return void(own.acquired = own.observed);
@@ -149,11 +152,23 @@ void Order::fence(u32 warp, Fence kind, bool reaches_other_clusters) {
         state.fenced = own.clock;
     else if (has_async_)
         std::copy_n(own.clock.begin(), all_warps_, own.clock.begin() + agents_);
-    if (kind == Fence::kRelease && reaches_other_clusters) {
-        remote_.join(own.published, own.observed);
-        remote_.join(own.published, remote_.single(cluster_, own.clock));
+    if (kind == Fence::kRelease && clock_size_ > flushed_at_) {
+        std::copy_n(own.clock.begin(), agents_, own.clock.begin() + flushed_at_);
+        own.flushed = own.observed;
     }
     ++own.clock[warp];
+}
+
+const Remote& Order::published(u32 warp) {
+    WarpState& state = states_[warp];
+    const auto flushed = std::span(state.known.clock).subspan(flushed_at_);
+    if (!std::ranges::equal(flushed, state.last_flushed)) {
+        state.last_flushed.assign(flushed.begin(), flushed.end());
+        if (std::ranges::max(flushed))
+            state.published = remote_.single(cluster_, state.last_flushed);
+    }
+    remote_.join(state.published, state.known.flushed);
+    return state.published;
 }
 
 void Order::release_fenced(u32 warp, Sync flag) {
@@ -163,7 +178,7 @@ void Order::release_fenced(u32 warp, Sync flag) {
     drywarp::join(told.clock, state.fenced);
     remote_.join(told.observed, state.known.observed);
     remote_.join(told.acquired, state.known.acquired);
-    remote_.join(told.published, state.known.published);
+    remote_.join(told.flushed, state.known.flushed);
 }
 
 void Order::observe(u32 warp, const Remote& published, bool acquires) {

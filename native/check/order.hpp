@@ -25,11 +25,13 @@ struct Sync {
 enum class Agent : u8 { kWarp, kCopies, kProducts, kMbarrier, kTensorCore };
 
 struct Knowledge {
-    Clock clock;  // each agent's time, and then each warp's as far as a proxy fence covers it
+    // Each agent's time. Then each warp's, as far as a proxy fence covers it; and each agent's, as
+    // far as a fence has flushed it for other clusters.
+    Clock clock;
 
-    // Of other clusters: what flags have told of, and the part of that which a fence has followed.
-    Remote observed, acquired;
-    Remote published;  // what a store to a flag now tells, this cluster's fenced writes included
+    // Of other clusters: what flags have told of, and the parts of that which were known at a fence
+    // that acquires, and at one that releases.
+    Remote observed, acquired, flushed;
 };
 
 class Order {
@@ -42,7 +44,7 @@ class Order {
     };
 
     // `epochs` is a counter for the whole launch.
-    Order(RemoteClocks& remote, u32& epochs, u32 blocks, u32 warps, bool has_async);
+    Order(RemoteClocks& remote, u32& epochs, u32 blocks, u32 warps, const CheckPlan& plan);
     void start(u32 cluster);
 
     const Knowledge& known(u32 warp) const { return states_[warp].known; }
@@ -81,8 +83,9 @@ class Order {
     void release_tensor_core(u32 warp, Sync to);
 
     // A store to a flag releases only what came before the warp's last fence.
-    void fence(u32 warp, Fence kind, bool reaches_other_clusters);
+    void fence(u32 warp, Fence kind);
     void release_fenced(u32 warp, Sync flag);
+    const Remote& published(u32 warp);  // to other clusters, by such a store
     void observe(u32 warp, const Remote& published, bool acquires);
 
   private:
@@ -91,6 +94,8 @@ class Order {
     struct WarpState {
         Knowledge known;
         Clock fenced, lane_pairs;
+        Clock last_flushed;  // from which `published` was made
+        Remote published;
         u32 converged, copies, products;  // the last two are the numbers of the open groups
         std::array<std::vector<u32>, kQueues> groups;
     };
@@ -107,6 +112,7 @@ class Order {
     u32& epochs_;
     const u32 warps_, all_warps_, agents_;
     const bool has_async_;
+    const u32 flushed_at_, clock_size_;
     u32 cluster_ = 0, epoch_ = 0;
     Clock floor_, commits_;  // the second counts each block's `tcgen05` commits, from 1
     std::vector<WarpState> states_;

@@ -26,6 +26,8 @@ struct InstructionFacts {
     bool may_signal;       // it may be such a store
     u32 begin, end;        // the shared variable that its address comes from; 0 and 0 if unknown
 
+    u32 like;  // the first access of its kind on its source line
+
     u32 syncthreads;  // a number for each `__syncthreads()` of the source, and otherwise 0
 
     // AMD's `vmcnt` and `lgkmcnt`: a bit for each that counts it, and an `s_waitcnt`'s limits.
@@ -38,7 +40,7 @@ struct InstructionFacts {
     bool writes_predicate;
 
     DRYWARP_ARRAY_FIELDS(is_strong, is_block_scoped, reads_data, polls, may_signal, begin, end,
-                         syncthreads, counters, returns_out_of_order, limits, source_format,
+                         like, syncthreads, counters, returns_out_of_order, limits, source_format,
                          result_format, constant_format, writes_predicate)
 };
 
@@ -47,6 +49,7 @@ struct CheckPlan {
     u32 user_begin, user_end;  // the rest of shared memory is the driver's
     bool has_async;            // copies or products go on beside the warps
     bool has_flags;            // a thread may wait for a flag, lock or counter in memory
+    bool has_global_flags;
 
     // A full check covers every cluster, with global memory, the stack and `s_waitcnt`.
     bool is_full = false;
@@ -57,8 +60,8 @@ struct CheckPlan {
     // gives up on one that takes over `patience`. A unit is about one warp instruction.
     u64 budget = 0, patience = 0, stride = 0;
 
-    DRYWARP_FIELDS(facts, user_begin, user_end, has_async, has_flags, is_full, finds_non_finite,
-                   stack_begin, stack_end, budget, patience, stride)
+    DRYWARP_FIELDS(facts, user_begin, user_end, has_async, has_flags, has_global_flags, is_full,
+                   finds_non_finite, stack_begin, stack_end, budget, patience, stride)
 };
 
 }  // namespace drywarp

@@ -93,56 +93,73 @@ u32 Shadow::allocate() {
 }
 
 void Shadow::record(Sector& sector, SectorVisit& visit) {
+    constexpr u32 kExactStamps = 2;  // of other clusters, before like ones are merged
     Stamp& now = visit.stamp;
     const bool overwrites = (now.flags & (kWrites | kStrong)) == kWrites;
     const bool leaves_stamp = !(now.flags & kOnlyChecks);
-    // The bytes that have a like stamp of another agent, or cluster, and those that have a rival.
-    u32 kept = 0, foreign = 0, contested = 0, written = 0;
+    // With no flags in the kernel, nothing that comes later is in order with another cluster.
+    const bool others_are_final = visit.foreign_key != kNone;
+    // The bytes that have a like stamp of another agent, or cluster; and those that have a rival.
+    u32 kept = 0, foreign = 0, contested = 0, rivalled = 0, foreign_stamps = 0;
+    Stamp *twin = nullptr, *merged = nullptr;  // of this warp's moment, and of other clusters
     u32* link = &sector.first;
     while (*link) {
         Stamp& old = at(*link);
         const u32 common = old.bytes & now.bytes;
-        const bool settled = is_settled(old, visit);
+        const bool settled = is_settled(old, visit), is_like = old.flags == now.flags;
+        const bool is_rival = (old.flags | now.flags) & kWrites && !may_meet(old, now, visit);
+        const bool is_own = old.cluster == now.cluster && old.agent == now.agent;
+        if (is_rival) rivalled |= old.bytes;
         if (settled && !visit.is_global) {
             old.bytes = 0;
         } else if (common) {
             const u32 unordered = settled ? 0 : unordered_bytes(old, common, visit);
-            if ((old.flags | now.flags) & kWrites && !may_meet(old, now, visit)) {
-                if (unordered || visit.uses_proxy) check(old, common, unordered, visit);
-                written |= common;
-                if (!settled) contested |= common;
-            }
+            if (is_rival && (unordered || visit.uses_proxy)) check(old, common, unordered, visit);
+            if (is_rival && !settled) contested |= common;
             if (overwrites) {
                 old.bytes &= ~common;
-            } else if (old.flags == now.flags && leaves_stamp) {
-                const bool is_own = old.cluster == now.cluster && old.agent == now.agent;
+            } else if (is_like && leaves_stamp) {
                 const u32 stays = is_own ? 0 : unordered & ~kept;
                 for_each_lane(is_own ? unordered & 0x55555555 : 0,
                               [&](int byte) { now.lanes[byte / 2] |= Stamp::kSeveral; });
                 old.bytes &= ~common | stays;
                 kept |= stays;
-                if (old.cluster != now.cluster) foreign |= stays;
             }
         }
-        if (old.bytes) {
-            link = &old.next;
-        } else {
+        if (is_like && others_are_final && old.cluster != now.cluster && !overwrites) {
+            foreign |= old.bytes;
+            if (++foreign_stamps > kExactStamps && merged->pc == old.pc)
+                merged->bytes |= std::exchange(old.bytes, 0), merged->is_merged = true;
+            else if (old.bytes)
+                merged = &old;
+            else
+                --foreign_stamps;
+        }
+        if (!old.bytes) {
             const u32 number = std::exchange(*link, old.next);
             old.next = std::exchange(free_, number);
+            continue;
         }
+        if (is_like && is_own && old.time == now.time && old.pc == now.pc && old.warp == now.warp)
+            twin = &old;
+        link = &old.next;
     }
     if (!leaves_stamp) return;
 
-    // With no flags in the kernel, whatever races with this races with the other cluster too.
-    const bool is_redundant = visit.foreign_key != kNone && foreign == now.bytes && !written;
-    const u32 key = is_redundant ? visit.foreign_key : visit.key;
-    const u32 saturated = kept & ~contested;
+    foreign &= ~rivalled;
+    const bool is_redundant = !(now.bytes & ~foreign);
+    const u32 key = foreign ? visit.foreign_key : visit.key;
+    const u32 saturated = foreign ? foreign : kept & ~contested;
     sector.saturated = sector.key == key && !overwrites ? sector.saturated | saturated : saturated;
     sector.key = key;
     if (is_redundant) return;
-    const u32 number = allocate();
-    at(number) = now;
-    *link = number;
+    if (!twin) return void(at(*link = allocate()) = now);
+    for_each_lane((now.bytes | now.bytes >> 1) & 0x55555555, [&](int byte) {
+        u8& lane = twin->lanes[byte / 2];
+        const bool is_shared = twin->bytes >> byte & 3 && lane != now.lanes[byte / 2];
+        lane = is_shared ? Stamp::kAnyLane : now.lanes[byte / 2];
+    });
+    twin->bytes |= now.bytes;
 }
 
 Sector* GlobalShadow::page(u64 number) { return pages_[number].data(); }

@@ -44,7 +44,8 @@ struct Stamp {
     u32 next, bytes;
     u32 cluster, time;
     u32 pc : 24, flags : 8;
-    u16 agent, warp;
+    u16 agent, warp : 15;
+    u16 is_merged : 1;  // it stands for several clusters that have ended
     Lanes lanes;
 
     Order::Moment moment() const { return {agent, time}; }

@@ -10,7 +10,7 @@ from drywarp.defects import Defect
 from drywarp.device.host_functions import CallFailed, HostFunctions
 from drywarp.engine import native
 from drywarp.errors import Error
-from drywarp.execute.hazards.describe import describe
+from drywarp.execute.hazards.describe import describe, omissions
 from drywarp.execute.hazards.memory import live_chunks
 from drywarp.execute.hazards.sides import Namer
 from drywarp.execute.simulation import Simulation
@@ -42,7 +42,7 @@ class LaunchChecks:
         found = check_facts(program, shared.user_begin)
         self.is_needed = bool(self._full or found.is_worth_sampling)
         self.plan = plan = native.CheckPlan(
-            found.facts, shared.user_begin, shared.user_end, found.has_async, found.has_flags
+            found.facts, shared.user_begin, shared.user_end, found.has_async, found.has_flags, found.has_global_flags
         )
         plan.budget, plan.stride = _BUDGET, _STRIDE
         plan.patience = _PATIENCE if simulation.blocks < _FEW_BLOCKS else _UNLIMITED
@@ -73,12 +73,12 @@ class LaunchChecks:
                 self._monotonous = {*check.monotonous_stores()}
 
     def defects(self) -> tuple[Defect, ...]:
-        if not self._hazards:
+        if not self._hazards and not self._full:
             return ()
         namer = Namer(self._simulation)
         found = describe(self._hazards, self._monotonous or (), namer, self._stack_bytes)
         if self._full:
-            return tuple(found)
+            return *found, *omissions(namer, found)
         return tuple([it for it in found if not it.is_harmless][:_MOST_DEFECTS])
 
     def added_to(self, outcome: Outcome) -> Outcome:
@@ -89,7 +89,7 @@ class LaunchChecks:
         """Notes the line of each `malloc` of this launch, in case its chunk is never freed."""
         for chunk in live_chunks(self._simulation.device).values():
             if stop := chunk.caller:
-                site = native.Site(stop.pc, stop.caller, stop.block, stop.thread, False)
+                site = native.Site(stop.pc, stop.caller, stop.block, stop.thread)
                 chunk.place, chunk.caller = Namer(self._simulation).side(site).place, None
 
     def _coverage(self) -> str:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from drywarp.engine import native
 from drywarp.engine.native import Collective, Effect, Fence, MemoryMode, Space
 from drywarp.isa import float_formats
-from drywarp.isa.dataflow.slicing import mark_steering
+from drywarp.isa.dataflow.slicing import mark_steering, polling_reads
 from drywarp.isa.instruction import (
     Immediate,
     Instruction,
@@ -30,7 +30,7 @@ _ACCESSES = (Effect.LOAD, Effect.STORE, Effect.ATOMIC)
 _STRONG_PTX = re.compile(r"\.(volatile|relaxed|acquire|release|mmio)\b|^(atom|red|mbarrier)\.")
 _BLOCK_SCOPE = re.compile(r"\.STRONG\.(SM|CTA)\b")
 _EXCHANGES = ("SHFL", "VOTE", "VOTEU", "MATCH", "REDUX", "CREDUX")
-_LLVM_NAN = Immediate(0x7FC00000)
+_LLVM_NAN = (0x7FC00000).to_bytes(4, "little")
 _NAMES_NAN = re.compile(r"(?i)(?<![a-z])[qs]?nan|7fc00|/ *0\.?0*f?\b(?!\.)")
 _LONGEST_SPIN = 24  # instructions
 _FENCES = {
@@ -51,6 +51,7 @@ class CheckFacts(NamedTuple):
     facts: NDArray[Any]
     has_async: bool
     has_flags: bool
+    has_global_flags: bool
     is_worth_sampling: bool  # it has something for the checks of `run` and `profile` to look at
 
 
@@ -58,33 +59,30 @@ class CheckFacts(NamedTuple):
 def with_notes(program: Program) -> Sequence[Instruction]:
     """The whole kernel, with micro-ops that tell the checker of its fences and collectives."""
     marked = mark_steering(program)
-    has_flags = _has_flags(marked)
     text = "".join(program.code.sources.values())
     may_be_folded = bool(text) and not program.entry and not _NAMES_NAN.search(text)
     noted = []
-    for it in marked:
-        ops = *_notes(program, it, has_flags), *it.ops, *(_folded(it) if may_be_folded else ())
+    for it, listed in zip(marked, program.code.listing, strict=True):
+        ops = *_notes(program, it), *it.ops, *(_folded(it) if may_be_folded and listed.encoding[4:8] == _LLVM_NAN else ())
         noted.append(it if len(ops) == len(it.ops) else replace(it, ops=ops))
     return noted
 
 
 def _folded(it: Instruction) -> Iterator[MicroOp]:
     """LLVM turns arithmetic on a variable with no value into a NaN that CUDA's own code lacks."""
-    if any(_LLVM_NAN in op.sources for op in it.ops) and it.locations[:1] == (it.location,):
+    if re.search("QNAN|0x7fc00000", it.text) and it.locations[:1] == (it.location,):
         written = (register for op in it.ops for register in op.results)
         yield from (MicroOp("note_folded", (), (it,)) for it in written if it.file in ("R", "UR"))
 
 
-def _notes(program: Program, it: Instruction, has_flags: bool) -> Iterator[MicroOp]:
+def _notes(program: Program, it: Instruction) -> Iterator[MicroOp]:
     fences = []
     if (found := _FENCE.match(it.text)) and found.lastgroup:
         fences = [*_FENCES.values()][int(found.lastgroup[1:])]
-    elif it.waits.counts[0] == 0:
+    elif it.waits.counts[0] == 0 and _may_wait_for_flags(program):
         # AMD's L1 writes through. Only gfx942 has several L2s, and must write one back.
         fences = [Fence.BLOCK if program.code.arch >= "gfx942" else Fence.RELEASE]
-    for kind in fences:
-        if has_flags or kind == Fence.PROXY:
-            yield MicroOp("note_fence", (), (), int(kind))
+    yield from (MicroOp("note_fence", (), (), int(kind)) for kind in fences)
 
     intent = program.code.intents.get(it.offset, _NO_INTENT)
     mask: Value = Immediate(0)
@@ -111,12 +109,9 @@ def _access(it: Instruction) -> tuple[Effect, MemoryMode] | None:
     return None
 
 
-def _has_flags(marked: Sequence[Instruction]) -> bool:
-    """Whether a thread may wait for another through memory."""
-    return any(
-        mode.steers and (effect == Effect.ATOMIC or mode.ordered or mode.space == Space.SHARED)
-        for effect, mode in filter(None, map(_access, marked))
-    )
+@kept_with_program
+def _may_wait_for_flags(program: Program) -> bool:
+    return bool(polling_reads(mark_steering(program)))
 
 
 def _spin_loops(instructions: Sequence[Instruction]) -> set[int]:
@@ -151,7 +146,9 @@ def check_facts(program: Program, shared_begin: int) -> CheckFacts:
     is_marked = any(it.ptx for it in code.intents.values())  # so each strong access is known
     has_exec_mask = bool(program.entry)  # AMD marks no strong store, and nothing in LDS
     spins = set() if is_marked else _spin_loops(instructions)
-    unmarked_stores = []
+    unmarked_stores, flags = [], set()  # the second has the spaces in which flags are read
+    first_like: dict[object, int] = {}
+    facts["like"] = range(len(facts))
     for n, it in enumerate(instructions):
         intent = code.intents.get(it.offset, _NO_INTENT)
         if intent.variable is not None:
@@ -178,6 +175,9 @@ def check_facts(program: Program, shared_begin: int) -> CheckFacts:
         elif effect == Effect.STORE and not is_strong:
             unmarked_stores.append(n)
         facts["is_strong"][n] = is_strong
+        facts["like"][n] = first_like.setdefault((it.location or n, effect), n)
+        if mode.steers and (is_strong or effect == Effect.ATOMIC):
+            flags.add(mode.space)
     facts["may_signal"][unmarked_stores] = facts["polls"].any() and not is_marked
     if has_exec_mask:
         _add_counters(facts, instructions)
@@ -195,7 +195,7 @@ def check_facts(program: Program, shared_begin: int) -> CheckFacts:
         or any(it.space == Space.SHARED for it in modes)
         or any(it.flow == "barrier" or (it.opcode == "LDL" and not it.spill) for it in instructions)
     )
-    return CheckFacts(facts, has_async, _has_flags(instructions), is_worth_sampling)
+    return CheckFacts(facts, has_async, bool(flags), bool(flags - {Space.SHARED}), is_worth_sampling)
 
 
 def _add_counters(facts: NDArray[Any], instructions: Sequence[Instruction]) -> None:

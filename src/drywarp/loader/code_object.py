@@ -104,6 +104,7 @@ class Intent(Struct, frozen=True, array_like=True):
     is_collective: bool = False  # a shuffle, vote or `__syncwarp()`, which may have become a NOP
     mask: int | None = None  # of a collective, if it is a constant
     mask_register: int | None = None
+    lacks: tuple[str, ...] = ()  # PTX opcodes that must go with it; "" for an operand's value
 
 
 class WaveSetup(Struct, frozen=True, kw_only=True):

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from msgspec.structs import replace
 
 from drywarp.defects import Defect
-from drywarp.engine.native import Effect, Hazard, HazardKind, Region
+from drywarp.engine.native import NONE, Effect, Hazard, HazardKind, Region, Site
 from drywarp.execute.hazards.races import race_message, same_value_message
 from drywarp.execute.hazards.sides import Namer, Side, sentence
 from drywarp.isa.instruction import Program, Register
@@ -49,6 +49,27 @@ def describe(
         known = groups.get(key)
         groups[key] = replace(known or defect, count=hazard.count + (known.count if known else 0))
     return list(groups.values())
+
+
+def omissions(namer: Namer, found: Sequence[Defect]) -> Iterator[Defect]:
+    """What the kernel's PTX lacks, whether or not this launch gets there."""
+    has_undefined = any(it.kind == "uninitialised" for it in found)
+    for pc, instruction in enumerate(namer.program.instructions):
+        intent = namer.program.code.intents.get(instruction.offset)
+        for lacking in intent.lacks if intent else ():
+            side = namer.side(Site(pc, NONE, 0, 0, is_vague=True))
+            if lacking:
+                text = (
+                    f"The kernel has no {lacking} for {side.agent or 'the instruction'} at "
+                    f"{side.where}. ptxas has made up for that here, but need not. Add it."
+                )
+                yield Defect.at("missing-wait", text, side.place)
+            elif not has_undefined:
+                text = (
+                    f"A local variable is used uninitialised at {side.where}: it is only ever "
+                    "computed from itself. Give it a value where it is declared."
+                )
+                yield Defect.at("uninitialised", text, side.place)
 
 
 def _defect(

@@ -71,11 +71,12 @@ class Namer:
             source=self._explainer.quote(location) or (None if location else instruction.text),
             kernel=self.program.code.name,
             offset=instruction.offset,
-            block=block,
-            thread=thread,
+            block=None if site.is_vague else block,
+            thread=None if site.is_vague else thread,
         )
         who = f"thread {_short(thread, self.launch.block)}"
         who += f" of block {_short(block, self.launch.grid)}"
+        who = "a thread of an earlier block" if site.is_vague else who
         return Side(instruction, site.writes, printable(self._explainer.site(site)), who, place)
 
     def memory(self, hazard: Hazard) -> str:

@@ -17,6 +17,7 @@ from drywarp.loader.cuda.attributes import Attributes
 from drywarp.loader.cuda.cubin import Cubin, Section
 from drywarp.loader.cuda.disassembly import Listing
 from drywarp.loader.cuda.embedded_ptx import EmbeddedPtx, Function, Statement
+from drywarp.loader.cuda.ptx_omissions import omissions
 from drywarp.loader.cuda.shared_variables import address_origins, lay_out
 
 # The PTX opcodes from which each kind of SASS instruction can come.
@@ -66,4 +67,20 @@ def read_intents(
             variable=origins[function].get(statement.address),
             mask=function.constant(statement.operands[-1]) if known.is_collective else None,
         )
+    for function, statement, lacking in omissions(functions):
+        if (nearest := _offset_near(listing, function, statement)) is not None:
+            known = intents.get(nearest, Intent())
+            intents[nearest] = replace(known, lacks=(*known.lacks, lacking))
     return intents, variables
+
+
+def _offset_near(listing: Listing, function: Function, statement: Statement) -> int | None:
+    """The instruction that was made from a statement. A WGMMA has no PTX line of its own."""
+    if statement.opcode.startswith("wgmma"):
+        return next((it.offset for it in listing.instructions if "GMMA." in it.text), None)
+    distances = {
+        offset: abs(it.line - statement.line)
+        for offset, it in listing.ptx_lines.items()
+        if it.file == function.section
+    }
+    return min(distances, key=distances.__getitem__, default=None)
