@@ -129,6 +129,9 @@ void check(const CheckPlan& plan, const Execution& execution) {
     require(plan.user_begin <= plan.user_end && plan.user_end <= execution.geometry.shared_end,
             "the user's shared memory is out of range");
     for (const InstructionFacts& it : plan.facts)
+        require(std::max(it.like, it.rejoins) < plan.facts.size(),
+                "an instruction is out of range");
+    for (const InstructionFacts& it : plan.facts)
         require(std::max({it.source_format, it.result_format, it.constant_format}) <=
                     u8(FloatFormat::kF64),
                 "a format is out of range");

@@ -62,7 +62,7 @@ void Checker::access(const MicroOp& op, const Frame& frame, const Places& places
     if (access.local) reads_undefined |= local_lanes();
     if (reads_undefined || outside || undefined_.has_undefined_data())
         undefined_.rehearse_access(op, frame, places, outside);
-    launch_.spent += 2;
+    launch_.spent += flags & kAtomic ? 8 : 2;
     if (!writes) return;
     // The rehearsal has seen the bytes as they were. It marks those that stay undefined.
     for (const auto& [memory, number, bytes] : written_) memory->define(number, bytes);
@@ -124,9 +124,17 @@ bool Checker::shared_lanes(const MicroOp& op, u8 flags, Mask& outside) {
         if (std::exchange(last, &place.block) != &place.block) reach_block(place, lane, writes);
     });
 
-    const LaneAddresses where{lanes, 0, addresses, access.bytes};
     const bool is_copy = mode.uncounted && wait_counts_;  // AMD's load straight to LDS
     SectorVisit visit = visit_of(flags, false, is_copy ? Agent::kCopies : Agent::kWarp);
+    // A histogram's lanes have no pattern, but soon have nothing left to record either.
+    for_each_lane(flags & kAtomic ? lanes : 0, [&](int lane) {
+        const u32 number = addresses[lane] / kSectorBytes,
+                  bytes = byte_mask(addresses[lane] % kSectorBytes, access.bytes);
+        const bool is_idle =
+            visit.skips(sectors_[number], bytes) && !undefined_.shared.undefined(number, bytes);
+        lanes &= ~(Mask(is_idle) << lane);
+    });
+    const LaneAddresses where{lanes, 0, addresses, access.bytes};
     u32 undefined = 0;
     for (const Piece& piece : touch_lanes(where, visit, !mode.matrices, plain_store(op, flags))) {
         const u32 unset = undefined_.shared.undefined(where.sector_of(piece), piece.bytes);

@@ -49,6 +49,7 @@ std::span<const Piece> Checker::touch_lanes(const LaneAddresses& access, SectorV
             if (sectors[n]->first && !visit.skips(*sectors[n], pieces[n].bytes))
                 __builtin_prefetch(&launch_.global[sectors[n]->first]);
     }
+    launch_.spent += pieces.size() / 4;
     const u64 first = pieces.empty() ? 0 : access.sector_of({});
     for (const Piece& piece : pieces) {
         if (piece.overlaps && store) [[unlikely]]

@@ -28,6 +28,9 @@ struct InstructionFacts {
 
     u32 like;  // the first access of its kind on its source line
 
+    // Of a branch around code that only computes: where its paths meet again. Otherwise 0.
+    u32 rejoins;
+
     u32 syncthreads;  // a number for each `__syncthreads()` of the source, and otherwise 0
 
     // AMD's `vmcnt` and `lgkmcnt`: a bit for each that counts it, and an `s_waitcnt`'s limits.
@@ -40,8 +43,8 @@ struct InstructionFacts {
     bool writes_predicate;
 
     DRYWARP_ARRAY_FIELDS(is_strong, is_block_scoped, reads_data, polls, may_signal, begin, end,
-                         like, syncthreads, counters, returns_out_of_order, limits, source_format,
-                         result_format, constant_format, writes_predicate)
+                         like, rejoins, syncthreads, counters, returns_out_of_order, limits,
+                         source_format, result_format, constant_format, writes_predicate)
 };
 
 struct CheckPlan {

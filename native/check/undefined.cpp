@@ -40,7 +40,8 @@ void UndefinedValues::start(const Cluster& cluster) {
     }
     for (Registers& file : warps_)
         if (std::exchange(file.count, 0))
-            std::ranges::fill(file.states, Registers::State{}), std::ranges::fill(file.bits, 0);
+            std::ranges::fill(file.states, Registers::State{}), std::ranges::fill(file.bits, 0),
+                file.detours.clear();
     const u32 columns = e_.geometry.uses_tensor_memory * TensorMemory::kColumns;
     columns_.assign(e_.geometry.cluster_size() * TensorMemory::kGroups * columns, kUnwritten);
     origins_.clear(), origin_numbers_.clear();
@@ -60,7 +61,7 @@ bool UndefinedValues::run_meets_undefined(const Warp& warp) {
     const std::vector<u64>&used = launch_.registers_of_run(warp.pc), &undefined = of(warp).bits;
     for (std::size_t w = 0; w < used.size(); ++w)
         if (used[w] & undefined[w]) return true;
-    return false;
+    return !of(warp).detours.empty();
 }
 
 // A register that nothing has written has its origin where it is first read.
@@ -168,15 +169,57 @@ void UndefinedValues::report_output(const MicroOp& op, Mask lanes) {
     });
 }
 
+void UndefinedValues::spoil(Slot slot, Mask lanes, u32 origin) {
+    for_each_lane(lanes, [&](int lane) { shadow_of(slot)[lane] = ~e_.frame[slot][lane]; });
+    set_state(slot, state_of(slot).lanes | lanes, origin);
+}
+
+void UndefinedValues::branch_on(Registers::State condition) {
+    const u32 rejoins = launch_.plan.facts[e_.pc].rejoins;
+    const int lane = std::countr_zero(condition.lanes);
+    if (!rejoins) return report(kUndefinedBranch, condition.origin, lane);
+    Registers& file = file_of(kWarpFile);
+    if (rejoins <= e_.pc) return;  // in a math subroutine, whose result is undefined anyway
+    const auto known = std::ranges::find(file.detours, e_.pc, &Detour::branch);
+    if (known != file.detours.end()) return void(known->lanes |= condition.lanes);
+    file.detours.push_back({e_.pc, condition.lanes, resolved(condition.origin, lane)});
+    ++file.count;
+}
+
+// Where the paths meet, all that either of them computes is undefined.
+void UndefinedValues::end_detours() {
+    Registers& file = file_of(kWarpFile);
+    for (Detour& it : file.detours) {
+        const Mask lanes =
+            launch_.plan.facts[it.branch].rejoins == e_.pc ? it.lanes & e_.active : 0;
+        it.lanes &= ~lanes;
+        for (u32 pc = it.branch + 1; lanes && pc < e_.pc; ++pc) {
+            const Instruction& passed = e_.program.instructions[pc];
+            for (const MicroOp& op : e_.program.ops_of(passed))
+                for (Slot slot : e_.program.results(op))
+                    if (slot % 4 == kWarpFile && !passed.uniform &&
+                        op.operation->effect != Effect::kReadsState)
+                        spoil(slot, lanes, it.origin);
+        }
+    }
+    file.count -= u32(std::erase_if(file.detours, [](const Detour& it) { return !it.lanes; }));
+}
+
 // Arithmetic under an undefined guard gives undefined results. Anything else is a branch.
 void UndefinedValues::begin_instruction(const Instruction& instruction) {
     guard_ = {};
-    if (instruction.guard == kNone || is_clean(*e_.warp)) return;
+    if (is_clean(*e_.warp)) return;
+    if (!of(*e_.warp).detours.empty()) end_detours();
+    if (instruction.guard == kNone) return;
     guard_ = state_of(instruction.guard);
-    guard_.lanes &= e_.active;
-    if (guard_.lanes) guard_.origin = resolved(guard_.origin, std::countr_zero(guard_.lanes));
-    if (!guard_.lanes || std::ranges::all_of(e_.program.ops_of(instruction), is_private)) return;
-    report(kUndefinedBranch, guard_.origin, std::countr_zero(std::exchange(guard_.lanes, 0)));
+    if (!(guard_.lanes &= e_.active)) return;
+    guard_.origin = resolved(guard_.origin, std::countr_zero(guard_.lanes));
+    const auto only_computes = [](const MicroOp& op) {
+        return is_private(op) || op.operation->effect == Effect::kLoad ||
+               op.operation->effect == Effect::kLoadConstant;
+    };
+    if (!std::ranges::all_of(e_.program.ops_of(instruction), only_computes))
+        branch_on(std::exchange(guard_, {}));
 }
 
 void UndefinedValues::end_instruction(const Instruction& instruction) {
@@ -185,10 +228,8 @@ void UndefinedValues::end_instruction(const Instruction& instruction) {
         may_branch |= op.operation->effect == Effect::kControl;
         for (Slot slot : e_.program.results(op)) {
             if (slot % 4 == kTemporaryFile && temporaries_.count) set_state(slot, 0, 0);
-            if (slot % 4 != kWarpFile || !guard_.lanes) continue;
-            const Mask lanes = instruction.uniform ? e_.all_lanes : guard_.lanes;
-            for_each_lane(lanes, [&](int lane) { shadow_of(slot)[lane] = ~e_.frame[slot][lane]; });
-            set_state(slot, state_of(slot).lanes | lanes, guard_.origin);
+            if (slot % 4 == kWarpFile && guard_.lanes)
+                spoil(slot, instruction.uniform ? e_.all_lanes : guard_.lanes, guard_.origin);
         }
     }
     if (may_branch && !is_clean(*e_.warp)) drop_dead_registers();
@@ -213,9 +254,12 @@ void UndefinedValues::follow(const MicroOp& op) {
     const auto undefined = [&](Slot slot) { return state_of(slot).lanes != 0; };
     if (std::ranges::none_of(sources, undefined) || is_any_of(op, kUnfollowed)) return;
     const Mask active = e_.frame.active;
-    if (effect == Effect::kControl)
-        return void(report_any(kUndefinedBranch, is_any_of(op, kCall) ? sources.first(2) : sources,
-                               active));
+    if (effect == Effect::kControl) {
+        for (Slot slot : is_any_of(op, kCall) ? sources.first(2) : sources)
+            if (const auto state = state_of(slot); state.lanes & active)
+                return branch_on({state.lanes & active, state.origin});
+        return;
+    }
 
     const std::size_t addresses = std::min<std::size_t>(operation.address_sources, sources.size());
     Mask reaching = active;

@@ -75,6 +75,12 @@ class UndefinedValues {
         Region region;
         u64 address;
     };
+    // Some lanes have passed a branch on an undefined value, which only chooses what they compute.
+    struct Detour {
+        u32 branch;
+        Mask lanes;
+        u32 origin;
+    };
     struct Registers {
         struct State {
             Mask lanes = 0;  // that are undefined; the others' shadow values mean nothing
@@ -83,7 +89,8 @@ class UndefinedValues {
         std::vector<u32> values;
         std::vector<State> states;
         std::vector<u64> bits;  // of the registers that have any such lanes
-        u32 count = 0;
+        u32 count = 0;          // of those, and of detours
+        std::vector<Detour> detours;
     };
     // Bytes that a rehearsal finds in their shadow state.
     struct Span {
@@ -110,6 +117,9 @@ class UndefinedValues {
     bool report_any(HazardKind kind, std::span<const Slot> slots, Mask lanes);
     void report_output(const MicroOp& op, Mask lanes);
 
+    void branch_on(Registers::State condition);
+    void end_detours();
+    void spoil(Slot slot, Mask lanes, u32 origin);
     bool run_meets_undefined(const Warp& warp);
     u32 resolved(u32 origin, int lane);
     void follow(const MicroOp& op);

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from drywarp.engine import native
 from drywarp.engine.native import Collective, Effect, Fence, MemoryMode, Space
 from drywarp.isa import float_formats
+from drywarp.isa.dataflow.short_paths import detours, spin_loops
 from drywarp.isa.dataflow.slicing import mark_steering, polling_reads
 from drywarp.isa.instruction import (
     Immediate,
@@ -32,7 +33,6 @@ _BLOCK_SCOPE = re.compile(r"\.STRONG\.(SM|CTA)\b")
 _EXCHANGES = ("SHFL", "VOTE", "VOTEU", "MATCH", "REDUX", "CREDUX")
 _LLVM_NAN = (0x7FC00000).to_bytes(4, "little")
 _NAMES_NAN = re.compile(r"(?i)(?<![a-z])[qs]?nan|7fc00|/ *0\.?0*f?\b(?!\.)")
-_LONGEST_SPIN = 24  # instructions
 _FENCES = {
     r"MEMBAR\.\w+\.(CTA|SM)": [Fence.BLOCK],
     r"MEMBAR\.SC": [Fence.RELEASE, Fence.ACQUIRE],
@@ -114,29 +114,6 @@ def _may_wait_for_flags(program: Program) -> bool:
     return bool(polling_reads(mark_steering(program)))
 
 
-def _spin_loops(instructions: Sequence[Instruction]) -> set[int]:
-    """The instructions of short loops that write no memory and pass no barrier."""
-    index = {it.offset: n for n, it in enumerate(instructions)}
-    found: set[int] = set()
-    for last, branch in enumerate(instructions):
-        first = index.get(branch.targets[0], last) if len(branch.targets) == 1 else last
-        body = instructions[first : last + 1] if 0 < last - first <= _LONGEST_SPIN else ()
-        written = {it for each in body for op in each.ops for it in op.results}
-        if not any(it.flow == "barrier" or it.access not in (None, "load") for it in body):
-            found.update(
-                n
-                for n, it in enumerate(body, first)
-                if all(written.isdisjoint(op.addresses) or _is_reset(op, body) for op in it.ops)
-            )
-    return found
-
-
-def _is_reset(load: MicroOp, body: Sequence[Instruction]) -> bool:
-    """Whether the loop only ever moves a fixed value into the load's address."""
-    makers = [op for it in body for op in it.ops if {*op.results} & {*load.addresses}]
-    return all(op.name == "move" or op is load for op in makers)
-
-
 @kept_with_program
 def check_facts(program: Program, shared_begin: int) -> CheckFacts:
     """`shared_begin` is the address of the first `__shared__` variable."""
@@ -145,7 +122,7 @@ def check_facts(program: Program, shared_begin: int) -> CheckFacts:
     facts["limits"] = native.NONE
     is_marked = any(it.ptx for it in code.intents.values())  # so each strong access is known
     has_exec_mask = bool(program.entry)  # AMD marks no strong store, and nothing in LDS
-    spins = set() if is_marked else _spin_loops(instructions)
+    spins = set() if is_marked else spin_loops(instructions)
     unmarked_stores, flags = [], set()  # the second has the spaces in which flags are read
     first_like: dict[object, int] = {}
     facts["like"] = range(len(facts))
@@ -181,6 +158,9 @@ def check_facts(program: Program, shared_begin: int) -> CheckFacts:
     facts["may_signal"][unmarked_stores] = facts["polls"].any() and not is_marked
     if has_exec_mask:
         _add_counters(facts, instructions)
+    else:
+        for n, end in detours(program):
+            facts["rejoins"][n] = end
 
     ops = [op for it in instructions for op in it.ops]
     modes = [op.mode for op in ops if isinstance(op.mode, MemoryMode)]
