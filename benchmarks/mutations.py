@@ -38,9 +38,15 @@ DELETIONS = {
         (r"tcgen05\.wait::\w+[^;\"]*;", ""),
         (r"(?<!void )\bcommit\(.*?\);", ";"),
     ],
-    "fence": [(r"(?<![\w.])(wgmma\.fence|tcgen05\.fence|fence\.)[^;\"]*;", ""), (r"__threadfence\(\);", ";")],
+    "fence": [
+        (r"(?<![\w.])(wgmma\.fence|tcgen05\.fence|fence\.)[^;\"]*;", ""),
+        (r"__threadfence\(\);", ";"),
+    ],
     "initialisation": [
-        (r"(?m)(?<!for \()\b((?:float|int|unsigned|acc4) \w+(?:\[[^=\n;]*\])?) = (?:0|0\.0f|-3\.0e38f|\{[0, ]*\})(?=[;,])", r"\1"),
+        (
+            r"(?m)(?<!for \()\b((?:float|int|unsigned|acc4) \w+(?:\[[^=\n;]*\])?) = (?:0|0\.0f|-3\.0e38f|\{[0, ]*\})(?=[;,])",
+            r"\1",
+        ),
         (r"(, sum) = 0\.0f", r"\1"),
         (r"\b\w+\[threadIdx\.x\] = 0;", ";"),
         (r"mbarrier\.init\.[^;\"]*;", ""),
@@ -79,16 +85,23 @@ def acceptance_launch(case, path: Path) -> Launch:
 def example_launch(words: list[str], path: Path) -> Launch:
     group = typer.main.get_command(app)
     root = group.make_context("drywarp", ["check"], obj=words)
-    kernel, binding = prepare(make_request(group.commands["check"].make_context("check", [str(path), *words], root)))
+    kernel, binding = prepare(
+        make_request(group.commands["check"].make_context("check", [str(path), *words], root))
+    )
     return kernel, binding.args, binding.keywords
 
 
 def subjects() -> Iterator[Subject]:
     for case in CASES:
         if case.level not in ("faulty", "triton"):
-            yield Subject(ROOT / "tests/kernels" / case.source, lambda path, case=case: acceptance_launch(case, path))
+            yield Subject(
+                ROOT / "tests/kernels" / case.source,
+                lambda path, case=case: acceptance_launch(case, path),
+            )
     for file, *words in map(str.split, EXAMPLES):
-        yield Subject(ROOT / "examples" / file, lambda path, words=words: example_launch(words, path))
+        yield Subject(
+            ROOT / "examples" / file, lambda path, words=words: example_launch(words, path)
+        )
 
 
 def mutants(text: str) -> Iterator[tuple[str, int, str, str]]:
@@ -132,7 +145,10 @@ def main() -> None:
         totals[kind, outcome] += 1
         print(f"{outcome:10}{name}:{line}: {deleted[:60]}  {' '.join(sorted(verdicts))}")
     for kind in DELETIONS:
-        print(f"{kind}:", ", ".join(f"{totals[kind, it]} {it}" for it in ("caught", "missed", "same code")))
+        print(
+            f"{kind}:",
+            ", ".join(f"{totals[kind, it]} {it}" for it in ("caught", "missed", "same code")),
+        )
 
 
 if __name__ == "__main__":

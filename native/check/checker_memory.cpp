@@ -42,7 +42,8 @@ u8 Checker::flags_of(const MemoryMode& mode) const {
     const u8 scope = it.is_block_scoped * kBlockScoped;
     if (kind == AccessKind::kStore) return kWrites | it.is_strong * kStrong | scope;
     if (kind != AccessKind::kLoad)
-        return kWrites | kStrong | kAtomic | (mode.atomic_op == AtomicOp::kCas) * kRetries | scope;
+        return kWrites | kStrong | kAtomic | (mode.atomic_op == AtomicOp::kCas) * kRetries |
+               mode.steers * kDecides | scope;
     return it.is_strong * kStrong | it.reads_data * kData | it.polls * kPolls |
            mode.steers * kRetries | scope;
 }

@@ -79,6 +79,14 @@ u32 Shadow::allocate() {
     const Stamp& now = visit.stamp;
     const Order& order = visit.order;
     const Knowledge& known = order.known(now.warp);
+    // An atomic also comes before whatever follows from a later one that saw it, as when the last
+    // block resets the ticket counter.
+    for (u32 n = old.flags & kAtomic ? old.next : 0; n && unordered; n = at(n).next) {
+        const Stamp& later = at(n);
+        if (!(~later.flags & (kAtomic | kDecides)) && may_meet(old, later, visit))
+            unordered &= ~later.bytes | unordered_bytes(later, later.bytes, visit);
+        if (!unordered) return;
+    }
     HazardKind kind = HazardKind::kRace;
     if (!unordered) {
         if (old.cluster != now.cluster || !order.is_warp(old.agent) ||

@@ -35,7 +35,8 @@ struct Stamp {
         kData = 16,     // a volatile read of what is no flag
         kPolls = 32,    // a read that any write may meet
         kRetries = 64,  // a compare-and-swap, or a read whose value steers and so may feed one
-        kOnlyChecks = 128
+        kOnlyChecks = 128,
+        kDecides = kData  // of an atomic: what its thread does next depends on its result
     };
     // The lane that touched two bytes. `kSeveral` is set if others did too.
     enum Lane : u8 { kSeveral = 64, kAnyLane = 255 };

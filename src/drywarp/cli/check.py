@@ -70,7 +70,7 @@ def command(
         write_json(sarif, report.to_sarif())
     if STDOUT not in (json, sarif):
         print(*check_lines(report), sep="\n")
-    raise Exit(status or int(bool(report.findings)))
+    raise Exit(1 if report.findings else status)
 
 
 def _check_kernel(context: Context, keeps_stdout_clear: bool) -> CheckReport:

@@ -53,11 +53,12 @@ class Allocation:
     data: Bytes  # the host memory behind it
     labels: list[Label]
     defined: Bytes | None = None  # in a full check, 1 for each byte that has been written
+    is_drivers: bool = False  # the driver orders its uses, so they never race
 
 
 class DeviceMemory:
     def __init__(self, is_checked: bool = False) -> None:
-        """With `is_checked`, a freed address is not used again until all others have been."""
+        """With `is_checked`, it picks no freed address again until it has used all others."""
         self.native, self.is_checked = native.Memory(), is_checked
         self._ends: dict[int, int] = {}  # of the last allocation that each region has had
         self._freed: deque[Label] = deque(maxlen=_MOST_FREED)
@@ -80,7 +81,7 @@ class DeviceMemory:
         _check_size(name, data.nbytes)
         if not data.flags.c_contiguous:
             raise Error(f"`{name}` is not contiguous, and a kernel gets only its address.")
-        if address is None or self.is_checked or not self._is_free(address, data.nbytes):
+        if address is None or not self._is_free(address, data.nbytes):
             address = self._next_address(name, data.nbytes)
         return self.place(name, data, address)
 

@@ -83,6 +83,7 @@ class CheckPlan(_Record):
     user_end: int
     has_async: bool
     has_flags: bool
+    has_global_flags: bool
     is_full: bool = ...
     finds_non_finite: bool = ...
     stack_begin: int = ...
@@ -574,6 +575,8 @@ class Region(IntEnum):
     TENSOR = 4
     LANE = 5
     PAST_VARIABLE = 6
+    REGISTER = 7
+    FOLDED = 8
 class Rounding(IntEnum):
     NEAREST_EVEN = 0
     DOWN = 1
@@ -634,7 +637,8 @@ class Site(_Record):
     caller: int
     block: int
     thread: int
-    writes: bool
+    writes: bool = ...
+    is_vague: bool = ...
 class Snapshots:
     def __init__(self, arg0: Sequence[int], arg1: Sequence[int], /) -> None: ...
     def replay(self) -> None: ...

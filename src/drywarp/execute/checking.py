@@ -42,7 +42,12 @@ class LaunchChecks:
         found = check_facts(program, shared.user_begin)
         self.is_needed = bool(self._full or found.is_worth_sampling)
         self.plan = plan = native.CheckPlan(
-            found.facts, shared.user_begin, shared.user_end, found.has_async, found.has_flags, found.has_global_flags
+            found.facts,
+            shared.user_begin,
+            shared.user_end,
+            found.has_async,
+            found.has_flags,
+            found.has_global_flags,
         )
         plan.budget, plan.stride = _BUDGET, _STRIDE
         plan.patience = _PATIENCE if simulation.blocks < _FEW_BLOCKS else _UNLIMITED

@@ -90,7 +90,8 @@ class _BlockRunner:
                 parts = zip(executions, pairwise(edges), strict=True)
                 runners = [self._runner(execution, *part) for execution, part in parts]
                 started = [
-                    self._checks.start(it, leads=False) if self._checks else None for it in executions
+                    self._checks.start(it, leads=False) if self._checks else None
+                    for it in executions
                 ]
                 max_steps = _MAX_OVERRUN * max(self.steps_per_block, _PART_STEPS)
                 if not self._finish(pool, runners, max_steps):

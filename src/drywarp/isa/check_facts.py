@@ -63,7 +63,11 @@ def with_notes(program: Program) -> Sequence[Instruction]:
     may_be_folded = bool(text) and not program.entry and not _NAMES_NAN.search(text)
     noted = []
     for it, listed in zip(marked, program.code.listing, strict=True):
-        ops = *_notes(program, it), *it.ops, *(_folded(it) if may_be_folded and listed.encoding[4:8] == _LLVM_NAN else ())
+        ops = (
+            *_notes(program, it),
+            *it.ops,
+            *(_folded(it) if may_be_folded and listed.encoding[4:8] == _LLVM_NAN else ()),
+        )
         noted.append(it if len(ops) == len(it.ops) else replace(it, ops=ops))
     return noted
 
@@ -175,7 +179,9 @@ def check_facts(program: Program, shared_begin: int) -> CheckFacts:
         or any(it.space == Space.SHARED for it in modes)
         or any(it.flow == "barrier" or (it.opcode == "LDL" and not it.spill) for it in instructions)
     )
-    return CheckFacts(facts, has_async, bool(flags), bool(flags - {Space.SHARED}), is_worth_sampling)
+    return CheckFacts(
+        facts, has_async, bool(flags), bool(flags - {Space.SHARED}), is_worth_sampling
+    )
 
 
 def _add_counters(facts: NDArray[Any], instructions: Sequence[Instruction]) -> None:

@@ -29,6 +29,7 @@ class CudaFunction(Function):
         bank_3 = self._share(_USER_BANK, "constant memory", len(constants), constants)
         self.user_constants = self._data[_USER_BANK]
         self._grid_barrier = memory.allocate("the grid's barrier", _GRID_BARRIER_BYTES)
+        self._grid_barrier.is_drivers = True
         self._driver_memory = DriverMemory(
             self.parameters.address, bank_3, self._grid_barrier.address
         )

@@ -42,8 +42,11 @@ def describe(
         if not (defect := _defect(hazard, monotonous, namer, stack_bytes)):
             continue
         # An undefined value is one defect, wherever it goes.
+        key: object
         key = replace(defect, places=defect.places[:1]).key if hazard.kind in _USES else defect.key
-        if hazard.kind == HazardKind.SAME_VALUE:
+        if hazard.kind == HazardKind.STACK_OVERFLOW:
+            key = defect.kind
+        elif hazard.kind == HazardKind.SAME_VALUE:
             racing = replace(defect, kind="race", is_harmless=False).key
             key = racing if racing in groups else key
         known = groups.get(key)
@@ -182,7 +185,11 @@ def _undefined(hazard: Hazard, origin: Side, use: Side, namer: Namer) -> Defect:
         )
         return Defect.at("out-of-bounds", text, *places)
     if hazard.region in (Region.REGISTER, Region.FOLDED):
-        cause = "A local variable is used" if hazard.region == Region.REGISTER else "The compiler puts a NaN for a local variable that is used"
+        cause = (
+            "A local variable is used"
+            if hazard.region == Region.REGISTER
+            else "The compiler puts a NaN for a local variable that is used"
+        )
         text = (
             f"{cause} uninitialised at {origin.where}, and its value {reaches}. Give it a value "
             f"where it is declared. One case: {use.who}."

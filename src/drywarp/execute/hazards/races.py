@@ -22,7 +22,7 @@ def race_message(hazard: Hazard, first: Side, second: Side, namer: Namer) -> str
         advice = "Wait for the copy before reading its tile, and for the readers before filling it."
     else:
         text, advice = _between_threads(hazard, first, second, namer)
-    example = f"One case: {first.who} and {second.who}, at {namer.memory(hazard)}."
+    example = _example(hazard, first, second, namer)
     return f"{sentence(text)}. {advice} {example}"
 
 
@@ -38,8 +38,15 @@ def same_value_message(
             "All wrote one value, but perhaps only because the data is the same everywhere. Let "
             "one thread write, or check again with varied data."
         )
-    example = f"One case: {first.who} and {second.who}, at {namer.memory(hazard)}."
+    example = _example(hazard, first, second, namer)
     return f"{both} to write one place. {verdict} {example}"
+
+
+def _example(hazard: Hazard, first: Side, second: Side, namer: Namer) -> str:
+    both = f"{first.who} and {second.who}"
+    if first.who == second.who:
+        both = first.who if first.agent or second.agent else f"{first.who} and another lane"
+    return f"One case: {both}, at {namer.memory(hazard)}."
 
 
 def _in_tensor_memory(first: Side, second: Side) -> tuple[str, str]:

@@ -104,7 +104,10 @@ class Namer:
         return f"{text}, which is {self.memory(hazard)}"
 
     def is_drivers(self, hazard: Hazard) -> bool:
-        """Whether it lies in the shared memory that only the compiler's own code uses."""
+        """Whether it lies in memory that only the compiler's and the driver's own code uses."""
+        if hazard.region == Region.GLOBAL:
+            allocation = self._image.function.device.memory.at(hazard.address)
+            return bool(allocation and allocation.is_drivers)
         shared = self._image.shared
         is_users = shared.user_begin <= hazard.address < shared.user_end
         return hazard.region == Region.SHARED and not is_users

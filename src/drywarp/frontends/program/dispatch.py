@@ -77,6 +77,8 @@ class Dispatcher:
                 context.registry.add(registration)
             if not call.handler or not call.reader:
                 raise Error(f"The program calls {call.name}, which drywarp does not support.")
+            if context.fault and context.checks and context.checks.replaces_pool(call.name):
+                return 0
             if context.is_sticky and context.fault and not call.handler.survives_faults:
                 raise CudaError(context.fault)
             arguments = call.reader.read(context.host, request)

@@ -71,7 +71,7 @@ class Recorder:
         self.site: Site | None = None  # of the thread whose call is being served
         self.ranges = Ranges()
         self.launches = 0
-        self.checked_launches = 0
+        self.checked_launches = self._stand_ins = 0
         self.defects: dict[object, Defect] = {}  # of a full check, by their keys
         self.has_fault = self.has_unsupported = False
 
@@ -80,6 +80,7 @@ class Recorder:
     ) -> None:
         """`bound` is for a stand-in, which has no report to give it."""
         report = None if launch.report is None else self._report.reports[launch.report]
+        self._stand_ins += launch.stand_in
         for recorder, region in self._regions.items():
             if report and launch.report is not None and launch.report not in region.reports:
                 region.reports[launch.report] = recorder.add_report(launch.kernel, report)
@@ -247,8 +248,8 @@ class Recorder:
             )
         if self.has_fault:
             return f"Checked {launches}, up to the fault."
-        stand_ins = self.launches - self.checked_launches
-        rest = f" Of {stand_ins:,} that stand in for a library's, only the operands."
+        stand_ins = self._stand_ins
+        rest = f" Of those, {stand_ins:,} stand in for a closed library: only their order counts."
         return f"Checked {launches}.{rest * bool(stand_ins)}"
 
     def _total(self, kernel: str) -> KernelTotal:

@@ -193,7 +193,7 @@ class _Server:
             for other in list(self._selector.get_map().values()):
                 if isinstance(other.data, Thread) and other.data.context is context:
                     self._close(other)
-            if context.checks and self._exits_normally:
+            if context.checks and self._exits_normally and not context.recorder.has_unsupported:
                 context.checks.report_leaks()
             context.host.close()
             if self._contexts.get(context.host.pid) is context:

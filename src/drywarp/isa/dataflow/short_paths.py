@@ -42,7 +42,9 @@ def detours(program: Program) -> Iterator[tuple[int, int]]:
     starts = [at for at, _ in functions]
 
     def is_math(offset: int) -> bool:
-        return bool(n := bisect(starts, offset)) and functions[n - 1][1].startswith(_MATH_SUBROUTINE)
+        return bool(n := bisect(starts, offset)) and functions[n - 1][1].startswith(
+            _MATH_SUBROUTINE
+        )
 
     def end_of(branch: int) -> int:
         end = at = branch

@@ -11,7 +11,9 @@ from drywarp.loader.code_object import Location
 from drywarp.loader.cuda.cubin import Cubin
 
 _HEADER = re.compile(rb"\.(?:entry|func)\b")
-_STATEMENT = re.compile(r"(?:^|[;{}:])\s*(?:@\S+\s+)?([a-z][\w.]*(?:::[\w.]+)*)[ \t]+([^;]*)(?=;)")
+_STATEMENT = re.compile(
+    r"(?:^|[;{}:])\s*(?:@\S+\s+)?([a-z][\w.]*(?:::[\w.]+)*)(?![\w.:])[ \t]*([^;]*)(?=;)"
+)
 _ADDRESS = re.compile(r"\[\s*([%\w$]+)")
 _SHARED = re.compile(
     rb"(\.extern\s+)?\.shared\s+(?:\.align\s+(\d+)\s+)?\.[a-z]+(\d+)\s+([\w$]+)(?:\[(\d*)\])?\s*;"

@@ -60,4 +60,6 @@ def _first_without_value(function: Function) -> Statement | None:
 
 def _unknown(statement: Statement, known: set[str]) -> str | None:
     """A register of the compiler's own that it reads."""
-    return next((it for it in statement.operands[1:] if it not in known and _REGISTER.fullmatch(it)), None)
+    return next(
+        (it for it in statement.operands[1:] if it not in known and _REGISTER.fullmatch(it)), None
+    )

@@ -55,7 +55,10 @@ def _name(symbol: str) -> str:
 
 
 def address_origins(function: Function, variables: Sequence[Variable]) -> dict[str, int]:
-    """The variables, and the registers that can hold only an address in one, with its index."""
+    """The registers that can hold only an address in one variable, with that variable's index.
+
+    An access by name is left out, since ptxas may merge it with one to the next variable.
+    """
     if len(variables) < 2:
         return {}
     held = {it.symbol: index for index, it in enumerate(variables)}
@@ -80,7 +83,7 @@ def address_origins(function: Function, variables: Sequence[Variable]) -> dict[s
         if made is not None and held.get(name) not in (made, _SEVERAL):
             held[name] = _SEVERAL if name in held else made
             pending += users[name]
-    return {name: it for name, it in held.items() if it >= 0}
+    return {name: it for name, it in held.items() if it >= 0 and name in function.definitions}
 
 
 def _result(statement: Statement, sources: list[int | None]) -> int | None:

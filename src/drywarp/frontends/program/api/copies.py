@@ -25,6 +25,9 @@ def submit_copy(thread: Thread, copy: Copy, kind: int, stream: int | None) -> No
     require(0 <= kind <= DEFAULT, Status.INVALID_MEMCPY_DIRECTION)
     to, source = (thread.context.memory.kind_at(it.address) for it in (copy.to, copy.source))
     if copy.extent.bytes:
+        if checks := thread.context.checks:
+            for side in (copy.to, copy.source):
+                checks.check_range(thread, side.address, side.span(copy.extent))
         require(to or kind not in (HOST_TO_DEVICE, DEVICE_TO_DEVICE))
         require(source or kind not in (DEVICE_TO_HOST, DEVICE_TO_DEVICE))
     used = thread.enqueue(stream or 0, copy)

@@ -60,7 +60,9 @@ class DeviceRuntime:
     @cached_property
     def buffers(self) -> Allocation:
         """Where threads write the parameters of their launches."""
-        return self._module.device.memory.allocate("the parameter buffers", _BUFFER_BYTES)
+        made = self._module.device.memory.allocate("the parameter buffers", _BUFFER_BYTES)
+        made.is_drivers = True
+        return made
 
     def text(self, data: bytes) -> int:
         """The device's address of a string that lasts."""

@@ -110,7 +110,7 @@ class ProcessMemory:
         name = f"allocation {self._made} ({thread.call})"
         freed = self._freed.get((kind, size))
         before = freed.pop() if freed else None
-        address = before.allocation.address if before else None
+        address = before.allocation.address if before and not self._memory.is_checked else None
         if kind == "device":
             block = Block(self._memory.allocate(name, size, address), kind, flags)
             self.used += round_up(size, _GRANULE_BYTES)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import linecache
+import struct
 import subprocess
 from contextlib import suppress
 from pathlib import Path
@@ -26,6 +27,7 @@ class HostCode(NamedTuple):
     path: Path
     address: int  # in the process
     base: int  # where the file starts there
+    outer: int = 0  # its own caller, if it keeps a frame pointer, as CUDA's C++ wrappers do at -O0
 
 
 Caller = HostCode | Place | None
@@ -41,11 +43,14 @@ class HostLines:
         """Where the thread's current CUDA call comes from."""
         if site := thread.site:
             return _place(site.file, site.line) if site.file and site.line else None
+        code = None
         with suppress(CudaError):
             if thread.request:
-                after = int.from_bytes(self._host.read(thread.request.frame + 8, 8), "little")
-                return self.code_at(after - 1)
-        return None
+                frame, after = struct.unpack("<2Q", self._host.read(thread.request.frame, 16))
+                if (code := self.code_at(after - 1)) and 0 < frame - thread.request.frame < 4096:
+                    (outer,) = struct.unpack("<Q", self._host.read(frame + 8, 8))
+                    return code._replace(outer=outer - 1)
+        return code
 
     def code_at(self, address: int) -> HostCode | None:
         if not any(it.first <= address < it.end for it in self._files):
@@ -66,15 +71,18 @@ def _look_up(code: HostCode) -> Place | None:
     with suppress(OSError, subprocess.SubprocessError):
         with code.path.open("rb") as stream:
             is_fixed = stream.read(18)[16:] == _ET_EXEC
-        address = hex(code.address - (0 if is_fixed else code.base))
-        command = ["addr2line", "-i", "-e", str(code.path), address]
+        base = 0 if is_fixed else code.base
+        addresses = (hex(it - base) for it in (code.address, code.outer) if it > base)
+        command = ["addr2line", "-i", "-e", str(code.path), *addresses]
         printed = subprocess.run(
             command, capture_output=True, text=True, errors="replace", timeout=_SECONDS
         )
         for entry in printed.stdout.splitlines():
             file, _, line = entry.partition(" (discriminator")[0].rpartition(":")
             is_generated = file.endswith(".stub.c")
-            if line.isdigit() and int(line) and not is_system_header(file) and not is_generated:
+            if not line.isdigit() or not int(line):
+                break
+            if not is_system_header(file) and not is_generated:
                 return _place(file, int(line))
     return None
 

@@ -97,15 +97,13 @@ class ProcessChecks:
         self._add_call(thread, stream, runs, name)
 
     def fill(self, thread: Thread, stream: Stream, to: Pitched, extent: Extent) -> None:
-        self._check_range(thread, to.address, to.span(extent))
+        self.check_range(thread, to.address, to.span(extent))
         self._add_call(thread, stream, [_rows(to, extent, True)])
 
     @contextmanager
     def copying(self, thread: Thread, stream: Stream, copy: Copy) -> Iterator[None]:
         """Surrounds a copy, whose bytes stay as defined as they were."""
         source, to, extent = copy.source, copy.to, copy.extent
-        for side in (source, to):
-            self._check_range(thread, side.address, side.span(extent))
         flags = self._defined(source, extent)
         flags = None if flags is None or flags.all() else flags.copy()
         yield
@@ -154,6 +152,10 @@ class ProcessChecks:
         yield
         if self._is_python:
             self._context.host_after = before
+
+    def replaces_pool(self, call: str) -> bool:
+        """Such a call must not fail after a fault, since PyTorch makes it in destructors."""
+        return self._is_python and call == "cudaFree"
 
     def host_fault(self, thread: Thread, address: int, writes: bool, instruction: int) -> bool:
         """Returns whether the guard caused the fault."""
@@ -243,7 +245,7 @@ class ProcessChecks:
         )
         self._report_call(thread, "uninitialised", deed, "Write them first, or copy less.")
 
-    def _check_range(self, thread: Thread, address: int, size: int) -> None:
+    def check_range(self, thread: Thread, address: int, size: int) -> None:
         if not (allocation := self._memory.at(address)):
             if freed := self._memory.freed_at(address):
                 self._report_call(

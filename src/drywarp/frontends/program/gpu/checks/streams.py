@@ -98,7 +98,8 @@ class UnfinishedWork:
                     end = allocation.address + allocation.data.nbytes
                     count = int(np.searchsorted(runs["begin"], np.uint64(end)))
                     way = bool(runs["writes"][0]), bool(runs["is_strong"][0])
-                    yield allocation.address, Use(actor, runs[:count], *way)
+                    if not allocation.is_drivers:
+                        yield allocation.address, Use(actor, runs[:count], *way)
                 runs = runs[count:]
 
 
