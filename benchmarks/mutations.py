@@ -44,7 +44,8 @@ DELETIONS = {
     ],
     "initialisation": [
         (
-            r"(?m)(?<!for \()\b((?:float|int|unsigned|acc4) \w+(?:\[[^=\n;]*\])?) = (?:0|0\.0f|-3\.0e38f|\{[0, ]*\})(?=[;,])",
+            r"(?m)(?<!for \()\b((?:float|int|unsigned|acc4) \w+(?:\[[^=\n;]*\])?)"
+            r" = (?:0|0\.0f|-3\.0e38f|\{[0, ]*\})(?=[;,])",
             r"\1",
         ),
         (r"(, sum) = 0\.0f", r"\1"),

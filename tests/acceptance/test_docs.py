@@ -145,7 +145,7 @@ def test_command(words, output, tmp_path, monkeypatch, capsys):
     with pytest.raises(SystemExit) as stop:
         main(words)
     printed = capsys.readouterr()
-    assert stop.value.code == 0, printed.err
+    assert stop.value.code == (": error: " in output), printed.err
     lines = [*printed.out.splitlines(), "..."]
     tolerance = 0 if has_reference_cuda() else 0.03  # another release's code shifts the figures
     shown = output.splitlines()

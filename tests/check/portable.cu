@@ -99,8 +99,8 @@ KERNEL(uninitialised_array) {
 
 KERNEL(uninitialised_sum) {
   float sum;
-  if (FIX) sum = 0;
-  for (int k = 0; k < int(x[t] * 8); k++) sum += x[t + k];  // uninitialised_sum
+  if constexpr (FIX) sum = 0;
+  for (int k = 0; k < t + 1; k++) sum += x[k];  // uninitialised_sum
   y[T] = sum;
 }
 

@@ -86,6 +86,11 @@ class Job:
             raise ToolFailure(message or f"{self._title} ended with status {status}")
         return printed
 
+    @property
+    def log(self) -> str:
+        """Its standard error, once `output` has returned."""
+        return os.fsdecode(self._log or b"")
+
     def stop(self) -> None:
         if self._process.returncode is None:
             os.killpg(self._process.pid, signal.SIGKILL)

@@ -56,23 +56,27 @@ def describe(
 
 def omissions(namer: Namer, found: Sequence[Defect]) -> Iterator[Defect]:
     """What the kernel's PTX lacks, whether or not this launch gets there."""
+    code = namer.program.code
     has_undefined = any(it.kind == "uninitialised" for it in found)
     for pc, instruction in enumerate(namer.program.instructions):
-        intent = namer.program.code.intents.get(instruction.offset)
-        for lacking in intent.lacks if intent else ():
-            side = namer.side(Site(pc, NONE, 0, 0, is_vague=True))
-            if lacking:
-                text = (
-                    f"The kernel has no {lacking} for {side.agent or 'the instruction'} at "
-                    f"{side.where}. ptxas has made up for that here, but need not. Add it."
-                )
-                yield Defect.at("missing-wait", text, side.place)
-            elif not has_undefined:
-                text = (
-                    f"A local variable is used uninitialised at {side.where}: it is only ever "
-                    "computed from itself. Give it a value where it is declared."
-                )
-                yield Defect.at("uninitialised", text, side.place)
+        lacks = intent.lacks if (intent := code.intents.get(instruction.offset)) else ()
+        name = code.unset_variables.get(instruction.offset)
+        if not lacks and not name:
+            continue
+        side = namer.side(Site(pc, NONE, 0, 0, is_vague=True))
+        for lacking in filter(None, lacks):
+            text = (
+                f"The kernel has no {lacking} for {side.agent or 'the instruction'} at "
+                f"{side.where}. ptxas has made up for that here, but need not. Add it."
+            )
+            yield Defect.at("missing-wait", text, side.place)
+        if not has_undefined and (name or ("" in lacks and not code.unset_variables)):
+            variable = f"The local variable `{name}`" if name else "A local variable"
+            text = (
+                f"{variable} is used uninitialised at {side.where}. Give it a value where it is "
+                "declared."
+            )
+            yield Defect.at("uninitialised", text, side.place)
 
 
 def _defect(

@@ -36,6 +36,7 @@ class Compiled(NamedTuple):
     module: Module
     symbol: str | None  # of the template instance that was asked for
     notes: list[str]
+    log: str
     headers: list[Path]  # the user's, as clang read them
 
     @property
@@ -74,7 +75,7 @@ class Clang:
             (folder / "unit.cui").write_bytes(os.fsencode(text))
             source = ["unit.cui", "-ferror-limit=200"]
         words = [*source, "-S", "-o", "unit.s"]
-        notes = _run(self._workspace, request, words, is_preprocessed=text is not None)
+        notes, log = _run(self._workspace, request, words, is_preprocessed=text is not None)
         assembly = (folder / "unit.s").read_bytes()
         pointer = wrapper.INSTANCE_POINTER.encode()
         wanted = re.search(rb"(?m)^%b:\n\s*\.quad\s+([\w$.]+)" % pointer, assembly)
@@ -82,7 +83,7 @@ class Clang:
         dependencies = includes.headers_read(folder / "unit.d")
         read = [it for it in dependencies if not it.is_relative_to(folder)]
         with parsing_binary():
-            return Compiled(Module(path), wanted[1].decode() if wanted else None, notes, read)
+            return Compiled(Module(path), wanted[1].decode() if wanted else None, notes, log, read)
 
     def variables(self, request: Request, text: str) -> dict[str, bytes]:
         module = self.build(request, None, text).module
@@ -125,36 +126,37 @@ def _without_zero_unrolls(request: Request, text: str) -> str:
 
 def _run(
     workspace: Workspace, request: Request, words: list[str], is_preprocessed: bool = False
-) -> list[str]:
-    """Runs clang with the request's options, and gives notes on those that it could not apply."""
+) -> tuple[list[str], str]:
+    """Runs clang with the request's options. Returns notes on those left out, and its warnings."""
     options = request.options
     given = [*options.device, *(it for it in options.nvcc if "offload-arch" not in it)]
     dropped = [it for it in options.device if it not in _CLANG_FLAGS and not it.startswith("-std")]
     flags = [_CLANG_FLAGS.get(flag, flag) for flag in given if flag not in dropped]
     common = [
-        *("-x", "hip", f"--offload-arch={request.gfx}", "--cuda-device-only", "-g", "-w"),
+        *("-x", "hip", f"--offload-arch={request.gfx}", "--cuda-device-only", "-g"),
         *("--no-gpu-bundle-output", "-std=c++17", options.level or "-O3"),
         *("-Xclang", "-fno-use-ctor-homing"),  # or a struct with a host constructor has no DWARF
     ]
-    rest = [*flags, *words]
+    rest = [*flags, "-Wno-error", "-Wno-everything", "-Wuninitialized", *words]
     home = toolchain.named_rocm()
     # Preprocessed text goes in as HIP with no macros or headers, as clang would unbundle it.
     rest += ["-nogpuinc"] if is_preprocessed else _preprocessor_flags(request, home is not None)
     notes = [f"{flag} means nothing to clang." for flag in (*dropped, *options.ptxas)]
     if home:
         command = [*toolchain.command("clang"), *common, f"--rocm-path={home}"]
-        workspace.spawn("clang", [*command, *rest]).output()
+        (job := workspace.spawn("clang", [*command, *rest])).output()
     else:
         head = [*_clang_without_rocm(workspace), *common]
         try:
             libraries = _device_library_flags(workspace, request.gfx, "-ffast-math" in flags)
-            workspace.spawn("clang", [*head, *libraries, *rest]).output()
+            (job := workspace.spawn("clang", [*head, *libraries, *rest])).output()
         except ToolFailure as failure:
             if "Producer: 'LLVM" not in str(failure):
                 raise
-            workspace.spawn("clang", [*head, "-DDRYWARP_WITHOUT_LIBRARIES", *rest]).output()
+            job = workspace.spawn("clang", [*head, "-DDRYWARP_WITHOUT_LIBRARIES", *rest])
+            job.output()
             notes.append("This clang is too old to read AMD's device libraries, and did without.")
-    return notes
+    return notes, job.log
 
 
 def _preprocessor_flags(request: Request, has_rocm: bool) -> list[str]:

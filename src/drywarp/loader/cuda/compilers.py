@@ -75,14 +75,15 @@ def preprocess(workspace: Workspace, request: Request, instance: str | None) -> 
 def _code_flags(request: Request) -> list[str]:
     options = request.options
     flags = options.device if "-G" in options.device else ["-lineinfo", *options.device]
-    return [*flags, *(f"-Xptxas={flag}" for flag in options.ptxas)]
+    return ["-w", *flags, *(f"-Xptxas={flag}" for flag in options.ptxas)]
 
 
 def start_debug_build(workspace: Workspace, unit: Unit) -> Build:
-    """Starts a -G build, which is read only for the names and types in its DWARF."""
+    """Starts a -G build, which is read only for its warnings and the types in its DWARF."""
     language = (flag for flag in unit.request.options.device if re.match("-std|-use_fast", flag))
     # Without linking, ptxas skips its shared memory limit, which dead branches could exceed.
-    return _start(workspace, unit, "types", ["-G", "-Xptxas=-c", *language])
+    quiet = ["-w"] * any("error" in flag for flag in unit.request.options.nvcc)
+    return _start(workspace, unit, "types", ["-G", "-Xptxas=-c", *quiet, *language])
 
 
 def _start(
@@ -104,7 +105,7 @@ def _start(
     output = workspace.folder / f"{unit.compiler}-{purpose}.cubin"
     # The seed, and for nvcc a fixed path, keep the symbols of anonymous namespaces stable.
     seed = [] if options.compiler else ["-frandom-seed=1"]  # older releases lack the flag
-    flags = [f"-arch={unit.request.target}", "-w", *seed, *flags]
+    flags = [f"-arch={unit.request.target}", *seed, *flags]
     preprocessor = [*options.macros, *(f"-I{folder}" for folder in options.include)]
     if toolkit.is_mixed():  # CCCL refuses runtime headers of another release, though they compile
         preprocessor.append("-DCCCL_DISABLE_CTK_COMPATIBILITY_CHECK")

@@ -30,6 +30,12 @@ class _Compiled(NamedTuple):
     cubin: Cubin
     symbol: str | None  # of the template instance that was asked for
     headers: list[Path]
+    stored_log: str = ""
+
+    @property
+    def log(self) -> str:
+        """The compiler's warnings, once `debug_cubin` has returned."""
+        return self.debug_build.job.log if isinstance(self.debug_build, Build) else self.stored_log
 
     @property
     def kernels(self) -> Collection[str]:
@@ -98,7 +104,7 @@ class _CudaCompiler:
         new, self._new = self._new, None
         if new is None or (debug := new.compiled.debug_cubin()) is None:
             return
-        compiler, debug_build, cubin, symbol, _ = new.compiled
+        compiler, debug_build, cubin, symbol, *_ = new.compiled
         ptx = {path.name: path.read_bytes() for path in self._workspace.folder.glob("*.ptx")}
         stored = stored_build.StoredBuild(
             compiler,
@@ -107,6 +113,7 @@ class _CudaCompiler:
             debug.image if debug_build else None,
             {name: text for name, text in ptx.items() if b"wgmma." in text},
             {os.fsencode(path): known for path, known in new.headers.items()},
+            os.fsencode(new.compiled.log),
         )
         if cache.are_current(self._scanned):  # an editor may have saved a file meanwhile
             cache.write(new.key, stored)
@@ -159,7 +166,8 @@ def _restore(workspace: Workspace, stored: stored_build.StoredBuild) -> _Compile
     path = workspace.folder / "stored.cubin"  # never opened, as the cubins are linked
     debug = Cubin(path, stored.debug_cubin) if stored.debug_cubin else None
     cubin = Cubin(path, stored.cubin)
-    return _Compiled(stored.compiler, debug, cubin, stored.symbol, list(stored.inputs))
+    log = os.fsdecode(stored.log)
+    return _Compiled(stored.compiler, debug, cubin, stored.symbol, list(stored.inputs), log)
 
 
 def _compile(workspace: Workspace, unit: Unit, fallbacks: list[CompilerName]) -> _Compiled:

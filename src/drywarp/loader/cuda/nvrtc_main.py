@@ -43,8 +43,9 @@ def main(library: str, unit: str, source: str, instance: str, output: str, *opti
     nvrtc.nvrtcCreateProgram(ctypes.byref(program), _read(unit), os.fsencode(unit), 1, *header)
     if instance:
         nvrtc.nvrtcAddNameExpression(program, os.fsencode(instance))
-    if nvrtc.nvrtcCompileProgram(program, len(options), _strings(*map(os.fsencode, options))):
-        sys.stderr.buffer.write(result("ProgramLog").rstrip(b"\0"))
+    failed = nvrtc.nvrtcCompileProgram(program, len(options), _strings(*map(os.fsencode, options)))
+    sys.stderr.buffer.write(result("ProgramLog").rstrip(b"\0"))
+    if failed:
         return 1
     if instance:
         symbol = ctypes.c_char_p()

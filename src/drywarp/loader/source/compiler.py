@@ -22,6 +22,10 @@ class CompilerOutput(Protocol):
         """The symbol of the requested template instance, if there is one."""
 
     @property
+    def log(self) -> str:
+        """The compiler's warnings."""
+
+    @property
     def headers(self) -> list[Path]:
         """The user's headers that the compiler read, if it was given the source."""
 
