@@ -71,6 +71,7 @@ tcgen05(const __grid_constant__ CUtensorMap A, const __grid_constant__ CUtensorM
   __shared__ unsigned columns;
   const unsigned ring = (address(memory) + 1023) & ~1023u, t = threadIdx.x, rank = blockIdx.x % BLOCKS;
   const unsigned warp = __shfl_sync(~0u, t / 32, 0);
+  if (BLOCKS == 2) synchronise();  // a pair allocates together, so both must have started
   if (warp == 0) asm volatile("tcgen05.alloc" GROUP ".sync.aligned.shared::cta.b32 [%0], 512;" ::"r"(address(&columns)) : "memory");
   if (t == 32) {
     const auto init = [](const void* barrier, int count) {

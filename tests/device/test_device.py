@@ -106,7 +106,7 @@ def test_freed_memory_faults_and_the_rest_stays_where_it_was():
     floats(device, 64, "later")
     run(produce, launch, Options())
     assert x.data.view("f4")[63] == 63
-    with pytest.raises(KernelFault, match=r"write of 4 bytes, .* in no array"):
+    with pytest.raises(KernelFault, match=r"write of 4 bytes, .* of `y`, which was freed"):
         run(consume, launch, Options())
     with pytest.raises(Error, match="`y` was already freed"):
         device.memory.free(y)

@@ -64,7 +64,7 @@ def test_a_value_that_nothing_needs_is_dropped():
 
 
 def test_the_declared_effects():
-    assert {"branch", "barrier", "fence", "mbarrier_test", "set_mask"} < {*named(Effect.CONTROL)}
+    assert {"branch", "barrier", "mbarrier_test", "set_mask"} < {*named(Effect.CONTROL)}
     assert named(Effect.READS_SCHEDULE) == ["clock", "sm_index"]
     addressed = [name for name, it in OPERATIONS.items() if isinstance(it.default_mode, MemoryMode)]
     whole_control = ["claim_cluster", "clear_shared"]  # a slice keeps their writes

@@ -7,7 +7,7 @@ import pytest
 from support import load_text
 
 import drywarp
-from drywarp.execute import parallel, simulation
+from drywarp.execute import checking, parallel
 
 SOURCE = """
 __global__ void k(unsigned* x, unsigned char* bytes, int how) {
@@ -35,7 +35,7 @@ def outputs(how, cores, monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(cores))
     monkeypatch.setattr(parallel, "_PILOT_STEPS", 100)
     monkeypatch.setattr(parallel, "_PART_STEPS", 2000)
-    monkeypatch.setattr(simulation, "WORDS_CHECKED", 1000)
+    monkeypatch.setattr(checking, "_BUDGET", 30)
     x, small = np.arange(703 * 32, dtype=np.uint32), np.zeros(701 * 32, np.uint8)
     try:
         ending = load_text(SOURCE).run(x, small, how, grid=700, block=32).instructions

@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from support import KERNELS
 
 import drywarp
-from drywarp.execute import parallel, simulation
+from drywarp.execute import checking, parallel, simulation
 
 GPUS = {"sm_75": "t4", "sm_80": "a100", "sm_86": "rtx3090", "sm_89": "rtx4090", "sm_90": "h100"}
 GPUS |= {"sm_100": "b200", "sm_103": "b300", "sm_120": "rtx5090"}
@@ -149,7 +149,8 @@ def _any_argument(rng, parameter):
 def _on_all_cores():
     """As a long launch with no limit is run."""
     with (
-        patch.multiple(simulation, DEFAULT_LIMIT=LIMIT, STRIDE=LIMIT // 8, WORDS_CHECKED=1000),
+        patch.multiple(simulation, DEFAULT_LIMIT=LIMIT, STRIDE=LIMIT // 8),
+        patch.object(checking, "_BUDGET", 30),
         patch.multiple(parallel, _PILOT_STEPS=1, _PART_STEPS=LIMIT // 16, STRIDE=LIMIT // 8),
     ):
         yield

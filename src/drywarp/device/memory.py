@@ -113,7 +113,8 @@ class DeviceMemory:
     def freed_at(self, address: int) -> Label | None:
         """The allocation that held this address, if no other has taken its place."""
         found = (it for it in reversed(self._freed) if 0 <= address - it.address < it.size)
-        return None if self.at(address) else next(found, None)
+        freed = next(found, None)
+        return freed if freed and not self.at(address) and not self.at(freed.address) else None
 
     def at(self, address: int) -> Allocation | None:
         """The allocation that holds this address."""

@@ -20,7 +20,8 @@ NEEDED = ("--values", "needed", "--what-if", "none")
 @pytest.mark.parametrize("values", ["all", "needed"])
 def test_random_steps_agree_with_the_host(values):
     done = drywarp("run", "--values", values, "--", built("values"), "random_steps")
-    assert (done.returncode, done.stdout, done.stderr) == (0, "passed\n", "")
+    assert (done.returncode, done.stdout) == (0, "passed\n")
+    assert [it.split(":")[0] for it in done.stderr.splitlines()] == ["note"]
 
 
 @pytest.mark.parametrize(("is_in_place", "resets", "runs"), [(0, 0, 1), (1, 1, 2), (1, 0, 20)])

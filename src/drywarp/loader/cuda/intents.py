@@ -45,26 +45,25 @@ def read_intents(
         base += section.size
 
     ptx = EmbeddedPtx(cubin)
-    found: dict[int, tuple[Function, Statement]] = {}
+    # A line of inline PTX may hold several statements that an instruction could come from.
+    found: dict[int, tuple[Function, list[Statement]]] = {}
     for it in listing.instructions:
         kind, line = _SASS.match(it.text), listing.ptx_lines.get(it.offset)
         if kind and kind.lastindex and line and (function := ptx.function_at(line)):
-            own = function.by_line.get(line.line, ())
-            if statement := next(
-                (s for s in own if _PTX[kind.lastindex - 1].match(s.opcode)), None
-            ):
-                found[it.offset] = function, statement
+            fits = _PTX[kind.lastindex - 1].match
+            if own := [s for s in function.by_line.get(line.line, ()) if fits(s.opcode)]:
+                found[it.offset] = function, own
 
     functions = list(dict.fromkeys(function for function, _ in found.values()))
     variables = lay_out(ptx, functions, code)
     origins = {it: address_origins(it, variables) for it in functions}
-    for offset, (function, statement) in found.items():
+    for offset, (function, (statement, *others)) in found.items():
         known = intents.get(offset, Intent())
         intents[offset] = replace(
             known,
             ptx=statement.opcode,
             ptx_line=statement.line,
-            variable=origins[function].get(statement.address),
+            variable=None if others else origins[function].get(statement.address),
             mask=function.constant(statement.operands[-1]) if known.is_collective else None,
         )
     for function, statement, lacking in omissions(functions):
