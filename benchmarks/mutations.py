@@ -65,6 +65,7 @@ EXAMPLES = [
     "gemm/wgmma.cu N=256 K=512",
     "gemm/wgmma.cu N=256 K=512 -D CLUSTER=2",
     "gemm/tcgen05.cu M=768 N=256 K=512 --grid 1",
+    "gemm/tcgen05.cu M=768 N=256 K=512 --grid 2 -D BLOCKS=2 -D STAGES=2",
     "tuning/blur.cu n=64 -D STAGED=1",
 ]
 Launch = tuple[drywarp.Kernel, list[object], dict[str, object]]

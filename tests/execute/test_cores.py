@@ -55,4 +55,4 @@ def test_independent_blocks_do_run_side_by_side(how, monkeypatch):
     serially = runner.run_serially
     monkeypatch.setattr(runner, "run_serially", lambda *a: starts.append(a[0].done) or serially(*a))
     outputs(how, 3, monkeypatch)
-    assert [it for it in starts if it > 100] == [699]
+    assert [it for it in starts if it > 100] == [700]
