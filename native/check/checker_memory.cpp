@@ -63,7 +63,7 @@ void Checker::access(const MicroOp& op, const Frame& frame, const Places& places
     if (access.local) reads_undefined |= local_lanes();
     if (reads_undefined || outside || undefined_.has_undefined_data())
         undefined_.rehearse_access(op, frame, places, outside);
-    launch_.spent += flags & kAtomic ? 8 : 2;
+    launch_.spent += flags & kAtomic ? frame.lanes / 2 : 2;
     if (!writes) return;
     // The rehearsal has seen the bytes as they were. It marks those that stay undefined.
     for (const auto& [memory, number, bytes] : written_) memory->define(number, bytes);

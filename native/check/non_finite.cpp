@@ -9,6 +9,7 @@ NonFiniteValues::NonFiniteValues(LaunchCheck& launch)
 
 void NonFiniteValues::start() {
     for (auto& registers : warps_) registers.assign(e_.program.warp_slots, {});
+    tested_.assign(warps_.size(), {});
 }
 
 // A double is judged by its high word.
@@ -53,6 +54,12 @@ void NonFiniteValues::end(u32 id) {
         stored && (e_.access.global || !(inherited_.is_constant || e_.access.local)))
         launch_.log.add({HazardKind::kNonFinite, inherited_.site, e_.site(std::countr_zero(stored)),
                          Region::kNone, inherited_.is_nan});
+
+    // A division's slow path tests its operands, and then makes a NaN from nothing.
+    if (facts.writes_predicate && inherited_.lanes && !inherited_.is_constant)
+        tested_[id] = inherited_;
+    if (use.reads.empty() && facts.result_format && tested_[id].lanes & active)
+        inherited_ = tested_[id];
 
     const auto computed = FloatFormat(facts.result_format);
     const bool computes = computed != FloatFormat::kNone;

@@ -35,6 +35,7 @@ class NonFiniteValues {
     LaunchCheck& launch_;
     Execution& e_;
     std::vector<std::vector<Made>> warps_;  // by register
+    std::vector<Made> tested_;              // by warp: the value that it last compared
     Kinds inputs_;
     Made inherited_;
 };

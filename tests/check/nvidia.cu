@@ -179,3 +179,13 @@ KERNEL(uninitialised_columns) {
   asm volatile("tcgen05.dealloc.cta_group::1.sync.aligned.b32 %0, 32;" ::"r"(columns) : "memory");
 }
 #endif
+
+KERNEL(stray_lane) {
+  __shared__ float s[256];
+  unsigned mask = __ballot_sync(~0u, t % 32 < 16);
+  if (t % 32 < (FIX ? 16 : 17)) {
+    s[t] = x[T];
+    __syncwarp(mask);  // stray_lane
+    if (t % 32 == 0) y[T] = s[t + 15];
+  }
+}

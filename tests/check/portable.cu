@@ -162,3 +162,9 @@ KERNEL(early_reset) {
   unsigned ticket = atomicAdd(counter, 1);  // early_reset
   if (ticket == (FIX ? gridDim.x - 1 : 3)) *counter = 0;  // early_reset
 }
+
+// Lanes race here too, but only the advice for the widest race mends it.
+KERNEL(plain_histogram) {
+  float* bin = y + int(x[T] * 8);
+  if (FIX) atomicAdd(bin, 1); else *bin += x[T];  // plain_histogram
+}

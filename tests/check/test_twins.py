@@ -16,6 +16,7 @@ PORTABLE = {
     "in_place_stencil": ("race", "global memory from different blocks"),
     "warps_in_global": ("race", "__syncthreads()"),
     "no_fence": ("race", "__threadfence()"),
+    "plain_histogram": ("race", "atomic"),
     "early_reset": ("race", "different blocks"),
     "uninitialised_bins": ("uninitialised", "shared memory, whose value reaches an output"),
     "uninitialised_index": ("uninitialised", "reaches an address"),
@@ -35,8 +36,8 @@ NVIDIA = {
     "read_next_array": ("out-of-bounds", "1,024 of `a` (1,024 bytes), which is byte 0 of `b`"),
     "write_next_array": ("out-of-bounds", "1,020 of `a` (1,020 bytes), which is byte 0 of `b`"),
     "not_in_mask": ("wrong-mask", "0x0000ffff"),
+    "stray_lane": ("wrong-mask", "thread 16 of block 0"),
     "exited_lane": ("wrong-mask", "thread 196 of block 0 reads lane 8"),
-    "lanes_skip_vote": ("wrong-mask", "thread 20 of block 0"),
     "two_barriers": ("divergent-barrier", "waits"),
     "block_scope": ("race", "scope of the device"),
     "no_release": ("race", "__threadfence()"),
@@ -46,6 +47,7 @@ NVIDIA = {
     "no_copy_wait": ("race", "cp.async.wait_group"),
 }
 HOPPER = {
+    "lanes_skip_vote": ("wrong-mask", "thread 20 of block 0"),
     "no_proxy_fence": ("race", "fence.proxy.async"),
     "early_exit": ("missing-wait", "cp.async.bulk.wait_group.read"),
     "peer_not_started": ("race", "may not have started"),
@@ -158,3 +160,14 @@ def test_neighbouring_scalars_that_ptxas_loads_at_once_are_in_bounds():
         }"""
     )
     assert not launch(kernel.check)[0].findings
+
+
+@pytest.mark.parametrize("gpu", ["h100", "mi210"])
+def test_a_nan_is_put_to_the_overflow_behind_it(gpu):
+    source = """__global__ void k(const float* x, float* y) {
+      float e = expf(x[threadIdx.x] + 100);
+      y[blockIdx.x * 256 + threadIdx.x] = e / (1 + e);
+    }"""
+    report, _ = launch(load_text(source, gpu).check, nan=True)
+    assert [it.line for it in report.findings] == [2]
+    assert "makes an infinity" in str(report)

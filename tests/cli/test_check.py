@@ -47,6 +47,13 @@ def test_a_fault_is_a_finding(check):
     assert (status, found["kind"], found["line"]) == (1, "out-of-bounds", 19)
 
 
+def test_a_fault_cannot_be_suppressed(check):
+    Path("known.txt").write_text("out-of-bounds past_the_end")
+    status, _, err = check("past_the_end --suppress known.txt")
+    assert status == 1
+    assert "A fault cannot be suppressed" in err
+
+
 def test_writes_of_one_value_are_a_note(check):
     status, out, _ = check("any_positive --json -")
     report = json.loads(out)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Context, Exit, Option
 
 from drywarp.cli import options, program
-from drywarp.cli.output import STDOUT, check_outputs, write_json
+from drywarp.cli.output import STDOUT, check_outputs, print_diagnostic, write_json
 from drywarp.cli.request import make_request
 from drywarp.errors import KernelFault
 
@@ -56,8 +56,6 @@ def command(
 
     Arguments are written as for `drywarp profile`. The exit status is 1 if anything is found.
     """
-    from drywarp.render.checks import check_lines
-
     if (command := program.command_of(context)) is not None:
         program.check_targets(command, {"--json": json, "--sarif": sarif})
         report, status = program.check_command(context, command)
@@ -69,7 +67,7 @@ def command(
     if sarif is not None:
         write_json(sarif, report.to_sarif())
     if STDOUT not in (json, sarif):
-        print(*check_lines(report), sep="\n")
+        print(report)
     raise Exit(1 if report.findings else status)
 
 
@@ -86,6 +84,9 @@ def _check_kernel(context: Context, keeps_stdout_clear: bool) -> CheckReport:
             return loaded.check(*binding.args, **binding.keywords, **given, progress=progress)
     except KernelFault as fault:
         defects = defects_of_fault(fault, loaded.code.name)
-        return CheckReport.of(
+        report = CheckReport.of(
             loaded.machine.title, "Checked up to the fault.", defects, (), suppressions
         )
+        for warning in report.warnings:
+            print_diagnostic("warning", warning)
+        return report

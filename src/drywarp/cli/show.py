@@ -82,7 +82,7 @@ def matching_kernels(kernels: list[KernelTotal], text: str) -> list[KernelTotal]
 
 
 def _kernel_reports(program: ProgramReport, text: str) -> list[LaunchReport]:
-    from drywarp.render.kernel_names import base_name
+    from drywarp.report.kernel_names import base_name
 
     if not (kernels := matching_kernels(program.kernels, text)):
         names = sorted({base_name(it.kernel) for it in program.kernels})

@@ -94,7 +94,8 @@ def _notes(program: Program, it: Instruction) -> Iterator[MicroOp]:
     if it.opcode == "WARPSYNC" and it.ops:
         named = next(op.sources[0] for op in it.ops if op.name == "warp_sync")
         if not (isinstance(named, Register) and named.file == "temp"):
-            mask, collective = named, Collective.CONVERGES
+            mask = named
+            collective = Collective.SYNCWARP if intent.is_collective else Collective.CONVERGES
     elif not intent.is_collective:
         return
     elif it.opcode in ("NOP", *_EXCHANGES):

@@ -14,7 +14,6 @@ from rich.text import Text
 from drywarp.defects import KINDS
 from drywarp.render import program_sites
 from drywarp.render.columns import columns
-from drywarp.render.kernel_names import short_names
 from drywarp.render.source import print_source
 from drywarp.render.terminal import (
     MAX_WIDTH,
@@ -24,6 +23,7 @@ from drywarp.render.terminal import (
     print_report,
     wrapped,
 )
+from drywarp.report.kernel_names import short_names
 from drywarp.report.program import CopyTotal, KernelTotal, ProgramFinding, ProgramReport
 from drywarp.report.schema import LaunchReport
 from drywarp.text import duration, percent, plural, printable, size, source_location

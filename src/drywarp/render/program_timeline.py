@@ -8,8 +8,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from drywarp.render.kernel_names import short_names
 from drywarp.render.program import copy_title
+from drywarp.report.kernel_names import short_names
 from drywarp.report.program import ProgramCopy, ProgramLaunch, ProgramRange, ProgramReport
 from drywarp.text import printable
 from drywarp.trace_events import Slice, trace_json

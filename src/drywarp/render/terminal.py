@@ -12,7 +12,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from drywarp.render.kernel_names import short_names
+from drywarp.report.kernel_names import short_names
 from drywarp.report.schema import (
     BOTTLENECK_UTILIZATION,
     READY_REASONS,

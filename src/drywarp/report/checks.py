@@ -98,10 +98,16 @@ class CheckReport(Struct, kw_only=True):
                 (report.notes if defect.is_harmless else report.findings).append(defect)
         report.warnings += [
             f"{it.origin} suppresses nothing."
+            + " A fault cannot be suppressed." * any(map(it.matches, report.findings))
             for it in suppressions
             if not any(map(it.matches, report.suppressed))
         ]
         return report
+
+    def __str__(self) -> str:
+        from drywarp.report.check_text import check_lines
+
+        return "\n".join(check_lines(self))
 
     def to_json(self) -> str:
         return msgspec.json.encode(self).decode()

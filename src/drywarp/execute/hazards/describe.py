@@ -21,7 +21,7 @@ _USES = {
 _INITIALISE = {
     Region.SHARED: "Write it first, and pass a barrier if another thread reads it.",
     Region.LOCAL: "Give the array its values first, as with `= {}`.",
-    Region.GLOBAL: "Write it first, as with cudaMemset.",
+    Region.GLOBAL: "Write it first, or allocate it filled with zeros.",
     Region.TENSOR: "Store to it first, or have the first product overwrite its sums.",
 }
 
@@ -35,9 +35,20 @@ def describe(
     early_reads = {
         (it.first.pc, it.region) for it in hazards if it.kind in _RACES and not it.first.writes
     }
-    for hazard in sorted(hazards, key=lambda it: it.kind == HazardKind.SAME_VALUE):
+
+    def rank(it: Hazard) -> tuple[bool, bool, bool]:
+        """A group takes the advice of its first hazard, which has to mend the others too."""
+        lanes, is_race = namer.vendor.warp_size, it.kind in _RACES
+        in_block = is_race and it.first.block == it.second.block
+        in_warp = in_block and it.first.thread // lanes == it.second.thread // lanes
+        return it.kind == HazardKind.SAME_VALUE, in_block, in_warp
+
+    for hazard in sorted(hazards, key=rank):
         is_symptom = hazard.kind in _USES and (hazard.first.pc, hazard.region) in early_reads
-        if is_symptom or namer.is_drivers(hazard):
+        # Triton has the lanes that hold copies of a value all store it.
+        is_tritons = hazard.kind == HazardKind.SAME_VALUE and hazard.region == Region.SHARED
+        is_tritons &= namer.program.code.compiler.startswith("Triton")
+        if is_symptom or is_tritons or namer.is_drivers(hazard):
             continue
         if not (defect := _defect(hazard, monotonous, namer, stack_bytes)):
             continue
@@ -108,8 +119,10 @@ def _defect(
             )
             return Defect.at("missing-wait", text, *places)
         case HazardKind.NON_FINITE:
+            is_division = first.instruction.opcode == "MUFU" and "QNAN" in first.instruction.text
+            maker = "A division" if is_division else f"`{first.instruction.text}`"
             text = (
-                f"`{first.instruction.text}` at {first.where} makes "
+                f"{maker} at {first.where} makes "
                 f"{'a NaN' if hazard.address else 'an infinity'}, which is stored at "
                 f"{second.where}. One case: {first.who}."
             )

@@ -106,4 +106,6 @@ def _between_threads(hazard: Hazard, first: Side, second: Side, namer: Namer) ->
             text,
             "Let one thread write each place, use an atomic, or synchronise between writes.",
         )
+    if first.where == second.where and "atomic" not in advice:
+        advice += " If they update one place, use an atomic."
     return f"{first} and {second} reach the same {space} memory from {apart}, in no order", advice

@@ -14,7 +14,7 @@ from drywarp.execute.checking import CHEAP_CHECKS, FULL_CHECK_ADVICE
 from drywarp.frontends.program.gpu.clock import Clock
 from drywarp.frontends.program.ranges import Ranges
 from drywarp.frontends.program.settings import Settings
-from drywarp.render.kernel_names import short_names
+from drywarp.report.kernel_names import short_names
 from drywarp.report.program import (
     CopyTotal,
     KernelTotal,

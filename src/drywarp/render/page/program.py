@@ -11,7 +11,6 @@ import shlex
 from typing import Any
 
 from drywarp.render import program as screen
-from drywarp.render.kernel_names import short_names
 from drywarp.render.page import (
     asset,
     filled,
@@ -22,6 +21,7 @@ from drywarp.render.page import (
     script_hash,
 )
 from drywarp.render.program_timeline import NAME_WIDTH, Span, tracks
+from drywarp.report.kernel_names import short_names
 from drywarp.report.program import ProgramCopy, ProgramLaunch, ProgramReport
 from drywarp.text import duration, percent, printable, size
 

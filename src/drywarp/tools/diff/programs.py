@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from drywarp.errors import Error
 from drywarp.machine.accuracy import default_factors
-from drywarp.render.kernel_names import base_name, short_names
+from drywarp.report.kernel_names import base_name, short_names
 from drywarp.report.program import KernelTotal, ProgramFinding, ProgramReport
 from drywarp.tools.diff.compare import compare
 from drywarp.tools.diff.gates import Condition, MissingFigure, Subject, figures_of

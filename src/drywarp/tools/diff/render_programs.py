@@ -9,8 +9,8 @@ from rich.console import Console
 from rich.text import Text
 
 from drywarp.render.columns import columns
-from drywarp.render.kernel_names import short_names
 from drywarp.render.program import finding_place
+from drywarp.report.kernel_names import short_names
 from drywarp.text import amount, duration, printable, size
 from drywarp.tools.diff.programs import KernelChange, ProgramDiff
 from drywarp.tools.diff.render import (

@@ -27,7 +27,7 @@ from drywarp.frontends.program.gpu.clock import Stream
 from drywarp.frontends.program.gpu.copies import Copy, Extent, Pitched
 from drywarp.frontends.program.gpu.memory import Block
 from drywarp.frontends.program.gpu.modules import Kernel
-from drywarp.render.kernel_names import short_names
+from drywarp.report.kernel_names import short_names
 from drywarp.text import plural, source_location
 
 if TYPE_CHECKING:

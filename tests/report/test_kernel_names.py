@@ -1,6 +1,6 @@
 import pytest
 
-from drywarp.render.kernel_names import base_name, short_names
+from drywarp.report.kernel_names import base_name, short_names
 
 REDUCE = (
     "cub::CUB_300200_SM_900::detail::reduce::DeviceReduceKernel<cub::detail::policy_hub<float, "

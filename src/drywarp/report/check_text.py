@@ -6,8 +6,8 @@ import textwrap
 from collections.abc import Iterator
 
 from drywarp.defects import Defect
-from drywarp.render.kernel_names import short_names
 from drywarp.report.checks import CheckReport
+from drywarp.report.kernel_names import short_names
 from drywarp.text import plural, printable, source_location
 
 _WIDTH, _INDENT = 100, "    "
