@@ -72,7 +72,7 @@ class Checker {
     const InstructionFacts& facts() const { return plan_.facts[e_.pc]; }
     void apply(const MicroOp& op);
 
-    u8 flags_of(const MemoryMode& mode) const;
+    u8 flags_of(const MemoryMode& mode, bool has_result) const;
     SectorVisit visit_of(u8 flags, bool is_global, Agent agent, u32 barrier = 0);
     std::span<const Piece> touch_lanes(const LaneAddresses& access, SectorVisit& visit,
                                        bool has_owners, const MicroOp* store = nullptr);

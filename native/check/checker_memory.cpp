@@ -36,14 +36,14 @@ u32 use_defined(Buffer& buffer, u64 sector, u32 bytes, bool writes) {
 
 }  // namespace
 
-u8 Checker::flags_of(const MemoryMode& mode) const {
+u8 Checker::flags_of(const MemoryMode& mode, bool has_result) const {
     const AccessKind kind = e_.access.kind;
     const InstructionFacts& it = facts();
     const u8 scope = it.is_block_scoped * kBlockScoped;
     if (kind == AccessKind::kStore) return kWrites | it.is_strong * kStrong | scope;
     if (kind != AccessKind::kLoad)
         return kWrites | kStrong | kAtomic | (mode.atomic_op == AtomicOp::kCas) * kRetries |
-               mode.steers * kDecides | scope;
+               (mode.steers && has_result) * kDecides | scope;
     return it.is_strong * kStrong | it.reads_data * kData | it.polls * kPolls |
            mode.steers * kRetries | scope;
 }
@@ -52,7 +52,7 @@ void Checker::access(const MicroOp& op, const Frame& frame, const Places& places
     if (undefined_.is_rehearsing) return;
     const Access& access = e_.access;
     const MemoryMode& mode = op.mode<MemoryMode>();
-    const u8 flags = flags_of(mode);
+    const u8 flags = flags_of(mode, op.result_count);
     const bool writes = flags & kWrites;
     const bool is_flag = plan_.has_flags && (flags & (kStrong | kPolls) || facts().may_signal);
     if (is_flag && mode.steers) use_flags(op, false);
@@ -278,7 +278,7 @@ void Checker::use_flags(const MicroOp& op, bool releases) {
 void Checker::scalar_access(u64 address, const MemoryMode& mode) {
     if (!plan_.is_full || undefined_.is_rehearsing) return;
     // The compiler widens such loads, so only the first word is sure to be wanted.
-    SectorVisit visit = visit_of(flags_of(mode), true, Agent::kWarp);
+    SectorVisit visit = visit_of(flags_of(mode, true), true, Agent::kWarp);
     touch_range(address, sizeof(u32), visit);
 }
 

@@ -158,7 +158,11 @@ def check_facts(program: Program, shared_begin: int) -> CheckFacts:
             unmarked_stores.append(n)
         facts["is_strong"][n] = is_strong
         facts["like"][n] = first_like.setdefault((it.location or n, effect), n)
-        if mode.steers and (is_strong or effect == Effect.ATOMIC):
+        is_guess = not is_marked and effect == Effect.LOAD and not mode.ordered
+        reads_flag = is_strong and (n in spins or not is_guess)
+        if effect == Effect.ATOMIC:
+            reads_flag = any(op.results for op in it.ops if op.effect == effect)
+        if mode.steers and reads_flag:
             flags.add(mode.space)
     facts["may_signal"][unmarked_stores] = facts["polls"].any() and not is_marked
     if has_exec_mask:
