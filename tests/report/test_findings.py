@@ -197,6 +197,6 @@ def test_a_real_report_is_consistent_and_fits_one_screen(name, tmp_path):
         assert caused == report.metrics[f"smsp__warps_issue_stalled_{reason}.sum"]
     report.save(tmp_path / "r.json")
     assert drywarp.Report.load(tmp_path / "r.json") == report
-    assert len(screen(report).splitlines()) <= 37
+    assert len(screen(report).splitlines()) <= 40
     shown = source_view(report)
     assert all(instruction.text in shown for instruction in report.instructions)

@@ -35,7 +35,7 @@ _PTX = [re.compile(it) for it in _ORIGINS.values()]
 
 
 def read_intents(
-    cubin: Cubin, code: CodeObject, sections: Sequence[Section], listing: Listing
+    cubin: Cubin, ptx: EmbeddedPtx, code: CodeObject, sections: Sequence[Section], listing: Listing
 ) -> tuple[dict[int, Intent], tuple[Variable, ...]]:
     """Returns the intents by offset, and the kernel's shared variables if their places are sure."""
     intents, base = {}, 0
@@ -44,7 +44,6 @@ def read_intents(
             intents[base + offset] = Intent(is_collective=True, mask_register=mask)
         base += section.size
 
-    ptx = EmbeddedPtx(cubin)
     # A line of inline PTX may hold several statements that an instruction could come from.
     found: dict[int, tuple[Function, list[Statement]]] = {}
     for it in listing.instructions:

@@ -13,6 +13,8 @@ from drywarp.loader.cuda import disassembly
 from drywarp.loader.cuda.attributes import UNBOUNDED, Attribute, Attributes
 from drywarp.loader.cuda.cubin import Cubin, Section, Symbol
 from drywarp.loader.cuda.device_runtime import runtime_call
+from drywarp.loader.cuda.embedded_ptx import EmbeddedPtx
+from drywarp.loader.cuda.expansions import read_expansions
 from drywarp.loader.cuda.intents import read_intents
 from drywarp.loader.cuda.module_data import read_data
 from drywarp.loader.cuda.stack import frame_bytes, has_unbounded_stack
@@ -60,10 +62,12 @@ def read_kernel(
     listing = disassembly.parse(disassembler.output(), sections, ptx)
     listing = with_wgmma_lines(workspace, cubin, listing, ptx)
     code = code_without_data(cubin, symbol, compiler, sections, listing)
-    intents, shared_variables = read_intents(cubin, code, sections, listing)
+    embedded = EmbeddedPtx(cubin)
+    intents, shared_variables = read_intents(cubin, embedded, code, sections, listing)
     return replace(
         code,
         intents=intents,
+        expansions=read_expansions(embedded, listing),
         shared_variables=shared_variables,
         parameters=with_names_and_types(list(code.parameters), declared),
         constant_banks=data.banks,

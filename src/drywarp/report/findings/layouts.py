@@ -86,12 +86,14 @@ def _same_array(requests: NDArray[Any], seed: NDArray[Any]) -> NDArray[Any]:
 
 
 def _pitches(requests: NDArray[Any], span: int, piece: int) -> list[int]:
-    """Guesses row lengths in bytes from the strides between lanes, overall and within a bank."""
+    """Guesses row lengths in bytes from the strides between lanes: usual, overall and in a bank."""
     steps: list[int] = []
     for request in requests:
         active = (request["lanes"] >> np.arange(64, dtype=np.uint64)) % 2 == 1
         offsets = np.unique(request["offsets"][active]).astype(np.int64)
         in_bank = offsets[(offsets - offsets[0]) % span == 0]
+        if len(strides := np.diff(request["offsets"][active].astype(np.int64))):
+            steps.append(int(np.median(strides)))
         steps += [int(np.gcd.reduce(np.diff(it))) for it in (offsets, in_bank)]
     return [it for it in dict.fromkeys(steps) if it > piece and it % piece == 0][:_MAX_PITCHES]
 

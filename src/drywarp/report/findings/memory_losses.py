@@ -193,7 +193,8 @@ def _shared_replays(
         (counters["shared_wavefronts"] - counters["shared_ideal_wavefronts"]) * where,
         cycles_saved,
         report_if_small=_is_major_waste(wavefronts, ideal, total("shared_wavefronts")),
-        report_if_hidden=_is_extreme_waste(evidence, wavefronts, ideal, wavefronts - ideal),
+        report_if_hidden=_is_extreme_waste(evidence, wavefronts, ideal, wavefronts - ideal)
+        or wavefronts - ideal >= max(ideal, evidence.counts.active_cycles / 5),
         change=Change(conflict_free=where),
     )
 
@@ -242,12 +243,19 @@ def _spill(evidence: Evidence, where: Selection) -> Loss:
     registers = min(
         code.occupancy_resources["registers"] + (code.stack or 0) // 4, limits.registers_per_thread
     )
+    advice = "Allow more registers (__launch_bounds__, -maxrregcount), or keep fewer values live."
+    if evidence.is_triton:
+        advice = "Use a smaller tile, or share it among more warps (num_warps)."
+    elif code.occupancy_resources["registers"] >= limits.registers_per_thread:
+        advice = (
+            "A thread can have no more: keep fewer values live, or share them among more threads."
+        )
     loss = _local_traffic(
         evidence,
         where,
         "spill",
         f"Spills from {evidence.code.registers} registers a thread",
-        "Allow more registers (__launch_bounds__, -maxrregcount), or keep fewer values live.",
+        advice,
     )
     blocks = max(1, evidence.occupancy_with(registers=registers).blocks)
     return replace(loss, change=Change(removed=where, resident_blocks=blocks))

@@ -11,7 +11,13 @@ import numpy as np
 from drywarp.defects import Defect
 from drywarp.loader.code_object import Location
 from drywarp.report.evidence import Evidence
-from drywarp.report.findings import compute_losses, launch_losses, memory_losses, symptoms
+from drywarp.report.findings import (
+    compute_losses,
+    idiom_losses,
+    launch_losses,
+    memory_losses,
+    symptoms,
+)
 from drywarp.report.findings.layouts import better_layout
 from drywarp.report.findings.loss import MIN_GAIN, Loss
 from drywarp.report.schema import Finding, WhatIf
@@ -88,7 +94,9 @@ def _defect(defect: Defect) -> Finding:
 
 
 def _losses(evidence: Evidence, bottleneck: str) -> list[Loss]:
-    found = [*memory_losses.find(evidence), *compute_losses.find(evidence)]
+    found = [
+        it for kind in (memory_losses, compute_losses, idiom_losses) for it in kind.find(evidence)
+    ]
     if bottleneck == "launch":  # advice on hiding latency would not help
         return found
     defects = [loss for loss in found if loss.gain >= MIN_GAIN or loss.report_if_hidden]

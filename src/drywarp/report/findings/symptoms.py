@@ -160,6 +160,10 @@ def peak(evidence: Evidence, resource: str) -> Loss:
         opcode = max(opcodes, key=opcodes.__getitem__)
         message += f"; {opcode} is {percent(ratio(opcodes[opcode], load.sum()))} of that"
     kind, advice = _PEAK_ADVICE.get(resource, ("pipe", "Do less of this work, or use other pipes."))
+    if resource == "l2" and load is not None and load[evidence.bulk].sum() > load.sum() / 2:
+        advice = "Use larger tiles, or multicast each to the blocks of a cluster."
+    elif resource == "l2" and evidence.is_triton:
+        advice = "Use larger tiles, so that each value that is loaded is used more often."
     change = Change(speedups=dict.fromkeys(evidence.units_of(resource), 1 / (1 - _WORK_REMOVED)))
     if resource in evidence.unit_cycles:  # a pipe's few cycles cannot be cut by a tenth
         change = Change(

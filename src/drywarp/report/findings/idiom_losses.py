@@ -1,0 +1,176 @@
+"""Losses in what the compiler makes of a construct, such as a division or an indexed constant."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from drywarp.isa.encoding import unit_demands
+from drywarp.isa.instruction import Value
+from drywarp.report.evidence import Evidence, Selection, ratio
+from drywarp.report.findings.loss import (
+    REACHABLE,
+    Loss,
+    estimate_gain,
+    line_losses,
+    other_lines,
+    unit_savings,
+)
+from drywarp.text import percent
+from drywarp.what_if import Change
+
+
+class _Idiom(NamedTuple):
+    kind: str
+    opcodes: str  # of PTX
+    subroutines: str  # that ptxas calls for it
+    subject: str
+    advice: str
+    triton_advice: str
+    keeps_approximation: bool = False  # the fix leaves its MUFU
+
+
+_MULTIPLY = "or precompute a multiplier and a shift on the host"
+_INTEGER_DIVISION = _Idiom(
+    "division",
+    r"(div|rem)\.[su](16|32)",
+    r"(div|rem)_[su]16",
+    "Integer division or modulo by a run-time value",
+    f"Make the divisor a constant, use a shift or a mask for a power of two, {_MULTIPLY}.",
+    f"Make the divisor a tl.constexpr, {_MULTIPLY}.",
+)
+_IDIOMS = (
+    _INTEGER_DIVISION,
+    _Idiom(
+        "division",
+        r"(div|rem)\.[su]64",
+        r"(div|rem)_[su]64",
+        "64-bit division or modulo by a run-time value",
+        f"Use 32-bit operands if they fit, make the divisor a constant, {_MULTIPLY}.",
+        "Use tl.int32 operands if they fit, or make the divisor a tl.constexpr.",
+    ),
+    _Idiom(
+        "precise-math",
+        r"(div|rcp|sqrt)\.r[nzmp](\.ftz)?\.f32",
+        r"(div|rcp|sqrt)_r\w+f32",
+        "Correctly rounding a float division or square root",
+        "If the last two bits do not matter, use __fdividef or rsqrtf, or compile with "
+        "--use_fast_math.",
+        "If the last two bits do not matter, use / and tl.sqrt, not tl.div_rn and tl.sqrt_rn.",
+        keeps_approximation=True,
+    ),
+    _Idiom(
+        "subnormals",
+        r"(rcp|r?sqrt|ex2|lg2)\.approx\.f32",
+        "",
+        "Scaling subnormal values around a root, reciprocal, exponential or logarithm",
+        "If values under 1.2e-38 may become zero, compile with -ftz=true.",
+        "If values under 1.2e-38 may become zero, use its .ftz form by tl.inline_asm_elementwise.",
+        keeps_approximation=True,
+    ),
+)
+_INDEXED_CONSTANT = re.compile(r"\bLDC\S* .*\]\[R\d")
+
+
+def find(evidence: Evidence) -> Iterator[Loss]:
+    for idiom in _IDIOMS:
+        inline, called = _made_from(evidence, idiom.opcodes), _inside(evidence, idiom.subroutines)
+        if idiom is _INTEGER_DIVISION:
+            inline |= _after_integer_reciprocals(evidence)
+        if idiom.keeps_approximation:
+            inline &= ~evidence.select(lambda it: it.opcode == "MUFU")
+        inline &= evidence.counters["executed"] > 0
+        if evidence.total("executed", called):  # all its callers share the subroutine
+            yield _expansion(evidence, idiom, inline | called)
+        elif inline.any():
+            yield from line_losses(evidence, inline, partial(_expansion, evidence, idiom))
+    yield from _divergent_constants(evidence)
+    if (products := _made_from(evidence, "wgmma")).any():
+        yield _serialised_products(evidence, products)
+
+
+def _made_from(evidence: Evidence, opcodes: str) -> Selection:
+    offsets = {at for at, it in evidence.code.expansions.items() if re.match(opcodes, it)}
+    return evidence.select(lambda it: it.offset in offsets and not it.access)
+
+
+def _inside(evidence: Evidence, subroutines: str) -> Selection:
+    """The instructions of the subroutines of ptxas that have such a name."""
+    labels = evidence.code.labels.items()
+    starts = sorted((at, name) for name, at in labels if not name.startswith("."))
+    offsets = np.array([it.offset for it in evidence.instructions])
+    found = np.zeros(len(offsets), bool)
+    for start, name in starts if subroutines else ():
+        found[offsets >= start] = bool(re.search(rf"__cuda_sm\w+_{subroutines}", name))
+    return found
+
+
+def _after_integer_reciprocals(evidence: Evidence) -> Selection:
+    """AMD's integer divisions: each starts at such a reciprocal, and stays on its line."""
+    found = np.zeros(len(evidence.instructions), bool)
+    lines: dict[Value, object] = {}  # of the division that a register's value belongs to
+    for index, it in enumerate(evidence.instructions if evidence.code.wave else ()):
+        follows = any(lines.get(value) == it.locations for op in it.ops for value in op.sources)
+        found[index] = it.opcode.startswith("v_rcp_iflag") or (follows and not it.access)
+        owner = it.locations if found[index] and it.locations else None
+        lines |= {value: owner for op in it.ops for value in op.results}
+    return found
+
+
+def _expansion(evidence: Evidence, idiom: _Idiom, where: Selection) -> Loss:
+    cycles_saved = unit_savings(evidence, where)
+    reasons = [reason for reason in evidence.causes if reason not in ("barrier", "drain")]
+    part = ratio(evidence.total("executed", where), evidence.total("executed"))
+    has_line = evidence.select(lambda it: it.location is not None) & where
+    own = has_line & ~_inside(evidence, idiom.subroutines)
+    return Loss(
+        idiom.kind,
+        f"{idiom.subject}{other_lines(evidence, own)} takes {percent(part)} of the instructions. "
+        f"{idiom.triton_advice if evidence.is_triton else idiom.advice}",
+        estimate_gain(evidence, evidence.caused(*reasons)[where].sum(), cycles_saved),
+        evidence.counters["executed"] * (own if own.any() else where),
+        cycles_saved,
+        change=Change(removed=where),
+    )
+
+
+def _divergent_constants(evidence: Evidence) -> Iterator[Loss]:
+    """Each further address of a constant load is one more pass through its pipe."""
+    executed = evidence.counters["executed"]
+    where = evidence.select(lambda it: bool(_INDEXED_CONSTANT.search(it.text))) & (executed > 0)
+    if not where.any() or "adu" not in evidence.machine.units:
+        return
+    demands = unit_demands(evidence.instructions, evidence.machine)["adu"] * executed
+    extra = evidence.busy["adu"] - demands.sum()
+    if (passes := 1 + ratio(extra, demands[where].sum())) < 2:
+        return
+    waiting = evidence.caused(*evidence.causes)[where].sum() * (1 - 1 / passes)
+    yield Loss(
+        "constant-divergence",
+        f"The lanes of a warp read {passes:.3g} different addresses of constant memory"
+        f"{other_lines(evidence, where)}, one after another. Move the table to shared or global "
+        "memory, or give all lanes one index.",
+        estimate_gain(evidence, waiting, {"adu": extra}),
+        executed * where,
+        {"adu": extra},
+        change=Change(skipped_share=np.where(where, 1 - 1 / passes, 0)),
+    )
+
+
+def _serialised_products(evidence: Evidence, where: Selection) -> Loss:
+    cause, advice = "", "Leave their accumulators alone between wgmma.fence and the group's wait."
+    if any(it.opcode == "CALL" for it in evidence.instructions):
+        cause = ", since the kernel has a call"
+        advice = "Remove its printf or assert, or inline the function."
+    idle = max(0.0, 1 - evidence.busiest_use / REACHABLE)
+    return Loss(
+        "serialised-wgmma",
+        f"ptxas has serialised the WGMMAs{cause}: each is waited for before the next starts, and "
+        f"the tensor cores are {percent(evidence.use_active('tensor'))} busy. {advice}",
+        idle * (1 - evidence.launch_share),
+        evidence.counters["executed"] * where,
+    )
