@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -12,10 +11,10 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from drywarp.render.hot_spots import HotSpot, hot_spots, source_line
 from drywarp.report.kernel_names import short_names
 from drywarp.report.schema import (
     BOTTLENECK_UTILIZATION,
-    READY_REASONS,
     Finding,
     InstructionReport,
     LaunchReport,
@@ -293,7 +292,8 @@ def losses(report: LaunchReport, width: int, ascii_only: bool = False) -> Iterat
     more = len(report.findings) - len(findings)
     yield Text.assemble(("Largest losses", "bold"), f"  ({more} more in the JSON)" if more else "")
     entries = [_finding_entry(report, finding) for finding in findings]
-    entries += _hot_spots(report, findings, max(0, _MAX_LOSSES - len(entries)))
+    spots = hot_spots(report, findings)[: max(0, _MAX_LOSSES - len(entries))]
+    entries += [_hot_spot_entry(report, spot) for spot in spots]
     for number, (title, code, message) in enumerate(entries, 1):
         yield Text.assemble(f"{number}. ", title, overflow="fold")
         if code:
@@ -330,7 +330,7 @@ def _finding_entry(report: LaunchReport, finding: Finding) -> _Entry:
         where += f": {how} gain {percent(min(finding.gain, 0.99))}"
     title = Text.assemble(wrapped(finding.kind, "bold"), wrapped(where))
     message = finding.message + (f"\nFix: {finding.fix}" if finding.fix else "")
-    return _Entry(title, _source_line(report, finding, first.text if first else ""), message)
+    return _Entry(title, source_line(report, finding, first.text if first else ""), message)
 
 
 def _where(at: Finding | InstructionReport, offset: int | None) -> str:
@@ -339,38 +339,11 @@ def _where(at: Finding | InstructionReport, offset: int | None) -> str:
     return "" if offset is None else f" at offset {offset:#06x}"
 
 
-def _source_line(report: LaunchReport, at: Finding | InstructionReport, default: str) -> str:
-    if at.file is None or at.line is None:
-        return default
-    return report.sources.get(at.file, {}).get(at.line, default)
-
-
-def _hot_spots(report: LaunchReport, findings: list[Finding], count: int) -> Iterator[_Entry]:
-    """Yields the lines (or lone instructions) that cause most waiting and are in no finding."""
-    named = {offset for finding in findings for offset in finding.offsets}
-    total = sum(sum(instruction.caused.values()) for instruction in report.instructions)
-    groups: dict[object, list[InstructionReport]] = {}
-    for it in report.instructions:
-        groups.setdefault(it.offset if it.line is None else (it.file, it.line), []).append(it)
-    spots = [
-        (_waits(group), group)
-        for group in groups.values()
-        if named.isdisjoint(instruction.offset for instruction in group)
-    ]
-    for waits, group in sorted(spots, key=lambda spot: -spot[0].total())[:count]:
-        if waits.total() > 0.02 * total:
-            worst = max(group, key=lambda instruction: _waits([instruction]).total())
-            where, reason = _where(worst, worst.offset), waits.most_common(1)[0][0]
-            share = report.vendor.translate(f"{percent(waits.total() / total)} of warp cycles")
-            title = Text.assemble(("waits", "bold"), wrapped(f"{where}: {share}, mainly {reason}"))
-            yield _Entry(title, _source_line(report, worst, worst.text))
-
-
-def _waits(instructions: list[InstructionReport]) -> Counter[str]:
-    waits: Counter[str] = Counter()
-    for instruction in instructions:
-        waits.update({r: n for r, n in instruction.caused.items() if r not in READY_REASONS})
-    return waits
+def _hot_spot_entry(report: LaunchReport, spot: HotSpot) -> _Entry:
+    where = _where(spot.worst, spot.worst.offset)
+    share = report.vendor.translate(f"{percent(spot.share)} of warp cycles")
+    title = Text.assemble(("waits", "bold"), wrapped(f"{where}: {share}, mainly {spot.reason}"))
+    return _Entry(title, spot.code)
 
 
 def notes(report: LaunchReport) -> Iterator[tuple[Text, str]]:
