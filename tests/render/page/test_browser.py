@@ -1,13 +1,16 @@
 """The page in Chromium, used as a reader would. Skipped where there is none."""
 
 import shutil
+from itertools import pairwise
 
 import pytest
 from msgspec import structs
 from render.page.pages import timed_report
+from render.screens import screen
 
 from drywarp.render.page.program import program_page
 from drywarp.report.program import KernelTotal, ProgramLaunch, ProgramReport
+from drywarp.report.schema import OccupancyCurve, Traffic
 
 sync_api = pytest.importorskip("playwright.sync_api")
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
@@ -91,7 +94,7 @@ def test_a_reader_follows_a_wait_to_its_cause_and_markup_stays_text(visit, tmp_p
     assert page.locator("#source .related .number").all_text_contents() == ["1", "3"]  # inlined
     assert "STS" in page.text_content("#holds-up")
     page.click("#back")
-    assert "STS" in page.text_content("#machine .picked")
+    page.wait_for_selector("#machine .picked:has-text('STS')")
 
     point_at(page, "#warps", 0.6, 0.75)
     page.mouse.down()
@@ -124,6 +127,9 @@ def test_a_long_binary_in_a_dark_narrow_notebook(visit, tmp_path):
     cell.locator("#find").press("Enter")
     assert "NOP 4999" in cell.locator("#machine .picked").text_content()
     assert cell.locator("#machine .row").count() < 60
+    cell.locator("#back").click()
+    assert "LDG.E" in cell.locator("#machine .picked").text_content()
+    assert page.evaluate("history.length") == 2  # a blank tab and the notebook
 
 
 def test_a_programs_kernel_opens_from_its_timeline_and_markup_stays_text(visit, tmp_path):
@@ -153,3 +159,163 @@ def test_a_programs_kernel_opens_from_its_timeline_and_markup_stays_text(visit, 
     page.click("#close")
     assert not page.is_visible("#kernel")
     assert not page.locator("img, a").count()
+
+
+LONG_LINE = "for (int j = 0; j < 32; j += 8) out[(column + y + j) * n + row + x] = tile[x][y + j];"
+LONG_REASON = "NO_INSTRUCTION_AVAILABLE"
+
+
+def tensor_report():
+    """Its one finding is not its largest wait, and TMA and tensor cores use its shared memory."""
+    report = timed_report(source=f"{MARKUP}\n\ntile[i] = get(i);\n{LONG_LINE}")
+    summary = report.summary
+    summary["utilization"] |= {"l1": 0.07, "l2": 0.83}
+    steps = ("dram", "l2", "shared", "registers", "tensor", "epilogue")
+    summary["data_path"] = {it: {"bytes": 1, "use": 0.4} for it in steps} | {"operations": 1}
+    l2 = Traffic(read=7e12 * report.seconds, written=0, peak=8e12)
+    store = report.instructions[3]
+    waits = [structs.replace(it, reason=LONG_REASON) for it in store.waits_for]
+    report.instructions[3] = structs.replace(store, waits_for=waits)
+    return structs.replace(
+        report,
+        findings=[it for it in report.findings if it.kind == "bank-conflict"],
+        stalls=report.stalls | {LONG_REASON: 0.01},
+        traffic=report.traffic | {"l2": l2, "bulk": structs.replace(l2, peak=None)},
+        occupancy_curves={
+            "registers": OccupancyCurve(now=16, up_to=[32, 128, 256], warps=[64, 16, 8], slots=64)
+        },
+    )
+
+
+@pytest.fixture(scope="module")
+def shared_page(browser, tmp_path_factory):
+    """One page for several tests, since loading it takes longer than they do."""
+    path = tmp_path_factory.mktemp("page") / "page.html"
+    tensor_report().save_html(path)
+    page = browser.new_page(viewport={"width": 1300, "height": 700})
+    page.goto(path.as_uri())
+    page.wait_for_selector("html[data-ready]", timeout=60_000)
+    yield page
+    page.close()
+
+
+@pytest.fixture
+def tensor_page(shared_page):
+    faults = []
+
+    def record(error):
+        faults.append(error)
+
+    shared_page.on("pageerror", record)
+    yield shared_page
+    shared_page.remove_listener("pageerror", record)
+    assert not faults
+
+
+def wait_for_picked(page, text):
+    page.wait_for_selector(f".picked:has-text('{text}')")
+
+
+def test_next_hottest_starts_at_the_top_whatever_is_selected(tensor_page):
+    page = tensor_page
+    page.click("#findings .go")
+    for opcode, rank, share in (("LDG", 1, "74.9%"), ("LDS", 2, "25.0%"), ("LDG", 1, "74.9%")):
+        page.click("#hottest")
+        assert opcode in page.text_content(".picked")
+        assert f"{rank} of 2: stalls for it take {share}" in page.text_content("#rank")
+    page.keyboard.press("ArrowDown")
+    assert not page.text_content("#rank")
+
+
+def test_the_summary_links_to_the_terminals_largest_waits(tensor_page):
+    page = tensor_page
+    assert "waits at gather.cu:1: 75% of warp cycles, mainly long_sc" in screen(tensor_report())
+    shown = " ".join(page.inner_text("#waits article").split())
+    assert shown == f"75% of warp cycles mainly long_scoreboard gather.cu:1 {MARKUP}"
+    page.click("#waits .go")
+    assert page.text_content("#source .picked .number") == "1"
+
+
+def test_the_memory_path_agrees_with_speed_of_light(tensor_page):
+    page = tensor_page
+    titles = page.locator("#utilization .ytick").all_text_contents()
+    shares = page.locator("#utilization .bartext").all_text_contents()
+    bars = dict(zip(map(str.strip, titles), shares, strict=True))
+    assert bars["Shared memory, tensor operands included"] == "40.0%"
+    assert bars["L1 and shared memory throughput"] == "7.0%"
+    shared = page.text_content(".level:has(b:text-is('Shared memory'))")
+    assert "40% busy" in shared
+    assert "33% for tensor operands plus 7%" in shared
+    l2 = page.text_content(".level:has(b:text-is('L2'))")
+    assert all(it in l2 for it in ("83% busy", "7 TB/s, 88% of 8 TB/s", "TMA reads that L2 merges"))
+
+
+def test_occupancys_tooltip_names_the_step_under_the_pointer(tensor_page):
+    for registers, text in ((40, "Over 32, up to 128: 16 of"), (135, "Over 128, up to 256: 8 of")):
+        point_at(tensor_page, "#curves", registers / 256, 0.75)
+        tensor_page.wait_for_selector(f"#curves .hovertext:has-text('{text}')")
+
+
+def test_arrow_keys_step_after_each_kind_of_jump(tensor_page):
+    page = tensor_page
+    for link, key, opcode in (
+        ("#findings .go", "ArrowDown", "STG"),
+        ("#waits-for .go", "ArrowUp", "STS"),
+    ):
+        page.click(link)
+        page.keyboard.press(key)
+        assert opcode in page.text_content(".picked")
+    page.click("#detail p .go")  # to the other pane
+    page.keyboard.press("ArrowDown")
+    assert page.text_content("#source .picked .number") == "4"
+
+
+def test_the_browsers_back_and_forward_retrace_jumps(tensor_page):
+    page = tensor_page
+    page.click("#findings .go")
+    page.click("#holds-up .go")
+    wait_for_picked(page, "STG")
+    page.go_back()
+    wait_for_picked(page, "LDS")
+    page.go_forward()
+    wait_for_picked(page, "STG")
+    page.click("#back")
+    wait_for_picked(page, "LDS")
+    page.go_back()
+    sync_api.expect(page.locator("#findings .go").first).to_be_in_viewport()
+
+
+def test_the_instruction_plots_zoom_resets(tensor_page):
+    page, shown = tensor_page, "waterfall.layout.xaxis.range"
+    whole = page.evaluate(shown)
+    point_at(page, "#waterfall", 0.3, 0.5)
+    page.mouse.down()
+    point_at(page, "#waterfall", 0.4, 0.5)
+    point_at(page, "#waterfall", 0.6, 0.5)
+    page.mouse.up()
+    assert page.evaluate(shown) != whole
+    page.click("text=Reset zoom")
+    assert page.evaluate(shown) == whole
+
+
+@pytest.mark.parametrize("width", [920, 1210, 1366])
+def test_the_blamed_line_and_long_stall_names_show_whole(tensor_page, width):
+    page = tensor_page
+    page.set_viewport_size({"width": width, "height": 700})
+    fitted = page.locator("#places .main-svg").first
+    sync_api.expect(fitted).to_have_attribute("width", str(page.evaluate("places.clientWidth")))
+    page.click("#machine .row:has-text('STG')")
+
+    line = page.locator("#source .text", has_text=LONG_LINE)
+    name = page.locator("#waits-for span", has_text=LONG_REASON)
+    for it in (line, name):
+        assert it.evaluate("it => it.scrollWidth <= it.offsetWidth")
+        assert it.evaluate("it => it.scrollHeight <= it.offsetHeight")
+    rows = page.locator("#source .rows .row").evaluate_all(
+        "all => all.map((it) => [it.offsetTop, it.offsetTop + it.offsetHeight])"
+    )
+    assert all(above[1] == below[0] for above, below in pairwise(rows))
+    labels = "".join(page.locator("#places .ytick").all_text_contents())
+    assert "".join(LONG_LINE.split()) in "".join(labels.split())
+    tick = page.locator("#reasons .ytick", has_text=LONG_REASON)
+    assert tick.bounding_box()["x"] >= page.locator("#reasons").bounding_box()["x"]

@@ -23,7 +23,7 @@ from drywarp.report.schema import LaunchReport
 if TYPE_CHECKING:
     from jinja2 import Template
 
-_SCRIPTS = ("common.js", "code.js", "charts.js", "timeline.js", "start.js")
+_SCRIPTS = ("common.js", "code.js", "navigation.js", "charts.js", "timeline.js", "start.js")
 _CELL_HEIGHT = 820  # pixels
 
 

@@ -2,6 +2,8 @@
 
 const LEVEL_COLOURS = { l1: "#2fa360", shared: "#f08a30", l2: "#9a66dd", last_level: "#45c0d6", dram: "#3f7fe0" };
 const PLACES_SHOWN = 10;
+const MAX_LABEL_LINES = 3;
+const LABEL_LINE_HEIGHT = 15; // pixels
 const BAR_HEIGHT = 24; // pixels
 const CHARACTER_WIDTH = 6.7; // pixels, in labels of code
 
@@ -39,11 +41,20 @@ const rowAxis = (labels) => ({
   showgrid: false,
 });
 
+/** Breaks text into at most `count` lines of `room` characters, at spaces where that is possible. */
+function wrapped(text, room, count) {
+  if (count === 1 || text.length <= room) return [shortened(text, room)];
+  const space = text.lastIndexOf(" ", room - 1) + 1;
+  const end = space > 0.7 * room ? space : room;
+  return [text.slice(0, end), ...wrapped(text.slice(end), room, count - 1)];
+}
+
 /** A `rowAxis` whose labels are code, left-aligned within `share` of the plot's width. */
-function codeAxis(target, labels, share) {
+function codeAxis(target, labels, share, maxLines = 1) {
   const room = Math.min(Math.floor((target.clientWidth * share) / CHARACTER_WIDTH), maxOf(labels.map((it) => it.length)));
-  const padded = labels.map((it) => shortened(it, room).padEnd(room).replaceAll(" ", "\u00a0"));
-  return { ...rowAxis(padded), tickfont: { family: css("mono"), size: 11 } };
+  const padded = (line) => `${escaped(line.padEnd(room).replaceAll(" ", "\u00a0"))}\u00a0`;
+  const ticktext = labels.map((it) => wrapped(it, room, maxLines).map(padded).join("<br>"));
+  return { ...rowAxis(labels), ticktext, tickfont: { family: css("mono"), size: 11 } };
 }
 
 /** Draws a bar for each row, which has a `title`, a `share`, a `colour` and perhaps a `remark`. */
@@ -99,12 +110,14 @@ function drawPlaces() {
     const hovertext = x.map((share, i) => tooltip(labels[i], `${reason}: ${percent(share)}`, meaningOf(reason)));
     return { type: "bar", orientation: "h", x, hovertext, marker: { color: colourOf(reason) } };
   });
+  const yaxis = codeAxis($("places"), labels, 0.55, MAX_LABEL_LINES);
+  const extraLines = maxOf(yaxis.ticktext.map((it) => it.split("<br>").length - 1));
   const layout = {
-    height: 34 + BAR_HEIGHT * Math.max(1, top.length),
+    height: 34 + (BAR_HEIGHT + LABEL_LINE_HEIGHT * extraLines) * Math.max(1, top.length),
     barmode: "stack",
     bargap: 0.3,
     xaxis: shareAxis($("places")),
-    yaxis: codeAxis($("places"), labels, 0.5),
+    yaxis,
   };
   plot($("places"), traces, layout, (point) => showInCode(top[point.pointIndex].it));
 }
@@ -177,13 +190,24 @@ function drawCurve({ need, title, now, up_to, warps, slots }, index) {
     y: [warps[0], ...warps],
     mode: "lines",
     line: { shape: "vh", color: css("accent"), width: 2 },
-    hovertext: [0, ...up_to].map((it, i) => `${i ? "Up to " : ""}${shown(it)}: ${held(warps[Math.max(0, i - 1)])}`),
+    hoverinfo: "skip",
+  };
+  // A line's tooltip is that of its nearest corner, so an invisible bar over each step holds it.
+  const starts = [0, ...up_to.slice(0, -1)];
+  const areas = {
+    type: "bar",
+    x: starts.map((it) => it / unit),
+    offset: 0,
+    width: up_to.map((it, i) => (it - starts[i]) / unit),
+    y: up_to.map(() => 1.06 * slots),
+    marker: { color: "rgba(0, 0, 0, 0)" },
+    hovertext: up_to.map((it, i) => `${i ? `Over ${shown(starts[i])}, up` : "Up"} to ${shown(it)}: ${held(warps[i])}`),
   };
   const marker = { size: 10, color: `rgb(${css("caused")})` };
   const dot = { x: [shown(now)], y: [present], mode: "markers", marker, cliponaxis: false };
-  plot(curveBoxes[index], [steps, { ...dot, hovertext: `Now ${shown(now)}: ${held(present)}` }], {
+  plot(curveBoxes[index], [areas, steps, { ...dot, hovertext: `Now ${shown(now)}: ${held(present)}` }], {
     height: 200,
-    hoverdistance: 60,
+    hoverdistance: 4,
     xaxis: { title: axisTitle(title), range: [0, shown(maxOf(up_to))] },
     yaxis: { range: [0, 1.06 * slots], dtick: slots / 4 },
   });

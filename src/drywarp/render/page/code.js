@@ -2,7 +2,7 @@
 
 const ROW_HEIGHT = parseInt(css("row"));
 const WAITS_SHOWN = 6;
-const backStack = []; // earlier selections, for the Back button
+const BLAMED_SHARE = 0.02; // a line that causes this share of warp cycles is wrapped, and not cut
 let picked = null; // the selected instruction or line
 let related = new Set(); // its lines or instructions in the other pane
 let causes = new Set(); // the instructions that it mostly waits for
@@ -16,11 +16,13 @@ function heatCell(kind, table) {
   return element("span", { className: "heat", style: `background: ${heat(kind, share)}` }, percent(share));
 }
 
+const isBlamed = (it) => Boolean(it.all && (it.finding || shareOf(it.caused) >= BLAMED_SHARE));
+
 function rowOf(it) {
   if (it.path) return element("div", { className: "row file", title: it.path }, it.path);
   const row = element(
     "div",
-    { className: "row", title: it.text.trim(), onclick: () => pick(it) },
+    { className: "row", title: it.text.trim(), onclick: () => jumpTo(it) },
     heatCell("caused", it.caused),
     heatCell("waited", it.stalls),
     element("span", { className: "number" }, String(it.number ?? it.place)),
@@ -30,7 +32,7 @@ function rowOf(it) {
     it.finding && element("span", { className: "tag" }, it.finding),
     it.executed && element("span", { className: "count" }, siScaled(it.executed).replace(" ", "")),
   );
-  const states = { picked: it === picked, related: related.has(it), unused: !it.executed, gap: it.afterGap };
+  const states = { picked: it === picked, related: related.has(it), unused: !it.executed, gap: it.afterGap, blamed: isBlamed(it) };
   for (const state in states) row.classList.toggle(state, Boolean(states[state]));
   return row;
 }
@@ -40,23 +42,36 @@ class Listing {
   constructor(pane, items) {
     this.items = items;
     items.forEach((it, index) => (it.index = index));
-    this.rows = element("div", { className: "rows", style: `height: ${items.length * ROW_HEIGHT}px` });
+    this.rows = element("div", { className: "rows" });
     this.list = element("div", { className: "list", tabIndex: 0 }, this.rows);
     this.map = element("canvas", { className: "map", width: 1, height: 150, title: "Where waits are caused" });
     pane.append(this.list, this.map);
     this.list.onscroll = () => this.draw();
-    this.list.onkeydown = (event) => this.step(event);
     this.map.onclick = (event) => this.centre((event.offsetY / this.map.clientHeight) * items.length);
-    new ResizeObserver(() => this.draw()).observe(this.list);
+    this.measure();
+    // Measuring may resize the list, which an observer's own callback must not do.
+    new ResizeObserver(() => requestAnimationFrame(() => this.measure())).observe(this.list);
     this.drawMap();
   }
 
+  /** Finds where each row starts, which depends on how the blamed lines wrap at this width. */
+  measure() {
+    const blamed = new Map(this.items.filter(isBlamed).map((it) => [it, rowOf(it)]));
+    this.rows.replaceChildren(...blamed.values());
+    this.tops = [0];
+    for (const it of this.items) this.tops.push(this.tops.at(-1) + (blamed.get(it)?.offsetHeight || ROW_HEIGHT));
+    this.rows.style.height = `${this.tops.at(-1)}px`;
+    const tallest = maxOf([...$("code").querySelectorAll(".rows")].map((it) => it.offsetHeight));
+    $("code").style.setProperty("--tallest", `${tallest}px`);
+    this.draw();
+  }
+
   draw() {
-    const first = Math.max(0, Math.floor(this.list.scrollTop / ROW_HEIGHT) - 8);
+    const first = Math.max(0, this.tops.findIndex((top) => top > this.list.scrollTop) - 9);
     const rows = this.items.slice(first, first + this.list.clientHeight / ROW_HEIGHT + 17).map(rowOf);
-    rows.forEach((row, index) => (row.style.top = `${(first + index) * ROW_HEIGHT}px`));
+    rows.forEach((row, index) => (row.style.top = `${this.tops[first + index]}px`));
     this.rows.replaceChildren(...rows);
-    this.map.hidden = this.items.length * ROW_HEIGHT <= this.list.clientHeight;
+    this.map.hidden = this.tops.at(-1) <= this.list.clientHeight;
   }
 
   /** Draws the heat map beside the scroll bar. */
@@ -74,22 +89,14 @@ class Listing {
   }
 
   centre(index) {
-    this.list.scrollTop = (index + 0.5) * ROW_HEIGHT - this.list.clientHeight / 2;
+    const row = clamp(Math.floor(index), 0, this.items.length - 1);
+    this.list.scrollTop = (this.tops[row] + this.tops[row + 1] - this.list.clientHeight) / 2;
   }
 
   reveal(it) {
-    const top = it?.index * ROW_HEIGHT - this.list.scrollTop;
-    if (it && (top < 0 || top > this.list.clientHeight - ROW_HEIGHT)) this.centre(it.index);
+    const [top, bottom] = [0, 1].map((edge) => this.tops[it?.index + edge] - this.list.scrollTop);
+    if (it && (top < 0 || bottom > this.list.clientHeight)) this.centre(it.index);
     this.draw();
-  }
-
-  step(event) {
-    const direction = { ArrowUp: -1, ArrowDown: 1 }[event.key];
-    if (!direction || this.items[picked?.index] !== picked) return;
-    event.preventDefault();
-    let next = this.items[picked.index + direction];
-    if (next?.path) next = this.items[picked.index + 2 * direction];
-    if (next) pick(next);
   }
 }
 
@@ -99,12 +106,11 @@ function sourceRows(file) {
   return [file, ...sorted];
 }
 
-const sourceList = new Listing($("source"), files.flatMap(sourceRows));
-const machineList = new Listing($("machine"), instructions);
-const tallest = Math.max(sourceList.items.length, instructions.length) * ROW_HEIGHT;
-$("code").style.setProperty("--tallest", `${tallest}px`);
 $("source").hidden = !lines.length;
 $("no-lines").hidden = Boolean(lines.length);
+const sourceList = new Listing($("source"), files.flatMap(sourceRows));
+const machineList = new Listing($("machine"), instructions);
+const listingOf = (it) => (it.all ? sourceList : machineList);
 
 /** Sums the members' `waitsFor` or `holdsUp` by reason and instruction, and keeps the longest. */
 function waitsOf(members, key) {
@@ -119,7 +125,7 @@ function waitsOf(members, key) {
 }
 
 const linkTo = (it, text) =>
-  element("button", { className: "go", title: text, onclick: () => pick(it) }, text);
+  element("button", { className: "go", title: text, onclick: () => jumpTo(it) }, text);
 
 function waitList(id, title, waits) {
   const rows = waits.map(({ other, reason, cycles }) => {
@@ -127,7 +133,7 @@ function waitList(id, title, waits) {
     return element("div", { className: "wait" }, share, reasonLabel(reason), linkTo(other, describe(other)));
   });
   const none = !rows.length && element("p", { className: "dim" }, "Nothing");
-  return element("div", { id }, element("b", {}, title), ...rows, none);
+  return element("div", { id, className: "waits" }, element("b", {}, title), ...rows, none);
 }
 
 const waitingCaused = (it) =>
@@ -135,13 +141,12 @@ const waitingCaused = (it) =>
 const hottestFirst = (members) => [...members].sort((a, b) => waitingCaused(b) - waitingCaused(a));
 
 /** Selects an instruction or a line, and shows what it waits for and what waits for it. */
-function pick(it, remember = true) {
-  if (remember && picked && picked !== it) backStack.push(picked);
-  $("back").disabled = !backStack.length;
+function pick(it) {
   const members = it.all ?? [it];
   const waits = waitsOf(members, "waitsFor");
   const hottest = hottestFirst(members)[0];
   picked = it;
+  $("rank").textContent = "";
   related = new Set(it.all ?? it.chain);
   causes = new Set(waits.filter((wait) => wait.cycles >= waits[0].cycles / 5).map((wait) => wait.other));
   sourceList.reveal(it.all ? it : it.chain[0]);
@@ -160,27 +165,3 @@ function pick(it, remember = true) {
     ),
   );
 }
-
-function showInCode(it) {
-  $("code").scrollIntoView();
-  pick(it);
-}
-
-const ranking = hottestFirst(instructions);
-$("hottest").onclick = () => ranking.length && pick(ranking[(ranking.indexOf(picked) + 1) % ranking.length]);
-$("back").onclick = () => pick(backStack.pop(), false);
-$("find").onkeydown = ({ key, shiftKey, target }) => {
-  const wanted = target.value.trim().toLowerCase();
-  if (key !== "Enter" || !wanted) return;
-  const found = [...sourceList.items, ...instructions].filter(
-    (it) => !it.path && `${it.all ? "" : it.place} ${it.text}`.toLowerCase().includes(wanted),
-  );
-  const at = found.indexOf(picked);
-  const next = (shiftKey ? Math.max(at, 0) + found.length - 1 : at + 1) % found.length;
-  $("found").textContent = found.length ? `${integer(next + 1)} of ${integer(found.length)}` : "Not found";
-  if (found.length) pick(found[next]);
-};
-for (const button of document.querySelectorAll("[data-offset]")) {
-  button.onclick = () => showInCode(byOffset.get(Number(button.dataset.offset)));
-}
-if (ranking.length) pick(byOffset.get(data.findings[0]?.[1][0]) ?? ranking[0]);

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from drywarp.render.page.stall_reasons import REASONS
-from drywarp.render.page.template_context import LEVELS, capital
+from drywarp.render.page.template_context import LEVELS, capital, tensor_operand_use
 from drywarp.render.source import counter_remarks
 from drywarp.render.trace import warp_slots
 from drywarp.report.schema import READY_REASONS, InstructionReport, LaunchReport
@@ -37,19 +37,26 @@ def for_scripts(report: LaunchReport) -> dict[str, Any]:
         "sgprs": "SGPRs a wave",
         "shared": translate("KiB of shared memory a block"),
     }
+    resources: list[dict[str, Any]] = [
+        {"title": title(name), "share": use, "isBound": name == summary["bound"]}
+        for name, use in summary["utilization"].items()
+        if name in _ALWAYS_SHOWN
+        or name == summary["bound"]
+        or (use >= _MIN_USE and not name.endswith("_port"))
+    ]
+    if tensor_operand_use(report):
+        use = summary["data_path"]["shared"]["use"]
+        remark = "L1 and shared memory throughput, plus the operands that tensor cores read."
+        resources.append(
+            {"title": "Shared memory, tensor operands included", "share": use, "remark": remark}
+        )
     return {
         "words": {word: translate(word) for word in ("warp", "block", "an SM", "scheduler")},
         "reasons": REASONS,
         "notWaits": READY_REASONS,
         "seconds": report.seconds,
         "stalls": report.stalls,
-        "utilization": [
-            {"title": title(name), "share": use, "isBound": name == summary["bound"]}
-            for name, use in summary["utilization"].items()
-            if name in _ALWAYS_SHOWN
-            or name == summary["bound"]
-            or (use >= _MIN_USE and not name.endswith("_port"))
-        ],
+        "utilization": sorted(resources, key=lambda it: -it["share"]),
         "sensitivity": [(title(name), gain) for name, gain in report.sensitivity.items()],
         "operations": [
             (_operations_title(name, vendor), it.count, it.peak, name == "instructions")

@@ -2,7 +2,10 @@
 
 for (const button of document.querySelectorAll("[data-section]")) {
   // These are buttons because, in a notebook's frame, a link would lead to the notebook's address.
-  button.onclick = () => $(button.dataset.section).scrollIntoView();
+  button.onclick = () => {
+    remember(picked);
+    $(button.dataset.section).scrollIntoView();
+  };
 }
 document.head.append(element("script", { textContent: await unpack("library") }));
 

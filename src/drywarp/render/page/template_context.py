@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from drywarp.render import terminal
+from drywarp.render.hot_spots import hot_spots
 from drywarp.render.trace import NO_TIMELINE
 from drywarp.report.schema import Finding, LaunchReport
 from drywarp.text import duration, percent, printable, size, source_location
@@ -17,6 +18,8 @@ LEVELS = {
     "last_level": "last-level cache",
     "dram": "DRAM",
 }
+_MAX_HOT_SPOTS = 3
+_VISIBLE_SHARE = 0.005  # a smaller difference between two shares is lost in rounding
 
 
 class FindingCard(NamedTuple):
@@ -38,7 +41,7 @@ class MemoryLevel(NamedTuple):
     written: str
     rate: str
     use: float | None
-    note: str
+    notes: list[str]
 
 
 def capital(text: str) -> str:
@@ -55,12 +58,14 @@ def context(report: LaunchReport) -> dict[str, Any]:
         "translate": translate,
         "printable": printable,
         "percent": percent,
+        "source_location": source_location,
         "launch": launch.plain,
         "time": duration(report.seconds),
         "bound": translate(terminal.bound_in_words(report.summary)),
         "caveat": " ".join(it.plain for it in terminal.caveat(report)),
         "figures": [(translate(label), translate(it)) for label, it in rows if label != "Resident"],
         "cards": list(_cards(report)),
+        "hot_spots": hot_spots(report, report.findings)[:_MAX_HOT_SPOTS],
         "levels": _levels(report),
         "notes": list(_notes(report)),
         "metrics": [
@@ -84,24 +89,49 @@ def _cards(report: LaunchReport) -> Iterator[FindingCard]:
         yield FindingCard(finding, offset, where, caller, code.strip(), gain)
 
 
+def tensor_operand_use(report: LaunchReport) -> float:
+    """The share of the launch in which tensor cores read operands from shared memory.
+
+    The summary's `utilization` leaves these reads out, and its `data_path` includes them.
+    """
+    use, path = report.summary["utilization"], report.summary.get("data_path")
+    extra = path["shared"]["use"] - use.get("lds", use.get("l1", 0)) if path else 0
+    return extra if extra >= _VISIBLE_SHARE else 0
+
+
 def _levels(report: LaunchReport) -> dict[str, MemoryLevel]:
     summary, use = report.summary, report.summary["utilization"]
     hits = {"l1": summary["l1_hit_rate"], "l2": summary["l2_hit_rate"]}
     levels = {}
     for name, it in report.traffic.items():
-        note = "" if (hit := hits.get(name)) is None else f"{percent(hit)} of loads hit"
+        notes = [] if (hit := hits.get(name)) is None else [f"{percent(hit)} of loads hit"]
         busy = use.get("lds" if name == "shared" else name)
-        if name == "shared" and busy is None:
-            path = summary.get("data_path")  # its figure includes reads by tensor cores
-            note, busy = "one pipeline with L1", path["shared"]["use"] if path else use.get("l1")
-        rate = f"{size((it.read + it.written) / report.seconds)}/s" if report.seconds else ""
+        if name in ("l1", "shared") and "lds" not in use:
+            busy = use.get("l1", 0)
+            if name == "l1":
+                notes.append(report.vendor.translate("busy time includes shared memory accesses"))
+            elif operands := tensor_operand_use(report):
+                notes.append(
+                    f"busy time is {percent(operands)} for tensor operands plus "
+                    f"{percent(busy)} in its pipeline with L1"
+                )
+                busy += operands
+            else:
+                notes.append("busy time includes L1 accesses")
+        per_second = (it.read + it.written) / report.seconds if report.seconds else 0
+        rate = f"{size(per_second)}/s" if per_second else ""
+        if per_second and it.peak:
+            rate += f", {percent(per_second / it.peak)} of {size(it.peak)}/s"
+            is_under_bytes = per_second / it.peak - (busy or 0) >= _VISIBLE_SHARE
+            if name == "l2" and "bulk" in report.traffic and is_under_bytes:
+                notes.append("TMA reads that L2 merges count as bytes, but not as busy time")
         levels[name] = MemoryLevel(
             title=capital(report.vendor.translate(LEVELS.get(name, name))),
             read=size(it.read) if it.read else "",
             written=size(it.written) if it.written else "",
-            rate=rate + (f" of {size(it.peak)}/s" if it.peak else ""),
+            rate=rate,
             use=busy,
-            note=note,
+            notes=notes,
         )
     return levels
 

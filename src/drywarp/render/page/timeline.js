@@ -155,6 +155,7 @@ onChoice("zoom", (move) => {
   const moves = { left: [-0.5, -0.5], right: [0.5, 0.5], in: [1 / 3, -1 / 3], out: [-1, 1] };
   zoomTo(...(moves[move]?.map((by, i) => range[i] + by * (range[1] - range[0])) ?? span));
 });
+// "Reset zoom" is a step of 0, since a redraw fits the axis to the instructions shown.
 onChoice("step", (direction) => follow(followed.warp, followed.first + (direction * STEPS_SHOWN) / 2));
 $("legend")?.append(...states.map(reasonLabel));
 
