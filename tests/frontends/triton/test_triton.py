@@ -182,3 +182,19 @@ def test_a_loaded_kernel_reports_its_tuning():
 def test_there_is_no_gpu_to_benchmark():
     with drywarp.triton(), pytest.raises(drywarp.Error, match="seconds"):
         triton.testing.do_bench(lambda: None)
+
+
+@triton.jit
+def total(x, out, ATOMIC: tl.constexpr):
+    part = tl.sum(tl.load(x + tl.program_id(0) * 256 + tl.arange(0, 256)))
+    if ATOMIC:
+        tl.atomic_add(out, part)
+    else:
+        tl.store(out, tl.load(out) + part)
+
+
+@pytest.mark.parametrize("atomic", [False, True])
+def test_check_finds_a_race_between_programs(atomic):
+    kernel = drywarp.load(total, "h100", defines={"ATOMIC": atomic})
+    report = kernel.check(RNG(0).random(1024, np.float32), np.zeros(1, np.float32), grid=4)
+    assert [it.kind for it in report.findings + report.notes] == ["race"] * (not atomic)

@@ -8,6 +8,7 @@ int main() {
     const int n = 32;
     float* x;
     cudaMalloc(&x, 3 * n * n * sizeof(float));
+    cudaMemset(x, 0, 3 * n * n * sizeof(float));
     for (int i = 0; i < 16; ++i) gemm<<<n, n>>>(x, x + n * n, x + 2 * n * n, n);
-    return cudaDeviceSynchronize();
+    return cudaFree(x);
 }
