@@ -196,6 +196,10 @@ def launch(rng, kernel, case=None):
                 ):
                     shape["max_instructions"] = rng.choice((LIMIT, None))  # one thread, or all
                     kernel.profile(*args, **shape, what_if=what_if, cache=cache, timeline=timeline)
+            elif rng.random() < 0.5:
+                str(
+                    kernel.check(*args, **shape, seed=rng.choice((None, 1)), nan=rng.random() < 0.5)
+                )
             elif case or code.required_cluster:
                 kernel.run(*args, **shape)
             else:
