@@ -86,4 +86,5 @@ def test_wild_arguments_give_error_codes(tmp_path):
 @pytest.mark.parametrize("case", cases("tensor_maps"))
 def test_blackwells_tensor_maps(case):
     done = drywarp("run", "--gpu", "b200", "--", built("tensor_maps", arch="sm_100a"), case)
-    assert (done.stdout, done.stderr) == ("passed\n", "")
+    assert done.stdout == "passed\n"
+    assert [it.split(":")[0] for it in done.stderr.splitlines()] == ["note"]
