@@ -11,6 +11,7 @@ __global__ void load(const __grid_constant__ CUtensorMap map, bool is_im2col, in
     __shared__ __align__(1024) unsigned char tile[sizeof out];
     __shared__ unsigned long long landed;
     const unsigned to = __cvta_generic_to_shared(tile), barrier = __cvta_generic_to_shared(&landed);
+    memset(tile, 0, sizeof tile);
     asm volatile("mbarrier.init.shared.b64 [%0], 1; fence.proxy.async;"
                  "mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
     if (is_im2col)  // from the pixel at x = 2 and y = 1, for the filter's tap at x = 2 and y = 0
