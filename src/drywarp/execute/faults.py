@@ -197,9 +197,7 @@ class FaultExplainer:
         )
 
     def quote(self, location: Location | None) -> str:
-        source = location and self._program.code.sources.get(location.file)
-        lines = source.split("\n")[location.line - 1 :][:1] if location and source else []
-        return "".join(it.strip()[:200] for it in lines)
+        return self._program.code.source_line(location).strip()[:200] if location else ""
 
     def site(self, stop: Stop | Waiter | Site) -> str:
         if location := self.location(stop):

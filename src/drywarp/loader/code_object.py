@@ -171,6 +171,14 @@ class CodeObject(Struct, frozen=True, kw_only=True):
         return vendor_of(self.arch)
 
     @property
+    def is_triton(self) -> bool:
+        return self.compiler.startswith("Triton")
+
+    def source_line(self, place: Location) -> str:
+        """Empty where the file's text is not available."""
+        return "".join(self.sources.get(place.file, "").split("\n")[place.line - 1 :][:1])
+
+    @property
     def occupancy_resources(self) -> dict[str, int]:
         """The kernel's resources other than shared memory, as keywords for `occupancy`."""
         found = {"registers": self.registers, "barriers": self.barriers}

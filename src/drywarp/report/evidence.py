@@ -103,7 +103,7 @@ class Evidence:
 
     @property
     def is_triton(self) -> bool:
-        return self.code.compiler.startswith("Triton")
+        return self.code.is_triton
 
     def select(self, test: Callable[[Instruction], bool]) -> Selection:
         return np.array([test(instruction) for instruction in self.instructions], dtype=bool)

@@ -46,23 +46,26 @@ def describe(
     for hazard in sorted(hazards, key=rank):
         is_symptom = hazard.kind in _USES and (hazard.first.pc, hazard.region) in early_reads
         # Triton has the lanes that hold copies of a value all store it.
-        is_tritons = hazard.kind == HazardKind.SAME_VALUE and hazard.region == Region.SHARED
-        is_tritons &= namer.program.code.compiler.startswith("Triton")
-        if is_symptom or is_tritons or namer.is_drivers(hazard):
+        is_copy = hazard.kind == HazardKind.SAME_VALUE and hazard.region == Region.SHARED
+        if is_symptom or (is_copy and namer.program.code.is_triton) or namer.is_drivers(hazard):
             continue
         if not (defect := _defect(hazard, monotonous, namer, stack_bytes)):
             continue
-        # An undefined value is one defect, wherever it goes.
-        key: object
-        key = replace(defect, places=defect.places[:1]).key if hazard.kind in _USES else defect.key
-        if hazard.kind == HazardKind.STACK_OVERFLOW:
-            key = defect.kind
-        elif hazard.kind == HazardKind.SAME_VALUE:
-            racing = replace(defect, kind="race", is_harmless=False).key
-            key = racing if racing in groups else key
+        key = _group_key(hazard, defect, groups)
         known = groups.get(key)
         groups[key] = replace(known or defect, count=hazard.count + (known.count if known else 0))
     return list(groups.values())
+
+
+def _group_key(hazard: Hazard, defect: Defect, known: Collection[object]) -> object:
+    if hazard.kind in _USES:  # an undefined value is one defect, wherever it goes
+        return replace(defect, places=defect.places[:1]).key
+    if hazard.kind == HazardKind.STACK_OVERFLOW:
+        return defect.kind
+    if hazard.kind == HazardKind.SAME_VALUE:
+        racing = replace(defect, kind="race", is_harmless=False).key
+        return racing if racing in known else defect.key
+    return defect.key
 
 
 def omissions(namer: Namer, found: Sequence[Defect]) -> Iterator[Defect]:

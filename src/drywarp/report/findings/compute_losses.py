@@ -101,8 +101,7 @@ def _library_location(evidence: Evidence, branch: Instruction) -> str | None:
     if innermost.file not in code.user_files:
         return "in library code"
     # The compiler gives the math library's code the line of its caller.
-    text = "".join(code.sources.get(innermost.file, "").split("\n")[innermost.line - 1 :][:1])
-    statement = text.partition("//")[0]
+    statement = code.source_line(innermost).partition("//")[0]
     if (call := _MATH_CALL.search(statement)) and not _CONTROL.search(statement):
         return f"that is probably in library code, such as {call[1]},"
     return None

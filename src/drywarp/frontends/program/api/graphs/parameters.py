@@ -78,9 +78,8 @@ def _checked_copy(thread: Thread, copy: Operation, kind: int) -> Operation:
     if isinstance(copy, Copy):
         require(copy.extent.bytes and copy.to.address and copy.source.address)
         for side, way in ((copy.to, copies.HOST_TO_DEVICE), (copy.source, copies.DEVICE_TO_HOST)):
-            thread.context.memory.view(
-                side.address, side.span(copy.extent), writes=False
-            )  # checks the bounds
+            # This checks the bounds.
+            thread.context.memory.view(side.address, side.span(copy.extent), writes=False)
             is_known = thread.context.memory.kind_at(side.address)
             require(is_known or kind not in (way, copies.DEVICE_TO_DEVICE))
     return copy

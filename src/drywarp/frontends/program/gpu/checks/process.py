@@ -77,10 +77,8 @@ class ProcessChecks:
             at = kernel.function.program.instructions[pc].location
             if not at:
                 return replace(self._lines.place(caller) or Place(), kernel=name)
-            text = kernel.code.sources.get(at.file, "").split("\n")[at.line - 1 :][:1]
-            return Place(
-                file=at.file, line=at.line, source="".join(text).strip()[:200], kernel=name
-            )
+            source = kernel.code.source_line(at).strip()[:200]
+            return Place(file=at.file, line=at.line, source=source, kernel=name)
 
         if outcome.touched is not None:
             self._add_work(stream, name, ways_of(outcome.touched), place)
